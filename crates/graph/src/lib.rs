@@ -1,0 +1,1 @@
+//! The tensor IR: graphs of a few primitives over symbolic sizes.
