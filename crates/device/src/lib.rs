@@ -1,0 +1,13 @@
+//! The machine that kernels run on: its topology, its memory and its threads.
+//!
+//! Nothing here knows of kernels or graphs. Work is a closure over tile numbers, and memory is bytes.
+
+mod memory;
+mod pool;
+mod recycle;
+mod topology;
+
+pub use memory::{ALIGNMENT, Block, HUGE_PAGE, OutOfMemory, populate, require_memory};
+pub use pool::{Pool, Seat, with_scratch};
+pub use recycle::{Recycled, idle_bytes, release_idle_memory};
+pub use topology::Topology;

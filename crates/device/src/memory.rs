@@ -1,0 +1,120 @@
+//! Aligned blocks of memory, on huge pages when they are large.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memmap2::{Advice, MmapMut};
+
+use crate::topology::memory_limit;
+
+/// Every block starts on a cache line.
+pub const ALIGNMENT: usize = 64;
+/// The size of a huge page. Blocks of at least this size ask for them.
+pub const HUGE_PAGE: usize = 2 << 20;
+const PAGE: usize = 4096;
+/// Smaller blocks are not worth a page of padding to place them.
+const STAGGERED_FROM: usize = 16 << 10;
+
+/// A request for more memory than there is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot allocate {bytes} bytes: that is more memory than this process can have")]
+pub struct OutOfMemory {
+    /// The size asked for.
+    pub bytes: usize,
+}
+
+/// Refuses a size that can never be held. Linux would often grant it, and kill the process once it was used.
+pub fn require_memory(bytes: usize) -> Result<(), OutOfMemory> {
+    const ALWAYS_POSSIBLE: usize = 64 << 20;
+    if bytes <= ALWAYS_POSSIBLE || bytes <= memory_limit() {
+        Ok(())
+    } else {
+        Err(OutOfMemory { bytes })
+    }
+}
+
+/// Owned bytes that start as zeros. Large blocks cost nothing until they are touched.
+pub struct Block {
+    storage: Storage,
+    start: usize,
+    bytes: usize,
+}
+
+enum Storage {
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+}
+
+impl Block {
+    /// A block of `bytes` bytes, aligned to [`ALIGNMENT`].
+    pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
+        require_memory(bytes)?;
+        let (alignment, stagger) = match bytes {
+            ..STAGGERED_FROM => (ALIGNMENT, 0),
+            STAGGERED_FROM..HUGE_PAGE => (PAGE, next_stagger() % PAGE),
+            _ => (HUGE_PAGE, next_stagger()),
+        };
+        let padded = alignment + stagger + bytes;
+        let start_in = |memory: &[u8]| memory.as_ptr().addr().wrapping_neg() % alignment;
+        if bytes < HUGE_PAGE {
+            let heap = vec![0; padded];
+            return Ok(Self {
+                start: start_in(&heap) + stagger,
+                storage: Storage::Heap(heap),
+                bytes,
+            });
+        }
+        let mapping = MmapMut::map_anon(padded).map_err(|_| OutOfMemory { bytes })?;
+        let start = start_in(&mapping);
+        // Only a hint: a kernel without huge pages refuses it, and small pages serve.
+        let _ = mapping.advise_range(Advice::HugePage, start, stagger + bytes);
+        Ok(Self { start: start + stagger, storage: Storage::Mapped(mapping), bytes })
+    }
+}
+
+/// Where the next block starts, past its alignment. Arrays that are streamed together must differ in their low 12
+/// address bits, or loads wait for unrelated stores; and on huge pages in the bits above too, or they share cache
+/// sets. The first quarter of a page is left to other allocators' arrays, which start there.
+fn next_stagger() -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    PAGE / 4 + COUNT.fetch_add(3, Ordering::Relaxed) % 7 * (2 * PAGE + 6 * ALIGNMENT)
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self { storage: Storage::Heap(Vec::new()), start: 0, bytes: 0 }
+    }
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        let whole: &[u8] = match &self.storage {
+            Storage::Heap(heap) => heap,
+            Storage::Mapped(mapping) => mapping,
+        };
+        &whole[self.start..][..self.bytes]
+    }
+}
+
+impl DerefMut for Block {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let whole: &mut [u8] = match &mut self.storage {
+            Storage::Heap(heap) => heap,
+            Storage::Mapped(mapping) => mapping,
+        };
+        &mut whole[self.start..][..self.bytes]
+    }
+}
+
+/// Maps the pages of `memory` for reading in one system call, where touching them would fault every few pages.
+pub fn populate(memory: &[u8]) {
+    let into_page = memory.as_ptr().addr() % PAGE;
+    let start = memory.as_ptr().wrapping_sub(into_page).cast_mut();
+    // SAFETY: the advice changes no contents, and the range's pages all hold part of `memory`. Kernels before 5.14
+    // refuse it, and the pages then come by faults.
+    unsafe { libc::madvise(start.cast(), into_page + memory.len(), libc::MADV_POPULATE_READ) };
+}

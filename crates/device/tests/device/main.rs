@@ -1,0 +1,4 @@
+//! Tests of memory and the thread pool.
+
+mod memory;
+mod pool;
