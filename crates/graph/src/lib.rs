@@ -1,1 +1,42 @@
 //! The tensor IR: graphs of a few primitives over symbolic sizes.
+//!
+//! A [`Graph`] is built for one set of hints, the values of its symbols. Whatever building assumed
+//! about them is in its [`Guards`], and the graph means the same for all symbols that pass those.
+//! [`evaluate`] defines that meaning. Nothing here optimises.
+//!
+//! ```
+//! use seamweld_graph::{Binary, DType, Graph};
+//!
+//! let mut graph = Graph::new();
+//! let rows = graph.symbol("rows", 8);
+//! let x = graph.input("x", DType::F32, &[rows, 768.into()])?;
+//! let bias = graph.input("bias", DType::F32, &[768.into()])?;
+//! let sum = graph.binary(Binary::Add, x, bias)?;
+//! graph.output("sum", sum);
+//! # Ok::<(), seamweld_graph::Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod build;
+mod error;
+mod evaluate;
+mod graph;
+mod guards;
+mod mapping;
+mod node;
+mod print;
+mod size;
+mod tensor;
+mod verify;
+
+pub use error::{Error, ErrorKind, Result};
+pub use evaluate::evaluate;
+pub use graph::{Graph, Port};
+pub use guards::{Guard, Guards};
+pub use mapping::MappedFile;
+pub use node::{Coordinate, Node, Op, Pick, Shape, Value};
+pub use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary};
+pub use size::Size;
+pub use tensor::{Element, Tensor};
+pub use verify::MAX_RANK;

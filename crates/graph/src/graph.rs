@@ -1,0 +1,198 @@
+//! The graph: an arena of nodes in which equal nodes are one node.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::{DType, Guards, Node, Op, Result, Shape, Size, Value, ensure};
+
+/// A program over tensors, with named inputs and outputs.
+///
+/// The methods that add nodes check types and shapes, and record in [`Graph::guards`] what they
+/// cannot prove. A [`Value`] belongs to the graph that made it and to that graph's clones.
+#[derive(Clone, Default)]
+pub struct Graph {
+    /// What building has assumed about the symbols.
+    pub guards: Guards,
+    /// What the model says about itself.
+    pub metadata: BTreeMap<String, String>,
+    symbol_names: Vec<String>,
+    nodes: Vec<Node>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    origin: Arc<str>,
+    /// Every node, with its hash.
+    interned: HashTable<(u64, Value)>,
+    hasher: DefaultHashBuilder,
+}
+
+/// A named input or output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// The name that callers use.
+    pub name: String,
+    /// Its node.
+    pub value: Value,
+}
+
+impl Graph {
+    /// A graph with nothing in it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A new symbol, for an input axis whose length may change. Decisions are taken for `hint`.
+    pub fn symbol(&mut self, name: impl Into<String>, hint: i64) -> Size {
+        self.symbol_names.push(name.into());
+        self.guards.add_symbol(hint);
+        Size::symbol(self.symbol_names.len() - 1)
+    }
+
+    /// The symbols' names, by index.
+    pub fn symbol_names(&self) -> &[String] {
+        &self.symbol_names
+    }
+
+    /// A new input. Each axis is a constant or a bare symbol.
+    pub fn input(
+        &mut self,
+        name: impl Into<String>,
+        dtype: DType,
+        shape: &[Size],
+    ) -> Result<Value> {
+        let name = name.into();
+        ensure!(self.inputs.iter().all(|port| port.name != name), "two inputs are named '{name}'");
+        let value = self
+            .push_checked(Op::Input(self.inputs.len()), &[], dtype, shape.into())
+            .map_err(|error| error.within(format_args!("input '{name}'")))?;
+        self.inputs.push(Port { name, value });
+        Ok(value)
+    }
+
+    /// Makes `value` the next output.
+    pub fn output(&mut self, name: impl Into<String>, value: Value) {
+        self.outputs.push(Port { name: name.into(), value });
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The node that computes `value`.
+    #[inline]
+    pub fn node(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether there are no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// Every value, operands before their users.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {
+        (0..self.nodes.len() as u32).map(Value)
+    }
+
+    /// The shape of `value`.
+    #[inline]
+    pub fn shape(&self, value: Value) -> &[Size] {
+        &self.node(value).shape
+    }
+
+    /// The number of axes of `value`.
+    #[inline]
+    pub fn rank(&self, value: Value) -> usize {
+        self.shape(value).len()
+    }
+
+    /// The element type of `value`.
+    #[inline]
+    pub fn dtype(&self, value: Value) -> DType {
+        self.node(value).dtype
+    }
+
+    /// Names the source of the nodes that are built from now on.
+    pub fn set_origin(&mut self, origin: Arc<str>) {
+        self.origin = origin;
+    }
+
+    /// Where a rewriting pass starts: the same symbols, inputs and metadata, with no other nodes,
+    /// no outputs and no guards.
+    pub fn with_hints(&self, hints: &[i64]) -> Graph {
+        let mut graph = Self {
+            guards: Guards::new(hints.to_vec()),
+            metadata: self.metadata.clone(),
+            symbol_names: self.symbol_names.clone(),
+            ..Self::default()
+        };
+        for port in &self.inputs {
+            let node = self.node(port.value);
+            let value = graph.push(node.op.clone(), &[], node.dtype, node.shape.clone());
+            graph.inputs.push(Port { name: port.name.clone(), value });
+        }
+        graph
+    }
+
+    /// Adds a node without checking it, or finds the equal one that is there already.
+    pub fn push(&mut self, op: Op, operands: &[Value], dtype: DType, shape: Shape) -> Value {
+        let hash = self.hasher.hash_one((&op, operands, dtype, &shape));
+        let is_equal = |&(_, value): &(u64, Value)| {
+            let node = self.node(value);
+            node.operands[..] == *operands
+                && node.dtype == dtype
+                && node.op == op
+                && node.shape == shape
+        };
+        if let Some(&(_, value)) = self.interned.find(hash, is_equal) {
+            return value;
+        }
+        let value =
+            Value(u32::try_from(self.nodes.len()).expect("2^32 nodes do not fit in memory"));
+        let origin = self.origin.clone();
+        self.nodes.push(Node { op, operands: operands.into(), dtype, shape, origin });
+        self.interned.insert_unique(hash, (hash, value), |&(hash, _)| hash);
+        value
+    }
+
+    /// Adds a node if it is well formed, and records the guards that it needs.
+    pub fn push_checked(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        dtype: DType,
+        shape: Shape,
+    ) -> Result<Value> {
+        crate::verify::check(&self.nodes, &mut self.guards, &op, operands, dtype, &shape)?;
+        Ok(self.push(op, operands, dtype, shape))
+    }
+
+    /// For each node, whether `wanted` depends on it. The search stops at values that are `given`.
+    pub fn needed_for(&self, wanted: &[Value], given: impl Fn(Value) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.len()];
+        let mut pending = wanted.to_vec();
+        while let Some(value) = pending.pop() {
+            if !std::mem::replace(&mut needed[value.index()], true) && !given(value) {
+                pending.extend(&self.node(value).operands);
+            }
+        }
+        needed
+    }
+
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+}
