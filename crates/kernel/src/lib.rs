@@ -1,5 +1,21 @@
 //! The kernel IR: what one tile of work does, in terms of scalars, pointers and vectors.
+//!
+//! Schedules write kernels through [`Builder`], which expands every typed element operation and math
+//! function into the few instructions of [`ir`]. Emitters read only those. [`Interpreter`] is their
+//! meaning.
 
+mod builder;
 mod element;
+mod interpreter;
+pub mod ir;
+mod math;
+mod print;
+mod program;
+mod semantics;
+mod verify;
 
+pub use builder::{Address, Builder, Pointer, Scalar, Vector};
 pub use element::{Binary, Combiner, Comparison, DType, Literal, Unary};
+pub use interpreter::Interpreter;
+pub use ir::{Cache, Kernel};
+pub use program::{Call, Fault, Program, Span, Target};

@@ -1,0 +1,74 @@
+//! What a device offers to kernels, and how a compiled kernel is called.
+
+/// The limits of a device that shape its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The name that users select it by.
+    pub name: &'static str,
+    /// The size of a vector register.
+    pub vector_bytes: usize,
+    /// How many vector registers there are.
+    pub vector_registers: usize,
+}
+
+impl Target {
+    /// x86-64 with AVX-512 F, BW, DQ and VL.
+    pub const AVX512: Self = Self { name: "avx512", vector_bytes: 64, vector_registers: 32 };
+    /// x86-64 with AVX2, FMA and F16C.
+    pub const AVX2: Self = Self { name: "avx2", vector_bytes: 32, vector_registers: 16 };
+}
+
+/// A range of memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Span {
+    /// The first byte.
+    pub start: *mut u8,
+    /// The length.
+    pub bytes: usize,
+}
+
+// SAFETY: a span is only an address and a length; `Program::run` states who may touch the memory.
+unsafe impl Send for Span {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Span {}
+
+impl Span {
+    /// No memory.
+    pub const EMPTY: Self = Self { start: std::ptr::null_mut(), bytes: 0 };
+
+    /// The memory of `elements`.
+    pub fn of<T>(elements: &mut [T]) -> Self {
+        Self { start: elements.as_mut_ptr().cast(), bytes: size_of_val(elements) }
+    }
+}
+
+/// What all the tiles of a launch share.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// The kernel's buffers, by slot.
+    pub buffers: &'a [Span],
+    /// The kernel's scalar arguments, by slot.
+    pub arguments: &'a [i64],
+}
+
+/// A check that failed and ended its tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Which check it was.
+    pub code: u32,
+    /// The value that the check reported.
+    pub detail: i64,
+}
+
+/// A kernel in a form that can run.
+pub trait Program: Send + Sync {
+    /// Runs one tile.
+    ///
+    /// # Safety
+    ///
+    /// `call` must fill every slot that the kernel names, and every access that the tile makes must
+    /// lie in its span. The spans must be valid for those accesses, with no other thread writing
+    /// what the tile uses or using what it writes. `scratch` must be 64-byte aligned.
+    unsafe fn run(&self, call: &Call, tile: usize, scratch: Span) -> Result<(), Fault>;
+}
