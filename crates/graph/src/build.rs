@@ -159,7 +159,8 @@ impl Graph {
         let mut shape = self.shape(x).to_vec();
         let mut coordinates: Vec<_> = (0..shape.len()).map(Coordinate::axis).collect();
         shape[axis] = length;
-        coordinates[axis] = Coordinate { offset: start, terms: vec![(axis, step)] };
+        coordinates[axis] = Coordinate::at(start);
+        coordinates[axis].terms.extend((step != 0).then_some((axis, step)));
         self.view(x, coordinates, &shape)
     }
 
@@ -190,11 +191,13 @@ impl Graph {
         for &part in parts {
             shape[axis] = self.length(part, axis)?;
             total = total + &shape[axis];
-            conformed.push(self.conform(part, &shape)?);
+            let part = self.conform(part, &shape)?;
+            conformed.extend((!shape[axis].is(0)).then_some(part));
         }
         shape[axis] = total;
         match conformed[..] {
-            [only] => Ok(only),
+            [] => Ok(parts[0]),
+            [only] if self.dtype(only) == self.dtype(parts[0]) => Ok(only),
             _ => self.push_checked(
                 Op::Concat { axis },
                 &conformed,

@@ -44,6 +44,12 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
+    /// An index that lies outside an axis of this length.
+    pub fn out_of_range(index: impl fmt::Display, length: impl fmt::Display) -> Self {
+        let message = format!("index {index} is out of range for an axis of length {length}");
+        Self::new(ErrorKind::OutOfRange, message)
+    }
+
     /// The failure to read the file at `path`.
     pub fn unreadable(path: &Path, cause: &io::Error) -> Self {
         Self::new(ErrorKind::Io(cause.kind()), format!("cannot read {}: {cause}", path.display()))

@@ -195,4 +195,8 @@ impl Graph {
     pub(crate) fn nodes(&self) -> &[Node] {
         &self.nodes
     }
+
+    pub(crate) fn nodes_and_guards(&mut self) -> (&[Node], &mut Guards) {
+        (&self.nodes, &mut self.guards)
+    }
 }

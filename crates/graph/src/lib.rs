@@ -5,22 +5,26 @@
 //! [`evaluate`] defines that meaning. Nothing here optimises.
 //!
 //! ```
-//! use seamweld_graph::{Binary, DType, Graph};
+//! use seamweld_graph::{DType, Function, Graph};
 //!
 //! let mut graph = Graph::new();
 //! let rows = graph.symbol("rows", 8);
 //! let x = graph.input("x", DType::F32, &[rows, 768.into()])?;
 //! let bias = graph.input("bias", DType::F32, &[768.into()])?;
-//! let sum = graph.binary(Binary::Add, x, bias)?;
-//! graph.output("sum", sum);
+//! let sum = graph.build(x + bias)?;
+//! let y = graph.apply(Function::Gelu, sum)?;
+//! graph.output("y", y);
 //! # Ok::<(), seamweld_graph::Error>(())
 //! ```
 
 #![deny(unsafe_code)]
 
 mod build;
+mod composite;
 mod error;
 mod evaluate;
+mod fold;
+mod formula;
 mod graph;
 mod guards;
 mod mapping;
@@ -30,8 +34,14 @@ mod size;
 mod tensor;
 mod verify;
 
+pub use composite::{
+    Alignment, Attended, Attention, Border, Filter, Function, Normalized, Pooling, Resize,
+    ResizedAxis, Rounding, Window,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluate::evaluate;
+pub use fold::Folder;
+pub use formula::{Elementwise, Formula};
 pub use graph::{Graph, Port};
 pub use guards::{Guard, Guards};
 pub use mapping::MappedFile;

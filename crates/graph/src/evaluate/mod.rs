@@ -67,7 +67,8 @@ fn given(node: &Node, symbols: &[i64], tensor: &Tensor) -> Result<Tensor> {
     Ok(tensor.clone())
 }
 
-fn compute(node: &Node, symbols: &[i64], operands: &[&Tensor]) -> Result<Tensor> {
+/// One node's result from those of its operands.
+pub(crate) fn compute(node: &Node, symbols: &[i64], operands: &[&Tensor]) -> Result<Tensor> {
     let (dtype, shape) = (node.dtype, &lengths(&node.shape, symbols)?[..]);
     // A scatter into nothing must still check its indices.
     if byte_count(dtype, shape)? == 0 && !matches!(node.op, Op::Scatter { .. }) {

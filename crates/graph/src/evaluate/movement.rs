@@ -4,7 +4,7 @@ use std::iter;
 
 use super::element;
 use crate::tensor::reserve;
-use crate::{Combiner, Coordinate, Error, ErrorKind, Literal, Pick, Result, Tensor};
+use crate::{Combiner, Coordinate, Error, Literal, Pick, Result, Tensor};
 
 pub(super) fn view(
     source: &Tensor,
@@ -108,8 +108,7 @@ fn resolve(index: Literal, length: usize) -> Result<usize> {
     if (-length..length).contains(&value) {
         return Ok(value.rem_euclid(length) as usize);
     }
-    let message = format!("index {index} is out of range for an axis of length {length}");
-    Err(Error::new(ErrorKind::OutOfRange, message))
+    Err(Error::out_of_range(index, length))
 }
 
 /// The row-major strides of a shape, in elements.

@@ -1,0 +1,313 @@
+//! Sliding windows over `[batch, channels, spatial..]`: convolution and pooling.
+
+use crate::{
+    Border, Combiner, Coordinate, DType, Elementwise, Formula, Graph, Literal, Pick, Result, Size,
+    Value, ensure,
+};
+
+/// How a window moves along one spatial axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// How many elements it reads.
+    pub size: i64,
+    /// How far it moves at each step.
+    pub stride: i64,
+    /// How far apart its elements are.
+    pub dilation: i64,
+    /// The padding before and after the axis.
+    pub padding: [Size; 2],
+}
+
+/// The windows of a pooling.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pooling {
+    /// One for each spatial axis.
+    pub windows: Vec<Window>,
+    /// Whether a last window that overhangs the padding counts, if it starts before the padding.
+    pub round_up: bool,
+}
+
+impl Window {
+    /// A window of `size` neighbours that moves by one, without padding.
+    pub fn new(size: i64) -> Self {
+        Self { size, stride: 1, dilation: 1, padding: Default::default() }
+    }
+
+    /// The distance from its first element to just past its last.
+    pub fn extent(&self) -> Size {
+        (Size::from(self.size) - 1) * self.dilation + 1
+    }
+
+    /// Where the element at result axes `step` and `element` is read.
+    fn coordinate(&self, step: usize, element: usize) -> Coordinate {
+        Coordinate {
+            offset: Size::ZERO,
+            terms: vec![(step, self.stride), (element, self.dilation)],
+        }
+    }
+}
+
+impl Graph {
+    /// Cross-correlation of `x` with `[outputs, channels / groups, kernel..]` weights.
+    pub fn convolution(
+        &mut self,
+        x: Value,
+        weights: Value,
+        bias: Option<Value>,
+        windows: &[Window],
+        groups: i64,
+    ) -> Result<Value> {
+        let [outputs, channels] = self.check_weights(x, weights, windows, groups)?;
+        let (found, expected) = (self.length(x, 1)?, Size::from(channels) * groups);
+        let hint = self.guards.hint(&found);
+        ensure!(
+            self.guards.equal(&found, &expected),
+            "expected {expected} channels but found {hint}"
+        );
+        let (padded, steps) =
+            self.pad_for(x, windows, false, Literal::from_i64(self.dtype(x), 0))?;
+
+        let (rank, outputs) = (windows.len(), outputs / groups);
+        let group: Vec<Size> = (groups > 1).then(|| groups.into()).into_iter().collect();
+        let first = group.len();
+        let in_group = |count: i64, axis: usize| {
+            let terms = (groups > 1).then_some((0, count)).into_iter().chain([(axis, 1)]);
+            Coordinate { offset: Size::ZERO, terms: terms.collect() }
+        };
+        let depth: Vec<Size> =
+            windows.iter().map(|w| w.size).chain([channels]).map(Size::from).collect();
+
+        let mut coordinates =
+            vec![Coordinate::axis(first), in_group(channels, first + 1 + 2 * rank)];
+        coordinates
+            .extend((first + 1..).zip(windows).map(|(axis, w)| w.coordinate(axis, axis + rank)));
+        let shape = [&group[..], &self.shape(x)[..1], &steps, &depth].concat();
+        let patches = self.view(padded, coordinates, &shape)?;
+
+        let mut coordinates =
+            vec![in_group(outputs, first + rank + 1), Coordinate::axis(first + rank)];
+        coordinates.extend((first..first + rank).map(Coordinate::axis));
+        let filters =
+            self.view(weights, coordinates, &[&group[..], &depth, &[outputs.into()]].concat())?;
+
+        let product = self.contract(patches, filters, first, rank + 1)?;
+        let order = [first].into_iter().chain(0..first).chain([first + rank + 1]);
+        let result =
+            self.permute(product, &Vec::from_iter(order.chain(first + 1..=first + rank)))?;
+        let result = self.flatten(result, 1..2 + first)?;
+        self.add_channel_bias(result, bias)
+    }
+
+    /// The transpose of [`Graph::convolution`], with `[channels, outputs / groups, kernel..]`
+    /// weights. Padding is cut from the result, and negative padding adds to it.
+    pub fn transposed_convolution(
+        &mut self,
+        mut x: Value,
+        weights: Value,
+        bias: Option<Value>,
+        windows: &[Window],
+        groups: i64,
+    ) -> Result<Value> {
+        let [channels, outputs] = self.check_weights(x, weights, windows, groups)?;
+        let (rank, channels) = (windows.len(), channels / groups);
+        // Where the stride divides the kernel, each phase of the result is a convolution of its own
+        // with every stride-th weight. Elsewhere the input is spread out with zeros.
+        let (mut phases, mut plain) = (Vec::new(), Vec::new());
+        let channel = Coordinate { offset: Size::ZERO, terms: vec![(0, channels), (2 + rank, 1)] };
+        let mut coordinates = vec![channel, Coordinate::axis(1)];
+        for (axis, window) in (2..).zip(windows) {
+            let divides = window.dilation == 1 && window.size % window.stride == 0;
+            let count = if divides { window.stride } else { 1 };
+            x = self.spread_with_zeros(x, axis, window.stride / count)?;
+            let own = Window { dilation: window.dilation, ..Window::new(window.size / count) };
+            let terms = vec![(axis, 1), (axis + rank + 1, -count)];
+            coordinates.push(Coordinate { offset: (window.size - count).into(), terms });
+            plain.push(Window { padding: [own.extent() - 1, own.extent() - 1], ..own });
+            phases.push(Size::from(count));
+        }
+        let kernel: Vec<Size> = plain.iter().map(|window| window.size.into()).collect();
+        let shape = [&[groups.into(), outputs.into()], &phases[..], &[channels.into()], &kernel];
+        let flipped = self.view(weights, coordinates, &shape.concat())?;
+        let flipped = self.flatten(flipped, 0..2 + rank)?;
+
+        let result = self.convolution(x, flipped, None, &plain, groups)?;
+        let result = self.reshape_axes(
+            result,
+            1..2,
+            &[&[Size::from(outputs) * groups], &phases[..]].concat(),
+        )?;
+        let order = (0..2).chain((2..2 + rank).flat_map(|axis| [axis + rank, axis]));
+        let mut result = self.permute(result, &Vec::from_iter(order))?;
+        for axis in 2..2 + rank {
+            result = self.flatten(result, axis..axis + 2)?;
+        }
+        let mut widths = vec![Default::default(); 2];
+        widths.extend(windows.iter().map(|window| window.padding.each_ref().map(|width| -width)));
+        let result =
+            self.border(result, &widths, Border::Fill(Literal::from_i64(self.dtype(x), 0)))?;
+        self.add_channel_bias(result, bias)
+    }
+
+    /// The elements of each window combined. Padding takes no part.
+    pub fn pool(&mut self, x: Value, combiner: Combiner, pooling: &Pooling) -> Result<Value> {
+        let patches = self.patches(x, pooling, combiner.identity(self.dtype(x)))?;
+        self.reduce(patches, combiner, &Vec::from_iter(self.rank(x)..self.rank(patches)))
+    }
+
+    /// The mean of each window, in which padding counts as zeros or not at all.
+    pub fn average_pool(
+        &mut self,
+        x: Value,
+        pooling: &Pooling,
+        count_padding: bool,
+    ) -> Result<Value> {
+        self.widened(x, |graph, x| {
+            let sums = graph.pool(x, Combiner::Sum, pooling)?;
+            let mut count = Formula::from(1).cast(graph.dtype(x));
+            for (axis, window) in (2..).zip(&pooling.windows) {
+                let [before, after] = &window.padding;
+                if !pooling.round_up && (count_padding || (before.is(0) && after.is(0))) {
+                    count = count * window.size;
+                    continue;
+                }
+                let rank = graph.rank(x) + 1;
+                let step = graph.positions(graph.length(sums, axis)?, axis, rank)?;
+                let element = graph.positions(window.size, rank - 1, rank)?;
+                let position = graph.build(step * window.stride + element * window.dilation)?;
+                let end = before + graph.length(x, axis)?;
+                let inside = match count_padding {
+                    true => position.less(end + after),
+                    false => Formula::from(before).at_most(position) & position.less(end),
+                };
+                count = count * graph.sum(inside.cast(graph.dtype(x)), &[rank - 1])?;
+            }
+            graph.build(sums / count)
+        })
+    }
+
+    /// For each window, the least of the `i64` `labels` at which `x` has its maximum.
+    pub fn max_pool_labels(&mut self, x: Value, labels: Value, pooling: &Pooling) -> Result<Value> {
+        let patches = self.patches(x, pooling, Combiner::Max.identity(self.dtype(x)))?;
+        let labels = self.patches(labels, pooling, Combiner::Min.identity(DType::I64))?;
+        let axes = Vec::from_iter(self.rank(x)..self.rank(patches));
+        self.label_of_extreme(patches, Combiner::Max, &axes, labels, false)
+    }
+
+    /// `[batch, channels, kernel.., steps..]` patches added up where their windows lie in a
+    /// `[batch, channels, lengths..]` result. The steps may be flattened.
+    pub fn fold_patches(
+        &mut self,
+        patches: Value,
+        windows: &[Window],
+        lengths: &[Size],
+    ) -> Result<Value> {
+        let (rank, zero) = (windows.len(), Literal::from_i64(self.dtype(patches), 0));
+        self.length(patches, 1)?;
+        let leading = self.shape(patches)[..2].to_vec();
+        let zeros = self.full(&[&leading, lengths].concat(), zero)?;
+        let (padded, steps) = self.pad_for(zeros, windows, false, zero)?;
+        let kernel: Vec<Size> = windows.iter().map(|window| window.size.into()).collect();
+        let patches = self.reshape(patches, &[&leading[..], &kernel, &steps].concat())?;
+        let (mut picks, mut indices) = (vec![Pick::Axis(0), Pick::Axis(1)], Vec::new());
+        let mut widths = vec![Default::default(); 2];
+        for (axis, window) in windows.iter().enumerate() {
+            let element = self.positions(window.size, axis, 2 * rank)?;
+            let step = self.positions(&steps[axis], rank + axis, 2 * rank)?;
+            indices.push(self.build(step * window.stride + element * window.dilation)?);
+            picks.push(Pick::Index(axis));
+            widths.push(window.padding.each_ref().map(|width| -width));
+        }
+        let sums = self.scatter(padded, patches, &picks, &indices, Some(Combiner::Sum))?;
+        self.border(sums, &widths, Border::Fill(zero))
+    }
+
+    /// `x` as `[batch, channels, steps.., kernel..]`.
+    fn patches(&mut self, x: Value, pooling: &Pooling, fill: Literal) -> Result<Value> {
+        let windows = &pooling.windows;
+        let (padded, steps) = self.pad_for(x, windows, pooling.round_up, fill)?;
+        let mut coordinates = vec![Coordinate::axis(0), Coordinate::axis(1)];
+        coordinates
+            .extend((2..).zip(windows).map(|(axis, w)| w.coordinate(axis, axis + windows.len())));
+        let kernel: Vec<Size> = windows.iter().map(|window| window.size.into()).collect();
+        self.view(padded, coordinates, &[&self.shape(x)[..2], &steps, &kernel].concat())
+    }
+
+    /// `x` padded for these windows, and how many steps each makes.
+    fn pad_for(
+        &mut self,
+        x: Value,
+        windows: &[Window],
+        round_up: bool,
+        fill: Literal,
+    ) -> Result<(Value, Vec<Size>)> {
+        check_windows(windows, self.rank(x))?;
+        let (mut widths, mut steps) = (vec![Default::default(); 2], Vec::new());
+        for (axis, window) in (2..).zip(windows) {
+            let ([before, after], length) = (&window.padding, self.length(x, axis)?);
+            // The last window starts before the padding, and overhangs it by less than a stride.
+            let overhang = (window.extent() - after - 1).minimum(window.stride - 1);
+            let after = if round_up { after + overhang } else { after.clone() };
+            let room = before + &length + &after - window.extent();
+            let (extent, length) = (window.extent(), self.guards.hint(&length));
+            let fits = self.guards.at_most(&Size::ZERO, &room);
+            ensure!(
+                fits,
+                "a window of {extent} does not fit axis {axis}, which has length {length}"
+            );
+            steps.push(room.floor_div(window.stride) + 1);
+            widths.push([before.clone(), after]);
+        }
+        Ok((self.border(x, &widths, Border::Fill(fill))?, steps))
+    }
+
+    /// The lengths of the weights' first two axes, of which the groups divide the first.
+    fn check_weights(
+        &mut self,
+        x: Value,
+        weights: Value,
+        windows: &[Window],
+        groups: i64,
+    ) -> Result<[i64; 2]> {
+        check_windows(windows, self.rank(x))?;
+        let shape = self.node(weights).shape.clone();
+        let lengths: Vec<i64> = shape.iter().map(|size| self.guards.fix(size)).collect();
+        let kernel: Vec<i64> = windows.iter().map(|window| window.size).collect();
+        ensure!(lengths.get(2..) == Some(&kernel), "weights {lengths:?} have no kernel {kernel:?}");
+        ensure!(
+            groups > 0 && lengths[0] % groups == 0,
+            "weights {lengths:?} have no {groups} groups"
+        );
+        Ok([lengths[0], lengths[1]])
+    }
+
+    fn spread_with_zeros(&mut self, x: Value, axis: usize, stride: i64) -> Result<Value> {
+        if stride == 1 {
+            return Ok(x);
+        }
+        let column = self.unsqueeze(x, &[axis + 1])?;
+        let mut widths = vec![<[Size; 2]>::default(); self.rank(column)];
+        widths[axis + 1][1] = (stride - 1).into();
+        let padded =
+            self.border(column, &widths, Border::Fill(Literal::from_i64(self.dtype(x), 0)))?;
+        let spread = self.flatten(padded, axis..axis + 2)?;
+        self.slice_axis(spread, axis, Size::ZERO, (self.length(x, axis)? - 1) * stride + 1, 1)
+    }
+
+    fn add_channel_bias(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
+        let Some(bias) = bias else { return Ok(x) };
+        let bias = self.per_channel(bias, x)?;
+        self.build(x + bias)
+    }
+}
+
+fn check_windows(windows: &[Window], rank: usize) -> Result<()> {
+    ensure!(
+        rank == windows.len() + 2,
+        "expected a tensor of rank {} but found {rank}",
+        windows.len() + 2
+    );
+    let positive =
+        windows.iter().all(|window| window.size.min(window.stride).min(window.dilation) > 0);
+    ensure!(positive, "a window's size, stride and dilation must be positive");
+    Ok(())
+}

@@ -1,0 +1,337 @@
+//! What a value is when it depends on no input: how a front end turns shape arithmetic into sizes.
+//!
+//! A front end builds that arithmetic as ordinary nodes and asks here when it needs a shape.
+//! Elements stay symbolic through movement and exact arithmetic. Anything else fixes the sizes that
+//! it reads, with guards, and goes to the reference evaluator.
+
+use hashbrown::HashMap;
+
+use crate::evaluate::compute;
+use crate::{
+    Binary, Combiner, Comparison, DType, Error, Graph, Guards, Literal, Node, Op, Result, Size,
+    Tensor, Unary, Value,
+};
+
+/// The most elements that stay symbolic, and that pruning folds. A shape has no more.
+const SMALL: usize = 2 * crate::MAX_RANK;
+/// The most elements of any value on the way to a shape.
+const LARGEST: usize = 1 << 24;
+/// A size with more parts than this is fixed, long before it could saturate.
+const INTRICATE: usize = 128;
+
+/// Computes the values of one growing graph that depend on no input, each once.
+#[derive(Default)]
+pub struct Folder {
+    is_static: Vec<bool>,
+    known: HashMap<Value, Known>,
+}
+
+#[derive(Clone)]
+enum Known {
+    Exact(Tensor),
+    /// The elements are the numerators over `2^shift`, which only floats make other than 1.
+    Symbolic {
+        shape: Vec<usize>,
+        dtype: DType,
+        numerators: Vec<Size>,
+        shift: u32,
+    },
+}
+
+impl Folder {
+    /// Whether `value` depends on no input's contents.
+    pub fn is_static(&mut self, graph: &Graph, value: Value) -> bool {
+        for node in graph.nodes().iter().take(value.index() + 1).skip(self.is_static.len()) {
+            let operands = node.operands.iter().all(|operand| self.is_static[operand.index()]);
+            self.is_static.push(operands && !matches!(node.op, Op::Input(_)));
+        }
+        self.is_static[value.index()]
+    }
+
+    /// The elements of a static value as sizes. Floats are truncated.
+    pub fn sizes(&mut self, graph: &mut Graph, value: Value) -> Result<Vec<Size>> {
+        Ok(match self.fold(graph, value)? {
+            Known::Symbolic { numerators, shift: 0, .. } => numerators.clone(),
+            known => known.fix(&mut graph.guards)?.iter().map(|x| x.to_i64().into()).collect(),
+        })
+    }
+
+    /// The contents of a static value, with guards that fix the sizes it depends on.
+    pub fn tensor(&mut self, graph: &mut Graph, value: Value) -> Result<Tensor> {
+        self.fold(graph, value)?.fix(&mut graph.guards)
+    }
+
+    fn fold(&mut self, graph: &mut Graph, value: Value) -> Result<&Known> {
+        if !self.is_static(graph, value) {
+            return Err(Error::unsupported(
+                "this depends on the contents of an input, but must be known before the model runs",
+            ));
+        }
+        let (nodes, guards) = graph.nodes_and_guards();
+        let mut pending = vec![value];
+        while let Some(&next) = pending.last() {
+            let (node, waiting) = (&nodes[next.index()], pending.len());
+            pending.extend(node.operands.iter().filter(|&x| !self.known.contains_key(x)));
+            if pending.len() == waiting {
+                pending.pop();
+                if !self.known.contains_key(&next) {
+                    self.known.insert(next, self.fold_node(node, guards)?);
+                }
+            }
+        }
+        Ok(&self.known[&value])
+    }
+
+    fn fold_node(&self, node: &Node, guards: &mut Guards) -> Result<Known> {
+        let operands: Vec<&Known> = node.operands.iter().map(|x| &self.known[x]).collect();
+        let shape: Vec<usize> = node.shape.iter().map(|size| guards.fix(size) as usize).collect();
+        let count: usize = shape.iter().product();
+        if count > LARGEST {
+            return Err(Error::unsupported(format!("a shape is computed from {count} elements")));
+        }
+        match &node.op {
+            Op::View(coordinates) => coordinates.iter().for_each(|at| _ = guards.fix(&at.offset)),
+            Op::Pad { before, .. } => before.iter().for_each(|width| _ = guards.fix(width)),
+            _ => {}
+        }
+        let symbolic = matches!(node.op, Op::Size(_))
+            || operands.iter().any(|operand| matches!(operand, Known::Symbolic { .. }));
+        if symbolic
+            && count <= SMALL
+            && let Some((numerators, shift)) = fold_symbolic(node, &operands, guards)
+        {
+            let constant = numerators.iter().all(|size| size.as_constant().is_some());
+            let known = Known::Symbolic { shape, dtype: node.dtype, numerators, shift };
+            return if constant { known.fix(guards).map(Known::Exact) } else { Ok(known) };
+        }
+        let tensors = operands.iter().map(|x| x.fix(guards)).collect::<Result<Vec<_>>>()?;
+        compute(node, guards.hints(), &tensors.iter().collect::<Vec<_>>()).map(Known::Exact)
+    }
+}
+
+impl Graph {
+    /// This graph with only what its outputs need, and with small static values that take no new
+    /// guard written as constants and sizes.
+    pub fn pruned(&self) -> Result<Graph> {
+        let outputs: Vec<Value> = self.outputs().iter().map(|port| port.value).collect();
+        let folded = self.fold_small_values(&self.needed_for(&outputs, |_| false));
+        let needed = self.needed_for(&outputs, |value| folded.contains_key(&value));
+        let mut graph = self.with_hints(self.guards.hints());
+        graph.guards = self.guards.clone();
+        let mut moved = vec![Value(0); self.len()];
+        for value in self.values().filter(|value| needed[value.index()]) {
+            let node = self.node(value);
+            graph.set_origin(node.origin.clone());
+            moved[value.index()] = match folded.get(&value) {
+                Some(Known::Exact(tensor)) => graph.constant(tensor.clone())?,
+                Some(Known::Symbolic { numerators, .. }) => {
+                    graph.sizes(numerators).and_then(|list| graph.reshape(list, &node.shape))?
+                }
+                None => {
+                    let mut operands = node.operands.clone();
+                    operands.iter_mut().for_each(|operand| *operand = moved[operand.index()]);
+                    graph.push(node.op.clone(), &operands, node.dtype, node.shape.clone())
+                }
+            };
+        }
+        for port in self.outputs() {
+            graph.output(&port.name, moved[port.value.index()]);
+        }
+        Ok(graph)
+    }
+
+    fn fold_small_values(&self, needed: &[bool]) -> HashMap<Value, Known> {
+        let (mut folder, mut guards) = (Folder::default(), self.guards.clone());
+        for value in self.values().filter(|value| needed[value.index()]) {
+            let node = self.node(value);
+            let count =
+                node.shape.iter().try_fold(1, |count, size| Some(count * size.as_constant()?));
+            if matches!(node.op, Op::Input(_))
+                || count.is_none_or(|count| count > SMALL as i64)
+                || !node.operands.iter().all(|operand| folder.known.contains_key(operand))
+            {
+                continue;
+            }
+            let known = folder.fold_node(node, &mut guards);
+            if guards.recorded().len() > self.guards.recorded().len() {
+                guards = self.guards.clone();
+            } else if let Ok(known) = known {
+                folder.known.insert(value, known);
+            }
+        }
+        // A broadcast element says more than the constant that it would fold to.
+        folder.known.retain(|&value, known| match known {
+            Known::Exact(_) => self.as_literal(value).is_none(),
+            Known::Symbolic { dtype, numerators, .. } => {
+                *dtype == DType::I64 && numerators.len() == 1
+            }
+        });
+        folder.known
+    }
+}
+
+impl Known {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Exact(tensor) => tensor.shape(),
+            Self::Symbolic { shape, .. } => shape,
+        }
+    }
+
+    fn fix(&self, guards: &mut Guards) -> Result<Tensor> {
+        match self {
+            Self::Exact(tensor) => Ok(tensor.clone()),
+            Self::Symbolic { shape, dtype, numerators, shift } => {
+                let element = |numerator| match guards.fix(numerator) {
+                    whole if *shift == 0 => Literal::from_i64(*dtype, whole).bits,
+                    scaled => Literal::from_f64(*dtype, scaled as f64 / f64::from(1 << shift)).bits,
+                };
+                Tensor::from_bits(*dtype, shape, numerators.iter().map(element))
+            }
+        }
+    }
+
+    /// The elements as numerators over a small power of two, if they are that.
+    fn fractions(&self) -> Option<(Vec<Size>, u32)> {
+        match self {
+            Self::Symbolic { numerators, shift, .. } => Some((numerators.clone(), *shift)),
+            Self::Exact(tensor) if tensor.len() > SMALL || tensor.dtype() == DType::U64 => None,
+            Self::Exact(tensor) if !tensor.dtype().is_float() => {
+                Some((tensor.iter().map(|x| x.to_i64().into()).collect(), 0))
+            }
+            Self::Exact(tensor) => (0..=8).find_map(|shift| {
+                let scaled = tensor.iter().map(|x| x.to_f64() * f64::from(1 << shift));
+                let exact =
+                    |x: f64| (x.fract() == 0.0 && x.abs() < 1e15).then(|| (x as i64).into());
+                Some((scaled.map(exact).collect::<Option<_>>()?, shift))
+            }),
+        }
+    }
+}
+
+/// The node's elements as numerators over `2^shift`, where a rule gives them exactly.
+fn fold_symbolic(
+    node: &Node,
+    operands: &[&Known],
+    guards: &mut Guards,
+) -> Option<(Vec<Size>, u32)> {
+    let fractions: Vec<_> = operands.iter().map(|x| x.fractions()).collect::<Option<_>>()?;
+    let shift = fractions.iter().map(|&(_, shift)| shift).max().unwrap_or(0);
+    let scaled = |(list, own): &(Vec<Size>, u32)| -> Vec<Size> {
+        list.iter().map(|size| size * (1 << (shift - own))).collect()
+    };
+    let lists: Vec<Vec<Size>> = fractions.iter().map(scaled).collect();
+    let pairs = || lists[0].iter().zip(&lists[1]);
+    let (numerators, shift): (Vec<Size>, u32) = match node.op {
+        Op::Size(ref size) => return Some((vec![size.clone()], 0)),
+        Op::Reshape => return Some((lists[0].clone(), shift)),
+        Op::View(_) | Op::Concat { .. } | Op::Gather(_) | Op::Select => {
+            return Some((move_elements(node, operands, &lists, guards)?, shift));
+        }
+        Op::Cast if node.dtype == DType::Bool => {
+            (lists[0].iter().map(|x| i64::from(!guards.equal(x, &Size::ZERO)).into()).collect(), 0)
+        }
+        Op::Cast if node.dtype.is_float() => (lists[0].clone(), shift),
+        Op::Cast | Op::Unary(Unary::Trunc) => {
+            let whole = |x| truncated_quotient(x, &(1 << shift).into(), guards);
+            (lists[0].iter().map(whole).collect(), 0)
+        }
+        Op::Unary(Unary::Floor) => (lists[0].iter().map(|x| x.floor_div(1 << shift)).collect(), 0),
+        Op::Unary(Unary::Ceil) => (lists[0].iter().map(|x| x.ceil_div(1 << shift)).collect(), 0),
+        Op::Unary(Unary::Neg) => (lists[0].iter().map(|x| -x).collect(), shift),
+        Op::Unary(Unary::Abs) => (lists[0].iter().map(|x| x.maximum(-x)).collect(), shift),
+        Op::Binary(Binary::Mul) => {
+            let products = fractions[0].0.iter().zip(&fractions[1].0).map(|(x, y)| x * y);
+            (products.collect(), fractions[0].1 + fractions[1].1)
+        }
+        Op::Binary(Binary::Div) if node.dtype.is_float() => {
+            let divisor = u32::try_from(lists[1].first()?.as_constant()?).ok()?;
+            let uniform = lists[1].iter().all(|other| other.is(divisor.into()));
+            (uniform && divisor.is_power_of_two()).then(|| (lists[0].clone(), divisor.ilog2()))?
+        }
+        Op::Binary(binary) => {
+            (pairs().map(|(x, y)| fold_binary(binary, x, y, guards)).collect::<Option<_>>()?, shift)
+        }
+        Op::Compare(comparison) => {
+            (pairs().map(|(x, y)| i64::from(decide(comparison, x, y, guards)).into()).collect(), 0)
+        }
+        Op::Reduce { combiner, .. } if node.shape.is_empty() && node.dtype == DType::I64 => {
+            let start = Combiner::identity(combiner, node.dtype).to_i64().into();
+            let combine = |all, x| fold_binary(combiner.binary(), &all, x, guards);
+            (vec![lists[0].iter().try_fold(start, combine)?], 0)
+        }
+        _ => return None,
+    };
+    let exact = shift <= 16 && numerators.iter().all(|x| fits(x, node.dtype, guards));
+    exact.then_some((numerators, shift))
+}
+
+/// Moves symbolic elements by having the evaluator move their positions in a table.
+fn move_elements(
+    node: &Node,
+    operands: &[&Known],
+    lists: &[Vec<Size>],
+    guards: &mut Guards,
+) -> Option<Vec<Size>> {
+    let (mut table, mut tensors) = (Vec::new(), Vec::new());
+    for (position, (operand, list)) in operands.iter().zip(lists).enumerate() {
+        let steers = matches!((&node.op, position), (Op::Gather(_), 1..) | (Op::Select, 0));
+        let places = (table.len() as u64..).take(list.len());
+        table.extend(list);
+        let places = || Tensor::from_bits(DType::I64, operand.shape(), places);
+        tensors.push(if steers { operand.fix(guards) } else { places() }.ok()?);
+    }
+    let node = Node { dtype: DType::I64, ..node.clone() };
+    let places = compute(&node, guards.hints(), &tensors.iter().collect::<Vec<_>>()).ok()?;
+    Some(places.iter().map(|place| table[place.bits as usize].clone()).collect())
+}
+
+fn fold_binary(binary: Binary, left: &Size, right: &Size, guards: &mut Guards) -> Option<Size> {
+    Some(match binary {
+        Binary::Add => left + right,
+        Binary::Sub => left - right,
+        Binary::Mul => left * right,
+        Binary::Div | Binary::Rem if guards.equal(right, &Size::ZERO) => return None,
+        Binary::Div => truncated_quotient(left, right, guards),
+        Binary::Rem => left - right * truncated_quotient(left, right, guards),
+        Binary::Min => left.minimum(right),
+        // Exporters spell broadcasting as max(size, 1). A guard keeps the shapes plain.
+        Binary::Max if left.is(1) && guards.at_most(left, right) => right.clone(),
+        Binary::Max if right.is(1) && guards.at_most(right, left) => left.clone(),
+        Binary::Max => left.maximum(right),
+        _ => return None,
+    })
+}
+
+fn decide(comparison: Comparison, left: &Size, right: &Size, guards: &mut Guards) -> bool {
+    match comparison {
+        Comparison::Equal => guards.equal(left, right),
+        Comparison::NotEqual => !guards.equal(left, right),
+        Comparison::Less => guards.less(left, right),
+        Comparison::LessOrEqual => guards.at_most(left, right),
+    }
+}
+
+/// The quotient rounded towards zero, by a divisor that is not zero.
+fn truncated_quotient(left: &Size, right: &Size, guards: &mut Guards) -> Size {
+    left.exact_div(right).unwrap_or_else(|| {
+        let same_sign = guards.less(left, &Size::ZERO) == guards.less(right, &Size::ZERO);
+        if same_sign { left.floor_div(right) } else { left.ceil_div(right) }
+    })
+}
+
+/// Whether `dtype` holds this numerator with no rounding or wrapping.
+fn fits(numerator: &Size, dtype: DType, guards: &mut Guards) -> bool {
+    if numerator.complexity() > INTRICATE || guards.hint(numerator) == i64::MAX {
+        return false;
+    }
+    let (low, high) = match dtype {
+        DType::I64 | DType::Bool => return true,
+        DType::F64 => (-1 << 53, 1 << 53),
+        DType::F32 => (-1 << 24, 1 << 24),
+        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
+        _ => return false,
+    };
+    let [low, high] = [low, high].map(|bound: i64| Size::from(bound));
+    guards.at_most(&low, numerator) && guards.at_most(numerator, &high)
+}
