@@ -31,6 +31,7 @@ mod mapping;
 mod node;
 mod print;
 mod size;
+pub mod swm;
 mod tensor;
 mod verify;
 
@@ -44,7 +45,7 @@ pub use fold::Folder;
 pub use formula::{Elementwise, Formula};
 pub use graph::{Graph, Port};
 pub use guards::{Guard, Guards};
-pub use mapping::MappedFile;
+pub use mapping::{MappedFile, refuse_lfs_pointer};
 pub use node::{Coordinate, Node, Op, Pick, Shape, Value};
 pub use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use size::Size;

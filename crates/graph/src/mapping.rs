@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::{Mmap, UncheckedAdvice};
 
-use crate::{Error, Result};
+use crate::{Error, Result, ensure};
 
 /// A read-only mapping of a whole file. Clones share it.
 ///
@@ -57,4 +57,13 @@ impl AsRef<[u8]> for MappedFile {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
+}
+
+/// Refuses the small text file that Git leaves in place of a large one.
+pub fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs.github.com/spec/"),
+        "this is a Git LFS pointer and not the file itself; fetch that with `git lfs pull`"
+    );
+    Ok(())
 }

@@ -4,8 +4,8 @@
 
 use crate::print::at_hints;
 use crate::{
-    Binary, Combiner, Coordinate, DType, Error, ErrorKind, Graph, Guards, Node, Op, Pick, Result,
-    Size, Unary, Value, ensure,
+    Binary, Combiner, Coordinate, DType, Error, ErrorKind, Graph, Guards, Literal, Node, Op, Pick,
+    Result, Size, Unary, Value, ensure,
 };
 
 /// The most axes that a tensor may have.
@@ -70,7 +70,7 @@ impl Checker<'_> {
         let valid = match (op, operands) {
             (Op::Input(_), []) => true,
             (Op::Constant(tensor), []) => tensor.dtype() == dtype,
-            (Op::Literal(literal), []) => literal.dtype == dtype,
+            (Op::Literal(literal), []) => is_element(*literal, dtype),
             (Op::Size(_) | Op::Iota, []) => dtype == DType::I64,
             (Op::Unary(unary), [_]) => alike(operands) && unary_takes(*unary, dtype),
             (Op::Binary(binary), [_, _]) => alike(operands) && binary_takes(*binary, dtype),
@@ -84,7 +84,7 @@ impl Checker<'_> {
                     && ![source.dtype, dtype].contains(&DType::Bool)
             }
             (Op::Reshape | Op::View(_), [_]) | (Op::Concat { .. }, [_, ..]) => alike(operands),
-            (Op::Pad { fill, .. }, [_]) => alike(operands) && fill.dtype == dtype,
+            (Op::Pad { fill, .. }, [_]) => alike(operands) && is_element(*fill, dtype),
             (Op::Gather(_), [source, indices @ ..]) => source.dtype == dtype && integers(indices),
             (Op::Scatter { combiner, .. }, [_, _, indices @ ..]) => {
                 alike(&operands[..2]) && integers(indices) && combiner.is_none_or(combines)
@@ -259,6 +259,12 @@ pub(crate) fn contracted_shape(
 
 fn all_have_shape(nodes: &[&Node], shape: &[Size]) -> bool {
     nodes.iter().all(|node| *node.shape == *shape)
+}
+
+/// Whether `literal` has this type, and no bits beyond those of the type.
+fn is_element(literal: Literal, dtype: DType) -> bool {
+    let width = if dtype == DType::Bool { 1 } else { 8 * dtype.bytes() as u32 };
+    literal.dtype == dtype && literal.bits.unbounded_shr(width) == 0
 }
 
 fn unary_takes(unary: Unary, dtype: DType) -> bool {

@@ -58,6 +58,8 @@ pub enum Alignment {
     CentresOrStart,
     /// Like `Centres`, but with what rounding the length cut off shared between both ends.
     CentresSymmetric,
+    /// At `(i + 0.5) / scale`.
+    CentresFromEdge,
     /// The first and last elements lie on the old ones.
     Corners,
     /// The first and last lie at these fractions of the axis.
@@ -123,6 +125,7 @@ impl Graph {
             Alignment::Centres => centred,
             Alignment::CentresOrStart => new.at_most(1).select(0, centred),
             Alignment::CentresSymmetric => centred + old * 0.5 * (1.0 - new / exact),
+            Alignment::CentresFromEdge => (index + 0.5) / scale,
             Alignment::Corners => new.at_most(1).select(0, index * (old - 1) / (new - 1)),
             Alignment::Region { start, end, .. } => {
                 let spread = (old - 1) * start + index * (end - start) * (old - 1) / (new - 1);
@@ -215,7 +218,7 @@ fn whole_repeats(old: &Size, resized: &ResizedAxis, filter: Filter) -> Option<Si
         if *old == resized.length { 1 } else { resized.length.exact_div(old)?.as_constant()? };
     let repeats = match (filter, resized.alignment) {
         (_, Region { start, end, .. }) => count == 1 && (start, end) == (0.0, 1.0),
-        (Filter::Nearest(Down), Start) => true,
+        (Filter::Nearest(Down), Start | Alignment::CentresFromEdge) => true,
         (Filter::Nearest(HalfDown | HalfUp), Centres | CentresOrStart | CentresSymmetric) => true,
         _ => count == 1,
     };

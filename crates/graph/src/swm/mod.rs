@@ -1,0 +1,88 @@
+//! `.swm` files: a graph with its symbols, guards, metadata and weights. `docs/swm.md` is the
+//! specification.
+//!
+//! A file holds no machine code, and loading builds its graph again through the checks that every
+//! graph passes, so a file can do no more than a program that calls the builders.
+
+mod decode;
+mod encode;
+mod message;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use bytes::{Buf, Bytes};
+use prost::Message;
+
+use crate::{Error, ErrorKind, Graph, MappedFile, Result, Tensor, ensure};
+
+/// How every file begins. A transfer that changes line ends or drops the eighth bit spoils it.
+pub const MAGIC: [u8; 8] = *b"\x89SWM\r\n\x1a\n";
+/// The version of the format that is written, and the newest that can be read.
+pub const VERSION: u32 = 1;
+
+const HEADER_BYTES: usize = 24;
+/// Weights start at multiples of a cache line.
+const ALIGNMENT: usize = 64;
+
+/// Writes `graph` and its weights.
+pub fn save(graph: &Graph, writer: impl Write) -> Result<()> {
+    graph.verify()?;
+    let (description, weights) = encode::describe(graph);
+    write(&description.encode_to_vec(), &weights, writer).map_err(|cause| {
+        Error::new(ErrorKind::Io(cause.kind()), format!("cannot write the model: {cause}"))
+    })
+}
+
+/// Maps and checks the file at `path`. The weights stay in the file.
+pub fn load(path: &Path) -> Result<Graph> {
+    let file = MappedFile::open(path)?;
+    read(file.bytes(), Some(&file)).map_err(|error| error.within(path.display()))
+}
+
+/// Checks the contents of a file. The weights share `bytes`.
+pub fn from_bytes(bytes: Bytes) -> Result<Graph> {
+    read(bytes, None)
+}
+
+fn write(description: &[u8], weights: &[Tensor], mut writer: impl Write) -> io::Result<()> {
+    let checksum = crc32fast::hash(description).to_le_bytes();
+    let length = (description.len() as u64).to_le_bytes();
+    writer.write_all(
+        &[&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length, description].concat(),
+    )?;
+    let mut position = HEADER_BYTES + description.len();
+    for tensor in weights {
+        let start = position.next_multiple_of(ALIGNMENT);
+        writer.write_all(&[0; ALIGNMENT][..start - position])?;
+        writer.write_all(tensor.bytes())?;
+        tensor.release_pages();
+        position = start + tensor.bytes().len();
+    }
+    writer.flush()
+}
+
+fn read(bytes: Bytes, file: Option<&MappedFile>) -> Result<Graph> {
+    crate::refuse_lfs_pointer(&bytes)?;
+    ensure!(bytes.starts_with(&MAGIC), "this is not a .swm file");
+    ensure!(bytes.len() >= HEADER_BYTES, "the file is truncated");
+    let mut header = &bytes[MAGIC.len()..];
+    let (version, checksum, length) =
+        (header.get_u32_le(), header.get_u32_le(), header.get_u64_le());
+    if !(1..=VERSION).contains(&version) {
+        let message = format!(
+            "the file has format version {version}, and this release reads up to {VERSION}"
+        );
+        return Err(Error::unsupported(message));
+    }
+    ensure!(length <= header.len() as u64, "the file is truncated");
+    let description = &header[..length as usize];
+    ensure!(
+        crc32fast::hash(description) == checksum,
+        "the file is damaged: its graph fails its checksum"
+    );
+    let description = message::Description::decode(description)
+        .map_err(|cause| Error::invalid(format!("the file is damaged: {cause}")))?;
+    let start = (HEADER_BYTES + length as usize).next_multiple_of(ALIGNMENT).min(bytes.len());
+    decode::rebuild(&description, bytes.slice(start..), file)
+}

@@ -1,0 +1,230 @@
+//! A decoded model, and what it declares about itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use seamweld_graph::{DType, Error, Graph, MappedFile, Result, Size, ensure, refuse_lfs_pointer};
+
+use crate::import::Importer;
+use crate::program::Program;
+use crate::proto::{self, text};
+use crate::weights::{Weights, element_type};
+
+/// The length tried for free axes when an output's type must be inferred. Most strides divide it.
+const TRIAL_LENGTH: usize = 64;
+
+/// An ONNX model, checked as far as that is possible without input shapes.
+pub struct Model {
+    program: Program,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    metadata: BTreeMap<String, String>,
+}
+
+/// What a model declares about an input or an output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its axes, if even its rank is declared.
+    pub dims: Option<Vec<Dim>>,
+}
+
+/// The declared length of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this length.
+    Fixed(usize),
+    /// Any length. Axes of one name are expected to agree, but need not.
+    Named(String),
+    /// Any length.
+    Unknown,
+}
+
+impl Model {
+    /// Maps the model at `path`, and any external data beside it.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = MappedFile::open(path)?;
+        Self::decode(file.bytes(), Weights::beside(path, file))
+            .map_err(|error| error.within(path.display()))
+    }
+
+    /// Reads a model that has no external data. Its weights share `bytes`.
+    pub fn from_bytes(bytes: Bytes) -> Result<Self> {
+        Self::decode(bytes, Weights::default())
+    }
+
+    /// The inputs that a caller must give. Those that have an initializer are constants.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The model's own entries, and those of `producer_name`, `producer_version`, `domain`,
+    /// `model_version`, `description` and `graph_name` that it gives.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// Builds the graph for inputs of these shapes, with a symbol for each axis that is not fixed.
+    /// It serves all other shapes that pass its guards.
+    pub fn import(&self, input_shapes: &[Vec<usize>]) -> Result<Graph> {
+        let graph = self.build(input_shapes)?;
+        for (Port { name, dtype, .. }, port) in self.outputs.iter().zip(graph.outputs()) {
+            let found = graph.dtype(port.value);
+            ensure!(found == *dtype, "output '{name}' is declared as {dtype}, but is {found}");
+        }
+        graph.pruned()
+    }
+
+    fn decode(bytes: Bytes, mut weights: Weights) -> Result<Self> {
+        refuse_lfs_pointer(&bytes)?;
+        ensure!(!bytes.is_empty(), "the file is empty");
+        let foreign = "this is not an ONNX model, or it is truncated";
+        let model = proto::Model::decode(bytes)
+            .map_err(|cause| Error::invalid(format!("{foreign} ({cause})")))?;
+        let graph = model
+            .graph
+            .as_ref()
+            .ok_or_else(|| Error::invalid(format!("{foreign} (it has no graph)")))?;
+        ensure!(!model.opset_import.is_empty(), "{foreign} (it names no opset)");
+        ensure!(!graph.output.is_empty(), "the model has no outputs");
+
+        let (program, inputs) = Program::resolve(&model, graph, &mut weights)?;
+        let describe = |role: &str, info: &proto::ValueInfo, inferred| {
+            Port::of(info, inferred)
+                .map_err(|error| error.within(format_args!("{role} '{}'", text(&info.name))))
+        };
+        let inputs =
+            inputs.into_iter().map(|info| describe("input", info, None)).collect::<Result<_>>()?;
+        let mut result =
+            Self { program, inputs, outputs: Vec::new(), metadata: metadata(&model, graph) };
+        let trial =
+            (!graph.output.iter().all(is_typed)).then(|| result.trial_import().ok()).flatten();
+        for (position, info) in graph.output.iter().enumerate() {
+            let inferred = trial.as_ref().map(|graph| graph.dtype(graph.outputs()[position].value));
+            result.outputs.push(describe("output", info, inferred)?);
+        }
+        Ok(result)
+    }
+
+    fn trial_import(&self) -> Result<Graph> {
+        let length = |dim: &Dim| if let Dim::Fixed(length) = dim { *length } else { TRIAL_LENGTH };
+        let shape = |input: &Port| input.dims.iter().flatten().map(length).collect();
+        self.build(&Vec::from_iter(self.inputs.iter().map(shape)))
+    }
+
+    fn build(&self, input_shapes: &[Vec<usize>]) -> Result<Graph> {
+        let (expected, found) = (self.inputs.len(), input_shapes.len());
+        ensure!(expected == found, "the model has {expected} inputs, but {found} shapes are given");
+        let mut graph = Graph::new();
+        graph.metadata = self.metadata.clone();
+        for (input, lengths) in self.inputs.iter().zip(input_shapes) {
+            let shape = input.sizes(lengths, &mut graph)?;
+            graph.input(&input.name, input.dtype, &shape)?;
+        }
+        Importer::run(&self.program, graph)
+    }
+}
+
+impl Port {
+    fn of(info: &proto::ValueInfo, inferred: Option<DType>) -> Result<Self> {
+        let tensor = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
+        let dtype = match (tensor.filter(|_| is_typed(info)), inferred) {
+            (Some(tensor), _) => element_type(tensor.elem_type.into())?,
+            (None, Some(dtype)) => dtype,
+            (None, None) => {
+                return Err(Error::unsupported("it must be a tensor of a declared type"));
+            }
+        };
+        let dim = |dim: &proto::Dimension| match dim.dim_value.map(usize::try_from) {
+            Some(Ok(length)) => Dim::Fixed(length),
+            _ if dim.dim_param.is_empty() => Dim::Unknown,
+            _ => Dim::Named(text(&dim.dim_param).into()),
+        };
+        let dims = tensor
+            .and_then(|tensor| tensor.shape.as_ref())
+            .map(|shape| shape.dim.iter().map(dim).collect());
+        Ok(Self { name: text(&info.name).into(), dtype, dims })
+    }
+
+    /// The sizes of an input that has these lengths, with any new symbols added to `graph`.
+    fn sizes(&self, lengths: &[usize], graph: &mut Graph) -> Result<Vec<Size>> {
+        let unknown = vec![Dim::Unknown; lengths.len()];
+        let dims = self.dims.as_ref().unwrap_or(&unknown);
+        let fits =
+            |(dim, length): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != length);
+        ensure!(
+            dims.len() == lengths.len() && dims.iter().zip(lengths).all(fits),
+            "input '{}' must have the shape [{}], but has {lengths:?}",
+            self.name,
+            dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")
+        );
+        let size = |(axis, (dim, &length)): (usize, (&Dim, &usize))| {
+            let hint = i64::try_from(length).unwrap_or(i64::MAX);
+            let own_name = || format!("{}.{axis}", self.name);
+            let Dim::Named(name) = dim else {
+                return if *dim == Dim::Unknown {
+                    graph.symbol(own_name(), hint)
+                } else {
+                    hint.into()
+                };
+            };
+            match graph.symbol_names().iter().position(|known| known == name) {
+                Some(index) if graph.guards.hints()[index] == hint => Size::symbol(index),
+                Some(_) => graph.symbol(own_name(), hint),
+                None => graph.symbol(name, hint),
+            }
+        };
+        Ok(dims.iter().zip(lengths).enumerate().map(size).collect())
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(length) => write!(formatter, "{length}"),
+            Self::Named(name) => formatter.write_str(name),
+            Self::Unknown => formatter.write_str("?"),
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut model = formatter.debug_struct("Model");
+        model.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
+
+fn is_typed(info: &proto::ValueInfo) -> bool {
+    let tensor = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
+    tensor.is_some_and(|tensor| tensor.elem_type != 0)
+}
+
+fn metadata(model: &proto::Model, graph: &proto::Graph) -> BTreeMap<String, String> {
+    let fields = [
+        ("producer_name", &model.producer_name),
+        ("producer_version", &model.producer_version),
+        ("domain", &model.domain),
+        ("description", &model.doc_string),
+        ("graph_name", &graph.name),
+    ];
+    let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    let version = (model.model_version != 0)
+        .then(|| ("model_version".into(), model.model_version.to_string()));
+    let own = model
+        .metadata_props
+        .iter()
+        .map(|entry| (text(&entry.key).into(), text(&entry.value).into()));
+    given.map(|(key, value)| (key.into(), text(value).into())).chain(version).chain(own).collect()
+}
