@@ -107,6 +107,7 @@ forms! {
     BLENDMPS: 16, INVALID, EVEX_Vblendmps_xmm_k1z_xmm_xmmm128b32;
     BLENDMPD: 16, INVALID, EVEX_Vblendmpd_xmm_k1z_xmm_xmmm128b64;
     BLENDVPS: 16, VEX_Vblendvps_xmm_xmm_xmmm128_xmm, INVALID;
+    BLENDVPD: 16, VEX_Vblendvpd_xmm_xmm_xmmm128_xmm, INVALID;
     BLENDPS: 16, VEX_Vblendps_xmm_xmm_xmmm128_imm8, INVALID;
     CVTPH2PS: 16, VEX_Vcvtph2ps_xmm_xmmm64, EVEX_Vcvtph2ps_xmm_k1z_xmmm64;
     CVTPS2PH: 16, VEX_Vcvtps2ph_xmmm64_xmm_imm8, EVEX_Vcvtps2ph_xmmm64_k1z_xmm_imm8;

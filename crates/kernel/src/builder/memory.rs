@@ -67,7 +67,8 @@ impl Builder {
         self.decode(dtype, stored)
     }
 
-    /// Elements that lie `stride` apart. With no mask, what lies between them may be read too.
+    /// Elements that lie `stride` apart. With no mask and a constant stride up to 4, what lies
+    /// between them is read too.
     pub fn load_strided(
         &mut self,
         dtype: DType,

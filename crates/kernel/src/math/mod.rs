@@ -1,7 +1,8 @@
 //! The math functions for `F32` and `F64`, written once for every device.
 //!
-//! Each states its error in units in the last place (ULP) of the exact result, over all arguments,
-//! denormals included. Special values follow C.
+//! Each states a bound on its error, in units in the last place (ULP), for all arguments, denormals
+//! included. The bounds are measured against the C library in `F64`, not proved: on samples, and for
+//! `F32` exp, sigmoid, tanh and erf on every argument from -128 to -1/128. Special values follow C.
 //!
 //! The coefficients are minimax fits of the relative error of the whole function: Lawson's iteration
 //! of weighted least squares on Chebyshev nodes, rounding the lowest coefficients first and fitting

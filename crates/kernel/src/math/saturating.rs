@@ -81,7 +81,7 @@ pub(crate) fn tanh(x: Term<'_>) -> Term<'_> {
     (grown / (grown + 2.0)) | x.sign()
 }
 
-/// Within 6 ULP for `F32` and 2 ULP for `F64`, and never outside [-1, 1].
+/// Within 6.5 ULP for `F32` and 2 ULP for `F64`, and never outside [-1, 1].
 pub(crate) fn erf(x: Term<'_>) -> Term<'_> {
     if !x.is_wide() {
         return ERF.at(x);

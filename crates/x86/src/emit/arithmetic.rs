@@ -5,7 +5,7 @@ use seamweld_kernel::ir::{Instruction, LaneOp, Rounding, Value};
 use seamweld_kernel::{DType, Literal};
 
 use super::{Emitter, by_width};
-use crate::assembler::{Operand, avx, resized};
+use crate::assembler::{Operand, avx};
 use crate::forms::*;
 
 /// Predicates of `vcmpps`.
@@ -178,34 +178,30 @@ impl Emitter<'_> {
         avx!(self.assembler, PADDQ, result, result, cross);
     }
 
-    /// Adds half of the power to the exponent of `a`, which cannot overflow, and multiplies by the rest.
-    /// A NaN converts to an integer whose low bits are zero, so it leaves `a` a NaN.
+    /// Multiplies by two normal powers of two, of which the last is a large constant on the side of
+    /// `power`. The first product is exact, so there is one rounding and no denormal before it.
     fn scale_in_two_steps(&mut self, a: Value, power: Value) {
         let wide = self.is_wide(a);
+        let (fraction_bits, bias, reach): (u8, u64, u64) =
+            by_width(wide, (23, 127, 125), (52, 1023, 1000));
+        let [up, down] = [bias + reach, bias - reach]
+            .map(|field| self.assembler.lanes(wide, |_| field << fraction_bits));
+        // Adding this float leaves the power, with the bias of both factors, in the lowest bits.
+        let biaser = ((bias + u64::from(fraction_bits)) << fraction_bits)
+            + (1 << (fraction_bits - 1))
+            + 2 * bias;
+        let biaser = self.assembler.lanes(wide, |_| biaser);
+
         let (a, power) = (self.source(a), self.register(power));
-        let [half, rest] = [(); 2].map(|()| self.vector_temporary(power.size()));
-        if wide {
-            avx!(self.assembler, CVTTPD2DQ, resized(rest, 16), power);
-            avx!(self.assembler, PMOVSXDQ, rest, resized(rest, 16));
-        } else {
-            avx!(self.assembler, CVTTPS2DQ, rest, power);
-        }
-        avx!(self.assembler, by_width(wide, PSRLD, PSRLQ), half, rest, 1);
-        avx!(self.assembler, by_width(wide, PSUBD, PSUBQ), rest, rest, half);
-        let one =
-            self.assembler.lanes(wide, |_| by_width(wide, 1_f32.to_bits().into(), 1_f64.to_bits()));
-        for (exponent, base) in [(half, a), (rest, one.into())] {
-            avx!(
-                self.assembler,
-                by_width(wide, PSLLD, PSLLQ),
-                exponent,
-                exponent,
-                by_width(wide, 23, 52)
-            );
-            avx!(self.assembler, by_width(wide, PADDD, PADDQ), exponent, exponent, base);
-        }
+        let [first, last] = [(); 2].map(|()| self.vector_temporary(power.size()));
+        self.copy(last, up.into());
+        avx!(self.assembler, by_width(wide, BLENDVPS, BLENDVPD), last, last, down, power);
+        avx!(self.assembler, by_width(wide, ADDPS, ADDPD), first, power, biaser);
+        avx!(self.assembler, by_width(wide, PSLLD, PSLLQ), first, first, fraction_bits);
+        avx!(self.assembler, by_width(wide, PSUBD, PSUBQ), first, first, last);
+        avx!(self.assembler, by_width(wide, MULPS, MULPD), first, first, a);
         let result = self.result();
-        avx!(self.assembler, by_width(wide, MULPS, MULPD), result, half, rest);
+        avx!(self.assembler, by_width(wide, MULPS, MULPD), result, first, last);
     }
 }
 

@@ -17,7 +17,9 @@ fn specials(dtype: DType) -> Vec<Literal> {
         1e4, 1e10,
     ];
     let limits = [709.78, 709.79, 745.0, 746.0, f32::MAX.into(), f64::MAX, f64::INFINITY, f64::NAN];
-    let all = sizes.into_iter().chain(limits);
+    // Where exp, sigmoid, tanh and erf of `f32` are furthest off.
+    let worst = [2.9397976, 16.762545, 6.992834, 3.3377686];
+    let all = sizes.into_iter().chain(limits).chain(worst);
     all.flat_map(|size| [size, -size]).map(|value| Literal::from_f64(dtype, value)).collect()
 }
 
@@ -111,7 +113,7 @@ bounds! {
     cos_keeps_its_bound: Cos, f64::cos, [3.0; 2];
     atan_keeps_its_bound: Atan, f64::atan, [2.5; 2];
     tanh_keeps_its_bound: Tanh, f64::tanh, [6.0, 3.0];
-    erf_keeps_its_bound: Erf, erf, [6.0, 2.0];
+    erf_keeps_its_bound: Erf, erf, [6.5, 2.0];
 }
 
 /// These lie closest to a multiple of `pi / 2`, where the C library itself is off by 8 ULP. The exact
