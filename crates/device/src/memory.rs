@@ -110,11 +110,21 @@ impl DerefMut for Block {
     }
 }
 
-/// Maps the pages of `memory` for reading in one system call, where touching them would fault every few pages.
-pub fn populate(memory: &[u8]) {
+/// What memory is about to be used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Maps the pages of `memory` in one system call, where touching them would fault again and again.
+pub fn populate(memory: &[u8], access: Access) {
     let into_page = memory.as_ptr().addr() % PAGE;
     let start = memory.as_ptr().wrapping_sub(into_page).cast_mut();
+    let advice =
+        if access == Access::Read { libc::MADV_POPULATE_READ } else { libc::MADV_POPULATE_WRITE };
     // SAFETY: the advice changes no contents, and the range's pages all hold part of `memory`. Kernels before 5.14
     // refuse it, and the pages then come by faults.
-    unsafe { libc::madvise(start.cast(), into_page + memory.len(), libc::MADV_POPULATE_READ) };
+    unsafe { libc::madvise(start.cast(), into_page + memory.len(), advice) };
 }

@@ -1,0 +1,127 @@
+//! A schedule as text, at each of its levels.
+
+use std::fmt::{self, Display, Formatter};
+use std::str::FromStr;
+
+use seamweld_graph::Size;
+use seamweld_kernel::Target;
+use seamweld_schedule::{Home, Launch, Schedule};
+
+use crate::Error;
+
+/// A level at which a compiled model can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The tensor graph, simplified.
+    Graph,
+    /// The guards, buffers and launches, and why neighbours were not fused.
+    Plan,
+    /// Each kernel's IR.
+    Kernel,
+    /// Each kernel's machine code.
+    Asm,
+}
+
+impl FromStr for Stage {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "graph" => Ok(Self::Graph),
+            "plan" => Ok(Self::Plan),
+            "kernel" => Ok(Self::Kernel),
+            "asm" => Ok(Self::Asm),
+            _ => Err(Error::invalid(format!(
+                "there is no stage '{name}': expected graph, plan, kernel or asm"
+            ))),
+        }
+    }
+}
+
+pub(crate) struct Listing<'a> {
+    pub schedule: &'a Schedule,
+    pub symbols: &'a [i64],
+    pub target: Target,
+    pub stage: Stage,
+}
+
+impl Display for Listing<'_> {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match self.stage {
+            Stage::Graph => self.schedule.graph.fmt(out),
+            Stage::Plan => self.plan(out),
+            Stage::Kernel | Stage::Asm => self.kernels(out),
+        }
+    }
+}
+
+impl Listing<'_> {
+    fn kernels(&self, out: &mut Formatter) -> fmt::Result {
+        let mut summaries = vec![""; self.schedule.kernels.len()];
+        for launch in self.schedule.setup.iter().chain(&self.schedule.launches).rev() {
+            summaries[launch.kernel] = &launch.summary;
+        }
+        for (index, (kernel, summary)) in self.schedule.kernels.iter().zip(summaries).enumerate() {
+            let text = match self.stage {
+                Stage::Asm => seamweld_x86::disassemble(kernel, self.target),
+                _ => kernel.to_string(),
+            };
+            writeln!(out, "; k{index}: {summary}\n{}\n", text.trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn plan(&self, out: &mut Formatter) -> fmt::Result {
+        let Schedule { graph, kernels, setup, launches, refusals, .. } = self.schedule;
+        writeln!(
+            out,
+            "{}: {} launches a call, {} in setup, {} distinct kernels",
+            self.target.name,
+            launches.len(),
+            setup.len(),
+            kernels.len()
+        )?;
+        for (name, value) in graph.symbol_names().iter().zip(self.symbols) {
+            writeln!(out, "symbol {name} = {value}")?;
+        }
+        for guard in graph.guards.recorded() {
+            writeln!(out, "guard {}", guard.named(graph.symbol_names()))?;
+        }
+        for (title, list) in [("setup", setup), ("launch", launches)] {
+            for (index, launch) in list.iter().enumerate() {
+                writeln!(out, "{title} {index}: k{}, {}", launch.kernel, launch.summary)?;
+                self.launch(out, launch)?;
+            }
+        }
+        refusals.iter().try_for_each(|reason| writeln!(out, "not fused: {reason}"))
+    }
+
+    fn launch(&self, out: &mut Formatter, launch: &Launch) -> fmt::Result {
+        let value = |size: &Size| size.evaluate(self.symbols);
+        let buffers = |buffers: &[usize]| {
+            buffers.iter().map(|&buffer| self.buffer(buffer)).collect::<Vec<_>>().join(", ")
+        };
+        let (read, written) = launch.buffers.split_at(launch.reads);
+        let threads = if value(&launch.parallel) > 0 { "in parallel" } else { "on one thread" };
+        let arguments: Vec<i64> = launch.arguments.iter().map(value).collect();
+        writeln!(
+            out,
+            "    {} tiles {threads}, {} B of scratch, arguments {arguments:?}",
+            value(&launch.tiles),
+            value(&launch.scratch_bytes)
+        )?;
+        writeln!(out, "    {} -> {}", buffers(read), buffers(written))
+    }
+
+    fn buffer(&self, index: usize) -> String {
+        let buffer = &self.schedule.buffers[index];
+        let name = match buffer.home {
+            Home::Input(position) => format!("input{position}"),
+            Home::Output(position) => format!("output{position}"),
+            Home::Constant(_) => format!("constant{index}"),
+            Home::Prepared => format!("packed{index}"),
+            Home::Arena => format!("arena{index}"),
+        };
+        format!("{name} ({} B)", buffer.bytes.evaluate(self.symbols))
+    }
+}

@@ -1,0 +1,148 @@
+//! A model made ready for one set of shapes and outputs.
+
+use std::sync::Arc;
+
+use seamweld_device::require_memory;
+use seamweld_graph::{DType, ErrorKind, Graph, Value};
+use seamweld_runtime::{Binding, Finished, Interrupt, Plan};
+
+use crate::{Error, Result, RunError};
+
+/// The type and shape of a dense, row-major tensor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// Its size in memory.
+    pub bytes: usize,
+}
+
+impl Layout {
+    pub(crate) fn of(graph: &Graph, symbols: &[i64], value: Value) -> Result<Self> {
+        let dtype = graph.dtype(value);
+        let shape: Vec<usize> =
+            graph.shape(value).iter().map(|size| size.evaluate(symbols).max(0) as usize).collect();
+        // The other axes of an empty tensor must fit too, so that its strides do.
+        match shape
+            .iter()
+            .try_fold(dtype.bytes(), |bytes, &length| bytes.checked_mul(length.max(1)))
+        {
+            Some(bytes) if bytes < isize::MAX as usize => {
+                Ok(Self { dtype, bytes: if shape.contains(&0) { 0 } else { bytes }, shape })
+            }
+            _ => Err(seamweld_graph::Error::new(
+                ErrorKind::TooLarge,
+                format!("cannot allocate {dtype}{shape:?}"),
+            )
+            .into()),
+        }
+    }
+}
+
+/// The layouts of the outputs at these positions, if they exist and could be allocated.
+pub(crate) fn output_layouts(
+    graph: &Graph,
+    symbols: &[i64],
+    outputs: &[usize],
+) -> Result<Vec<Layout>> {
+    let layout = |&position: &usize| {
+        let output = graph
+            .outputs()
+            .get(position)
+            .ok_or_else(|| Error::invalid(format!("the model has no output {position}")))?;
+        let layout = Layout::of(graph, symbols, output.value)?;
+        require_memory(layout.bytes).map_err(RunError::from)?;
+        Ok(layout)
+    };
+    outputs.iter().map(layout).collect()
+}
+
+/// A model made ready for one set of input shapes and one choice of outputs. Running it allocates nothing.
+pub struct Prepared {
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) symbols: Vec<i64>,
+    pub(crate) binding: Binding,
+    /// The positions of the wanted outputs among the graph's.
+    pub(crate) positions: Vec<usize>,
+    inputs: Vec<Layout>,
+    outputs: Vec<Layout>,
+}
+
+impl Prepared {
+    pub(crate) fn new(
+        graph: Arc<Graph>,
+        symbols: Vec<i64>,
+        plan: Arc<Plan>,
+        positions: &[usize],
+    ) -> Result<Self> {
+        Ok(Self {
+            inputs: graph
+                .inputs()
+                .iter()
+                .map(|input| Layout::of(&graph, &symbols, input.value))
+                .collect::<Result<_>>()?,
+            outputs: output_layouts(&graph, &symbols, positions)?,
+            binding: Binding::new(plan, &symbols)?,
+            positions: positions.to_vec(),
+            graph,
+            symbols,
+        })
+    }
+
+    /// Compared element by element, since for such short slices that beats a call of `memcmp`.
+    #[inline]
+    pub(crate) fn serves(&self, shapes: &[&[usize]], outputs: &[usize]) -> bool {
+        self.inputs.len() == shapes.len()
+            && self.inputs.iter().zip(shapes).all(|(input, shape)| input.shape.iter().eq(*shape))
+            && self.positions.iter().eq(outputs)
+    }
+
+    /// What each input must be, in the model's order.
+    pub fn inputs(&self) -> &[Layout] {
+        &self.inputs
+    }
+
+    /// What each wanted output will be.
+    pub fn outputs(&self) -> &[Layout] {
+        &self.outputs
+    }
+
+    /// How many kernels a call launches.
+    pub fn kernel_count(&self) -> usize {
+        self.binding.plan().schedule().launches.len()
+    }
+
+    /// The memory that a call needs for its intermediates.
+    pub fn arena_bytes(&self) -> usize {
+        self.binding.arena_bytes()
+    }
+
+    /// Whether a call is over in microseconds, so that it is not worth giving up a lock or watching for interrupts.
+    pub fn is_brief(&self) -> bool {
+        self.binding.is_brief()
+    }
+
+    /// Computes the outputs. Each buffer has its layout's size, and needs no alignment.
+    #[inline]
+    pub fn run(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+    ) -> Result<()> {
+        Ok(self.binding.run(inputs, outputs, interrupt, None)?)
+    }
+
+    /// As [`Self::run`], and tells `observer` of each launch as it finishes.
+    pub fn run_observed(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+        mut observer: impl FnMut(Finished),
+    ) -> Result<()> {
+        Ok(self.binding.run(inputs, outputs, interrupt, Some(&mut observer))?)
+    }
+}

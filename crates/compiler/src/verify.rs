@@ -1,0 +1,227 @@
+//! Checks a plan against the reference evaluator, one kernel at a time.
+//!
+//! The evaluator is given the values that earlier kernels stored, so errors do not add up, and the first kernel that
+//! differs is the one at fault. A last comparison with the source graph covers the passes before the kernels.
+
+use std::collections::HashMap;
+
+use seamweld_graph::{DType, Graph, Tensor, Value, evaluate};
+use seamweld_runtime::{Finished, Interrupt};
+
+use crate::{Error, Layout, Prepared, Result};
+
+/// What a successful verification compared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Verified {
+    /// How many launches had their results compared, those that pack weights included.
+    pub kernels: usize,
+    /// The largest error of an output: the norm of the difference over the norm.
+    pub error: f64,
+}
+
+impl Prepared {
+    /// Computes the outputs as [`Self::run`] does, and checks every kernel on the way. This is slow.
+    pub fn verify(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Verified> {
+        let copy = |layout: &Layout, bytes: &[u8]| {
+            Tensor::new(layout.dtype, layout.shape.clone(), bytes.to_vec().into())
+        };
+        let tensors = self
+            .inputs()
+            .iter()
+            .zip(inputs)
+            .map(|(layout, bytes)| copy(layout, bytes))
+            .collect::<Result<Vec<_>, _>>()?;
+        let given = |graph: &Graph| {
+            graph.inputs().iter().map(|input| input.value).zip(tensors.clone()).collect()
+        };
+
+        let plan = self.binding.plan();
+        let graph = &plan.schedule().graph;
+        let mut checker = Checker {
+            graph,
+            symbols: &self.symbols,
+            known: given(graph),
+            kernels: 0,
+            outcome: Ok(()),
+        };
+        let mut numbers = 0..;
+        plan.replay_setup(&mut |finished| checker.observe("setup", &mut numbers, &finished))?;
+        let mut numbers = 0..;
+        let ran = self.run_observed(inputs, outputs, interrupt, |finished| {
+            checker.observe("launch", &mut numbers, &finished)
+        });
+        let Checker { kernels, outcome, known, .. } = checker;
+        drop(known);
+        outcome.and(ran)?;
+
+        let ports: Vec<_> =
+            self.positions.iter().map(|&position| &self.graph.outputs()[position]).collect();
+        let wanted: Vec<Value> = ports.iter().map(|port| port.value).collect();
+        let expected = evaluate(&self.graph, &self.symbols, &given(&self.graph), &wanted)?;
+        let coarsest = coarsest_tolerance(&self.graph, &self.graph.needed_for(&wanted, |_| false));
+        let mut error = 0_f64;
+        for (index, expected) in expected.iter().enumerate() {
+            let actual = copy(&self.outputs()[index], outputs[index])?;
+            error = error.max(compare(&actual, expected, coarsest).map_err(|difference| {
+                Error::Differs(format!("each kernel agrees with the reference evaluator, but output '{}' differs from the source graph's: {difference}", ports[index].name))
+            })?);
+        }
+        Ok(Verified { kernels, error })
+    }
+}
+
+struct Checker<'a> {
+    graph: &'a Graph,
+    symbols: &'a [i64],
+    known: HashMap<Value, Tensor>,
+    kernels: usize,
+    outcome: Result<()>,
+}
+
+impl Checker<'_> {
+    fn observe(
+        &mut self,
+        phase: &str,
+        numbers: &mut std::ops::RangeFrom<usize>,
+        finished: &Finished,
+    ) {
+        let number = numbers.next().unwrap_or_default();
+        if self.outcome.is_ok() && !finished.launch.completes.is_empty() {
+            let launch = finished.launch;
+            self.outcome = self.check(
+                finished,
+                &format!("{phase} {number} (k{}, {})", launch.kernel, launch.summary),
+            );
+            self.kernels += 1;
+        }
+    }
+
+    fn check(&mut self, finished: &Finished, label: &str) -> Result<()> {
+        let stored = &finished.launch.completes;
+        let wanted: Vec<Value> = stored.iter().map(|stored| stored.value).collect();
+        let expected = evaluate(self.graph, self.symbols, &self.known, &wanted)?;
+        let coarsest = coarsest_tolerance(
+            self.graph,
+            &self.graph.needed_for(&wanted, |value| self.known.contains_key(&value)),
+        );
+        for (stored, expected) in stored.iter().zip(expected) {
+            let Some(bytes) = finished.contents(stored.buffer) else { continue };
+            let strides: Vec<usize> = stored
+                .strides
+                .iter()
+                .map(|stride| stride.evaluate(self.symbols) as usize)
+                .collect();
+            let actual = densify(expected.dtype(), expected.shape(), &strides, bytes)?;
+            compare(&actual, &expected, coarsest).map_err(|difference| {
+                let (value, origin) = (stored.value, &self.graph.node(stored.value).origin);
+                Error::Differs(format!("{label} is the first kernel that differs from the reference evaluator, in {value} of node '{origin}': {difference}"))
+            })?;
+            self.known.insert(stored.value, actual);
+        }
+        Ok(())
+    }
+}
+
+/// A row-major copy of the elements that `strides`, which count elements, pick from `bytes`.
+///
+/// # Panics
+/// If an element lies outside `bytes`.
+pub fn densify(dtype: DType, shape: &[usize], strides: &[usize], bytes: &[u8]) -> Result<Tensor> {
+    let (width, count) = (dtype.bytes(), shape.iter().product::<usize>());
+    let mut dense = Vec::with_capacity(count * width);
+    let (mut coordinates, mut offset) = (vec![0; shape.len()], 0);
+    for _ in 0..count {
+        dense.extend_from_slice(&bytes[offset * width..][..width]);
+        for axis in (0..shape.len()).rev() {
+            coordinates[axis] += 1;
+            offset += strides[axis];
+            if coordinates[axis] < shape[axis] {
+                break;
+            }
+            coordinates[axis] = 0;
+            offset -= strides[axis] * shape[axis];
+        }
+    }
+    Ok(Tensor::new(dtype, shape.to_vec(), dense.into())?)
+}
+
+/// The relative error allowed of a computation that passes through the marked values. The evaluator rounds after
+/// every node and a kernel need not, so the narrowest float on the way decides.
+fn coarsest_tolerance(graph: &Graph, used: &[bool]) -> f64 {
+    let tolerance = |value: Value| match graph.dtype(value) {
+        DType::BF16 => 4e-2,
+        DType::F16 => 5e-3,
+        DType::F32 => 1e-4,
+        _ => 1e-10,
+    };
+    graph.values().filter(|value| used[value.index()]).map(tolerance).fold(0.0, f64::max)
+}
+
+/// The norm of the difference over the norm if that is within `tolerance`, or else what differs. Integers, NaNs and
+/// infinities must match exactly.
+fn compare(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64, String> {
+    /// Masks are filled with numbers this large, which would hide every error beside them.
+    const MASK: f64 = 1e30;
+    let describe = |index: usize| {
+        format!(
+            "element {index} of {expected:?} is {}, not {}",
+            actual.get(index),
+            expected.get(index)
+        )
+    };
+    let (mut difference, mut norm, mut worst) = (0_f64, 0_f64, (0.0, 0));
+    for (index, (ours, theirs)) in actual.iter().zip(expected.iter()).enumerate() {
+        let (found, wanted) = (ours.to_f64(), theirs.to_f64());
+        let is_number = ours.dtype.is_float() && found.is_finite() && wanted.is_finite();
+        if is_number && (found != wanted || wanted.abs() < MASK) {
+            difference = difference.hypot(found - wanted);
+            norm = norm.hypot(wanted);
+            if (found - wanted).abs() > worst.0 {
+                worst = ((found - wanted).abs(), index);
+            }
+        } else if ours != theirs && !(found.is_nan() && wanted.is_nan()) {
+            return Err(describe(index));
+        }
+    }
+    match if difference == 0.0 { 0.0 } else { difference / norm } {
+        error if error <= tolerance => Ok(error),
+        error => Err(format!(
+            "the relative error is {error:.1e}, over {tolerance:.0e}, and {}",
+            describe(worst.1)
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compare_floats(actual: &[f32], expected: &[f32]) -> Result<f64, String> {
+        let tensor = |elements: &[f32]| Tensor::from_slice(&[elements.len()], elements).unwrap();
+        compare(&tensor(actual), &tensor(expected), 1e-4)
+    }
+
+    #[test]
+    fn rounding_passes_and_mistakes_are_named() {
+        let special = [f32::NAN, f32::INFINITY, f32::MIN, 1.0];
+        assert_eq!(compare_floats(&special, &special), Ok(0.0));
+        assert!(compare_floats(&[1.000001, -0.0], &[1.0, 0.0]).is_ok());
+        assert!(
+            compare_floats(&[f32::MIN, 1.5], &[f32::MIN, 1.0])
+                .unwrap_err()
+                .ends_with("element 1 of f32[2] is 1.5, not 1.0")
+        );
+        assert_eq!(
+            compare_floats(&[f32::NAN], &[1.0]).unwrap_err(),
+            "element 0 of f32[1] is NaN, not 1.0"
+        );
+        assert!(compare_floats(&[1e-9], &[0.0]).is_err());
+        let integer = |element: i64| Tensor::from_slice(&[], &[element]).unwrap();
+        assert!(compare(&integer(i64::MAX), &integer(i64::MAX - 1), 1e-4).is_err());
+    }
+}

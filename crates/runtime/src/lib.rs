@@ -1,0 +1,47 @@
+//! Runs finished plans. Nothing here compiles.
+//!
+//! A [`Plan`] is a schedule with its code and its packed weights. A [`Binding`] is a plan with every size worked out
+//! for one set of shapes, so that a call only adds addresses and launches.
+
+mod arena;
+mod binding;
+mod launch;
+mod plan;
+mod recipe;
+mod weights;
+
+pub use binding::Binding;
+pub use launch::{Finished, Interrupt, Observer};
+pub use plan::Plan;
+pub use weights::WeightCache;
+
+/// Why a plan could not be made ready, or a call did not finish.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// A buffer is larger than the machine allows.
+    #[error(transparent)]
+    OutOfMemory(#[from] seamweld_device::OutOfMemory),
+    /// An index that came from data was outside its axis.
+    #[error("index {index} is out of range: {place}")]
+    IndexOutOfRange {
+        /// The node that used the index, and the range that it allows.
+        place: String,
+        /// The index.
+        index: i64,
+    },
+    /// The caller's memory does not have the size that the shapes imply.
+    #[error("{role} {position} needs a buffer of {expected} bytes, but has {actual}")]
+    BufferSize {
+        /// "input" or "output".
+        role: &'static str,
+        /// Which input or output.
+        position: usize,
+        /// The size that its shape implies.
+        expected: usize,
+        /// The size that it has.
+        actual: usize,
+    },
+    /// The call was interrupted. What its outputs hold is unspecified.
+    #[error("the call was cancelled")]
+    Cancelled,
+}
