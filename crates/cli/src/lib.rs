@@ -1,0 +1,113 @@
+//! The `seamweld` command, as a library so that the Python package can offer it too.
+
+#![forbid(unsafe_code)]
+
+mod compile;
+mod inputs;
+mod npz;
+mod run;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+use seamweld::{Model, Options, Target};
+
+/// Compiles tensor graphs into fused kernels, and runs them.
+#[derive(Parser)]
+#[command(name = "seamweld", bin_name = "seamweld", version)]
+enum Command {
+    /// Runs a model, and prints its outputs' shapes and its time.
+    Run(run::Arguments),
+    /// Saves a model as a .swm file, or prints a stage of compiling it.
+    Compile(compile::Arguments),
+}
+
+/// The arguments that every command has.
+#[derive(Args)]
+struct ModelArguments {
+    /// An ONNX or .swm file.
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+    /// The shape of an input, such as input_ids=1x128. Other inputs' axes of the same name follow it.
+    #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = inputs::parse_shape)]
+    shapes: Vec<(String, Vec<usize>)>,
+    /// Where the model runs.
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// The most threads to use [default: one for each core].
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// The instruction set [default: the best that this processor and SEAMWELD_ISA allow].
+    #[arg(long, value_name = "NAME")]
+    target: Option<TargetName>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TargetName {
+    Avx512,
+    Avx2,
+}
+
+impl ModelArguments {
+    fn load(&self, interpret: bool) -> seamweld::Result<Model> {
+        let target = self.target.map(|name| match (self.device, name) {
+            (Device::Cpu, TargetName::Avx512) => Target::AVX512,
+            (Device::Cpu, TargetName::Avx2) => Target::AVX2,
+        });
+        Model::load(
+            &self.path,
+            &Options { threads: self.threads.map(usize::from), target, interpret },
+        )
+    }
+}
+
+/// Runs a command line, whose first word is the program's name. Returns 0 on success, 1 for bad input or a failed
+/// check, and 2 for bad usage.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let outcome = match Command::try_parse_from(words) {
+        Ok(Command::Run(arguments)) => run::run(&arguments),
+        Ok(Command::Compile(arguments)) => compile::compile(&arguments),
+        Err(usage) => {
+            _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    match outcome {
+        Ok(()) => 0,
+        Err(error) => {
+            note(&format!("error: {error:#}"));
+            1
+        }
+    }
+}
+
+/// Writes a result to standard output. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{}", harmless(text.trim_end())) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write the result: {cause}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes progress or an error to standard error.
+fn note(text: &str) {
+    _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+/// Names come from the model's file, and must not be able to drive a terminal.
+fn harmless(text: &str) -> String {
+    text.replace(
+        |character: char| character.is_control() && !matches!(character, '\n' | '\t'),
+        "\u{fffd}",
+    )
+}

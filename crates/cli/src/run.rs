@@ -1,0 +1,222 @@
+//! `seamweld run`.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use seamweld::{Call, LaunchTime, Model, Tensor, Verified, View, write_atomically};
+use serde_json::json;
+
+use crate::{ModelArguments, inputs, note, npz, print};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelArguments,
+    /// An array for each input, by name [default: seeded random ones].
+    #[arg(long, value_name = "IN.npz", conflicts_with = "shapes")]
+    inputs: Option<PathBuf>,
+    /// Saves the outputs, by name.
+    #[arg(long, value_name = "OUT.npz")]
+    outputs: Option<PathBuf>,
+    /// The seed of the random inputs.
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
+    seed: u64,
+    /// Checks each kernel against the reference evaluator, and names the first that differs.
+    #[arg(long)]
+    verify: bool,
+    /// How many calls to time after the first [default: as many as take 0.2 s].
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroUsize>,
+    /// Prints the time of each launch.
+    #[arg(long)]
+    profile: bool,
+    /// Runs kernels in the interpreter, which is slow and checks every access.
+    #[arg(long)]
+    interpret: bool,
+    /// Prints the report as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+struct Report<'a> {
+    model: &'a Model,
+    outputs: Vec<Tensor>,
+    kernels: usize,
+    arena_bytes: usize,
+    load: Duration,
+    compile: Duration,
+    first_call: Duration,
+    /// The later calls, the fastest first.
+    calls: Vec<Duration>,
+    verified: Option<Verified>,
+    profile: Vec<LaunchTime>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (model, load) = timed(|| arguments.model.load(arguments.interpret))?;
+    let tensors = match &arguments.inputs {
+        Some(path) => npz::read(path)?,
+        None => random_inputs(&model, arguments)?,
+    };
+    let views: Vec<(&str, View)> =
+        tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
+    let call = model.call(&views);
+    let (prepared, compile) = timed(|| call.prepare())?;
+    let (outputs, first_call) = timed(|| call.run())?;
+    let verified =
+        arguments.verify.then(|| call.verify()).transpose()?.map(|(_, verified)| verified);
+    if let Some(path) = &arguments.outputs {
+        // A model may list one output twice, and an archive cannot.
+        let mut seen = HashSet::new();
+        let named = model.outputs().iter().map(|output| output.name.as_str()).zip(&outputs);
+        write_atomically(path, |file| {
+            npz::write(file, named.filter(|(name, _)| seen.insert(*name)))
+        })?;
+    }
+    let mut calls = repeat(arguments.repeat, || Ok(timed(|| call.run())?.1))?;
+    calls.sort();
+    let profile =
+        if arguments.profile { profile(call, calls.len().min(1000))? } else { Vec::new() };
+    let (kernels, arena_bytes) = (prepared.kernel_count(), prepared.arena_bytes());
+    let report = Report {
+        model: &model,
+        outputs,
+        kernels,
+        arena_bytes,
+        load,
+        compile,
+        first_call,
+        calls,
+        verified,
+        profile,
+    };
+    print(&if arguments.json { report.json().to_string() } else { report.text()? })
+}
+
+fn random_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Tensor)>> {
+    let shapes = inputs::choose_shapes(model, &arguments.model.shapes)?;
+    note(&format!(
+        "no --inputs, so using random ones (seed {}): {}",
+        arguments.seed,
+        inputs::describe(model, &shapes)
+    ));
+    let mut random = fastrand::Rng::with_seed(arguments.seed);
+    let inputs = model.inputs().iter().zip(shapes);
+    inputs
+        .map(|(input, shape)| {
+            Ok((input.name.clone(), inputs::random_tensor(input, shape, &mut random)?))
+        })
+        .collect()
+}
+
+fn timed<T>(action: impl FnOnce() -> seamweld::Result<T>) -> seamweld::Result<(T, Duration)> {
+    let start = Instant::now();
+    Ok((action()?, start.elapsed()))
+}
+
+/// The results of `count` calls of `action`, or of as many as take 0.2 s. There is at least one.
+fn repeat<T>(count: Option<NonZeroUsize>, mut action: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let start = Instant::now();
+    let mut results = vec![action()?];
+    while count
+        .map_or(start.elapsed() < Duration::from_millis(200), |count| results.len() < count.get())
+    {
+        results.push(action()?);
+    }
+    Ok(results)
+}
+
+/// Each launch with its median time over `count` calls.
+fn profile(call: Call, count: usize) -> Result<Vec<LaunchTime>> {
+    let runs = repeat(NonZeroUsize::new(count), || Ok(call.profile()?))?;
+    let median = |(index, launch): (usize, &LaunchTime)| {
+        let mut times: Vec<Duration> = runs.iter().map(|run| run[index].time).collect();
+        LaunchTime { time: *times.select_nth_unstable(count / 2).1, ..launch.clone() }
+    };
+    Ok(runs[0].iter().enumerate().map(median).collect())
+}
+
+impl Report<'_> {
+    fn median(&self) -> Duration {
+        self.calls[self.calls.len() / 2]
+    }
+
+    fn text(&self) -> Result<String> {
+        let Self { model, kernels, load, compile, first_call, calls, .. } = self;
+        let mut text = String::new();
+        if !self.profile.is_empty() {
+            let total: Duration = self.profile.iter().map(|launch| launch.time).sum();
+            writeln!(text, "launch         µs   share  kernel   tiles  threads")?;
+            for (index, LaunchTime { summary, kernel, tiles, threads, time }) in
+                self.profile.iter().enumerate()
+            {
+                let (microseconds, share) =
+                    (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total));
+                writeln!(
+                    text,
+                    "{index:6} {microseconds:10.1} {share:6.1}% {:>7} {tiles:7} {threads:8}  {summary}",
+                    format!("k{kernel}")
+                )?;
+            }
+        }
+        for (output, tensor) in model.outputs().iter().zip(&self.outputs) {
+            let first: Vec<String> =
+                tensor.iter().take(4).map(|element| element.to_string()).collect();
+            let more = if tensor.len() > first.len() { ", ..." } else { "" };
+            writeln!(text, "{}: {tensor:?} = [{}{more}]", output.name, first.join(", "))?;
+        }
+        if let Some(Verified { kernels, error }) = self.verified {
+            writeln!(
+                text,
+                "verified: {kernels} kernels agree with the reference evaluator; relative error {error:.1e}"
+            )?;
+        }
+        writeln!(
+            text,
+            "plan: {kernels} kernels a call, {}, threads: {}",
+            model.target().name,
+            model.threads()
+        )?;
+        writeln!(
+            text,
+            "first result: {:.2?} (load {load:.2?}, compile {compile:.2?}, run {first_call:.2?})",
+            *load + *compile + *first_call
+        )?;
+        writeln!(
+            text,
+            "time: {:.2?} a call (median of {}, best {:.2?})",
+            self.median(),
+            calls.len(),
+            calls[0]
+        )?;
+        Ok(text)
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let outputs = self.model.outputs().iter().zip(&self.outputs);
+        let outputs = outputs.map(|(output, tensor)| json!({"name": output.name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape()}));
+        let profile = self.profile.iter().map(|LaunchTime { summary, kernel, tiles, threads, time }| {
+            json!({"summary": summary, "kernel": kernel, "tiles": tiles, "threads": threads, "seconds": time.as_secs_f64()})
+        });
+        json!({
+            "outputs": outputs.collect::<Vec<_>>(),
+            "target": self.model.target().name,
+            "threads": self.model.threads(),
+            "kernels": self.kernels,
+            "arena_bytes": self.arena_bytes,
+            "load_seconds": self.load.as_secs_f64(),
+            "compile_seconds": self.compile.as_secs_f64(),
+            "first_call_seconds": self.first_call.as_secs_f64(),
+            "calls": self.calls.len(),
+            "median_seconds": self.median().as_secs_f64(),
+            "best_seconds": self.calls[0].as_secs_f64(),
+            "verified": self.verified.map(|verified| json!({"kernels": verified.kernels, "relative_error": verified.error})),
+            "profile": profile.collect::<Vec<_>>(),
+        })
+    }
+}

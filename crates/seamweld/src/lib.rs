@@ -1,0 +1,46 @@
+//! Seamweld compiles tensor graphs into fused kernels, in milliseconds, and runs them.
+//!
+//! Load a [`Model`] from a file, or build a [`graph::Graph`]. It is compiled when it first meets some shapes, and any
+//! number of threads may then run it at once.
+//!
+//! ```
+//! use seamweld::graph::{Binary, Graph};
+//! use seamweld::{DType, Model, Options, View};
+//!
+//! let mut graph = Graph::new();
+//! let length = graph.symbol("length", 8);
+//! let x = graph.input("x", DType::F32, &[length])?;
+//! let square = graph.binary(Binary::Mul, x, x)?;
+//! graph.output("square", square);
+//!
+//! let model = Model::from_graph(graph, &Options::default())?;
+//! let outputs = model.run(&[("x", View::new(&[3], &[1.0_f32, 2.0, 3.0]))])?;
+//! assert_eq!(outputs[0].to_vec::<f32>(), [1.0, 4.0, 9.0]);
+//! # Ok::<(), seamweld::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod call;
+mod file;
+mod load;
+mod model;
+mod port;
+
+pub use bytes::Bytes;
+pub use call::{Call, LaunchTime, View};
+pub use file::write_atomically;
+pub use load::Options;
+pub use model::Model;
+pub use port::{Axis, Port};
+pub use seamweld_compiler::{
+    Error, Interrupt, Layout, Prepared, Result, RunError, Stage, Verified, densify,
+};
+pub use seamweld_device::Recycled;
+pub use seamweld_graph::{self as graph, DType, Tensor};
+pub use seamweld_kernel::Target;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

@@ -1,0 +1,108 @@
+//! The ways to get a model, and the options that it is compiled with.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use seamweld_compiler::{Backend, Compiler, Source};
+use seamweld_device::Topology;
+use seamweld_graph::{Graph, swm};
+
+use crate::{Axis, Bytes, Error, Model, Port, Result, Target};
+
+/// How to compile and run a model. The default suits almost everyone.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The most threads that a call uses. The default is one for each core that the process may use, and more than
+    /// it can run at once are never started.
+    pub threads: Option<usize>,
+    /// The instruction set. The default is the best that this processor and `SEAMWELD_ISA` allow.
+    pub target: Option<Target>,
+    /// Runs kernels in the interpreter, which is slow, checks every access, and can stand in for any target.
+    pub interpret: bool,
+}
+
+impl Options {
+    fn compiler(&self, source: Source) -> Result<Compiler> {
+        let threads = match self.threads {
+            Some(0) => return Err(Error::invalid("the number of threads must be at least 1")),
+            Some(threads) => threads.min(Topology::get().threads),
+            None => Topology::get().cores,
+        };
+        let backend = match (self.interpret, self.target) {
+            (false, target) => Backend::native(target)?,
+            (true, Some(target)) => Backend::Interpreter(target),
+            (true, None) => Backend::Interpreter(Backend::native(None)?.target()),
+        };
+        Ok(Compiler::new(source, backend, threads))
+    }
+}
+
+impl Model {
+    /// Opens an ONNX or `.swm` file. Its weights are mapped, so the file must not be rewritten in place while the
+    /// model lives.
+    pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let path = path.as_ref();
+        let mut head = Vec::new();
+        let read = File::open(path)
+            .and_then(|file| file.take(swm::MAGIC.len() as u64).read_to_end(&mut head));
+        read.map_err(|cause| seamweld_graph::Error::unreadable(path, &cause))?;
+        if head == swm::MAGIC || path.extension().is_some_and(|extension| extension == "swm") {
+            Self::from_graph(swm::load(path)?, options)
+        } else {
+            Self::from_onnx(seamweld_onnx::Model::open(path)?, options)
+        }
+    }
+
+    /// Takes the contents of an ONNX or `.swm` file, without copying them.
+    pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Self> {
+        let bytes = bytes.into();
+        if bytes.starts_with(&swm::MAGIC) {
+            Self::from_graph(swm::from_bytes(bytes)?, options)
+        } else {
+            Self::from_onnx(seamweld_onnx::Model::from_bytes(bytes)?, options)
+        }
+    }
+
+    /// Takes a built graph. It serves every shape that passes the graph's guards.
+    pub fn from_graph(graph: Graph, options: &Options) -> Result<Self> {
+        graph.verify()?;
+        let ports = |ports: &[seamweld_graph::Port]| {
+            ports.iter().map(|port| Port::of_graph(&graph, port)).collect()
+        };
+        let hinted = |input: &seamweld_graph::Port| {
+            graph.shape(input.value).iter().map(|size| graph.guards.hint(size) as usize).collect()
+        };
+        Ok(Self {
+            inputs: ports(graph.inputs()),
+            outputs: ports(graph.outputs()),
+            all_outputs: (0..graph.outputs().len()).collect(),
+            hinted_shapes: Some(graph.inputs().iter().map(hinted).collect()),
+            metadata: graph.metadata.clone(),
+            compiler: options.compiler(Source::Graph(Arc::new(graph)))?,
+        })
+    }
+
+    fn from_onnx(model: seamweld_onnx::Model, options: &Options) -> Result<Self> {
+        Ok(Self {
+            inputs: model.inputs().iter().map(onnx_port).collect(),
+            outputs: model.outputs().iter().map(onnx_port).collect(),
+            all_outputs: (0..model.outputs().len()).collect(),
+            hinted_shapes: None,
+            metadata: model.metadata().clone(),
+            compiler: options
+                .compiler(Source::Importer(Box::new(move |shapes| model.import(shapes))))?,
+        })
+    }
+}
+
+fn onnx_port(port: &seamweld_onnx::Port) -> Port {
+    let axis = |dimension: &seamweld_onnx::Dim| match dimension {
+        seamweld_onnx::Dim::Fixed(length) => Axis::Fixed(*length),
+        seamweld_onnx::Dim::Named(name) => Axis::Named(name.clone()),
+        seamweld_onnx::Dim::Unknown => Axis::Unknown,
+    };
+    let shape = port.dims.as_ref().map(|dimensions| dimensions.iter().map(axis).collect());
+    Port { name: port.name.clone(), dtype: port.dtype, shape }
+}
