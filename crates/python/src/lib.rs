@@ -1,0 +1,31 @@
+//! The native module of the Python package. `python/seamweld/_native.pyi` gives its types.
+
+mod array;
+mod call;
+mod dlpack;
+mod error;
+mod interrupt;
+mod model;
+
+/// Seamweld's compiled part. Import `seamweld` instead.
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::interrupt::Cancellation;
+    #[pymodule_export]
+    use crate::model::{Model, compile};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `seamweld` command, and returns its exit status.
+    #[pyfunction]
+    fn main(py: Python, words: Vec<OsString>) -> u8 {
+        py.detach(|| seamweld_cli::main(words))
+    }
+}

@@ -1,0 +1,191 @@
+//! `seamweld.compile`, and the model that it returns.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyList, PyString};
+use seamweld::{Axis, Bytes, Options, Port, Prepared};
+
+use crate::array::type_name;
+use crate::call::{Call, arrange, output_positions};
+use crate::error::{class, invalid, raise};
+use crate::interrupt::Cancellation;
+
+/// Loads an ONNX or `.swm` model from a path or from its bytes. It is compiled when it first meets some shapes.
+///
+/// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
+#[pyfunction]
+#[pyo3(signature = (model, *, device = "cpu", threads = None, interpret = false))]
+pub fn compile(
+    model: &Bound<PyAny>,
+    device: &str,
+    threads: Option<isize>,
+    interpret: bool,
+) -> PyResult<Model> {
+    let py = model.py();
+    if device != "cpu" {
+        return Err(invalid(format!("there is no device '{device}': the only one is 'cpu'")));
+    }
+    let options = Options {
+        threads: threads.map(|threads| threads.max(0) as usize),
+        target: None,
+        interpret,
+    };
+    let inner = match model.extract::<PyBackedBytes>() {
+        Ok(bytes) => py.detach(|| seamweld::Model::from_bytes(Bytes::from_owner(bytes), &options)),
+        Err(_) => {
+            let path: PathBuf = model.extract()?;
+            py.detach(|| seamweld::Model::load(path, &options))
+        }
+    };
+    let inner = inner.map_err(raise)?;
+    let input_names =
+        inner.inputs().iter().map(|input| PyString::intern(py, &input.name).unbind()).collect();
+    Ok(Model { inner, input_names })
+}
+
+/// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
+#[pyclass(frozen, module = "seamweld")]
+pub struct Model {
+    pub inner: seamweld::Model,
+    /// Interned, so that looking one up in a dictionary neither hashes nor, usually, compares text.
+    pub input_names: Vec<Py<PyString>>,
+}
+
+#[pymethods]
+impl Model {
+    /// Computes the named outputs, or all of them for `None`, from a mapping of NumPy arrays or DLPack tensors.
+    ///
+    /// `out` lists an array to write each output into. `cancellation` lets another thread end the call.
+    #[pyo3(signature = (output_names, input_feed, *, out = None, cancellation = None))]
+    fn run<'py>(
+        &self,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: &Bound<'py, PyAny>,
+        out: Option<&Bound<'py, PyAny>>,
+        cancellation: Option<&Cancellation>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        Ok(Call::new(self, output_names, input_feed)?.run(out, cancellation, Prepared::run)?.0)
+    }
+
+    /// As `run`, and checks each kernel against the reference evaluator. `VerificationError` names the first that
+    /// differs. This is slow.
+    fn verify<'py>(
+        &self,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        // A cancellation, though never set, makes even a brief plan give up the interpreter's lock.
+        Ok(Call::new(self, output_names, input_feed)?
+            .run(None, Some(&Cancellation::default()), Prepared::verify)?
+            .0)
+    }
+
+    /// Compiles ahead for a mapping from each input's name to its shape, and describes the plan.
+    #[pyo3(signature = (shapes, output_names = None))]
+    fn prepare<'py>(
+        &self,
+        shapes: &Bound<'py, PyAny>,
+        output_names: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = shapes.py();
+        let positions = output_names
+            .map(|names| output_positions(self, names))
+            .transpose()?
+            .filter(|list| !list.is_empty());
+        let prepared = self.detached(py, self.shapes(shapes)?, |model, shapes| {
+            model.prepare(shapes, positions.as_deref())
+        })?;
+        let outputs =
+            prepared.outputs().iter().map(|output| pyo3::types::PyTuple::new(py, &output.shape));
+        class(py, "Plan")?.call1((
+            outputs.collect::<PyResult<Vec<_>>>()?,
+            prepared.kernel_count(),
+            prepared.arena_bytes(),
+        ))
+    }
+
+    /// The "graph", "plan", "kernel" or "asm" for these shapes, as text.
+    fn emit(&self, stage: &str, shapes: &Bound<PyAny>) -> PyResult<String> {
+        self.detached(shapes.py(), self.shapes(shapes)?, |model, shapes| {
+            model.emit(shapes, stage.parse()?)
+        })
+    }
+
+    /// Writes the graph for these shapes as a `.swm` file, and returns what it assumes of other shapes.
+    fn save(&self, path: PathBuf, shapes: &Bound<PyAny>) -> PyResult<Vec<String>> {
+        self.detached(shapes.py(), self.shapes(shapes)?, |model, shapes| model.save(shapes, path))
+    }
+
+    /// What a call must supply.
+    fn get_inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.inner.inputs().iter().map(|port| describe(py, port)).collect()
+    }
+
+    /// What a call can ask for.
+    fn get_outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.inner.outputs().iter().map(|port| describe(py, port)).collect()
+    }
+
+    /// The keys and values that the model's author attached to it.
+    #[getter]
+    fn metadata(&self) -> &BTreeMap<String, String> {
+        self.inner.metadata()
+    }
+
+    /// The most threads that a call uses.
+    #[getter]
+    fn threads(&self) -> usize {
+        self.inner.threads()
+    }
+
+    /// The instruction set that kernels are made for.
+    #[getter]
+    fn target(&self) -> &str {
+        self.inner.target().name
+    }
+
+    /// How many plans have been compiled. A shape that passes an earlier plan's guards adds none.
+    #[getter]
+    fn plans_built(&self) -> usize {
+        self.inner.plans_built()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<seamweld.{:?}>", self.inner)
+    }
+}
+
+impl Model {
+    fn shapes(&self, mapping: &Bound<PyAny>) -> PyResult<Vec<Vec<usize>>> {
+        arrange(self, mapping)?.iter().map(|shape| shape.extract()).collect()
+    }
+
+    /// Does something that may compile, without the interpreter's lock.
+    pub fn detached<T: Send>(
+        &self,
+        py: Python,
+        shapes: Vec<Vec<usize>>,
+        action: impl Send + FnOnce(&seamweld::Model, &[&[usize]]) -> seamweld::Result<T>,
+    ) -> PyResult<T> {
+        py.detach(|| action(&self.inner, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+            .map_err(raise)
+    }
+}
+
+fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Bound<'py, PyAny>> {
+    let axis = |axis: &Axis| match axis {
+        Axis::Fixed(length) => length.into_py_any(py),
+        Axis::Named(name) => name.into_py_any(py),
+        Axis::Unknown => Ok(py.None()),
+    };
+    let shape = port
+        .shape
+        .as_ref()
+        .map(|axes| axes.iter().map(axis).collect::<PyResult<Vec<_>>>())
+        .transpose()?;
+    class(py, "Port")?.call1((&port.name, type_name(port.dtype), shape))
+}

@@ -1,0 +1,73 @@
+"""The records and exceptions that the native module hands out."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Port(NamedTuple):
+    """One input or output of a model."""
+
+    name: str
+    dtype: str
+    """NumPy's name for its type, such as "float32"."""
+    shape: list[int | str | None] | None
+    """For each axis a length, a symbol or None; or None if even the rank is open."""
+
+
+class Plan(NamedTuple):
+    """What a call with certain shapes will do."""
+
+    output_shapes: list[tuple[int, ...]]
+    kernels: int
+    """How many kernels it launches."""
+    arena_bytes: int
+    """The memory that it needs for intermediates."""
+
+
+class Error(Exception):
+    """The base of Seamweld's exceptions."""
+
+
+class InvalidError(Error, ValueError):
+    """A model, an option or the arguments of a call are wrong."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """A model needs something that Seamweld cannot do."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index that came from data lies outside its axis."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A tensor cannot be allocated."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class CancelledError(Error):
+    """A call was ended by its `Cancellation`."""
+
+
+class VerificationError(Error):
+    """A kernel's result differs from the reference evaluator's."""
+
+
+def as_array(value: Any, wanted: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An input that is not an array. Python's numbers have no width, so they take the wanted one if they fit it."""
+    array = np.asarray(value)
+    if hasattr(value, "dtype") or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted)
+    return converted if wanted.kind not in "biu" or np.array_equal(converted, array) else array

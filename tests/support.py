@@ -1,0 +1,55 @@
+"""Small models and comparisons that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import seamweld
+from engines import onnxruntime_loader
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE = ROOT / "examples" / "block.onnx"
+ARITHMETIC = """
+    (float[rows, columns] x, float[rows, columns] y) => (float[rows, columns] sum, float[columns, rows] turned)
+    { sum = Add(x, y)  turned = Transpose(x) }
+"""
+
+
+def parse(text):
+    """A model from a graph in ONNX's text syntax."""
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> model {text}')
+
+
+def compile_text(text, **options):
+    return seamweld.compile(parse(text).SerializeToString(), **options)
+
+
+def save_text(text, path):
+    onnx.save(parse(text), path)
+    return path
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
+
+
+def tokens(batch, length):
+    return {"tokens": np.random.default_rng(length).integers(64, size=(batch, length))}
+
+
+def onnxruntime_session(path):
+    session = onnxruntime_loader()(path, 1)
+    return lambda feeds: session(feeds)()
+
+
+def assert_close(actual, expected):
+    """The norm of the difference is within 1e-4 of the norm."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert np.linalg.norm(ours - theirs) <= 1e-4 * np.linalg.norm(theirs)
+
+
+def assert_same(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
