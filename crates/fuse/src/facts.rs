@@ -1,0 +1,184 @@
+//! What lies upstream of each node. Grouping walks the graph backwards, and looks ahead through these.
+
+use seamweld_graph::{Binary, Graph, Node, Op, Size, Unary, Value};
+
+/// The cost of whatever cannot be recomputed at will.
+pub(crate) const UNBOUNDED: usize = usize::MAX;
+
+/// Past this many columns, or this depth, a chain of two products is not attention: its tiles would
+/// each recompute the first product.
+const ATTENTION_WIDTH: i64 = 512;
+
+#[derive(Clone, Default)]
+pub(crate) struct Facts {
+    /// How many operands and outputs name this node.
+    pub users: usize,
+    /// Computed from constants alone, with constant sizes.
+    pub is_static: bool,
+    /// Computed from literals and sizes alone: one value for all elements.
+    pub is_uniform: bool,
+    /// Roughly the instructions that recompute one element from values that are in memory anyway.
+    pub cost: usize,
+    /// An expensive value that its users take apart. It is stored, so that each part is cheap.
+    pub is_divided: bool,
+    /// A contraction of the same size that this node could be the epilogue of.
+    pub product: Option<Value>,
+    /// The latest reduction that this node could share a kernel with.
+    pub reduction: Option<Value>,
+    /// Only rearranges a computed value that nothing else uses.
+    pub is_sole_rearrangement: bool,
+}
+
+pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
+    let mut facts = vec![Facts::default(); graph.len()];
+    let mut is_sliced = vec![false; graph.len()];
+    graph.outputs().iter().for_each(|output| facts[output.value.index()].users += 1);
+    for value in graph.values().rev() {
+        let node = graph.node(value);
+        if facts[value.index()].users > 0 {
+            node.operands.iter().for_each(|operand| facts[operand.index()].users += 1);
+            if is_slice(graph, node) {
+                is_sliced[node.operands[0].index()] = true;
+            }
+        }
+    }
+    for value in graph.values() {
+        let users = facts[value.index()].users;
+        if users > 0 {
+            let own = derive(graph, value, &facts);
+            let is_divided = own.cost == UNBOUNDED
+                && users > 1
+                && is_sliced[value.index()]
+                && own.product.is_some();
+            facts[value.index()] = Facts { users, is_divided, ..own };
+        }
+    }
+    facts
+}
+
+fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
+    let node = graph.node(value);
+    let operands = || node.operands.iter().map(|operand| (*operand, &facts[operand.index()]));
+    let is_static = has_constant_sizes(node) && operands().all(|(_, operand)| operand.is_static);
+    let mut own = Facts { is_static, cost: own_cost(node), ..Facts::default() };
+    match node.op {
+        Op::Literal(_) | Op::Size(_) => own.is_uniform = true,
+        Op::Contract { .. } => own.product = Some(value),
+        Op::Reduce { .. } => own.reduction = Some(value),
+        _ if own.cost == UNBOUNDED => {}
+        _ => {
+            own.is_uniform = (is_elementwise(&node.op) || is_view(&node.op))
+                && operands().all(|(_, operand)| operand.is_uniform);
+            for (source, operand) in operands() {
+                if operand.is_uniform {
+                    continue;
+                }
+                if operand.is_divided || (operand.is_static && !is_static) {
+                    own.cost = own.cost.saturating_add(1);
+                    continue;
+                }
+                own.cost = own.cost.saturating_add(operand.cost);
+                own.reduction = own.reduction.max(operand.reduction);
+                if operand.product.is_some() && count(graph.shape(source)) == count(&node.shape) {
+                    own.product = own.product.max(operand.product);
+                    own.is_sole_rearrangement = is_view(&node.op)
+                        && operand.users == 1
+                        && (operand.is_sole_rearrangement || !is_view(&graph.node(source).op));
+                }
+            }
+        }
+    }
+    own
+}
+
+/// Whether the contraction `value` takes row-wise work on another product of two computed values.
+pub(crate) fn is_attention(graph: &Graph, value: Value, facts: &[Facts]) -> bool {
+    let is_narrow =
+        |axes: &[Size]| count(axes).as_constant().is_some_and(|count| count <= ATTENTION_WIDTH);
+    let computed_rhs = |value: Value| match graph.node(value) {
+        Node { op: Op::Contract { batch, depth }, operands, .. }
+            if !facts[operands[1].index()].is_static =>
+        {
+            Some(graph.shape(operands[1])[*batch..].split_at(*depth))
+        }
+        _ => None,
+    };
+    let scores = facts[graph.node(value).operands[0].index()].product;
+    computed_rhs(value).is_some_and(|(_, columns)| is_narrow(columns))
+        && scores.and_then(computed_rhs).is_some_and(|(depth, _)| is_narrow(depth))
+}
+
+fn own_cost(node: &Node) -> usize {
+    match &node.op {
+        Op::Literal(_) | Op::Size(_) | Op::Reshape | Op::View(_) => 0,
+        Op::Reduce { .. } | Op::Scan { .. } | Op::Scatter { .. } | Op::Contract { .. } => UNBOUNDED,
+        Op::Unary(unary) => unary_cost(*unary),
+        Op::Binary(binary) => binary_cost(*binary),
+        Op::Gather(_) => 8,
+        Op::Input(_) | Op::Iota if node.dtype.bytes() == 8 => 4,
+        _ => 1,
+    }
+}
+
+pub(crate) fn unary_cost(unary: Unary) -> usize {
+    match unary {
+        Unary::Neg
+        | Unary::Abs
+        | Unary::Not
+        | Unary::Floor
+        | Unary::Ceil
+        | Unary::Round
+        | Unary::Trunc => 1,
+        Unary::Sqrt => 8,
+        _ => 16,
+    }
+}
+
+pub(crate) fn binary_cost(binary: Binary) -> usize {
+    match binary {
+        Binary::Div => 8,
+        Binary::Rem | Binary::Pow => 40,
+        _ => 1,
+    }
+}
+
+pub(crate) fn count(shape: &[Size]) -> Size {
+    shape.iter().product()
+}
+
+pub(crate) fn is_view(op: &Op) -> bool {
+    matches!(op, Op::Reshape | Op::View(_))
+}
+
+pub(crate) fn is_elementwise(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::Bitcast
+    )
+}
+
+/// Whether `node` views only part of some axis of its operand.
+fn is_slice(graph: &Graph, node: &Node) -> bool {
+    let Op::View(coordinates) = &node.op else { return false };
+    coordinates.iter().zip(graph.shape(node.operands[0])).any(|(coordinate, extent)| {
+        match coordinate.terms[..] {
+            [] => !extent.is(1),
+            [(axis, step)] => step == 1 && node.shape[axis] != *extent,
+            _ => false,
+        }
+    })
+}
+
+fn has_constant_sizes(node: &Node) -> bool {
+    let is_constant = |size: &Size| size.as_constant().is_some();
+    node.shape.iter().all(is_constant)
+        && match &node.op {
+            Op::Input(_) => false,
+            Op::Size(size) => is_constant(size),
+            Op::View(coordinates) => {
+                coordinates.iter().all(|coordinate| is_constant(&coordinate.offset))
+            }
+            Op::Pad { before, .. } => before.iter().all(is_constant),
+            _ => true,
+        }
+}

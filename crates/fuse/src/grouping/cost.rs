@@ -1,0 +1,231 @@
+//! Whether a node can be computed where it is asked for, and whether that beats storing it.
+
+use seamweld_graph::{Op, Size, Value};
+
+use super::{Grouper, Role, Site};
+use crate::facts::{UNBOUNDED, count, is_view};
+use crate::{Affine, Variables};
+
+/// The most instances in a group. It bounds compile time, code size and the depth of every recursion
+/// over a group.
+const INSTANCE_BUDGET: usize = 400;
+/// A group this large takes no further independent results: its streams already fill the prefetchers.
+pub(super) const SIBLING_BUDGET: usize = 64;
+/// Work of at most this many instructions an element hides behind the memory traffic of any consumer.
+const TRIVIAL_COST: usize = 4;
+/// Writing a value and reading it back takes about as long as this many instructions an element.
+const STORE_COST: usize = 32;
+/// Repeating this many instructions takes about as long as one more launch.
+const LAUNCH_COST: i64 = 32_768;
+
+type Verdict = Result<(), &'static str>;
+
+impl Grouper<'_> {
+    /// Whether `value` should be computed at all of `sites` and never stored.
+    pub(super) fn can_inline(&mut self, value: Value, sites: &[Site]) -> Verdict {
+        let (node, facts) = (self.graph.node(value), &self.facts[value.index()]);
+        if facts.is_divided {
+            return Err("several users take parts of it");
+        }
+        sites.iter().try_for_each(|site| self.fits(value, *site))?;
+        let operands = sites.iter().filter(|site| self.role(**site) == Role::Operand).count();
+        match node.op {
+            // The producer can write any layout for free, and this one is what the product wants.
+            Op::Reshape if facts.is_sole_rearrangement && operands == sites.len() => {
+                Err("it is the operand of a contraction")
+            }
+            Op::Reshape | Op::View(_) | Op::Iota => Ok(()),
+            _ if facts.is_uniform || sites.iter().all(|site| self.role(*site) == Role::Weights) => {
+                Ok(())
+            }
+            // A cast of weights stays with its reader, which keeps the weights small.
+            _ if facts.is_static
+                && node.op != Op::Cast
+                && sites.iter().any(|site| !self.result.drafts[site.draft].is_setup) =>
+            {
+                Err("it is constant")
+            }
+            Op::Pad { .. } => Ok(()),
+            Op::Concat { .. } if self.is_cheap_to_select(value) => Ok(()),
+            Op::Concat { .. } => Err("its parts are written in place"),
+            _ if facts.cost == UNBOUNDED && operands > 0 => {
+                Err("it is the operand of a contraction")
+            }
+            Op::Reduce { .. } | Op::Contract { .. } if sites.len() > 1 => {
+                Err("it has several users")
+            }
+            _ => self.is_worth_repeating(value, sites),
+        }
+    }
+
+    fn is_worth_repeating(&mut self, value: Value, sites: &[Site]) -> Verdict {
+        let cost = self.facts[value.index()].cost;
+        if cost <= TRIVIAL_COST {
+            return Ok(());
+        }
+        if let [site] = sites {
+            self.claim_rows(value, *site);
+        }
+        let elements = count(self.graph.shape(value));
+        let visits: Size =
+            sites.iter().map(|site| self.result.drafts[site.draft].visits(site.instance)).sum();
+        // The slack admits a gather of one element a row beside a pass over the whole row.
+        let is_worth_it = self.guards.at_most(&(&visits * 4), &(&elements * 5))
+            || (cost <= STORE_COST
+                && self
+                    .guards
+                    .at_most(&(&visits * cost as i64), &(&elements * (cost + STORE_COST) as i64)))
+            || (cost <= STORE_COST
+                && self.guards.at_most(&(&visits * cost as i64), &LAUNCH_COST.into()));
+        if is_worth_it { Ok(()) } else { Err("its users would repeat too much work") }
+    }
+
+    /// If `value` is a per-row result of a reduction that fits at `site`, gives the region those rows now,
+    /// so that the value counts as computed once a row.
+    pub(super) fn claim_rows(&mut self, value: Value, site: Site) {
+        let Some(reduction) = self.facts[value.index()].reduction else { return };
+        let length = self.reduced_length(reduction);
+        let draft = &mut self.result.drafts[site.draft];
+        if count(self.graph.shape(value)) == count(self.graph.shape(reduction))
+            && draft.fits_reduction(site.instance, &length)
+        {
+            draft.claim_inner(site.instance);
+        }
+    }
+
+    /// Whether choosing among the parts of a concatenation at each element beats writing each in place.
+    pub(super) fn is_cheap_to_select(&mut self, value: Value) -> bool {
+        let node = self.graph.node(value);
+        let cost = self.facts[value.index()].cost;
+        let has_product =
+            node.operands.iter().any(|part| self.facts[part.index()].product.is_some());
+        let is_small = cost != UNBOUNDED && cost * node.operands.len() <= INSTANCE_BUDGET;
+        (node.operands.len() <= 4 && !has_product && (cost <= STORE_COST || cost == UNBOUNDED))
+            || (is_small
+                && self.guards.at_most(&(count(&node.shape) * cost as i64), &LAUNCH_COST.into()))
+    }
+
+    /// Whether the group at `site` has a form that can compute `value` there.
+    pub(super) fn fits(&mut self, value: Value, site: Site) -> Verdict {
+        let node = self.graph.node(value);
+        let draft = &self.result.drafts[site.draft];
+        let is_free = is_view(&node.op) || self.facts[value.index()].is_uniform;
+        let budget = if is_free { 2 * INSTANCE_BUDGET } else { INSTANCE_BUDGET };
+        if !node.operands.is_empty()
+            && (draft.instances.len() + node.operands.len() > budget
+                || !(is_free || draft.domain.has_room()))
+        {
+            return Err("the kernel is full");
+        }
+        if draft.has_product()
+            && !draft.is_wide
+            && self.is_wide(value)
+            && self.role(site) != Role::Weights
+        {
+            return Err("64-bit work would halve the speed of a contraction");
+        }
+        match &node.op {
+            Op::Scan { .. } | Op::Scatter { .. } => Err("it is computed in order"),
+            Op::Pad { .. } | Op::Concat { .. }
+                if draft.domain.has_lookups(&self.instance(site).at) =>
+            {
+                Err("it is gathered from")
+            }
+            Op::Reduce { axes, .. } => self.fits_reduction(value, axes, site),
+            Op::Contract { .. } => self.fits_product(value, site),
+            _ => Ok(()),
+        }
+    }
+
+    fn fits_reduction(&mut self, value: Value, axes: &[usize], site: Site) -> Verdict {
+        let length = self.reduced_length(value);
+        let draft = &self.result.drafts[site.draft];
+        if !draft.fits_reduction(site.instance, &length) {
+            return Err("its rows are not the rows of its user");
+        }
+        let region = self.instance(site).region;
+        let is_first = draft.regions[region].inner.is_none()
+            && draft.used(site.instance) == draft.outer(region);
+        if !is_first && self.reduced_coordinates(value, axes, site).is_none() {
+            return Err("its axes cut across those of its user");
+        }
+        Ok(())
+    }
+
+    fn fits_product(&mut self, value: Value, site: Site) -> Verdict {
+        let draft = &self.result.drafts[site.draft];
+        let instance = self.instance(site);
+        let region = &draft.regions[instance.region];
+        let (outer, inner) = (draft.outer(instance.region), draft.inner(instance.region));
+        if region.product.is_some()
+            || !(region.role == Role::Scores
+                || (region.role == Role::Body && region.inner.is_none()))
+        {
+            return Err("its user already has a contraction or a reduction");
+        }
+        if draft.is_wide && self.graph.dtype(value).bytes() < 8 {
+            return Err("64-bit work would halve the speed of a contraction");
+        }
+        let [batch, rows, columns] = self.product_variables(value, &instance.at);
+        let is_plain = instance.conditions.is_empty() && !draft.domain.has_lookups(&instance.at);
+        if !is_plain
+            || batch | rows | columns != outer | inner
+            || rows.meets(columns)
+            || batch.meets(rows | columns)
+        {
+            return Err("its user does not read each element once");
+        }
+        if region.role == Role::Scores
+            && (columns != inner || Some(batch) != self.enclosing_batch(site))
+        {
+            return Err("its rows are not the rows of its user");
+        }
+        Ok(())
+    }
+
+    /// The variables in the batch, row and column coordinates of the contraction `value`.
+    pub(super) fn product_variables(&self, value: Value, at: &[Affine]) -> [Variables; 3] {
+        let node = self.graph.node(value);
+        let Op::Contract { batch, depth } = node.op else {
+            unreachable!("the caller matched a contraction")
+        };
+        let rows_end = self.graph.shape(node.operands[0]).len() - depth;
+        [&at[..batch], &at[batch..rows_end], &at[rows_end..]]
+            .map(|part| part.iter().map(Affine::variables).collect())
+    }
+
+    fn enclosing_batch(&self, site: Site) -> Option<Variables> {
+        let draft = &self.result.drafts[site.draft];
+        match &draft.instances[draft.regions[0].product?].definition {
+            super::Definition::Product(product, ..) => {
+                Some(draft.domain.leaves(&product.batch).iter().collect())
+            }
+            _ => None,
+        }
+    }
+
+    fn reduced_length(&self, reduction: Value) -> Size {
+        let node = self.graph.node(reduction);
+        let Op::Reduce { axes, .. } = &node.op else {
+            unreachable!("only reductions have a length")
+        };
+        axes.iter().map(|axis| &self.graph.shape(node.operands[0])[*axis]).product()
+    }
+
+    /// Whether computing `value` takes vectors of 64-bit elements.
+    pub(super) fn is_wide(&self, value: Value) -> bool {
+        let node = self.graph.node(value);
+        let is_wide = |value: &Value| {
+            self.graph.dtype(*value).bytes() == 8 && !self.facts[value.index()].is_uniform
+        };
+        match node.op {
+            Op::Gather(_) => true,
+            Op::Reshape | Op::View(_) => false,
+            _ => is_wide(&value) || node.operands.iter().any(is_wide),
+        }
+    }
+
+    fn role(&self, site: Site) -> Role {
+        self.result.drafts[site.draft].regions[self.instance(site).region].role
+    }
+}

@@ -1,0 +1,175 @@
+//! A group while it grows, from its results towards its operands.
+
+use seamweld_graph::{Combiner, Size, Value};
+use smallvec::SmallVec;
+
+use crate::domain::Domain;
+use crate::{Affine, Product, Variable, Variables};
+
+pub(crate) struct Draft {
+    /// The value that the group was opened for.
+    pub root: Value,
+    pub domain: Domain,
+    /// The first region is the one that the stores are in.
+    pub regions: Vec<Region>,
+    pub instances: Vec<Instance>,
+    pub writes: Vec<Write>,
+    pub is_setup: bool,
+    /// Computes on 64-bit elements, which would halve the lanes of a 32-bit product.
+    pub is_wide: bool,
+}
+
+/// One loop nest of a group: its body, or an operand of a product.
+pub(crate) struct Region {
+    pub role: Role,
+    pub outer: Vec<Variable>,
+    /// What the region's reductions range over, once one has claimed it.
+    pub inner: Option<Vec<Variable>>,
+    /// The instance of the region's one contraction.
+    pub product: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Holds the stores, and either reductions or a product.
+    Body,
+    /// The body of a scan or a scatter, which takes elementwise work only.
+    Ordered,
+    /// An operand of a product, which may be evaluated once for each tile.
+    Operand,
+    /// A constant operand of a product, which is evaluated once and for all.
+    Weights,
+    /// The first operand of attention: reductions over the depth, and a product that gives its rows.
+    Scores,
+}
+
+/// A request for one node's elements, and how it is met.
+pub(crate) struct Instance {
+    pub value: Value,
+    pub region: usize,
+    pub at: Vec<Affine>,
+    /// Where one of these is negative the element is not used, and `at` may be out of range.
+    pub conditions: Vec<Affine>,
+    pub definition: Definition,
+}
+
+/// Operands are instances of the same draft.
+#[derive(Clone)]
+pub(crate) enum Definition {
+    Pending,
+    /// The same as another instance.
+    Alias(usize),
+    /// Read from the node's storage.
+    Load,
+    /// Read from this position in the row-major storage of the node's operand.
+    Flat(Affine),
+    /// The node's operation on these operands.
+    Computed(SmallVec<[usize; 3]>),
+    /// The first piece whose conditions hold, or else the pad's fill.
+    Pieces(Vec<(Vec<Affine>, usize)>),
+    /// The source, whose coordinates use these lookups.
+    Gathered(Vec<Lookup>, usize),
+    Product(Product, usize, usize),
+}
+
+/// A variable whose value is an instance of an index tensor.
+#[derive(Clone)]
+pub(crate) struct Lookup {
+    pub variable: Variable,
+    pub index: usize,
+    /// The gather or scatter, for its error message.
+    pub user: Value,
+}
+
+pub(crate) struct Write {
+    pub storage: usize,
+    pub at: Vec<Affine>,
+    pub instance: usize,
+    pub lookups: Vec<Lookup>,
+    pub combiner: Option<Combiner>,
+}
+
+impl Write {
+    pub fn new(storage: usize, at: Vec<Affine>, instance: usize) -> Self {
+        Self { storage, at, instance, lookups: Vec::new(), combiner: None }
+    }
+}
+
+impl Draft {
+    /// A group that ranges over `shape`, with the coordinates of its points.
+    pub fn new(root: Value, shape: &[Size], role: Role, is_setup: bool) -> (Self, Vec<Affine>) {
+        let mut domain = Domain::default();
+        let (outer, at) = domain.axes(shape);
+        let regions = vec![Region { role, outer, inner: None, product: None }];
+        let (instances, writes) = (Vec::new(), Vec::new());
+        (Self { root, domain, regions, instances, writes, is_setup, is_wide: false }, at)
+    }
+
+    pub fn outer(&self, region: usize) -> Variables {
+        self.regions[region].outer.iter().map(|variable| self.domain.loops_of(*variable)).collect()
+    }
+
+    pub fn inner(&self, region: usize) -> Variables {
+        self.regions[region]
+            .inner
+            .iter()
+            .flatten()
+            .map(|variable| self.domain.loops_of(*variable))
+            .collect()
+    }
+
+    pub fn has_product(&self) -> bool {
+        self.regions[0].product.is_some()
+    }
+
+    /// The loop variables that `instance` varies with.
+    pub fn used(&self, instance: usize) -> Variables {
+        self.domain.loops_in(&self.instances[instance].at)
+    }
+
+    /// How many times `instance` would be evaluated.
+    pub fn visits(&self, instance: usize) -> Size {
+        let region = self.instances[instance].region;
+        let (outer, inner) = (self.outer(region), self.inner(region));
+        self.domain.count(if self.used(instance).meets(inner) { outer | inner } else { outer })
+    }
+
+    /// Whether `instance` is evaluated exactly once for each element of `shape`.
+    pub fn covers(&self, instance: usize, shape: &[Size]) -> bool {
+        let Instance { region, at, conditions, .. } = &self.instances[instance];
+        let (outer, used) = (self.outer(*region), self.used(instance));
+        conditions.is_empty()
+            && (used == outer || used == outer | self.inner(*region))
+            && self.domain.covers(at, shape)
+    }
+
+    /// Whether a reduction of `length` elements for each element of `instance` fits its region: once for
+    /// each outer point, over the variables that the instance does not use or else over new ones.
+    pub fn fits_reduction(&self, instance: usize, length: &Size) -> bool {
+        let Instance { region, at, conditions, .. } = &self.instances[instance];
+        let Region { role, inner, product, .. } = &self.regions[*region];
+        let (outer, used) = (self.outer(*region), self.used(instance));
+        let is_open = *role == Role::Scores || (*role == Role::Body && product.is_none());
+        is_open
+            && conditions.is_empty()
+            && !self.domain.has_lookups(at)
+            && match inner {
+                Some(_) => used == outer && self.domain.count(self.inner(*region)) == *length,
+                None => used == outer || self.domain.count(outer - used) == *length,
+            }
+    }
+
+    /// Makes the variables that `instance` does not use the inner ones of its region, if there are any.
+    pub fn claim_inner(&mut self, instance: usize) {
+        let used = self.used(instance);
+        let region = &mut self.regions[self.instances[instance].region];
+        let (outer, inner): (Vec<_>, Vec<_>) = self
+            .domain
+            .leaves(&region.outer)
+            .into_iter()
+            .partition(|variable| used.contains(*variable));
+        if region.inner.is_none() && !inner.is_empty() {
+            (region.outer, region.inner) = (outer, Some(inner));
+        }
+    }
+}

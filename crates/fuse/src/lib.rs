@@ -1,0 +1,83 @@
+//! Simplification, fusion and layout: a graph becomes a list of groups, each the work of one kernel.
+//!
+//! Nothing here knows a device. Every decision that depends on a size asks the graph's guards, so the
+//! result serves all the shapes that pass them.
+
+#![forbid(unsafe_code)]
+
+mod affine;
+mod domain;
+mod facts;
+mod group;
+mod grouping;
+mod layout;
+mod lower;
+mod simplify;
+
+use seamweld_graph::{Error, Graph, Size, Tensor, Value};
+
+pub use affine::{Affine, Variable, Variables, typical};
+pub use group::{Access, Body, Group, Nest, Operation, Product, Store, Term, TermId};
+
+/// A graph cut into groups that exchange values through storage.
+pub struct Fused {
+    /// The simplified graph. Its guards are what fusion assumed.
+    pub graph: Graph,
+    /// The groups, in the order in which they run.
+    pub groups: Vec<Group>,
+    /// Every value that is held in memory.
+    pub storage: Vec<Storage>,
+    /// Why each stored intermediate was not fused into its users.
+    pub refusals: Vec<Refusal>,
+}
+
+/// Memory that holds one value of the graph.
+pub struct Storage {
+    /// The value.
+    pub value: Value,
+    /// Who provides the memory.
+    pub home: Home,
+    /// The step of each axis, in elements. The layout is dense.
+    pub strides: Vec<Size>,
+}
+
+/// Who provides a piece of memory, and how long it lasts.
+#[derive(Clone)]
+pub enum Home {
+    /// The caller's input with this index.
+    Input(usize),
+    /// The caller's output with this index.
+    Output(usize),
+    /// A weight.
+    Constant(Tensor),
+    /// Computed once from constants, and only read afterwards.
+    Prepared,
+    /// An intermediate of one call.
+    Arena,
+}
+
+impl Home {
+    /// Whether the contents are the same on every call.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self, Self::Constant(_) | Self::Prepared)
+    }
+}
+
+/// A value that had to be stored.
+pub struct Refusal {
+    /// The value.
+    pub value: Value,
+    /// Why its users could not compute it themselves.
+    pub reason: &'static str,
+}
+
+/// Fuses the part of `graph` that `outputs` (indices into its outputs) need, for sizes like `hints`.
+pub fn fuse(graph: &Graph, hints: &[i64], outputs: &[usize]) -> Result<Fused, Error> {
+    let mut graph = simplify::simplify(graph, hints, outputs)?;
+    let mut guards = graph.guards.clone();
+    let facts = facts::gather(&graph);
+    let mut grouping = grouping::group(&graph, &facts, &mut guards);
+    let groups = lower::lower(&graph, &mut grouping, &mut guards);
+    graph.guards = guards;
+    Ok(Fused { graph, groups, storage: grouping.storage, refusals: grouping.refusals })
+}

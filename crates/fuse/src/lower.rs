@@ -1,0 +1,328 @@
+//! Turns finished drafts into groups: instances become terms, and coordinates become addresses.
+
+use rustc_hash::FxHashMap;
+use seamweld_graph::{Combiner, DType, Graph, Guards, Literal, Op, Size, Value};
+use smallvec::SmallVec;
+
+use crate::grouping::{Definition, Draft, Grouping, Instance, Lookup, Role};
+use crate::{
+    Access, Affine, Body, Group, Nest, Operation, Product, Storage, Store, Term, TermId, Variable,
+    Variables, layout,
+};
+
+/// Lowers the drafts in the order in which they run, so that a value's layout is known to its readers.
+pub(crate) fn lower(graph: &Graph, grouping: &mut Grouping, guards: &mut Guards) -> Vec<Group> {
+    let Grouping { drafts, storage, storage_of, .. } = grouping;
+    let lower_draft = |draft: &Draft| {
+        let extents = draft.domain.extents().to_vec();
+        let nest = Nest::Serial(Vec::new());
+        let body =
+            Body { extents, terms: Vec::new(), stores: Vec::new(), nest, fixed_slots: Vec::new() };
+        let origin = graph.node(draft.root).origin.clone();
+        let group = Group {
+            body,
+            slots: Vec::new(),
+            reads: 0,
+            is_setup: draft.is_setup,
+            faults: Vec::new(),
+            origin,
+        };
+        let (terms, lookups) = (FxHashMap::default(), FxHashMap::default());
+        let lowered = vec![None; draft.instances.len()];
+        Lowering { graph, guards, draft, storage, storage_of, group, terms, lookups, lowered }
+            .finish()
+    };
+    drafts.iter().rev().map(lower_draft).collect()
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    guards: &'a mut Guards,
+    draft: &'a Draft,
+    storage: &'a mut [Storage],
+    storage_of: &'a [Option<usize>],
+    group: Group,
+    terms: FxHashMap<Term, TermId>,
+    lookups: FxHashMap<Variable, TermId>,
+    lowered: Vec<Option<TermId>>,
+}
+
+impl Lowering<'_> {
+    fn finish(mut self) -> Group {
+        let draft = self.draft;
+        // Operands come first in the graph, so this order keeps the recursion shallow.
+        let mut writes: Vec<_> = draft.writes.iter().collect();
+        writes.sort_by_key(|write| draft.instances[write.instance].value);
+        for write in &writes {
+            write.lookups.iter().for_each(|lookup| self.lookup(lookup, &[]));
+            self.instance(write.instance);
+        }
+        let region = &draft.regions[0];
+        let outer = draft.domain.leaves(&region.outer);
+        self.group.body.nest = match (region.product, &region.inner) {
+            (Some(product), _) => Nest::Product(self.instance(product)),
+            (None, None) if region.role == Role::Ordered => Nest::Serial(outer),
+            (None, inner) => Nest::Rows {
+                outer,
+                inner: draft.domain.leaves(inner.as_deref().unwrap_or_default()),
+            },
+        };
+        self.group.reads = self.group.slots.len();
+        for write in writes {
+            let at = self.resolved(&write.at);
+            let Storage { value, strides, .. } = &mut self.storage[write.storage];
+            if strides.is_empty() {
+                *strides = layout::choose(
+                    &self.group.body,
+                    &at,
+                    self.graph.shape(*value),
+                    self.graph.symbol_names().len(),
+                );
+            }
+            let access = self.access(Affine::dot(&at, &self.storage[write.storage].strides));
+            let store = Store {
+                slot: self.slot(write.storage),
+                access,
+                value: self.instance(write.instance),
+                combiner: write.combiner,
+            };
+            self.group.body.stores.push(store);
+        }
+        self.group
+    }
+
+    fn instance(&mut self, index: usize) -> TermId {
+        if let Some(term) = self.lowered[index] {
+            return term;
+        }
+        let instance = &self.draft.instances[index];
+        let node = self.graph.node(instance.value);
+        let term = match &instance.definition {
+            Definition::Pending => unreachable!("every request has been met"),
+            Definition::Alias(other) => self.instance(*other),
+            Definition::Load => {
+                let strides = &self.storage[self.storage_of(instance.value)].strides;
+                self.load(instance.value, Affine::dot(&instance.at, strides), &instance.conditions)
+            }
+            Definition::Flat(position) => {
+                self.load(node.operands[0], position.clone(), &instance.conditions)
+            }
+            Definition::Computed(operands) => {
+                let operands = operands.iter().map(|operand| self.instance(*operand)).collect();
+                self.computed(instance, operands)
+            }
+            Definition::Pieces(pieces) => self.pieces(instance.value, pieces),
+            Definition::Gathered(lookups, source) => {
+                lookups.iter().for_each(|lookup| self.lookup(lookup, &instance.conditions));
+                self.instance(*source)
+            }
+            Definition::Product(Product { batch, rows, columns, depth }, lhs, rhs) => {
+                let [batch, rows, columns, depth] =
+                    [batch, rows, columns, depth].map(|role| self.draft.domain.leaves(role));
+                let operands = [self.instance(*lhs), self.instance(*rhs)];
+                let variables = batch.iter().chain(&rows).chain(&columns).collect();
+                let operation =
+                    Operation::Product(Box::new(Product { batch, rows, columns, depth }));
+                self.intern(Term {
+                    operation,
+                    operands: operands.into_iter().collect(),
+                    dtype: node.dtype,
+                    variables,
+                })
+            }
+        };
+        self.lowered[index] = Some(term);
+        term
+    }
+
+    fn computed(&mut self, instance: &Instance, mut operands: SmallVec<[TermId; 3]>) -> TermId {
+        let node = self.graph.node(instance.value);
+        if matches!(
+            node.op,
+            Op::Compare(_)
+                | Op::Bitcast
+                | Op::Reduce { combiner: Combiner::Min | Combiner::Max, .. }
+        ) {
+            operands.iter_mut().for_each(|operand| *operand = self.rounded(*operand));
+        }
+        if matches!(node.op, Op::Cast | Op::Compare(_)) {
+            operands = operands
+                .iter()
+                .map(|operand| self.narrowed(*operand))
+                .collect::<Option<_>>()
+                .unwrap_or(operands);
+        }
+        let operation = match &node.op {
+            Op::Literal(literal) => Operation::Literal(*literal),
+            Op::Size(size) => Operation::Index(self.access(Affine::constant(size.clone()))),
+            Op::Iota => Operation::Index(self.access(instance.at[0].clone())),
+            Op::Unary(unary) => Operation::Unary(*unary),
+            Op::Binary(binary) => Operation::Binary(*binary),
+            Op::Compare(comparison) => Operation::Compare(*comparison),
+            Op::Select => Operation::Select,
+            Op::Cast => Operation::Cast,
+            Op::Bitcast => Operation::Bitcast,
+            Op::Reduce { combiner, .. } => {
+                let variables = self.draft.outer(instance.region);
+                return self.intern(Term {
+                    operation: Operation::Reduce(*combiner),
+                    operands,
+                    dtype: node.dtype,
+                    variables,
+                });
+            }
+            Op::Scan { combiner, .. } => {
+                let variables = self.draft.outer(0) | self.draft.inner(0);
+                return self.intern(Term {
+                    operation: Operation::Scan(*combiner),
+                    operands,
+                    dtype: node.dtype,
+                    variables,
+                });
+            }
+            _ => unreachable!("other operations have their own definitions"),
+        };
+        self.add(operation, &operands, node.dtype)
+    }
+
+    /// `term` with the precision that it would have in memory. A comparison must not tell a 16-bit float
+    /// that stayed in a register from the same value after a store, or an argmax would find nothing.
+    fn rounded(&mut self, term: TermId) -> TermId {
+        let Term { operation, dtype, .. } = self.group.body.term(term);
+        let is_exact =
+            matches!(operation, Operation::Literal(_) | Operation::Load { .. } | Operation::Cast);
+        if is_exact || !matches!(dtype, DType::F16 | DType::BF16) {
+            term
+        } else {
+            self.add(Operation::Cast, &[term], *dtype)
+        }
+    }
+
+    /// A position or a 64-bit integer constant as 32 bits, if it fits. That keeps the kernel's lanes.
+    fn narrowed(&mut self, term: TermId) -> Option<TermId> {
+        let Term { operation, dtype: DType::I64, .. } = self.group.body.term(term) else {
+            return None;
+        };
+        let operation = match operation {
+            Operation::Literal(literal) => Operation::Literal(Literal::from_i64(
+                DType::I32,
+                i32::try_from(literal.to_i64()).ok()?.into(),
+            )),
+            Operation::Index(access) if access.lookups.is_empty() => {
+                let (lowest, highest) = self.draft.domain.range(&access.at, self.guards);
+                let fits = self.guards.at_most(&i32::MIN.into(), &lowest)
+                    && self.guards.at_most(&highest, &i32::MAX.into());
+                fits.then(|| operation.clone())?
+            }
+            _ => return None,
+        };
+        Some(self.add(operation, &[], DType::I32))
+    }
+
+    fn pieces(&mut self, value: Value, pieces: &[(Vec<Affine>, usize)]) -> TermId {
+        let node = self.graph.node(value);
+        let zero = Literal::from_i64(node.dtype, 0);
+        let (mut result, pieces) = match (&node.op, pieces) {
+            (Op::Pad { fill, .. }, _) => {
+                (self.add(Operation::Literal(*fill), &[], node.dtype), pieces)
+            }
+            (_, [others @ .., (_, last)]) => (self.instance(*last), others),
+            (_, []) => (self.add(Operation::Literal(zero), &[], node.dtype), pieces),
+        };
+        for (conditions, instance) in pieces {
+            let (conditions, piece) = (self.resolved(conditions), self.instance(*instance));
+            let body = &self.group.body;
+            let is_zero_elsewhere = matches!(&body.term(piece).operation,
+                Operation::Load { conditions: own, .. } if conditions.iter().all(|condition| own.contains(condition)));
+            if conditions.is_empty()
+                || (is_zero_elsewhere && body.term(result).operation == Operation::Literal(zero))
+            {
+                result = piece;
+            } else {
+                let is_inside = self.add(Operation::Within(conditions), &[], DType::Bool);
+                result = self.add(Operation::Select, &[is_inside, piece, result], node.dtype);
+            }
+        }
+        result
+    }
+
+    fn load(&mut self, value: Value, position: Affine, conditions: &[Affine]) -> TermId {
+        let slot = self.slot(self.storage_of(value));
+        let access = self.access(position);
+        let conditions = self.conditions_on(access.at.variables(), conditions);
+        self.add(Operation::Load { slot, access, conditions }, &[], self.graph.dtype(value))
+    }
+
+    fn lookup(&mut self, lookup: &Lookup, conditions: &[Affine]) {
+        let index = self.instance(lookup.index);
+        let extent = self.draft.domain.extents()[lookup.variable.0].clone();
+        let axis = extent
+            .as_constant()
+            .map_or("its axis".into(), |extent| format!("an axis of {extent} elements"));
+        self.group
+            .faults
+            .push(format!("node '{}' indexes {axis}", self.graph.node(lookup.user).origin));
+        let conditions = self.conditions_on(self.group.body.term(index).variables, conditions);
+        let operation =
+            Operation::Lookup { extent, conditions, fault: self.group.faults.len() as u32 - 1 };
+        let term = self.add(operation, &[index], DType::I64);
+        self.lookups.insert(lookup.variable, term);
+    }
+
+    /// The conditions that bear on `variables`. The others cannot move an address out of range, and
+    /// without them a load keeps its place outside their loops.
+    fn conditions_on(&self, variables: Variables, conditions: &[Affine]) -> Vec<Affine> {
+        let mut conditions = self.resolved(conditions);
+        conditions.retain(|condition| condition.variables().meets(variables));
+        conditions
+    }
+
+    fn access(&self, mut position: Affine) -> Access {
+        self.draft.domain.resolve(&mut position);
+        let mut access =
+            Access { at: Affine::constant(position.offset.clone()), lookups: Vec::new() };
+        for (variable, step) in position.steps() {
+            match self.lookups.get(variable) {
+                Some(lookup) => access.lookups.push((*lookup, Size::clone(step))),
+                None => access.at.add_step(*variable, step.clone()),
+            }
+        }
+        access
+    }
+
+    fn resolved(&self, affines: &[Affine]) -> Vec<Affine> {
+        let mut affines = affines.to_vec();
+        affines.iter_mut().for_each(|affine| self.draft.domain.resolve(affine));
+        affines
+    }
+
+    fn storage_of(&self, value: Value) -> usize {
+        self.storage_of[value.index()].expect("a loaded value has storage")
+    }
+
+    fn slot(&mut self, storage: usize) -> usize {
+        self.group.slots.iter().position(|own| *own == storage).unwrap_or_else(|| {
+            self.group.slots.push(storage);
+            self.group.body.fixed_slots.push(self.storage[storage].home.is_fixed());
+            self.group.slots.len() - 1
+        })
+    }
+
+    fn add(&mut self, operation: Operation, operands: &[TermId], dtype: DType) -> TermId {
+        let mut operands = SmallVec::from_slice(operands);
+        if let Operation::Index(access) | Operation::Load { access, .. } = &operation {
+            operands.extend(access.lookups.iter().map(|(lookup, _)| *lookup));
+        }
+        let inherited = operands.iter().map(|operand| self.group.body.term(*operand).variables);
+        let variables = inherited.chain(operation.affines().map(Affine::variables)).collect();
+        self.intern(Term { operation, operands, dtype, variables })
+    }
+
+    fn intern(&mut self, term: Term) -> TermId {
+        let terms = &mut self.group.body.terms;
+        *self.terms.entry(term).or_insert_with_key(|term| {
+            terms.push(term.clone());
+            TermId(terms.len() - 1)
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! Rewrites a graph into one that fuses better. No rule changes a result by more than rounding, for
+//! NaN, infinities and signed zeros too.
+
+mod algebra;
+mod join;
+mod reductions;
+mod views;
+
+use seamweld_graph::{Error, Graph, Literal, Node, Op, Size, Value};
+use smallvec::SmallVec;
+
+/// The part of `source` that `outputs` need, simplified for sizes like `hints`.
+///
+/// Afterwards an axis is either the constant zero or guarded to be positive, and only outputs are empty.
+pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Result<Graph, Error> {
+    let wanted: Vec<_> = outputs.iter().map(|index| source.outputs()[*index].value).collect();
+    let needed = source.needed_for(&wanted, |_| false);
+    let mut graph = source.with_hints(hints);
+    let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
+    for value in source.values().filter(|value| needed[value.index()]) {
+        let node = with_operands(source.node(value), &rebuilt);
+        graph.set_origin(node.origin.clone());
+        let simpler = rewrite(&mut graph, &node)
+            .map_err(|error| error.within(format_args!("node '{}'", node.origin)))?;
+        rebuilt[value.index()] = Some(simpler);
+    }
+    for (index, value) in outputs.iter().zip(wanted) {
+        graph.output(
+            &source.outputs()[*index].name,
+            rebuilt[value.index()].expect("outputs are needed"),
+        );
+    }
+    join::join_projections(graph)
+}
+
+fn rewrite(graph: &mut Graph, node: &Node) -> Result<Value, Error> {
+    if node.shape.iter().any(|extent| is_zero(graph, extent)) {
+        let shape: Vec<_> = node
+            .shape
+            .iter()
+            .map(|extent| if is_zero(graph, extent) { Size::ZERO } else { extent.clone() })
+            .collect();
+        return filled(graph, Literal::from_i64(node.dtype, 0), &shape);
+    }
+    let simpler = match &node.op {
+        _ if node.operands.iter().any(|operand| is_empty(graph, *operand)) => {
+            Some(without_empty_operands(graph, node)?)
+        }
+        Op::View(coordinates) => {
+            Some(views::view(graph, node.operands[0], coordinates.clone(), &node.shape))
+        }
+        Op::Reshape => Some(views::reshape(graph, node.operands[0], &node.shape)?),
+        Op::Gather(picks) => views::constant_gather(graph, node, picks),
+        Op::Binary(binary) => algebra::binary(graph, node, *binary)?,
+        Op::Cast => algebra::cast(graph, node)?,
+        Op::Reduce { combiner, axes } => {
+            Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
+        }
+        Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
+        Op::Contract { batch, depth } => reductions::thin_contraction(graph, node, *batch, *depth)?,
+        _ => None,
+    };
+    Ok(simpler.unwrap_or_else(|| copy(graph, node)))
+}
+
+/// A node that has elements although an operand has none.
+fn without_empty_operands(graph: &mut Graph, node: &Node) -> Result<Value, Error> {
+    match &node.op {
+        Op::Reduce { combiner, .. } => filled(graph, combiner.identity(node.dtype), &node.shape),
+        Op::Contract { .. } => filled(graph, Literal::from_i64(node.dtype, 0), &node.shape),
+        Op::Pad { fill, .. } => filled(graph, *fill, &node.shape),
+        Op::Scatter { .. } => Ok(node.operands[0]),
+        Op::Concat { .. } => {
+            let operands =
+                node.operands.iter().copied().filter(|part| !is_empty(graph, *part)).collect();
+            Ok(copy(graph, &Node { operands, ..node.clone() }))
+        }
+        _ => Err(Error::new(
+            seamweld_graph::ErrorKind::OutOfRange,
+            "it takes elements from an empty tensor",
+        )),
+    }
+}
+
+fn is_zero(graph: &mut Graph, extent: &Size) -> bool {
+    graph.guards.at_most(extent, &Size::ZERO)
+}
+
+fn is_empty(graph: &Graph, value: Value) -> bool {
+    graph.shape(value).iter().any(|extent| extent.is(0))
+}
+
+fn filled(graph: &mut Graph, literal: Literal, shape: &[Size]) -> Result<Value, Error> {
+    let scalar = graph.literal(literal)?;
+    graph.broadcast(scalar, shape)
+}
+
+/// The one value that all elements of `value` are known to have.
+fn literal_of(graph: &Graph, mut value: Value) -> Option<Literal> {
+    while let Op::View(_) | Op::Reshape = graph.node(value).op {
+        value = graph.node(value).operands[0];
+    }
+    match graph.node(value).op {
+        Op::Literal(literal) => Some(literal),
+        _ => None,
+    }
+}
+
+fn with_operands(node: &Node, rebuilt: &[Option<Value>]) -> Node {
+    let operands: SmallVec<_> = node
+        .operands
+        .iter()
+        .map(|operand| rebuilt[operand.index()].expect("operands come first"))
+        .collect();
+    Node { operands, ..node.clone() }
+}
+
+fn copy(graph: &mut Graph, node: &Node) -> Value {
+    graph.push(node.op.clone(), &node.operands, node.dtype, node.shape.clone())
+}

@@ -1,0 +1,188 @@
+//! Chooses the form of a sum: one reduction, two, or a contraction.
+
+use seamweld_graph::{Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Value};
+
+use super::views::view;
+use crate::facts::count;
+
+/// The elements of one partial result of a split reduction.
+const CHUNK: i64 = 8192;
+/// From this length on, a reduction with few rows is split so that threads can share it, and one down
+/// columns so that its single running sum stays accurate.
+const SHARED_LENGTH: i64 = 1 << 15;
+/// From this length on every reduction is split, which also bounds the scratch that holds a row.
+const LONGEST_ROW: i64 = 1 << 18;
+/// Rows enough to keep the threads of a large machine busy. It is not the thread count, on which the
+/// order of a sum must not depend.
+const MANY_ROWS: i64 = 32;
+/// A product with fewer columns than this would leave most of each vector idle.
+const FEWEST_COLUMNS: i64 = 4;
+
+/// A reduction of `source`, in two stages if it is long.
+pub(super) fn reduce(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axes: &[usize],
+) -> Result<Value, Error> {
+    let shape = graph.node(source).shape.clone();
+    let kept_axes: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let kept: Vec<_> = kept_axes.iter().map(|axis| shape[*axis].clone()).collect();
+    let length: Size = axes.iter().map(|axis| &shape[*axis]).product();
+    if length.is(1) {
+        let coordinates = (0..shape.len())
+            .map(|axis| kept_axes.binary_search(&axis).map_or(Coordinate::at(0), Coordinate::axis));
+        return Ok(view(graph, source, coordinates.collect(), &kept));
+    }
+    let guards = &mut graph.guards;
+    let is_down_columns = axes.last().is_some_and(|last| !count(&shape[last + 1..]).is(1));
+    let is_long = guards.at_most(&SHARED_LENGTH.into(), &length)
+        && (is_down_columns
+            || guards.at_most(&LONGEST_ROW.into(), &length)
+            || guards.less(&count(&kept), &MANY_ROWS.into()));
+    if !is_long {
+        return Ok(graph.push(
+            Op::Reduce { combiner, axes: axes.to_vec() },
+            &[source],
+            graph.dtype(source),
+            kept[..].into(),
+        ));
+    }
+    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes))
+}
+
+/// Reduces the innermost `CHUNK` elements or so, and then the rest.
+fn split(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axes: &[usize],
+) -> Result<Value, Error> {
+    let shape = graph.node(source).shape.clone();
+    let mut inner_length = Size::ONE;
+    let mut cut = axes.len() - 1;
+    while cut > 0 && graph.guards.at_most(&(&inner_length * &shape[axes[cut]]), &CHUNK.into()) {
+        inner_length = inner_length * &shape[axes[cut]];
+        cut -= 1;
+    }
+    let (axis, inner_axes) = (axes[cut], &axes[cut + 1..]);
+    let partial =
+        match inner_length.as_constant().map(|length| CHUNK / length).filter(|step| *step > 1) {
+            Some(step) => {
+                let chunks = in_chunks(graph, source, axis, step, combiner)?;
+                let within_chunk: Vec<_> = axes[cut..].iter().map(|axis| axis + 1).collect();
+                graph.reduce(chunks, combiner, &within_chunk)?
+            }
+            None => graph.reduce(source, combiner, inner_axes)?,
+        };
+    reduce(graph, partial, combiner, &axes[..=cut])
+}
+
+/// `source` with `axis` cut into chunks of at most `most` elements, which become a new axis after it.
+fn in_chunks(
+    graph: &mut Graph,
+    source: Value,
+    axis: usize,
+    most: i64,
+    combiner: Combiner,
+) -> Result<Value, Error> {
+    let mut shape = graph.shape(source).to_vec();
+    let divides = |step: &i64| shape[axis].as_constant().is_some_and(|extent| extent % step == 0);
+    let step = (most / 2 + 1..=most).rev().find(divides).unwrap_or(most);
+    let chunks = shape[axis].ceil_div(step);
+    let before = vec![Size::ZERO; shape.len()];
+    let mut after = before.clone();
+    after[axis] = &chunks * step - &shape[axis];
+    let padded = graph.pad(source, &before, &after, combiner.identity(graph.dtype(source)))?;
+    let mut coordinates: Vec<_> =
+        (0..shape.len()).map(|own| Coordinate::axis(own + usize::from(own > axis))).collect();
+    coordinates[axis].terms = vec![(axis, step), (axis + 1, 1)];
+    shape.splice(axis..=axis, [chunks, step.into()]);
+    Ok(view(graph, padded, coordinates, &shape))
+}
+
+pub(super) fn scan(
+    graph: &mut Graph,
+    node: &Node,
+    combiner: Combiner,
+    axis: usize,
+) -> Result<Option<Value>, Error> {
+    if node.shape[axis].is(1) {
+        return Ok(Some(node.operands[0]));
+    }
+    if node.dtype != DType::Bool {
+        return Ok(None);
+    }
+    // Masks cannot be shuffled across lanes.
+    let bytes = graph.cast(node.operands[0], DType::U8)?;
+    let scanned = graph.scan(bytes, combiner, axis)?;
+    graph.cast(scanned, DType::Bool).map(Some)
+}
+
+/// A contraction that could not reuse what it loads, as a product and a sum: a depthwise convolution, a
+/// matrix times a vector, an outer product.
+pub(super) fn thin_contraction(
+    graph: &mut Graph,
+    node: &Node,
+    batch: usize,
+    depth: usize,
+) -> Result<Option<Value>, Error> {
+    let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
+    let (rank, rows_end) = (node.shape.len(), graph.rank(lhs) - depth);
+    let depth_shape = graph.shape(lhs)[rows_end..].to_vec();
+    let (rows, columns) = (count(&node.shape[batch..rows_end]), count(&node.shape[rows_end..]));
+    // One row is worth a contraction only against weights, which are packed once.
+    let is_thin = count(&depth_shape).is(1)
+        || graph.guards.less(&columns, &FEWEST_COLUMNS.into())
+        || (!is_weights(graph, rhs) && graph.guards.at_most(&rows, &Size::ONE));
+    if !is_thin {
+        return Ok(None);
+    }
+    let shape = [&node.shape[..], &depth_shape].concat();
+    let depth_axes = rank..rank + depth;
+    let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
+        let lhs = view(
+            graph,
+            lhs,
+            (0..rows_end).chain(depth_axes.clone()).map(Coordinate::axis).collect(),
+            &shape,
+        );
+        let rhs = view(
+            graph,
+            rhs,
+            (0..batch)
+                .chain(depth_axes.clone())
+                .chain(rows_end..rank)
+                .map(Coordinate::axis)
+                .collect(),
+            &shape,
+        );
+        let products = graph.binary(Binary::Mul, lhs, rhs)?;
+        reduce(graph, products, Combiner::Sum, &depth_axes.collect::<Vec<_>>())
+    });
+    product.map(Some)
+}
+
+/// Whether `value` is made from a constant by a few steps along first operands, as weights are.
+fn is_weights(graph: &Graph, value: Value) -> bool {
+    let ancestors =
+        std::iter::successors(Some(value), |value| graph.node(*value).operands.first().copied());
+    ancestors.take(8).any(|value| matches!(graph.node(value).op, Op::Constant(_)))
+}
+
+/// Runs `compute` on f32 copies of 16-bit floats, so that what it stores in between is not rounded.
+fn in_f32<const N: usize>(
+    graph: &mut Graph,
+    mut operands: [Value; N],
+    compute: impl FnOnce(&mut Graph, [Value; N]) -> Result<Value, Error>,
+) -> Result<Value, Error> {
+    let dtype = graph.dtype(operands[0]);
+    if !matches!(dtype, DType::F16 | DType::BF16) {
+        return compute(graph, operands);
+    }
+    for operand in &mut operands {
+        *operand = graph.cast(*operand, DType::F32)?;
+    }
+    let result = compute(graph, operands)?;
+    graph.cast(result, dtype)
+}
