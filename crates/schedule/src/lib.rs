@@ -1,0 +1,205 @@
+//! Schedules: each fused group becomes a kernel that does one tile of it, and a launch that says how many
+//! tiles there are.
+//!
+//! Sizes that are symbolic stay arguments of the kernel, tile sizes among them. The order of a sum
+//! depends on the target and on guarded size classes, never on the tiling or the number of threads.
+
+#![forbid(unsafe_code)]
+
+mod axes;
+mod loops;
+mod product;
+mod tile;
+
+use rustc_hash::FxHashMap;
+use seamweld_fuse::{Body, Fused, Group, Nest};
+use seamweld_graph::{Error, Graph, Guards, Size, Value};
+use seamweld_kernel::{Kernel, Target};
+
+pub use seamweld_fuse::Home;
+
+/// The limits of a device, as the cost model sees them.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// The vectors and registers.
+    pub target: Target,
+    /// How many threads share the tiles of a launch.
+    pub threads: usize,
+    /// The first-level data cache of one core.
+    pub l1_bytes: usize,
+    /// The second-level cache of one core.
+    pub l2_bytes: usize,
+    /// The cache that the cores share.
+    pub l3_bytes: usize,
+}
+
+/// Everything that a plan needs, short of machine code and memory.
+pub struct Schedule {
+    /// The simplified graph. Its guards are the plan's, on top of those of the source graph.
+    pub graph: Graph,
+    /// The distinct kernels.
+    pub kernels: Vec<Kernel>,
+    /// The memory that launches read and write. A buffer lives from its first launch to its last.
+    pub buffers: Vec<Buffer>,
+    /// Launches that read only constants and run once, in order: folding and the packing of weights.
+    pub setup: Vec<Launch>,
+    /// Launches that run on every call, in order.
+    pub launches: Vec<Launch>,
+    /// Why each stored intermediate was not fused into its users.
+    pub refusals: Vec<String>,
+}
+
+/// A piece of memory. Inputs and outputs are dense and row-major.
+pub struct Buffer {
+    /// Who provides it.
+    pub home: Home,
+    /// Its size, which is constant unless it is an input, an output or in the arena.
+    pub bytes: Size,
+}
+
+/// One kernel applied to all its tiles.
+pub struct Launch {
+    /// The index of the kernel.
+    pub kernel: usize,
+    /// The buffer in each slot: those read, then those written.
+    pub buffers: Vec<usize>,
+    /// How many of the buffers are only read.
+    pub reads: usize,
+    /// The kernel's scalar arguments.
+    pub arguments: Vec<Size>,
+    /// The number of tiles, which may run in any order and at once.
+    pub tiles: Size,
+    /// The scratch memory that a tile needs.
+    pub scratch_bytes: Size,
+    /// Positive when the work is worth sharing among threads.
+    pub parallel: Size,
+    /// By fault code: the node whose index was out of range. The fault's detail is the index.
+    pub faults: Vec<String>,
+    /// One line that says what the launch does.
+    pub summary: String,
+    /// The values of the graph that are whole after this launch.
+    pub completes: Vec<Stored>,
+}
+
+/// Where a value of the graph is in memory.
+pub struct Stored {
+    /// The value.
+    pub value: Value,
+    /// Its buffer.
+    pub buffer: usize,
+    /// The step of each axis, in elements.
+    pub strides: Vec<Size>,
+}
+
+/// Fuses and schedules the part of `graph` that `outputs` (indices into its outputs) need, for all sizes
+/// that are like `hints`.
+pub fn schedule(
+    graph: &Graph,
+    hints: &[i64],
+    outputs: &[usize],
+    machine: &Machine,
+) -> Result<Schedule, Error> {
+    let Fused { graph, groups, storage, refusals } = seamweld_fuse::fuse(graph, hints, outputs)?;
+    let bytes = |value: Value| {
+        graph.shape(value).iter().product::<Size>() * graph.dtype(value).bytes() as i64
+    };
+    let buffers = storage
+        .iter()
+        .map(|storage| Buffer { home: storage.home.clone(), bytes: bytes(storage.value) })
+        .collect();
+    let refusals = refusals.iter().map(|refusal| {
+        let node = graph.node(refusal.value);
+        format!("{} of '{}' is stored: {}", node.op.name(), node.origin, refusal.reason)
+    });
+    let refusals = refusals.collect();
+    let mut context =
+        Context { machine: *machine, guards: graph.guards.clone(), kernels: Vec::new() };
+    let mut schedule = Schedule {
+        graph,
+        kernels: Vec::new(),
+        buffers,
+        setup: Vec::new(),
+        launches: Vec::new(),
+        refusals,
+    };
+
+    let mut last_writer = vec![0; storage.len()];
+    for (index, group) in groups.iter().enumerate() {
+        group.slots[group.reads..].iter().for_each(|buffer| last_writer[*buffer] = index);
+    }
+    let mut recipes: FxHashMap<&Body, Recipe> = FxHashMap::default();
+    for (index, group) in groups.iter().enumerate() {
+        let recipe = recipes.entry(&group.body).or_insert_with(|| match group.body.nest {
+            Nest::Product(_) => product::schedule(&group.body, &mut context),
+            _ => loops::schedule(&group.body, &mut context),
+        });
+        let completed =
+            group.slots[group.reads..].iter().filter(|buffer| last_writer[**buffer] == index);
+        let stored = |&buffer: &usize| Stored {
+            value: storage[buffer].value,
+            buffer,
+            strides: storage[buffer].strides.clone(),
+        };
+        schedule.add(group, recipe, completed.map(stored).collect());
+    }
+    schedule.graph.guards = context.guards;
+    schedule.kernels = context.kernels;
+    Ok(schedule)
+}
+
+/// What the schedules of one graph share.
+struct Context {
+    machine: Machine,
+    guards: Guards,
+    kernels: Vec<Kernel>,
+}
+
+/// How to run any group with a given body.
+struct Recipe {
+    /// Steps that each rearrange constants into one more slot of this many bytes, after the body's own.
+    preparations: Vec<(Step, Size)>,
+    step: Step,
+}
+
+/// A launch in terms of a body's slots.
+struct Step {
+    kernel: usize,
+    /// The body's slot for each of the kernel's: those read, then those written.
+    slots: Vec<usize>,
+    reads: usize,
+    arguments: Vec<Size>,
+    tiles: Size,
+    scratch_bytes: Size,
+    parallel: Size,
+    summary: String,
+}
+
+impl Schedule {
+    fn add(&mut self, group: &Group, recipe: &Recipe, completes: Vec<Stored>) {
+        let mut buffers = group.slots.clone();
+        for (step, bytes) in &recipe.preparations {
+            buffers.push(self.buffers.len());
+            self.buffers.push(Buffer { home: Home::Prepared, bytes: bytes.clone() });
+            self.setup.push(step.launch(group, &buffers, Vec::new()));
+        }
+        let launches = if group.is_setup { &mut self.setup } else { &mut self.launches };
+        launches.push(recipe.step.launch(group, &buffers, completes));
+    }
+}
+
+impl Step {
+    fn launch(&self, group: &Group, buffers: &[usize], completes: Vec<Stored>) -> Launch {
+        Launch {
+            kernel: self.kernel,
+            buffers: self.slots.iter().map(|slot| buffers[*slot]).collect(),
+            reads: self.reads,
+            arguments: self.arguments.clone(),
+            tiles: self.tiles.clone(),
+            scratch_bytes: self.scratch_bytes.clone(),
+            parallel: self.parallel.clone(),
+            faults: group.faults.clone(),
+            summary: format!("{} for '{}'", self.summary, group.origin),
+            completes,
+        }
+    }
+}

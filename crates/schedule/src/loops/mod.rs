@@ -1,0 +1,151 @@
+//! The schedule of a group without a product: elementwise work, reductions, scans and scatters.
+
+mod order;
+mod weights;
+
+use seamweld_fuse::{Body, Nest, Operation, Store, TermId, typical};
+use seamweld_graph::Size;
+
+use crate::axes::{self, Axis};
+use crate::tile::{Span, Tile, is_transposed, needs_wide_lanes, round_up};
+use crate::{Context, Recipe, Step};
+use order::{Lanes, Order};
+
+/// Tiles for each thread, so that one that starts late or is interrupted holds up little.
+const TILES_A_THREAD: i64 = 4;
+/// The fewest instructions that are worth the claim of a tile.
+const SMALLEST_TILE: i64 = 4_000;
+/// The most elements in a tile, which bounds the wait for the last tile and for a cancellation.
+const LARGEST_TILE: i64 = 1 << 17;
+/// The side of a tile with a transposed operand: pieces of a kilobyte in either direction, in the L2 cache.
+const TRANSPOSED_SIDE: i64 = 256;
+
+pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
+    let order = order::choose(body, context);
+    match weights::rearrange(body, &order, context) {
+        Some((body, preparations)) => Recipe { preparations, step: step(&body, &order, context) },
+        None => Recipe { preparations: Vec::new(), step: step(body, &order, context) },
+    }
+}
+
+/// The slots that `terms` load from.
+pub(crate) fn slots_read(body: &Body, terms: &[TermId]) -> Vec<usize> {
+    distinct(terms.iter().filter_map(|id| match body.term(*id).operation {
+        Operation::Load { slot, .. } => Some(slot),
+        _ => None,
+    }))
+}
+
+pub(crate) fn slots_written(body: &Body) -> Vec<usize> {
+    distinct(body.stores.iter().map(|store| store.slot))
+}
+
+fn distinct(slots: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut slots: Vec<_> = slots.collect();
+    slots.sort_unstable();
+    slots.dedup();
+    slots
+}
+
+fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
+    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let lanes = context.machine.target.vector_bytes
+        / if needs_wide_lanes(body, order.along()) { 8 } else { 4 };
+    let mut tile = Tile::new(body, context, lanes, slots_read(body, &terms), &slots_written(body));
+    let mut outputs: Vec<_> = body.stores.iter().map(|store| tile.output(store)).collect();
+
+    let cost = (terms.iter().map(|id| body.term(*id).operation.cost()).sum::<usize>()
+        + 2 * outputs.len()) as i64;
+    let row_length = axes::count(&order.inner);
+    let elements = axes::count(&order.rows)
+        * &row_length
+        * order.column().map_or(Size::ONE, |column| column.extent.clone());
+    let is_large = exceeds_caches(body, &terms, context);
+    if is_large && matches!(body.nest, Nest::Rows { .. }) {
+        outputs.iter_mut().for_each(|output| output.is_streaming = true);
+    }
+    let tile_elements = match body.nest {
+        Nest::Serial(_) => elements.clone(),
+        _ => {
+            let even_share = elements.ceil_div(context.machine.threads as i64 * TILES_A_THREAD);
+            even_share.maximum(SMALLEST_TILE * lanes as i64 / cost).minimum(LARGEST_TILE)
+        }
+    };
+    let points = tile_elements.ceil_div(&row_length);
+    let (row_count, index) = (axes::count(&order.rows), tile.builder.tile());
+    let tiles = match &order.lanes {
+        Lanes::Along => {
+            let rows = tile.block(index, &points, &row_count);
+            tile.rows(&outputs, &order.rows, rows, &order.inner);
+            row_count.ceil_div(&points)
+        }
+        Lanes::Across(column) => {
+            let (height, width) = rectangle(&tile, &terms, order, column, &points);
+            let column_blocks = column.extent.ceil_div(&width);
+            let (row_block, column_block) = tile.divide(index, &column_blocks);
+            let rows = Span {
+                axes: &order.rows,
+                range: tile.block(row_block, &height, &row_count),
+                most: height.minimum(&row_count),
+            };
+            let range = tile.block(column_block, &width, &column.extent);
+            let columns = Span { axes: std::slice::from_ref(column), range, most: width };
+            tile.plane(&outputs, &rows, &columns, &order.inner);
+            row_count.ceil_div(&height) * column_blocks
+        }
+    };
+    tile.finish(context, tiles, (elements * cost).floor_div(lanes as i64), order.describe())
+}
+
+/// The height and width of a tile of about `points` points.
+fn rectangle(
+    tile: &Tile,
+    terms: &[TermId],
+    order: &Order,
+    column: &Axis,
+    points: &Size,
+) -> (Size, Size) {
+    let chunk = tile.lanes() * tile.unroll as i64;
+    if let Nest::Serial(_) = tile.body.nest {
+        return (axes::count(&order.rows), column.extent.clone());
+    }
+    let is_staged = |row: &Axis| {
+        terms
+            .iter()
+            .any(|id| is_transposed(tile.body, *id, row, column.variable, tile.symbol_count))
+    };
+    if order.inner.is_empty() && order.rows.last().is_some_and(is_staged) {
+        let width = column.extent.minimum(TRANSPOSED_SIDE);
+        return (round_up(&points.ceil_div(&width), chunk).minimum(TRANSPOSED_SIDE), width);
+    }
+    // A short row stays whole, so that its loop has a known length.
+    let is_short = column.extent.as_constant().is_some_and(|extent| {
+        extent * typical(&axes::count(&order.inner), tile.symbol_count) <= 16_384
+    });
+    let width = if is_short { column.extent.clone() } else { round_up(points, chunk) };
+    (points.ceil_div(&column.extent), width)
+}
+
+/// Whether the group moves more bytes than stay in the caches, so that its results would not either.
+fn exceeds_caches(body: &Body, terms: &[TermId], context: &mut Context) -> bool {
+    let loads = terms
+        .iter()
+        .map(|id| body.term(*id))
+        .filter(|term| matches!(term.operation, Operation::Load { .. }));
+    let accesses = loads.map(|term| (term.variables, term.dtype));
+    let accesses = accesses.chain(
+        body.stores.iter().map(|store| (store.access.at.variables(), body.term(store.value).dtype)),
+    );
+    let bytes = accesses.map(|(variables, dtype)| {
+        body.count(&variables.iter().collect::<Vec<_>>()) * dtype.bytes() as i64
+    });
+    let limit = context
+        .machine
+        .l3_bytes
+        .max(context.machine.l2_bytes * context.machine.threads)
+        .min(LARGEST_CACHE);
+    context.guards.less(&limit.into(), &bytes.sum())
+}
+
+/// A larger shared cache is shared with other programs too.
+const LARGEST_CACHE: usize = 32 << 20;

@@ -1,0 +1,100 @@
+//! The schedule of a contraction: matrix products, convolutions and attention.
+//!
+//! A tile is some rows by some panels of columns. The second operand is read in panels, packed once if it
+//! is constant and by each tile otherwise. The first is read where it lies if it is a plain matrix, and
+//! otherwise the tile's rows of it are computed into scratch memory. That is all there is to a convolution,
+//! whose rows are windows, and to attention, whose rows are a softmax of another product.
+
+mod form;
+mod multiply;
+mod pack;
+
+use seamweld_fuse::{Body, Nest, Store};
+use seamweld_graph::Size;
+
+use crate::axes::{self, NO_VARIABLE};
+use crate::loops::{slots_read, slots_written};
+use crate::tile::{Tile, needs_wide_lanes};
+use crate::{Context, Recipe};
+use form::Form;
+use multiply::Sink;
+
+/// Rows of a tile whose first operand is read in place. Enough that the weights stream in far slower
+/// than memory can deliver them.
+const MOST_ROWS: i64 = 256;
+/// With fewer rows, fetching or packing a panel takes as long as multiplying by it.
+const FEWEST_ROWS: i64 = 24;
+
+pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
+    let Nest::Product(id) = body.nest else { unreachable!("the caller matched a product") };
+    let is_wide = needs_wide_lanes(body, NO_VARIABLE)
+        || body.terms.iter().any(|term| term.dtype.bytes() == 8);
+    let lanes = context.machine.target.vector_bytes / if is_wide { 8 } else { 4 };
+    let form = Form::new(body, id, lanes as i64, context);
+
+    let packed_slot = body.fixed_slots.len();
+    let has_weights = form.has_weights(body);
+    let terms = body
+        .reachable(body.stores.iter().flat_map(Store::roots).chain([form.lhs]), |own| {
+            own != id || !has_weights
+        });
+    let mut reads = slots_read(body, &terms);
+    let mut preparations = Vec::new();
+    if has_weights {
+        reads.push(packed_slot);
+        preparations.push(pack::weights(body, &form, packed_slot, context));
+    }
+
+    let mut tile = Tile::new(body, context, lanes, reads, &slots_written(body));
+    let outputs: Vec<_> = body.stores.iter().map(|store| tile.output(store)).collect();
+    let (batches, rows) = (axes::count(&form.batch), body.count(&form.rows));
+    let (row_blocks, panel_blocks) = blocks(body, &form, context);
+    let index = tile.builder.tile();
+    let (index, panel_block) = tile.divide(index, &panel_blocks);
+    let (batch, row_block) = tile.divide(index, &row_blocks);
+    tile.bind_flat(&form.batch, batch);
+    let weights = has_weights.then(|| {
+        let start = tile.slot(packed_slot);
+        tile.advance(start, batch, form.panel_bytes() * form.panels())
+    });
+    let (row_range, panels) = (
+        tile.part(row_block, &row_blocks, &rows),
+        tile.part(panel_block, &panel_blocks, &form.panels()),
+    );
+    let block = multiply::Rows {
+        range: row_range,
+        fewest: rows.floor_div(&row_blocks),
+        most: rows.ceil_div(&row_blocks),
+    };
+    multiply::multiply(&mut tile, &form, &block, panels, weights, &Sink::Epilogue(&outputs));
+
+    let work = &batches * (rows + 4) * form.work_a_row();
+    let summary = form.describe(body);
+    Recipe {
+        preparations,
+        step: tile.finish(context, batches * row_blocks * panel_blocks, work, summary),
+    }
+}
+
+/// Into how many blocks the rows and the panels are cut.
+fn blocks(body: &Body, form: &Form, context: &Context) -> (Size, Size) {
+    let threads = Size::from(context.machine.threads);
+    let (batches, rows, panels) = (axes::count(&form.batch), body.count(&form.rows), form.panels());
+    let most_blocks = rows.floor_div(FEWEST_ROWS).maximum(1);
+    if form.lhs_in_place.is_some() {
+        // A tile of one panel costs nothing more, and the many tiles balance the threads.
+        let for_threads = (&threads * 3).ceil_div(&batches * &panels).minimum(most_blocks);
+        let row_blocks = rows.ceil_div(MOST_ROWS);
+        return (if threads.is(1) { row_blocks } else { row_blocks.maximum(for_threads) }, panels);
+    }
+    // Each block of panels computes its rows again, so the panels are cut only for want of other tiles.
+    let fitting_rows = Size::from(context.machine.l2_bytes / 2).floor_div(form.scratch_a_row());
+    let row_blocks = rows.ceil_div(fitting_rows.maximum(3 * FEWEST_ROWS).minimum(MOST_ROWS));
+    let panel_blocks = match form.scores {
+        Some(_) => Size::ONE,
+        None => threads.ceil_div(&batches * &row_blocks).minimum(panels),
+    };
+    let multiple = threads.ceil_div(&batches * &panel_blocks);
+    let even = (row_blocks.ceil_div(&multiple) * multiple).minimum(most_blocks);
+    (even.maximum(row_blocks), panel_blocks)
+}

@@ -1,0 +1,196 @@
+//! Puts the operands of a product into the form that its inner loop reads.
+
+use seamweld_fuse::{Affine, Body, Operation};
+use seamweld_graph::Size;
+use seamweld_kernel::{Address, Pointer, Scalar};
+
+use super::form::Form;
+use super::multiply::{self, Rows, Sink};
+use crate::axes::{self, TILE_ROW};
+use crate::loops::slots_read;
+use crate::tile::{
+    CACHE_LINE, Output, Place, Range, Span, Tile, is_transposed, round_up, working_type,
+};
+use crate::{Context, Step};
+
+/// Rows in memory.
+pub(super) struct Matrix {
+    pub pointer: Pointer,
+    /// The elements from one row to the next.
+    pub row_step: Size,
+}
+
+/// The setup launch that packs all the panels of constant weights into `slot`, and their size.
+pub(super) fn weights(
+    body: &Body,
+    form: &Form,
+    slot: usize,
+    context: &mut Context,
+) -> (Step, Size) {
+    /// Neighbouring panels are packed together, a slab of depth at a time, to read longer runs.
+    const PANELS_A_TILE: i64 = 4;
+    const SLAB: i64 = 64;
+    let reads = slots_read(body, &axes::nest_terms(body, [form.rhs]));
+    let mut tile = Tile::new(body, context, form.lanes as usize, reads, &[slot]);
+    let (batches, groups) = (axes::count(&form.batch), form.panels().ceil_div(PANELS_A_TILE));
+    let (index, packed) = (tile.builder.tile(), tile.slot(slot));
+    let (batch, group) = tile.divide(index, &groups);
+    tile.bind_flat(&form.batch, batch);
+    let packed = tile.advance(packed, batch, form.panel_bytes() * form.panels());
+    let (panels, slabs) = (
+        tile.block(group, &PANELS_A_TILE.into(), &form.panels()),
+        tile.size(&form.depth_count.ceil_div(SLAB)),
+    );
+    tile.count_up(slabs, 1, |tile, slab| {
+        let depth = tile.block(slab, &SLAB.into(), &form.depth_count);
+        let packed = tile.advance(packed, depth.start, form.line_bytes());
+        tile.count_up(panels.length, 1, |tile, number| {
+            let number = tile.builder.add(panels.start, number);
+            let (columns, destination) =
+                (bind_panel(tile, form, number), tile.advance(packed, number, form.panel_bytes()));
+            panel(tile, form, columns, depth, &SLAB.into(), destination);
+        });
+    });
+    let bytes = &batches * form.panels() * form.panel_bytes();
+    (tile.finish(context, batches * groups, bytes.floor_div(16), "packing".into()), bytes)
+}
+
+/// Binds the outer columns of panel `number`, and returns its columns.
+pub(super) fn bind_panel(tile: &mut Tile, form: &Form, mut number: Scalar) -> Range {
+    if !form.outer_columns.is_empty() {
+        let outer;
+        (outer, number) = tile.divide(number, &form.panels_along_column());
+        tile.bind_flat(&form.outer_columns, outer);
+    }
+    tile.block(number, &form.width().into(), &form.column.extent)
+}
+
+/// A block of `form.width()` columns in scratch memory, addressed by the tile's row and the column.
+pub(super) fn panel_place(
+    tile: &mut Tile,
+    form: &Form,
+    pointer: Pointer,
+    columns: Range,
+    dtype: seamweld_kernel::DType,
+) -> Place {
+    let mut at = Affine::from(form.column.variable);
+    at.add_step(TILE_ROW, form.width().into());
+    Place::new(tile.advance(pointer, columns.start, -(dtype.bytes() as i64)), at, dtype)
+}
+
+/// Writes `depth` lines, at most `most`, of the second operand's `columns` to `destination`.
+pub(super) fn panel(
+    tile: &mut Tile,
+    form: &Form,
+    columns: Range,
+    depth: Range,
+    most: &Size,
+    destination: Pointer,
+) {
+    // The inner loop reads whole lines, and stale bytes could be slow denormals.
+    let width = tile.builder.int(form.width());
+    let is_partial = tile.builder.less(columns.length, width);
+    tile.when(is_partial, |tile| {
+        let (elements, zero) = (tile.times(depth.length, form.width()), tile.zero(form.dtype));
+        tile.count_up(elements, form.lanes, |tile, index| {
+            tile.builder.store(
+                form.dtype,
+                Address { pointer: destination, index: Some(index), offset: 0 },
+                zero,
+                None,
+            );
+        });
+    });
+    let affines = axes::affines_of(tile.body, &axes::nest_terms(tile.body, [form.rhs]));
+    let lines = axes::merge(tile.body, &form.depth, &affines);
+    let output = Output::new(form.rhs, panel_place(tile, form, destination, columns, form.dtype));
+    let columns = Span {
+        axes: std::slice::from_ref(&form.column),
+        range: columns,
+        most: form.width().into(),
+    };
+    tile.plane(&[output], &Span { axes: &lines, range: depth, most: most.clone() }, &columns, &[]);
+}
+
+/// The tile's rows of the first operand: where they lie, or computed into scratch memory.
+pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> Matrix {
+    let (body, dtype) = (tile.body, working_type(form.dtype));
+    if let (Some(row_step), Operation::Load { slot, access, .. }) =
+        (&form.lhs_in_place, &body.term(form.lhs).operation)
+    {
+        let place = Place::new(tile.slot(*slot), access.at.clone(), dtype);
+        let origin = tile.address(&place, axes::NO_VARIABLE);
+        let origin = tile.pointer_to(origin, dtype);
+        return Matrix {
+            pointer: tile.advance(origin, rows.range.start, row_step * dtype.bytes() as i64),
+            row_step: row_step.clone(),
+        };
+    }
+    let row_step = padded_row(&form.depth_count, dtype.bytes());
+    let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
+    let mut at = axes::flat(body, &form.depth);
+    at.add_step(TILE_ROW, row_step.clone());
+    tile.scoped(|tile| {
+        let scores_at = form.scores.as_ref().map(|scores| compute_scores(tile, scores, rows));
+        let terms = axes::nest_terms(body, [form.lhs]);
+        let mut affines = axes::affines_of(body, &terms);
+        affines.extend(&scores_at);
+        let [row_axes, depth] =
+            [&form.rows, &form.depth].map(|variables| axes::merge(body, variables, &affines));
+        let output = [Output::new(form.lhs, Place::new(pointer, at, dtype))];
+        let is_elementwise = !terms.iter().any(|id| {
+            matches!(body.term(*id).operation, Operation::Reduce(_) | Operation::Product(_))
+        });
+        let is_staged = |row| {
+            terms
+                .iter()
+                .any(|id| is_transposed(body, *id, row, depth[0].variable, tile.symbol_count))
+        };
+        if is_elementwise && depth.len() == 1 && row_axes.last().is_some_and(is_staged) {
+            let columns = Span {
+                axes: &depth,
+                range: tile.whole(&form.depth_count),
+                most: form.depth_count.clone(),
+            };
+            tile.plane(
+                &output,
+                &Span { axes: &row_axes, range: rows.range, most: rows.most.clone() },
+                &columns,
+                &[],
+            );
+        } else {
+            tile.rows(&output, &row_axes, rows.range, &depth);
+        }
+    });
+    Matrix { pointer, row_step }
+}
+
+/// Computes the tile's rows of the inner product of attention into scratch memory, and returns how they
+/// are addressed.
+fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows) -> Affine {
+    let dtype = working_type(form.dtype);
+    let row_step = padded_row(&(form.panels() * form.width()), dtype.bytes());
+    let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
+    let panels = tile.whole(&form.panels());
+    multiply::multiply(
+        tile,
+        form,
+        rows,
+        panels,
+        None,
+        &Sink::Memory(Matrix { pointer, row_step: row_step.clone() }),
+    );
+
+    let mut at = form.column.position(tile.body);
+    let outer: Vec<_> = form.outer_columns.iter().flat_map(|axis| &axis.parts).copied().collect();
+    at.add_scaled(&axes::flat(tile.body, &outer), &(form.panels_along_column() * form.width()));
+    at.add_step(TILE_ROW, row_step);
+    tile.set_home(form.term, Place::new(pointer, at.clone(), dtype));
+    at
+}
+
+/// `elements` rounded up to an odd number of cache lines, so that neighbouring rows use different sets.
+fn padded_row(elements: &Size, element_bytes: usize) -> Size {
+    let line = CACHE_LINE / element_bytes as i64;
+    round_up(elements, 2 * line) + line
+}

@@ -1,0 +1,271 @@
+//! Addresses, masks, loads and stores.
+
+use seamweld_fuse::{Access, Affine, Variable};
+use seamweld_graph::Size;
+use seamweld_kernel::{Address, Binary, Cache, DType, Pointer, Scalar, Vector};
+
+use super::{CACHE_LINE, Chunk, Output, Place, Tile, Vectors};
+
+impl Tile<'_> {
+    /// The value of `affine` at the bound variables.
+    pub fn value_of(&mut self, affine: &Affine) -> Scalar {
+        let mut sum = self.size(&affine.offset);
+        for (position, step) in self.bound_steps(affine) {
+            let term = self.times(position, step);
+            sum = self.builder.add(sum, term);
+        }
+        sum
+    }
+
+    /// The positions that `affine` depends on, with their steps. They come outermost first, so that each
+    /// partial sum stays outside as many loops as it can.
+    fn bound_steps(&self, affine: &Affine) -> Vec<(Scalar, Size)> {
+        let steps = self
+            .scope
+            .positions
+            .iter()
+            .map(|(variable, position)| (*position, affine.step(*variable)));
+        steps.filter(|(_, step)| !step.is(0)).collect()
+    }
+
+    /// The element of `place` at the bound variables, leaving out lookups that differ between lanes.
+    pub fn address(&mut self, place: &Place, along: Variable) -> Address {
+        let bytes = place.dtype.bytes() as i64;
+        let mut steps = self.bound_steps(&place.access.at);
+        for (lookup, step) in &place.access.lookups {
+            if !self.body.term(*lookup).variables.contains(along) {
+                steps.push((self.scalar_lookup(*lookup), step.clone()));
+            }
+        }
+        let mut offset = place.access.at.offset.clone();
+        let mut pointer = place.pointer;
+        for (position, step) in steps {
+            match self.builder.known(position) {
+                Some(position) => offset = offset + step * position,
+                None => pointer = self.advance(pointer, position, step * bytes),
+            }
+        }
+        self.offset_by(pointer, &offset, place.dtype)
+    }
+
+    /// The address `elements` past `pointer`, which takes no register of its own if that is a constant.
+    pub fn offset_by(&mut self, pointer: Pointer, elements: &Size, dtype: DType) -> Address {
+        match elements.as_constant() {
+            Some(offset) => Address { pointer, index: None, offset },
+            None => {
+                let bytes = self.size(&(elements * dtype.bytes() as i64));
+                self.builder.advance(pointer, bytes).into()
+            }
+        }
+    }
+
+    /// The first element of each vector of `chunk`.
+    fn addresses(&mut self, place: &Place, chunk: Chunk) -> Vec<Address> {
+        let start = self.address(place, chunk.variable);
+        let step = place.access.at.step(chunk.variable);
+        let lanes = self.lanes();
+        let address = |copy: usize| match (step.as_constant(), self.builder.known(chunk.index)) {
+            (Some(step), Some(index)) => start.plus(step * (index + copy as i64 * lanes)),
+            (Some(step), None) => Address { index: Some(self.times(chunk.index, step)), ..start }
+                .plus(step * copy as i64 * lanes),
+            (None, _) => {
+                let index = self.first_index(chunk, copy);
+                Address { index: Some(self.times(index, &step)), ..start }
+            }
+        };
+        (0..chunk.count).map(address).collect()
+    }
+
+    /// How far vector number `copy` is from the position of the chunk's variable.
+    fn first_index(&mut self, chunk: Chunk, copy: usize) -> Scalar {
+        let offset = self.builder.int(copy as i64 * self.lanes());
+        self.builder.add(chunk.index, offset)
+    }
+
+    /// The value of `affine` in the first lane of vector number `copy`.
+    pub(super) fn first_lane_of(&mut self, affine: &Affine, chunk: Chunk, copy: usize) -> Scalar {
+        let (start, index) = (self.value_of(affine), self.first_index(chunk, copy));
+        let moved = self.times(index, affine.step(chunk.variable));
+        self.builder.add(start, moved)
+    }
+
+    /// Whether all of `conditions`, which are the same in every lane, hold.
+    pub(super) fn holds<'c>(&mut self, conditions: impl IntoIterator<Item = &'c Affine>) -> Scalar {
+        let minus_one = self.builder.int(-1);
+        conditions.into_iter().fold(self.builder.int(1), |all, condition| {
+            let value = self.value_of(condition);
+            let holds = self.builder.less(minus_one, value);
+            self.builder.and(all, holds)
+        })
+    }
+
+    /// The lanes of vector number `copy` in which all of `conditions` hold.
+    pub(super) fn within(&mut self, conditions: &[Affine], chunk: Chunk, copy: usize) -> Vector {
+        let (zero, mut high) = (self.builder.int(0), self.builder.int(self.lanes()));
+        let mut low = zero;
+        let (uniform, varying): (Vec<_>, Vec<_>) =
+            conditions.iter().partition(|condition| condition.step(chunk.variable).is(0));
+        for condition in &varying {
+            let (first, step) =
+                (self.first_lane_of(condition, chunk, copy), condition.step(chunk.variable));
+            if step.is_nonnegative() {
+                let deficit = self.builder.sub(zero, first);
+                let lanes = self.steps_to_cover(deficit, &step);
+                low = self.builder.max(low, lanes);
+            } else {
+                let one = self.builder.int(1);
+                let surplus = self.builder.add(first, one);
+                let lanes = self.steps_to_cover(surplus, &-step);
+                high = self.builder.min(high, lanes);
+            }
+        }
+        let holds = self.holds(uniform);
+        if varying.is_empty() {
+            return self.builder.splat(DType::Bool, holds);
+        }
+        let high = self.builder.choose(holds, high, zero);
+        self.builder.lanes_between(low, high)
+    }
+
+    /// `distance / step` rounded up, or something not above zero if `distance` is not.
+    fn steps_to_cover(&mut self, distance: Scalar, step: &Size) -> Scalar {
+        if step.is(1) {
+            return distance;
+        }
+        let (zero, bias) = (self.builder.int(0), self.size(&(step - 1)));
+        let distance = self.builder.max(distance, zero);
+        let biased = self.builder.add(distance, bias);
+        self.divide(biased, step).0
+    }
+
+    /// The lanes of vector number `copy` that exist and meet `conditions`.
+    pub(super) fn active(
+        &mut self,
+        conditions: &[Affine],
+        chunk: Chunk,
+        copy: usize,
+    ) -> Option<Vector> {
+        let within = (!conditions.is_empty()).then(|| self.within(conditions, chunk, copy));
+        match (within, chunk.mask(copy)) {
+            (Some(within), Some(tail)) => {
+                Some(self.builder.binary(Binary::And, DType::Bool, within, tail))
+            }
+            (within, tail) => within.or(tail),
+        }
+    }
+
+    pub(super) fn load(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {
+        let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
+        let is_gather = place
+            .access
+            .lookups
+            .iter()
+            .any(|(lookup, _)| self.body.term(*lookup).variables.contains(chunk.variable));
+        let mut vectors = Vectors::new();
+        for (copy, address) in self.addresses(place, chunk).into_iter().enumerate() {
+            let mask = self.active(conditions, chunk, copy);
+            vectors.push(if is_gather {
+                let (pointer, offsets) = (
+                    self.pointer_to(address, dtype),
+                    self.lane_offsets(&place.access, DType::I64, chunk, copy),
+                );
+                self.builder.gather(dtype, pointer, offsets, mask)
+            } else if step.is(0) {
+                self.load_splat(dtype, address, mask)
+            } else if step.is(1) {
+                self.builder.load(dtype, address, mask)
+            } else {
+                let step = self.size(&step);
+                self.builder.load_strided(dtype, address, step, mask)
+            });
+        }
+        vectors
+    }
+
+    fn load_splat(&mut self, dtype: DType, address: Address, mask: Option<Vector>) -> Vector {
+        let Some(mask) = mask else { return self.builder.load_splat(dtype, address) };
+        let (is_read, zero) = (self.builder.any(mask), self.zero(dtype));
+        self.builder.begin_if(is_read, &[zero]);
+        let value = self.builder.load_splat(dtype, address);
+        let value = self.builder.end_if(&[value])[0];
+        self.builder.select(mask, value, zero)
+    }
+
+    /// Asks for the lines of `place` that `chunk` will touch `distance` steps of `variable` from now.
+    pub(super) fn prefetch(
+        &mut self,
+        place: &Place,
+        chunk: Chunk,
+        (variable, distance): (Variable, i64),
+    ) {
+        let step = place.access.at.step(variable);
+        if step.is(0)
+            || !place.access.at.step(chunk.variable).is(1)
+            || !place.access.lookups.is_empty()
+        {
+            return;
+        }
+        let ahead =
+            Place::new(place.pointer, place.access.at.shifted(&(step * distance)), place.dtype);
+        let first = self.addresses(&ahead, Chunk { count: 1, ..chunk })[0];
+        let pointer = self.pointer_to(Address { offset: 0, ..first }, place.dtype);
+        let bytes = place.dtype.bytes() as i64;
+        for line in (0..chunk.count as i64 * self.lanes() * bytes).step_by(CACHE_LINE as usize) {
+            self.builder.prefetch(pointer, first.offset * bytes + line, Cache::Second);
+        }
+    }
+
+    pub(super) fn store(&mut self, output: &Output, chunk: Chunk) {
+        let values = self.vectors(output.value, chunk);
+        let Output { place, combiner, is_streaming, .. } = output;
+        let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
+        let earlier = combiner.map(|combiner| (combiner, self.load(place, &[], chunk)));
+        for (copy, address) in self.addresses(place, chunk).into_iter().enumerate() {
+            let mut value = super::evaluate::nth(&values, copy);
+            if let Some((combiner, earlier)) = &earlier {
+                value = self.builder.binary(combiner.binary(), dtype, earlier[copy], value);
+            }
+            match chunk.mask(copy) {
+                None if *is_streaming && step.is(1) => {
+                    self.builder.store_streaming(dtype, address, value)
+                }
+                mask if step.is(0) || step.is(1) => self.builder.store(dtype, address, value, mask),
+                mask => {
+                    let step = self.size(&step);
+                    self.builder.store_strided(dtype, address, step, value, mask);
+                }
+            }
+        }
+    }
+
+    /// How far each lane of vector number `copy` is from its address.
+    pub(super) fn lane_offsets(
+        &mut self,
+        access: &Access,
+        dtype: DType,
+        chunk: Chunk,
+        copy: usize,
+    ) -> Vector {
+        let mut parts = vec![(self.builder.lane_indices(dtype), access.at.step(chunk.variable))];
+        for (lookup, step) in &access.lookups {
+            if self.body.term(*lookup).variables.contains(chunk.variable) {
+                parts.push((self.vectors(*lookup, chunk)[copy], step.clone()));
+            }
+        }
+        parts.into_iter().filter(|(_, step)| !step.is(0)).fold(
+            self.zero(dtype),
+            |sum, (positions, step)| {
+                let step = self.size(&step);
+                let step = self.builder.splat(dtype, step);
+                self.builder.multiply_add(dtype, positions, step, sum)
+            },
+        )
+    }
+
+    pub fn pointer_to(&mut self, address: Address, dtype: DType) -> Pointer {
+        let bytes = dtype.bytes() as i64;
+        let offset = self.builder.int(address.offset);
+        let pointer = self.advance(address.pointer, offset, bytes);
+        address.index.map_or(pointer, |index| self.advance(pointer, index, bytes))
+    }
+}

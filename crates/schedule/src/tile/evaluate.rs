@@ -1,0 +1,258 @@
+//! The value of a term over a chunk. The recursion is as deep as a group is large, which fusion bounds.
+
+use seamweld_fuse::{Access, Affine, Body, Operation, TermId, Variable, Variables};
+use seamweld_graph::Size;
+use seamweld_kernel::{
+    Binary, Builder, Combiner, Comparison, DType, Literal, Scalar, Unary, Vector,
+};
+
+use super::{Chunk, Place, Tile, Vectors};
+use crate::axes::NO_VARIABLE;
+
+pub(super) fn nth(vectors: &Vectors, copy: usize) -> Vector {
+    vectors[copy.min(vectors.len() - 1)]
+}
+
+/// Whether the kernel needs vectors of 64-bit elements when its lanes run `along` this variable. The index
+/// of a row, as in an embedding, does not: it stays a scalar.
+pub(crate) fn needs_wide_lanes(body: &Body, along: Variable) -> bool {
+    let mut is_vector = vec![false; body.terms.len()];
+    body.stores.iter().for_each(|store| is_vector[store.value.0] = true);
+    for (index, term) in body.terms.iter().enumerate().rev() {
+        if let Operation::Lookup { .. } = term.operation {
+            is_vector[index] = term.variables.contains(along);
+            is_vector[term.operands[0].0] |=
+                is_vector[index] || !has_scalar_form(body, term.operands[0]);
+        } else if is_vector[index] {
+            term.operands.iter().for_each(|operand| is_vector[operand.0] = true);
+        }
+    }
+    body.terms.iter().zip(is_vector).any(|(term, is_vector)| is_vector && term.dtype.bytes() == 8)
+}
+
+fn has_scalar_form(body: &Body, id: TermId) -> bool {
+    let term = body.term(id);
+    term.dtype.is_integer()
+        && match &term.operation {
+            Operation::Literal(_) | Operation::Index(_) => true,
+            Operation::Load { conditions, .. } => conditions.is_empty(),
+            Operation::Cast => term.dtype == DType::I64 && has_scalar_form(body, term.operands[0]),
+            _ => false,
+        }
+}
+
+impl Tile<'_> {
+    pub fn zero(&mut self, dtype: DType) -> Vector {
+        self.builder.constant(Literal::from_i64(dtype, 0))
+    }
+
+    /// Evaluates now whatever `roots` need that does not vary in the loops over `looped` that follow.
+    pub(super) fn hoist(
+        &mut self,
+        roots: impl IntoIterator<Item = TermId>,
+        looped: Variables,
+        chunk: Chunk,
+    ) {
+        let (body, scope) = (self.body, &self.scope);
+        let is_invariant = |id: TermId| !body.term(id).variables.meets(looped);
+        let mut terms = body.reachable(roots, |id| {
+            !is_invariant(id) && scope.values[id.0].is_none() && scope.homes[id.0].is_none()
+        });
+        terms.retain(|id| is_invariant(*id));
+        for id in terms {
+            let term = body.term(id);
+            match term.operation {
+                Operation::Lookup { .. } if !term.variables.contains(chunk.variable) => {
+                    drop(self.scalar_lookup(id))
+                }
+                _ => drop(self.vectors(id, chunk)),
+            }
+        }
+    }
+
+    pub(super) fn vectors(&mut self, id: TermId, mut chunk: Chunk) -> Vectors {
+        if let Some(vectors) = &self.scope.values[id.0] {
+            return vectors.clone();
+        }
+        let term = self.body.term(id);
+        if !term.variables.contains(chunk.variable) {
+            chunk = Chunk { variable: NO_VARIABLE, count: 1, tail: None, ..chunk };
+        }
+        let copies = 0..chunk.count;
+        let vectors = match (self.scope.homes[id.0].clone(), &term.operation) {
+            (Some(home), _) => self.load(&home, &[], chunk),
+            (_, Operation::Literal(literal)) => {
+                copies.map(|_| self.builder.constant(*literal)).collect()
+            }
+            (_, Operation::Index(access)) => {
+                copies.map(|copy| self.index(access, term.dtype, chunk, copy)).collect()
+            }
+            (_, Operation::Within(conditions)) => {
+                copies.map(|copy| self.within(conditions, chunk, copy)).collect()
+            }
+            (_, Operation::Load { slot, access, conditions }) => {
+                let place =
+                    Place { pointer: self.slot(*slot), access: access.clone(), dtype: term.dtype };
+                if let Some(lookahead) = self.lookahead {
+                    self.prefetch(&place, chunk, lookahead);
+                }
+                self.load(&place, conditions, chunk)
+            }
+            (_, Operation::Lookup { extent, conditions, fault }) => {
+                let (indices, dtype) =
+                    (self.vectors(term.operands[0], chunk), self.body.term(term.operands[0]).dtype);
+                let lookup = |copy: usize| {
+                    let active = self.active(conditions, chunk, copy);
+                    self.vector_lookup(nth(&indices, copy), dtype, extent, active, *fault)
+                };
+                copies.map(lookup).collect()
+            }
+            _ => self.elementwise(id, chunk),
+        };
+        self.scope.values[id.0] = Some(vectors.clone());
+        vectors
+    }
+
+    fn elementwise(&mut self, id: TermId, chunk: Chunk) -> Vectors {
+        let term = self.body.term(id);
+        let operands: Vec<_> =
+            term.operands.iter().map(|operand| self.vectors(*operand, chunk)).collect();
+        let from = self.body.term(term.operands[0]).dtype;
+        let apply = |builder: &mut Builder, copy: usize| {
+            let operand = |index: usize| nth(&operands[index], copy);
+            match term.operation {
+                Operation::Unary(unary) => builder.unary(unary, term.dtype, operand(0)),
+                Operation::Binary(binary) => {
+                    builder.binary(binary, term.dtype, operand(0), operand(1))
+                }
+                Operation::Compare(comparison) => {
+                    builder.compare(comparison, from, operand(0), operand(1))
+                }
+                Operation::Select => builder.select(operand(0), operand(1), operand(2)),
+                Operation::Cast => builder.cast(from, term.dtype, operand(0)),
+                Operation::Bitcast => builder.bitcast(from, term.dtype, operand(0)),
+                _ => {
+                    unreachable!("reductions, scans and products are known before their users ask")
+                }
+            }
+        };
+        self.builder.interleave(chunk.count, apply).into()
+    }
+
+    fn index(&mut self, access: &Access, dtype: DType, chunk: Chunk, copy: usize) -> Vector {
+        let first = self.first_lane_of(&access.at, chunk, copy);
+        let first = self.add_scalar_lookups(first, access, chunk.variable);
+        let (first, offsets) =
+            (self.builder.splat(dtype, first), self.lane_offsets(access, dtype, chunk, copy));
+        self.builder.binary(Binary::Add, dtype, first, offsets)
+    }
+
+    fn add_scalar_lookups(&mut self, start: Scalar, access: &Access, along: Variable) -> Scalar {
+        let body = self.body;
+        let uniform = access
+            .lookups
+            .iter()
+            .filter(|(lookup, _)| !body.term(*lookup).variables.contains(along));
+        uniform.fold(start, |sum, (lookup, step)| {
+            let position = self.scalar_lookup(*lookup);
+            let moved = self.times(position, step);
+            self.builder.add(sum, moved)
+        })
+    }
+
+    /// The value of an integer term that is the same in every lane.
+    fn scalar(&mut self, id: TermId) -> Scalar {
+        let term = self.body.term(id);
+        match &term.operation {
+            _ if !has_scalar_form(self.body, id) => {
+                let single = self.single();
+                let vector = self.vectors(id, single)[0];
+                self.builder.first_lane(term.dtype, vector)
+            }
+            Operation::Literal(literal) => self.builder.int(literal.to_i64()),
+            Operation::Index(access) => {
+                let start = self.value_of(&access.at);
+                self.add_scalar_lookups(start, access, NO_VARIABLE)
+            }
+            Operation::Load { slot, access, .. } => {
+                let place =
+                    Place { pointer: self.slot(*slot), access: access.clone(), dtype: term.dtype };
+                let address = self.address(&place, NO_VARIABLE);
+                self.builder.load_scalar(term.dtype, address)
+            }
+            _ => self.scalar(term.operands[0]),
+        }
+    }
+
+    /// The checked position of a lookup that is the same in every lane.
+    pub(super) fn scalar_lookup(&mut self, id: TermId) -> Scalar {
+        if let Some(position) = self.scope.lookups[id.0] {
+            return position;
+        }
+        let term = self.body.term(id);
+        let Operation::Lookup { extent, conditions, fault } = &term.operation else {
+            unreachable!("addresses use only lookups")
+        };
+        let position = self.checked_position(term.operands[0], extent, conditions, *fault);
+        self.scope.lookups[id.0] = Some(position);
+        position
+    }
+
+    fn checked_position(
+        &mut self,
+        index: TermId,
+        extent: &Size,
+        conditions: &[Affine],
+        fault: u32,
+    ) -> Scalar {
+        let is_signed = self.body.term(index).dtype.is_signed();
+        let (index, extent, is_used) =
+            (self.scalar(index), self.size(extent), self.holds(conditions));
+        let builder = &mut self.builder;
+        let (zero, minus_one) = (builder.int(0), builder.int(-1));
+        let is_from_end = if is_signed { builder.less(index, zero) } else { zero };
+        let from_end = builder.add(index, extent);
+        let position = builder.choose(is_from_end, from_end, index);
+        let position = builder.choose(is_used, position, zero);
+        let (is_above, is_below) =
+            (builder.less(minus_one, position), builder.less(position, extent));
+        let is_in_range = builder.and(is_above, is_below);
+        builder.check(is_in_range, fault, index);
+        position
+    }
+
+    fn vector_lookup(
+        &mut self,
+        indices: Vector,
+        dtype: DType,
+        extent: &Size,
+        active: Option<Vector>,
+        fault: u32,
+    ) -> Vector {
+        const WIDE: DType = DType::I64;
+        let (extent, zero) = (self.size(extent), self.zero(WIDE));
+        let builder = &mut self.builder;
+        let (indices, extent) = (builder.cast(dtype, WIDE, indices), builder.splat(WIDE, extent));
+        let mut positions = indices;
+        if dtype.is_signed() {
+            let (is_from_end, from_end) = (
+                builder.compare(Comparison::Less, WIDE, indices, zero),
+                builder.binary(Binary::Add, WIDE, indices, extent),
+            );
+            positions = builder.select(is_from_end, from_end, indices);
+        }
+        let positions = active.map_or(positions, |active| builder.select(active, positions, zero));
+        // As an unsigned number, a negative position is too large.
+        let is_in_range = builder.compare(Comparison::Less, DType::U64, positions, extent);
+        let is_bad = builder.unary(Unary::Not, DType::Bool, is_in_range);
+        let has_fault = builder.any(is_bad);
+        builder.begin_if(has_fault, &[]);
+        let lowest = builder.constant(Combiner::Max.identity(WIDE));
+        let bad = builder.select(is_bad, indices, lowest);
+        let worst = builder.reduce_lanes(Combiner::Max, WIDE, bad);
+        let (never, detail) = (builder.int(0), builder.first_lane(WIDE, worst));
+        builder.check(never, fault, detail);
+        builder.end_if(&[]);
+        positions
+    }
+}

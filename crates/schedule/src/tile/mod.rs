@@ -1,0 +1,235 @@
+//! Writes the kernel for one tile of a group. The schedules choose the loops; this evaluates terms in them.
+
+mod access;
+mod evaluate;
+mod loops;
+mod passes;
+mod plane;
+
+use std::rc::Rc;
+
+use seamweld_fuse::{Access, Affine, Body, Store, TermId, Variable};
+use seamweld_graph::Size;
+use seamweld_kernel::{Builder, Combiner, DType, Pointer, Scalar, Vector};
+use smallvec::SmallVec;
+
+use crate::{Context, Step};
+pub(crate) use evaluate::needs_wide_lanes;
+pub(crate) use plane::{Span, is_transposed};
+
+pub(crate) const CACHE_LINE: i64 = 64;
+
+/// The vectors of one term over a chunk. A term that is the same in every lane has just one.
+type Vectors = SmallVec<[Vector; 4]>;
+
+pub(crate) struct Tile<'a> {
+    pub builder: Builder,
+    pub body: &'a Body,
+    pub symbol_count: usize,
+    /// How many vectors go through the operations side by side, to hide their latency.
+    pub unroll: usize,
+    /// Loads prefetch this many steps of this variable ahead.
+    pub lookahead: Option<(Variable, i64)>,
+    /// The body's slot for each of the kernel's.
+    slots: Vec<usize>,
+    reads: usize,
+    arguments: Vec<Size>,
+    scratch_bytes: Size,
+    scope: Scope,
+}
+
+/// What is known inside the loops that are open.
+#[derive(Clone)]
+struct Scope {
+    /// Outermost first. A variable's value is the sum of its entries, and zero if it has none.
+    positions: Vec<(Variable, Scalar)>,
+    values: Vec<Option<Vectors>>,
+    /// Lookups that are the same in every lane.
+    lookups: Vec<Option<Scalar>>,
+    /// Terms that are in scratch memory already.
+    homes: Vec<Option<Rc<Place>>>,
+}
+
+/// Some positions along an axis.
+#[derive(Clone, Copy)]
+pub(crate) struct Range {
+    pub start: Scalar,
+    pub length: Scalar,
+}
+
+/// Consecutive vectors along `variable`, from `index` elements past its position.
+#[derive(Clone, Copy)]
+pub(crate) struct Chunk {
+    variable: Variable,
+    index: Scalar,
+    count: usize,
+    /// The lanes of the last vector that exist.
+    tail: Option<Vector>,
+}
+
+/// Elements in memory, addressed by the loop variables.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub pointer: Pointer,
+    pub access: Access,
+    pub dtype: DType,
+}
+
+/// A term and where it is written.
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub value: TermId,
+    pub place: Place,
+    pub combiner: Option<Combiner>,
+    /// Bypasses the caches.
+    pub is_streaming: bool,
+}
+
+impl Place {
+    pub fn new(pointer: Pointer, at: Affine, dtype: DType) -> Self {
+        Self { pointer, access: Access { at, lookups: Vec::new() }, dtype }
+    }
+}
+
+impl Output {
+    pub fn new(value: TermId, place: Place) -> Self {
+        Self { value, place, combiner: None, is_streaming: false }
+    }
+
+    fn roots(&self) -> impl Iterator<Item = TermId> {
+        self.place.access.lookups.iter().map(|(lookup, _)| *lookup).chain([self.value])
+    }
+}
+
+/// The type of the lanes that hold `dtype` while it is computed on.
+pub(crate) fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+pub(crate) fn round_up(size: &Size, multiple: impl Into<Size>) -> Size {
+    let multiple = multiple.into();
+    size.ceil_div(&multiple) * multiple
+}
+
+impl<'a> Tile<'a> {
+    /// A kernel that reads and writes these slots of `body`.
+    pub fn new(
+        body: &'a Body,
+        context: &Context,
+        lanes: usize,
+        reads: Vec<usize>,
+        writes: &[usize],
+    ) -> Self {
+        let terms = body.terms.len();
+        Self {
+            builder: Builder::new(lanes),
+            body,
+            symbol_count: context.guards.hints().len(),
+            unroll: context.machine.target.vector_registers / 8,
+            lookahead: None,
+            slots: [&reads[..], writes].concat(),
+            reads: reads.len(),
+            arguments: Vec::new(),
+            scratch_bytes: Size::ZERO,
+            scope: Scope {
+                positions: Vec::new(),
+                values: vec![None; terms],
+                lookups: vec![None; terms],
+                homes: vec![None; terms],
+            },
+        }
+    }
+
+    /// The launch of `tiles` tiles, which together take about `work` vector instructions.
+    pub fn finish(self, context: &mut Context, tiles: Size, work: Size, summary: String) -> Step {
+        /// About 4 µs, several times what it costs to share a launch with threads that are awake.
+        const SHARED_WORK: i64 = 20_000;
+        context.kernels.push(self.builder.finish());
+        let Self { slots, reads, arguments, scratch_bytes, .. } = self;
+        Step {
+            kernel: context.kernels.len() - 1,
+            slots,
+            reads,
+            arguments,
+            tiles,
+            scratch_bytes,
+            parallel: work - SHARED_WORK,
+            summary,
+        }
+    }
+
+    pub fn lanes(&self) -> i64 {
+        self.builder.lanes() as i64
+    }
+
+    /// `size` as a constant, or as an argument of the kernel.
+    pub fn size(&mut self, size: &Size) -> Scalar {
+        if let Some(constant) = size.as_constant() {
+            return self.builder.int(constant);
+        }
+        let slot = self.arguments.iter().position(|own| own == size).unwrap_or_else(|| {
+            self.arguments.push(size.clone());
+            self.arguments.len() - 1
+        });
+        self.builder.argument(slot)
+    }
+
+    pub fn times(&mut self, scalar: Scalar, factor: impl Into<Size>) -> Scalar {
+        let factor = self.size(&factor.into());
+        self.builder.mul(scalar, factor)
+    }
+
+    /// `pointer` moved by `count` steps of `bytes`.
+    pub fn advance(&mut self, pointer: Pointer, count: Scalar, bytes: impl Into<Size>) -> Pointer {
+        let bytes = self.times(count, bytes);
+        self.builder.advance(pointer, bytes)
+    }
+
+    /// The quotient and remainder of a position.
+    pub fn divide(&mut self, position: Scalar, by: &Size) -> (Scalar, Scalar) {
+        let divisor = self.size(by);
+        let quotient = self.builder.div(position, divisor);
+        let whole = self.builder.mul(quotient, divisor);
+        (quotient, self.builder.sub(position, whole))
+    }
+
+    pub fn slot(&mut self, slot: usize) -> Pointer {
+        self.builder.buffer(
+            self.slots.iter().position(|own| *own == slot).expect("the kernel was given its slots"),
+        )
+    }
+
+    /// Scratch memory for `elements` of `dtype`, which starts a cache line.
+    pub fn allocate(&mut self, elements: &Size, dtype: DType) -> Pointer {
+        let (scratch, start) = (self.builder.scratch(), self.size(&self.scratch_bytes.clone()));
+        self.scratch_bytes =
+            &self.scratch_bytes + round_up(&(elements * dtype.bytes() as i64), CACHE_LINE);
+        self.builder.advance(scratch, start)
+    }
+
+    pub fn output(&mut self, store: &Store) -> Output {
+        let place = Place {
+            pointer: self.slot(store.slot),
+            access: store.access.clone(),
+            dtype: self.body.term(store.value).dtype,
+        };
+        Output { combiner: store.combiner, ..Output::new(store.value, place) }
+    }
+
+    /// From here to the end of the scope, `term` is read from `place`.
+    pub fn set_home(&mut self, term: TermId, place: Place) {
+        self.scope.homes[term.0] = Some(Rc::new(place));
+    }
+
+    pub fn bind(&mut self, variable: Variable, position: Scalar) {
+        self.scope.positions.push((variable, position));
+    }
+
+    /// Runs `action` and then forgets what it bound and computed.
+    pub fn scoped<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+        let outside = self.scope.clone();
+        let result = action(self);
+        self.scope = outside;
+        result
+    }
+}

@@ -1,0 +1,300 @@
+//! Reductions and what follows them: as many passes over a row as its reductions depend on each other.
+//!
+//! The lanes run either along the row, and are combined at the end of each pass, or across many rows at
+//! once. A value that a later pass needs again waits in scratch memory, unless it is as cheap to recompute.
+
+use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, Variables};
+use seamweld_kernel::{Binary, Combiner, DType, Pointer, Vector};
+
+use super::evaluate::nth;
+use super::{Chunk, Output, Place, Tile, Vectors, working_type};
+use crate::axes::{self, Axis};
+
+/// The work on one row, planned once for all the loops that it appears in.
+pub(crate) struct Passes {
+    inner: Vec<Axis>,
+    passes: Vec<Pass>,
+    /// The outputs that have one element a row.
+    results: Vec<Output>,
+}
+
+#[derive(Default)]
+struct Pass {
+    /// Reductions and scans.
+    running: Vec<TermId>,
+    outputs: Vec<Output>,
+    /// Terms that later passes read back.
+    saved: Vec<(TermId, Pointer)>,
+}
+
+impl Pass {
+    fn roots(&self, body: &Body) -> Vec<TermId> {
+        let operands = self.running.iter().map(|id| body.term(*id).operands[0]);
+        let outputs =
+            self.outputs.iter().flat_map(Output::roots).filter(|id| !self.running.contains(id));
+        operands.chain(outputs).collect()
+    }
+}
+
+impl Passes {
+    /// The terms that are needed before any reduction is known, and all that they are made from.
+    pub(super) fn first_roots(&self, body: &Body) -> Vec<TermId> {
+        self.passes.first().map_or_else(
+            || self.results.iter().flat_map(Output::roots).collect(),
+            |pass| pass.roots(body),
+        )
+    }
+}
+
+fn combiner(body: &Body, id: TermId) -> Combiner {
+    match body.term(id).operation {
+        Operation::Reduce(combiner) | Operation::Scan(combiner) => combiner,
+        _ => unreachable!("only reductions and scans keep a running value"),
+    }
+}
+
+impl Tile<'_> {
+    /// Plans `outputs` over rows of `inner`, with the lanes `across` an outer variable or else along the row.
+    pub fn plan_passes(
+        &mut self,
+        outputs: &[Output],
+        inner: &[Axis],
+        across: Option<Variable>,
+    ) -> Passes {
+        let body = self.body;
+        let mut ready = vec![0; body.terms.len()];
+        let mut passes: Vec<Pass> = Vec::new();
+        let mut pass = |number: usize, add: &mut dyn FnMut(&mut Pass)| {
+            passes.resize_with(passes.len().max(number + 1), Pass::default);
+            add(&mut passes[number]);
+        };
+        for id in axes::nest_terms(body, outputs.iter().flat_map(Output::roots)) {
+            let term = body.term(id);
+            ready[id.0] = term.operands.iter().map(|operand| ready[operand.0]).max().unwrap_or(0);
+            match term.operation {
+                Operation::Product(_) => ready[id.0] = 0,
+                Operation::Reduce(_) | Operation::Scan(_) => {
+                    pass(ready[id.0], &mut |pass| pass.running.push(id))
+                }
+                _ => {}
+            }
+            ready[id.0] += usize::from(matches!(term.operation, Operation::Reduce(_)));
+        }
+        let mut results = Vec::new();
+        for output in outputs {
+            if output.place.access.at.variables().meets(axes::variables(inner)) {
+                pass(ready[output.value.0], &mut |pass| pass.outputs.push(output.clone()));
+            } else {
+                results.push(output.clone());
+            }
+        }
+        let mut passes = Passes { inner: inner.to_vec(), passes, results };
+        self.choose_saved(&mut passes, across);
+        passes
+    }
+
+    fn choose_saved(&mut self, plan: &mut Passes, across: Option<Variable>) {
+        let (body, inner) = (self.body, axes::variables(&plan.inner));
+        let width = if across.is_some() { self.lanes() * self.unroll as i64 } else { 1 };
+        let along = plan.inner.last().map(|axis| axis.variable).filter(|_| across.is_none());
+        let mut first_pass: Vec<Option<usize>> = vec![None; body.terms.len()];
+        for number in 0..plan.passes.len() {
+            let is_read_back =
+                |id: TermId| first_pass[id.0].is_some() && !is_cheap(body, id, inner, along);
+            let is_computed = |id: TermId| {
+                body.term(id).variables.meets(inner)
+                    && !matches!(body.term(id).operation, Operation::Product(_))
+            };
+            let mut terms = body.reachable(plan.passes[number].roots(body), |id| {
+                is_computed(id) && !is_read_back(id)
+            });
+            terms.retain(|id| is_computed(*id));
+            let (read_back, computed): (Vec<_>, Vec<_>) =
+                terms.into_iter().partition(|id| is_read_back(*id));
+            for id in read_back {
+                let saved =
+                    &mut plan.passes[first_pass[id.0].expect("it was computed before")].saved;
+                if saved.iter().all(|(own, _)| *own != id) {
+                    saved.push((
+                        id,
+                        self.allocate(
+                            &(axes::count(&plan.inner) * width),
+                            working_type(body.term(id).dtype),
+                        ),
+                    ));
+                }
+            }
+            computed
+                .into_iter()
+                .for_each(|id| first_pass[id.0] = first_pass[id.0].or(Some(number)));
+        }
+    }
+
+    /// Does the work of the row that is bound, or of all the rows `across` a chunk.
+    pub fn run_passes(&mut self, plan: &Passes, across: Option<Chunk>) {
+        let row_chunk = across.unwrap_or_else(|| self.single());
+        for pass in &plan.passes {
+            self.hoist(pass.roots(self.body), axes::variables(&plan.inner), row_chunk);
+            let saved: Vec<_> = pass
+                .saved
+                .iter()
+                .map(|(id, pointer)| self.saved_output(*id, *pointer, &plan.inner, across))
+                .collect();
+            let width = across.map_or(self.unroll, |chunk| chunk.count);
+            let mut running = Vec::new();
+            for &id in &pass.running {
+                let identity = self
+                    .builder
+                    .constant(combiner(self.body, id).identity(self.body.term(id).dtype));
+                running.extend(std::iter::repeat_n(identity, width));
+            }
+            let mut visit = |tile: &mut Self, chunk: Chunk, mut running: Vec<Vector>| {
+                saved.iter().for_each(|output| tile.store(output, chunk));
+                for (id, totals) in pass.running.iter().zip(running.chunks_mut(width)) {
+                    tile.accumulate(*id, totals, chunk, across.is_none());
+                }
+                pass.outputs.iter().for_each(|output| tile.store(output, chunk));
+                running
+            };
+            let running = match (across, plan.inner.split_last()) {
+                (None, Some((last, others))) => {
+                    self.walk(others, false, running, &mut |tile, running| {
+                        tile.hoist(pass.roots(tile.body), last.variable.into(), row_chunk);
+                        let range = tile.whole(&last.extent);
+                        tile.sweep(last.variable, range, false, running, &mut visit)
+                    })
+                }
+                _ => self.walk(&plan.inner, true, running, &mut |tile, running| {
+                    visit(tile, row_chunk, running)
+                }),
+            };
+            for (id, totals) in pass.running.iter().zip(running.chunks(width)) {
+                self.scope.values[id.0] = Some(if across.is_some() {
+                    totals.into()
+                } else {
+                    self.combine_lanes(*id, totals)
+                });
+            }
+            saved.into_iter().for_each(|output| self.set_home(output.value, output.place));
+        }
+        plan.results.iter().for_each(|output| self.store(output, row_chunk));
+    }
+
+    fn saved_output(
+        &mut self,
+        id: TermId,
+        mut pointer: Pointer,
+        inner: &[Axis],
+        across: Option<Chunk>,
+    ) -> Output {
+        let dtype = working_type(self.body.term(id).dtype);
+        let mut at = Affine::flat(inner.iter().map(|axis| (axis.variable, &axis.extent)));
+        if let Some(chunk) =
+            across.filter(|chunk| self.body.term(id).variables.contains(chunk.variable))
+        {
+            let mut rows = Affine::from(chunk.variable);
+            rows.add_scaled(&at, &(self.lanes() * self.unroll as i64).into());
+            let first = self.first_lane_of(&chunk.variable.into(), chunk, 0);
+            (pointer, at) = (self.advance(pointer, first, -(dtype.bytes() as i64)), rows);
+        }
+        Output::new(id, Place::new(pointer, at, dtype))
+    }
+
+    /// Takes one chunk into the running `totals` of a reduction or a scan.
+    fn accumulate(&mut self, id: TermId, totals: &mut [Vector], chunk: Chunk, is_along: bool) {
+        let (term, combiner) = (self.body.term(id), combiner(self.body, id));
+        let (dtype, operand) = (term.dtype, term.operands[0]);
+        let is_scan = matches!(term.operation, Operation::Scan(_));
+        if is_scan && is_along {
+            let values = self.vectors(operand, chunk);
+            let scanned = (0..chunk.count)
+                .map(|copy| self.scan_lanes(combiner, dtype, nth(&values, copy), &mut totals[0]))
+                .collect();
+            self.scope.values[id.0] = Some(scanned);
+            return;
+        }
+        let is_dot = combiner == Combiner::Sum
+            && self.body.term(operand).operation == Operation::Binary(Binary::Mul)
+            && self.scope.values[operand.0].is_none()
+            && self.scope.homes[operand.0].is_none();
+        let factors = if is_dot {
+            &self.body.term(operand).operands[..]
+        } else {
+            std::slice::from_ref(&operand)
+        };
+        let factors: Vec<_> = factors.iter().map(|factor| self.vectors(*factor, chunk)).collect();
+        for (copy, total) in totals.iter_mut().enumerate().take(chunk.count) {
+            let next = match &factors[..] {
+                [left, right] => {
+                    self.builder.multiply_add(dtype, nth(left, copy), nth(right, copy), *total)
+                }
+                values => {
+                    self.builder.binary(combiner.binary(), dtype, *total, nth(&values[0], copy))
+                }
+            };
+            *total = chunk
+                .mask(copy)
+                .filter(|_| is_along)
+                .map_or(next, |mask| self.builder.select(mask, next, *total));
+        }
+        if is_scan {
+            self.scope.values[id.0] = Some(totals[..].into());
+        }
+    }
+
+    /// The running combination of the lanes of `values`, after `carry`, which becomes the last of them.
+    fn scan_lanes(
+        &mut self,
+        combiner: Combiner,
+        dtype: DType,
+        mut values: Vector,
+        carry: &mut Vector,
+    ) -> Vector {
+        let lanes = self.lanes() as u8;
+        let identity = self.builder.constant(combiner.identity(dtype));
+        for distance in (0..lanes.ilog2()).map(|power| 1 << power) {
+            let pattern: Vec<_> =
+                (0..lanes).map(|lane| lane.checked_sub(distance).unwrap_or(lanes + lane)).collect();
+            let earlier = self.builder.shuffle(values, identity, &pattern);
+            values = self.builder.binary(combiner.binary(), dtype, earlier, values);
+        }
+        let scanned = self.builder.binary(combiner.binary(), dtype, *carry, values);
+        *carry = self.builder.shuffle(scanned, scanned, &vec![lanes - 1; lanes.into()]);
+        scanned
+    }
+
+    fn combine_lanes(&mut self, id: TermId, totals: &[Vector]) -> Vectors {
+        let (combiner, dtype) = (combiner(self.body, id), self.body.term(id).dtype);
+        let mut totals = Vectors::from(totals);
+        while totals.len() > 1 {
+            let combine = |pair: &[Vector]| {
+                pair.iter()
+                    .copied()
+                    .reduce(|a, b| self.builder.binary(combiner.binary(), dtype, a, b))
+            };
+            totals = totals.chunks(2).filter_map(combine).collect();
+        }
+        totals[0] = self.builder.reduce_lanes(combiner, dtype, totals[0]);
+        totals
+    }
+}
+
+/// Whether `id` takes at most one contiguous load and one instruction. Across rows nothing does: the
+/// rows of a strip are far apart, and would evict each other.
+fn is_cheap(body: &Body, id: TermId, inner: Variables, along: Option<Variable>) -> bool {
+    let varies = |id: TermId| body.term(id).variables.meets(inner);
+    let terms = body.reachable([id], |id| {
+        varies(id) && !matches!(body.term(id).operation, Operation::Product(_))
+    });
+    let cost =
+        terms.into_iter().filter(|id| varies(*id)).map(|id| match &body.term(id).operation {
+            Operation::Load { access, .. }
+                if !along.is_some_and(|along| access.at.step(along).is(1)) =>
+            {
+                3
+            }
+            operation => operation.cost(),
+        });
+    // Saving a lookup would not spare its check in a pass that hoists it.
+    cost.sum::<usize>() <= 2 || matches!(body.term(id).operation, Operation::Lookup { .. })
+}

@@ -1,0 +1,149 @@
+//! A rectangle of rows and columns, with the lanes along the columns.
+//!
+//! A load that is contiguous down the rows instead is first transposed into scratch memory, a square of
+//! registers at a time, so that nothing is gathered.
+
+use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, typical};
+use seamweld_graph::Size;
+use seamweld_kernel::{Address, DType, Pointer, Scalar};
+
+use super::{Chunk, Output, Place, Range, Tile, round_up, working_type};
+use crate::axes::{self, Axis};
+
+/// The part of some axes that a tile covers, as a row-major range.
+pub(crate) struct Span<'s> {
+    pub axes: &'s [Axis],
+    pub range: Range,
+    /// The most that the range's length can be. Every length but the last is exactly this.
+    pub most: Size,
+}
+
+/// Whether the term is a load that is worth transposing, from lanes along `row` to lanes along `column`.
+pub(crate) fn is_transposed(
+    body: &Body,
+    id: TermId,
+    row: &Axis,
+    column: Variable,
+    symbol_count: usize,
+) -> bool {
+    /// With fewer rows, most of each square would be padding.
+    const FEWEST_ROWS: i64 = 5;
+    let term = body.term(id);
+    let Operation::Load { access, .. } = &term.operation else { return false };
+    let step = access.at.step(column);
+    access.lookups.is_empty()
+        && term.dtype != DType::Bool
+        && access.at.step(row.variable).is(1)
+        && typical(&step, symbol_count) >= FEWEST_ROWS
+        && typical(&row.extent, symbol_count) >= FEWEST_ROWS
+}
+
+impl Tile<'_> {
+    /// Computes `outputs` over the rectangle, with reductions over `inner` at each point. The columns
+    /// have one axis.
+    pub fn plane(&mut self, outputs: &[Output], rows: &Span, columns: &Span, inner: &[Axis]) {
+        let column = &columns.axes[0];
+        let passes = self.plan_passes(outputs, inner, Some(column.variable));
+        let roots = passes.first_roots(self.body);
+        let mut transposed = axes::nest_terms(self.body, roots.iter().copied());
+        let last_row = rows.axes.last().filter(|_| inner.is_empty());
+        transposed.retain(|id| {
+            last_row.is_some_and(|row| {
+                is_transposed(self.body, *id, row, column.variable, self.symbol_count)
+            })
+        });
+        // An odd number of vectors in a row keeps the rows of a square out of each other's cache sets.
+        let pitch = round_up(&columns.most, 2 * self.lanes()) + self.lanes();
+        let staged = round_up(&rows.most, self.lanes()) * &pitch;
+        let stages: Vec<_> = transposed
+            .iter()
+            .map(|id| (*id, self.allocate(&staged, working_type(self.body.term(*id).dtype))))
+            .collect();
+
+        let chunk_elements = Size::from(self.lanes() * self.unroll as i64);
+        let is_whole = [&column.extent, &columns.most]
+            .iter()
+            .all(|length| length.exact_div(&chunk_elements).is_some());
+        self.each_run(rows.axes, rows.range, |tile, row, length| {
+            for (id, stage) in stages {
+                tile.stage(id, stage, &pitch, (row, length), (column.variable, columns.range));
+            }
+            tile.each_row_of_run(row, length, |tile| {
+                let single = tile.single();
+                tile.hoist(roots, axes::variables(inner) | column.variable.into(), single);
+                tile.sweep(
+                    column.variable,
+                    columns.range,
+                    is_whole,
+                    Vec::new(),
+                    &mut |tile, chunk, nothing| {
+                        tile.run_passes(&passes, Some(chunk));
+                        nothing
+                    },
+                );
+            });
+        });
+    }
+
+    /// Computes `outputs` for each row, with the lanes along the last of `inner`.
+    pub fn rows(&mut self, outputs: &[Output], axes: &[Axis], rows: Range, inner: &[Axis]) {
+        let passes = self.plan_passes(outputs, inner, None);
+        self.each_run(axes, rows, |tile, row, length| {
+            tile.each_row_of_run(row, length, |tile| tile.run_passes(&passes, None))
+        });
+    }
+
+    /// Transposes the load `id`, over one run of rows, into `stage`, and makes that its home.
+    fn stage(
+        &mut self,
+        id: TermId,
+        stage: Pointer,
+        pitch: &Size,
+        (row, rows): (Variable, Scalar),
+        (column, columns): (Variable, Range),
+    ) {
+        let (lanes, dtype) = (self.lanes(), working_type(self.body.term(id).dtype));
+        let bytes = dtype.bytes() as i64;
+        let (zero, one) = (self.builder.int(0), self.builder.int(1));
+        let last_column = self.builder.sub(columns.length, one);
+        self.count_up(columns.length, lanes, |tile, first_column| {
+            tile.bind(column, columns.start);
+            tile.count_up(rows, lanes, |tile, first_row| {
+                let rows_left = tile.builder.sub(rows, first_row);
+                let chunk = Chunk {
+                    variable: row,
+                    index: first_row,
+                    count: 1,
+                    tail: Some(tile.builder.lanes_between(zero, rows_left)),
+                };
+                let mut square = Vec::new();
+                for lane in 0..lanes {
+                    let lane = tile.builder.int(lane);
+                    let position = tile.builder.add(first_column, lane);
+                    // Past the edge the last column is read again, and never used.
+                    let position = tile.builder.min(position, last_column);
+                    square.push(tile.scoped(|tile| {
+                        tile.bind(column, position);
+                        tile.vectors(id, chunk)[0]
+                    }));
+                }
+                let corner = tile.advance(stage, first_row, pitch * bytes);
+                for (lane, vector) in tile.builder.transpose(&square).into_iter().enumerate() {
+                    let line = tile.offset_by(corner, &(pitch * lane as i64), dtype);
+                    tile.builder.store(
+                        dtype,
+                        Address { index: Some(first_column), ..line },
+                        vector,
+                        None,
+                    );
+                }
+            });
+        });
+        let first_row = self.value_of(&row.into());
+        let pointer = self.advance(stage, first_row, pitch * -bytes);
+        let pointer = self.advance(pointer, columns.start, -bytes);
+        let mut at = Affine::from(column);
+        at.add_step(row, pitch.clone());
+        self.set_home(id, Place::new(pointer, at, dtype));
+    }
+}
