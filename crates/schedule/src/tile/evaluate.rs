@@ -61,11 +61,11 @@ impl Tile<'_> {
         terms.retain(|id| is_invariant(*id));
         for id in terms {
             let term = body.term(id);
-            match term.operation {
-                Operation::Lookup { .. } if !term.variables.contains(chunk.variable) => {
-                    drop(self.scalar_lookup(id))
-                }
-                _ => drop(self.vectors(id, chunk)),
+            let is_lookup = matches!(term.operation, Operation::Lookup { .. });
+            if is_lookup && !term.variables.contains(chunk.variable) {
+                self.scalar_lookup(id);
+            } else {
+                self.vectors(id, chunk);
             }
         }
     }

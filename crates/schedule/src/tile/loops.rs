@@ -168,7 +168,7 @@ impl<'a> Tile<'a> {
         range: Range,
         is_whole: bool,
         carried: Vec<Vector>,
-        body: &mut dyn FnMut(&mut Self, Chunk, Vec<Vector>) -> Vec<Vector>,
+        body: &mut impl FnMut(&mut Self, Chunk, Vec<Vector>) -> Vec<Vector>,
     ) -> Vec<Vector> {
         let (lanes, unroll, zero) = (self.lanes(), self.unroll, self.builder.int(0));
         let step = lanes * unroll as i64;
