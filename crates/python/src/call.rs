@@ -6,7 +6,7 @@ use numpy::PyUntypedArrayMethods;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
-use seamweld::{Interrupt, Layout, Prepared};
+use seamweld::{Interrupt, Layout, Prepared, Result};
 use smallvec::SmallVec;
 
 use crate::array::{Array, is_representable};
@@ -16,6 +16,17 @@ use crate::model::Model;
 
 /// A list with an item for each input or output, which for most models stays off the heap.
 type Few<T> = SmallVec<[T; 8]>;
+
+/// A way to fill outputs from inputs, such as `Prepared::run`.
+pub trait Compute<T>:
+    Send + FnOnce(&Prepared, &[&[u8]], &mut [&mut [u8]], Option<Interrupt>) -> Result<T>
+{
+}
+
+impl<T, F> Compute<T> for F where
+    F: Send + FnOnce(&Prepared, &[&[u8]], &mut [&mut [u8]], Option<Interrupt>) -> Result<T>
+{
+}
 
 /// A call whose inputs have been checked and whose plan is ready.
 pub struct Call<'a, 'py> {
@@ -75,13 +86,7 @@ impl<'a, 'py> Call<'a, 'py> {
         &self,
         out: Option<&Bound<'py, PyAny>>,
         cancellation: Option<&Cancellation>,
-        compute: impl Send
-        + FnOnce(
-            &Prepared,
-            &[&[u8]],
-            &mut [&mut [u8]],
-            Option<Interrupt>,
-        ) -> seamweld::Result<T>,
+        compute: impl Compute<T>,
     ) -> PyResult<(Bound<'py, PyList>, T)> {
         let Some(out) = out else {
             let mut results = Few::new();
@@ -189,13 +194,7 @@ impl<'a, 'py> Call<'a, 'py> {
         &self,
         targets: &[Array],
         cancellation: Option<&Cancellation>,
-        compute: impl Send
-        + FnOnce(
-            &Prepared,
-            &[&[u8]],
-            &mut [&mut [u8]],
-            Option<Interrupt>,
-        ) -> seamweld::Result<T>,
+        compute: impl Compute<T>,
     ) -> PyResult<T> {
         // SAFETY: we hold the arrays, so their memory stays. As with NumPy's own functions, a program that writes to
         // them from another thread during the call gets unspecified numbers.
