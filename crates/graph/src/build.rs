@@ -155,7 +155,9 @@ impl Graph {
         length: Size,
         step: i64,
     ) -> Result<Value> {
-        self.length(x, axis)?;
+        if self.length(x, axis)? == length && start.is(0) && step == 1 {
+            return Ok(x);
+        }
         let mut shape = self.shape(x).to_vec();
         let mut coordinates: Vec<_> = (0..shape.len()).map(Coordinate::axis).collect();
         shape[axis] = length;

@@ -124,9 +124,9 @@ impl Graph {
             graph.set_origin(node.origin.clone());
             moved[value.index()] = match folded.get(&value) {
                 Some(Known::Exact(tensor)) => graph.constant(tensor.clone())?,
-                Some(Known::Symbolic { numerators, .. }) => {
-                    graph.sizes(numerators).and_then(|list| graph.reshape(list, &node.shape))?
-                }
+                Some(Known::Symbolic { numerators, .. }) => graph
+                    .size(&numerators[0])
+                    .and_then(|size| graph.broadcast(size, &node.shape))?,
                 None => {
                     let mut operands = node.operands.clone();
                     operands.iter_mut().for_each(|operand| *operand = moved[operand.index()]);
@@ -159,9 +159,11 @@ impl Graph {
                 folder.known.insert(value, known);
             }
         }
-        // A broadcast element says more than the constant that it would fold to.
+        // A view, and above all a broadcast, says more than the constant that it would fold to.
         folder.known.retain(|&value, known| match known {
-            Known::Exact(_) => self.as_literal(value).is_none(),
+            Known::Exact(tensor) => {
+                tensor.len() == 1 || !matches!(self.node(value).op, Op::View(_))
+            }
             Known::Symbolic { dtype, numerators, .. } => {
                 *dtype == DType::I64 && numerators.len() == 1
             }
@@ -291,7 +293,11 @@ fn fold_binary(binary: Binary, left: &Size, right: &Size, guards: &mut Guards) -
         Binary::Add => left + right,
         Binary::Sub => left - right,
         Binary::Mul => left * right,
-        Binary::Div | Binary::Rem if guards.equal(right, &Size::ZERO) => return None,
+        Binary::Div | Binary::Rem
+            if !guards.less(&Size::ZERO, right) && guards.equal(right, &Size::ZERO) =>
+        {
+            return None;
+        }
         Binary::Div => truncated_quotient(left, right, guards),
         Binary::Rem => left - right * truncated_quotient(left, right, guards),
         Binary::Min => left.minimum(right),

@@ -12,6 +12,8 @@ use crate::Size;
 pub struct Guards {
     hints: Vec<i64>,
     recorded: Vec<Guard>,
+    /// Guards that fail only where a size overflows. They follow from the graph, and are not shown.
+    limits: Vec<Guard>,
 }
 
 /// One assumption about the symbols.
@@ -28,7 +30,7 @@ pub enum Guard {
 impl Guards {
     /// No assumptions yet, about symbols that have these values.
     pub fn new(hints: Vec<i64>) -> Self {
-        Self { hints, recorded: Vec::new() }
+        Self { hints, ..Self::default() }
     }
 
     /// The symbols' values that decisions are taken for.
@@ -78,10 +80,19 @@ impl Guards {
         if let (Some(left), Some(right)) = (left.as_constant(), right.as_constant()) {
             return left <= right;
         }
+        if left == right {
+            return true;
+        }
         let at_most = self.hint(left) <= self.hint(right);
         let (low, high) = if at_most { (left.clone(), right) } else { (right + 1, left) };
-        if !self.implies_at_most(&low, high) {
-            self.record(Guard::AtMost(low, high.clone()));
+        // One spelling of each bound lets it be found again: `4 <= n`, and never `0 <= n - 4`.
+        let shift = if low.as_constant().is_some() { high.constant() } else { low.constant() };
+        let (low, high) = match (&low - shift, high - shift) {
+            (below, above) if !below.is(i64::MAX) && !above.is(i64::MAX) => (below, above),
+            _ => (low, high.clone()),
+        };
+        if !self.implies_at_most(&low, &high) {
+            self.record(Guard::AtMost(low, high));
         }
         at_most
     }
@@ -100,7 +111,7 @@ impl Guards {
 
     /// The first assumption that does not hold for these symbols.
     pub fn first_failing(&self, symbols: &[i64]) -> Option<&Guard> {
-        self.recorded.iter().find(|guard| !guard.holds(symbols))
+        self.recorded.iter().chain(&self.limits).find(|guard| !guard.holds(symbols))
     }
 
     /// Adds an assumption, which should hold for the hints.
@@ -108,6 +119,10 @@ impl Guards {
         if !self.recorded.contains(&guard) {
             self.recorded.push(guard);
         }
+    }
+
+    pub(crate) fn set_limits(&mut self, sizes: impl Iterator<Item = Size>) {
+        self.limits = sizes.map(|size| Guard::AtMost(size, Size::SATURATED)).collect();
     }
 
     pub(crate) fn add_symbol(&mut self, hint: i64) {

@@ -36,7 +36,7 @@ mod tensor;
 mod verify;
 
 pub use composite::{
-    Alignment, Attended, Attention, Border, Filter, Function, Normalized, Pooling, Resize,
+    Alignment, Attended, Attention, Border, Filter, Function, Normalized, Outside, Pooling, Resize,
     ResizedAxis, Rounding, Window,
 };
 pub use error::{Error, ErrorKind, Result};

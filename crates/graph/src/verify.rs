@@ -2,6 +2,10 @@
 //! generation trusts the answer: wherever the guards hold, no access of a checked node leaves its
 //! tensor, except through an index read from data.
 
+use std::collections::BTreeSet;
+
+use hashbrown::HashSet;
+
 use crate::print::at_hints;
 use crate::{
     Binary, Combiner, Coordinate, DType, Error, ErrorKind, Graph, Guards, Literal, Node, Op, Pick,
@@ -30,6 +34,34 @@ impl Graph {
         for port in self.outputs() {
             ensure!(port.value.index() < self.len(), "output '{}' has no node", port.name);
         }
+        Ok(())
+    }
+
+    /// Makes the guards fail for symbols at which any size in the graph overflows.
+    ///
+    /// Ranges are proved for integers without bounds, so a graph from a file needs this before it
+    /// can be trusted with other symbols than its hints.
+    pub fn guard_against_overflow(&mut self) -> Result<()> {
+        let (nodes, guards) = self.nodes_and_guards();
+        let (mut shapes, mut sizes) = (HashSet::new(), BTreeSet::new());
+        let mut add =
+            |size: &Size| sizes.extend(size.as_constant().is_none().then(|| size.clone()));
+        for node in nodes {
+            match &node.op {
+                Op::Size(size) => add(size),
+                Op::View(coordinates) => coordinates.iter().for_each(|at| add(&at.offset)),
+                Op::Pad { before, .. } => before.iter().for_each(&mut add),
+                _ => {}
+            }
+            if shapes.insert((&node.shape, node.dtype.bytes())) {
+                node.shape.iter().for_each(&mut add);
+                add(&(element_count(&node.shape, guards) * node.dtype.bytes() as i64));
+            }
+        }
+        for size in &sizes {
+            ensure!(size.checked_evaluate(guards.hints()).is_some(), "the size {size} overflows");
+        }
+        guards.set_limits(sizes.into_iter());
         Ok(())
     }
 }
@@ -127,7 +159,9 @@ impl Checker<'_> {
                 all_have_shape(operands, shape)
             }
             Op::Reshape => {
-                self.guards.equal(&operands[0].shape.iter().product(), &shape.iter().product())
+                let [before, after] =
+                    [&operands[0].shape, shape].map(|shape| element_count(shape, self.guards));
+                self.guards.equal(&before, &after)
             }
             Op::View(coordinates) => self.view(coordinates, &operands[0].shape),
             Op::Pad { before, .. } => self.pad(before, &operands[0].shape),
@@ -241,6 +275,16 @@ impl Checker<'_> {
                 }
                 Pick::Index(position) => position < indices.len(),
             })
+    }
+}
+
+/// The product of a shape whose hints fit in memory. If that has too many parts, they are fixed.
+fn element_count(shape: &[Size], guards: &mut Guards) -> Size {
+    match shape.iter().product() {
+        count if count == Size::SATURATED => {
+            shape.iter().map(|size| Size::from(guards.fix(size))).product()
+        }
+        count => count,
     }
 }
 

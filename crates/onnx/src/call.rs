@@ -134,6 +134,11 @@ impl<'a, 'program> Call<'a, 'program> {
         self.list("axes", position)?.map(|list| self.distinct_axes(&list, rank)).transpose()
     }
 
+    /// The attribute `axes` of an operator that never takes them as an input.
+    pub fn attribute_axes(&mut self, rank: usize) -> Result<Option<Vec<usize>>> {
+        self.axes(self.inputs.len(), rank)
+    }
+
     pub fn distinct_axes(&mut self, list: &[Size], rank: usize) -> Result<Vec<usize>> {
         ensure!(rank <= MAX_RANK, "a tensor can have at most {MAX_RANK} axes");
         let mut axes = Vec::new();

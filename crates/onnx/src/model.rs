@@ -83,7 +83,9 @@ impl Model {
             let found = graph.dtype(port.value);
             ensure!(found == *dtype, "output '{name}' is declared as {dtype}, but is {found}");
         }
-        graph.pruned()
+        let mut graph = graph.pruned()?;
+        graph.guard_against_overflow()?;
+        Ok(graph)
     }
 
     fn decode(bytes: Bytes, mut weights: Weights) -> Result<Self> {
@@ -108,8 +110,14 @@ impl Model {
             inputs.into_iter().map(|info| describe("input", info, None)).collect::<Result<_>>()?;
         let mut result =
             Self { program, inputs, outputs: Vec::new(), metadata: metadata(&model, graph) };
-        let trial =
-            (!graph.output.iter().all(is_typed)).then(|| result.trial_import().ok()).flatten();
+        let untyped = graph.output.iter().find(|info| !is_typed(info)).map(|info| {
+            let place = format_args!(
+                "output '{}' is no tensor of a declared type, and inferring one failed",
+                text(&info.name)
+            );
+            result.trial_import().map_err(|error| error.within(place))
+        });
+        let trial = untyped.transpose()?;
         for (position, info) in graph.output.iter().enumerate() {
             let inferred = trial.as_ref().map(|graph| graph.dtype(graph.outputs()[position].value));
             result.outputs.push(describe("output", info, inferred)?);

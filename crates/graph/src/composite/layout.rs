@@ -179,26 +179,40 @@ impl Graph {
     /// `x` with a border of these widths before and after each axis. A negative width crops.
     pub fn border(&mut self, x: Value, widths: &[[Size; 2]], border: Border) -> Result<Value> {
         ensure!(widths.len() == self.rank(x), "padding needs {} widths a side", self.rank(x));
-        let (mut x, mut before, mut after) = (x, Vec::new(), Vec::new());
-        for (axis, pair) in widths.iter().enumerate() {
-            let positive = |width: &Size| {
-                if self.guards.less(width, &Size::ZERO) { Size::ZERO } else { width.clone() }
-            };
-            let [first, last] = pair.each_ref().map(positive);
-            if first != pair[0] || last != pair[1] {
-                let kept = self.length(x, axis)? + &pair[0] - &first + &pair[1] - &last;
-                x = self.slice_axis(x, axis, &first - &pair[0], kept, 1)?;
-            }
-            before.push(first);
-            after.push(last);
-        }
+        let mut positive = |width: &Size| {
+            if self.guards.less(width, &Size::ZERO) { Size::ZERO } else { width.clone() }
+        };
+        let (before, after): (Vec<_>, Vec<_>) =
+            widths.iter().map(|[first, last]| (positive(first), positive(last))).unzip();
+        let crop = |graph: &mut Self, x| {
+            widths.iter().enumerate().try_fold(x, |x, (axis, [first, last])| {
+                let (start, cut) = (&before[axis] - first, &after[axis] - last);
+                let kept = graph.length(x, axis)? - &start - cut;
+                graph.slice_axis(x, axis, start, kept, 1)
+            })
+        };
+        // A crop may reach into a filled border, but what is cropped is never repeated.
         if let Border::Fill(fill) = border {
-            return self.pad(x, &before, &after, fill);
+            return self.pad(x, &before, &after, fill).and_then(|padded| crop(self, padded));
         }
-        for (axis, (before, after)) in before.iter().zip(&after).enumerate() {
-            x = self.extend_axis(x, axis, before, after, border)?;
-        }
-        Ok(x)
+        let cropped = crop(self, x)?;
+        (0..widths.len()).try_fold(cropped, |x, axis| {
+            self.extend_axis(x, axis, &before[axis], &after[axis], border)
+        })
+    }
+
+    /// [`Graph::border`] along one axis only.
+    pub fn border_axis(
+        &mut self,
+        x: Value,
+        axis: usize,
+        own: [Size; 2],
+        border: Border,
+    ) -> Result<Value> {
+        self.length(x, axis)?;
+        let mut widths = vec![Default::default(); self.rank(x)];
+        widths[axis] = own;
+        self.border(x, &widths, border)
     }
 
     /// The upper or lower triangle of each matrix in `x`, from the `i64` scalar `diagonal` on.

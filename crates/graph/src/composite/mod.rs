@@ -10,6 +10,7 @@ mod index;
 mod layout;
 mod reduction;
 mod resize;
+mod sample;
 mod window;
 
 pub use attention::{Attended, Attention};
@@ -17,6 +18,7 @@ pub use function::Function;
 pub use layout::Border;
 pub use reduction::Normalized;
 pub use resize::{Alignment, Filter, Resize, ResizedAxis, Rounding};
+pub use sample::Outside;
 pub use window::{Pooling, Window};
 
 use crate::{DType, Graph, Literal, Op, Result, Value};

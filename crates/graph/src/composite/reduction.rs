@@ -1,7 +1,7 @@
 //! Statistics along axes, and the normalisations that are built on them.
 
 use super::layout::check_axes;
-use crate::{Combiner, DType, Elementwise, Formula, Graph, Result, Size, Value, ensure};
+use crate::{Border, Combiner, DType, Elementwise, Formula, Graph, Result, Size, Value, ensure};
 
 /// A tensor brought to a mean of 0 and a variance of 1. Its parts have the widened type.
 #[derive(Clone, Copy, Debug)]
@@ -44,12 +44,15 @@ impl Graph {
         })
     }
 
-    /// The logarithm of [`Graph::softmax`], accurate where that is tiny.
+    /// The logarithm of [`Graph::softmax`], accurate where that is tiny and where it is nearly 1.
     pub fn log_softmax(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         self.widened(x, |graph, x| {
             let shifted = graph.below_maximum(x, axes)?;
-            let sum = graph.sum(shifted.exp(), axes)?;
-            let log = graph.spread_like(sum.log(), axes, x)?;
+            // A maximum adds exactly 1 to the sum, which would swallow a small remainder.
+            let is_maximum = graph.build(shifted.equals(0))?;
+            let rest = graph.sum(is_maximum.select(0, shifted.exp()), axes)?;
+            let maxima = graph.sum(is_maximum.cast(graph.dtype(x)), axes)?;
+            let log = graph.spread_like((maxima - 1 + rest).log_1p(), axes, x)?;
             graph.build(shifted - log)
         })
     }
@@ -63,6 +66,24 @@ impl Graph {
             let spread = graph.spread_like(shift, axes, x)?;
             let sum = graph.sum((x - spread).exp(), axes)?;
             graph.build(sum.log() + shift)
+        })
+    }
+
+    /// [`Graph::log_sum_exp`] of each element and all those before it along `axis`.
+    pub fn cumulative_log_sum_exp(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let length = self.length(x, axis)?;
+        self.widened(x, |graph, mut x| {
+            // Each round doubles the number of elements that a result covers.
+            let nothing = Border::Fill(Combiner::Max.identity(graph.dtype(x)));
+            let mut covered = Size::ONE;
+            while graph.guards.less(&covered, &length) {
+                let earlier = graph.border_axis(x, axis, [covered.clone(), -&covered], nothing)?;
+                let high = graph.build(x.maximum(earlier))?;
+                let sum = high + (x.minimum(earlier) - high).exp().log_1p();
+                x = graph.build(high.abs().equals(f64::INFINITY).select(high, sum))?;
+                covered = covered * 2;
+            }
+            Ok(x)
         })
     }
 

@@ -45,6 +45,7 @@ pub enum Rounding {
     Up,
     HalfDown,
     HalfUp,
+    HalfEven,
 }
 
 /// Where new element `i` lies among the old ones.
@@ -75,6 +76,9 @@ pub enum Alignment {
 
 /// Up to this many taps are written out as a sum, which fuses as elementwise work.
 const UNROLLED_TAPS: i64 = 4;
+
+/// A position this near to a half is one, and only rounding moved it. ONNX Runtime agrees.
+const TIE: f64 = 2e-6;
 
 impl Graph {
     /// `x` with some axes interpolated to new lengths.
@@ -195,12 +199,14 @@ impl Filter {
 }
 
 impl Rounding {
-    fn of(self, position: Value) -> Formula {
+    pub(super) fn of(self, position: Value) -> Formula {
+        let (whole, fraction) = (position.floor(), position - position.floor());
         match self {
-            Self::Down => position.floor(),
+            Self::Down => whole,
             Self::Up => position.ceil(),
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
+            Self::HalfDown => fraction.at_most(0.5 + TIE).select(whole.clone(), whole + 1),
+            Self::HalfUp => fraction.less(0.5 - TIE).select(whole.clone(), whole + 1),
+            Self::HalfEven => position.round(),
         }
     }
 }

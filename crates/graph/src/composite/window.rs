@@ -285,10 +285,9 @@ impl Graph {
             return Ok(x);
         }
         let column = self.unsqueeze(x, &[axis + 1])?;
-        let mut widths = vec![<[Size; 2]>::default(); self.rank(column)];
-        widths[axis + 1][1] = (stride - 1).into();
+        let zeros = Border::Fill(Literal::from_i64(self.dtype(x), 0));
         let padded =
-            self.border(column, &widths, Border::Fill(Literal::from_i64(self.dtype(x), 0)))?;
+            self.border_axis(column, axis + 1, [Size::ZERO, (stride - 1).into()], zeros)?;
         let spread = self.flatten(padded, axis..axis + 2)?;
         self.slice_axis(spread, axis, Size::ZERO, (self.length(x, axis)? - 1) * stride + 1, 1)
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::message::{self, Description, Pair, Primitive, Relation, Tagged};
 use crate::size::Function;
 use crate::tensor::byte_count;
+
 use crate::{
     Coordinate, DType, Error, Graph, Guard, Literal, MappedFile, Op, Pick, Result, Size, Tensor,
     Value, ensure,
@@ -52,6 +53,7 @@ pub(super) fn rebuild(
     for output in &description.outputs {
         decoder.graph.output(&output.name, look_up(&decoder.values, output.node)?);
     }
+    decoder.graph.guard_against_overflow()?;
     Ok(decoder.graph)
 }
 

@@ -78,9 +78,8 @@ fn padded_mask(call: &mut Call, mask: Value, keys: &Size) -> Result<Value> {
     }
     let dtype = call.dtype(mask);
     let hidden = Literal::from_f64(dtype, if dtype.is_float() { f64::NEG_INFINITY } else { 0.0 });
-    let mut widths = vec![<[Size; 2]>::default(); call.rank(mask) - 1];
-    widths.push([Size::ZERO, keys - length]);
-    call.border(mask, &widths, Border::Fill(hidden))
+    let last = call.rank(mask) - 1;
+    call.border_axis(mask, last, [Size::ZERO, keys - length], Border::Fill(hidden))
 }
 
 fn after_past(call: &mut Call, position: usize, fresh: Value) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Operators that read and write through indices.
 
-use seamweld_graph::{Combiner, Elementwise, Formula, Literal, Result, Size, Value, ensure};
+use seamweld_graph::{Combiner, DType, Elementwise, Formula, Literal, Result, Size, Value, ensure};
 
 use super::{Operator, one};
 use crate::call::{Call, resolve_axis};
@@ -66,14 +66,21 @@ fn scatter(
     if call.text("reduction")? != Some("mean") {
         return put(call, [base, indices, updates], combiner);
     }
-    let (dtype, base, updates) = (call.dtype(base), call.widen(base)?, call.widen(updates)?);
+    let dtype = call.dtype(base);
+    let wide =
+        if dtype.is_float() { call.widen(base).map(|base| call.dtype(base))? } else { DType::I64 };
+    ensure!(dtype != DType::U64, "the mean of u64 elements is not supported");
+    let (base, updates) = (call.cast(base, wide)?, call.cast(updates, wide)?);
     let [first, each] = [base, updates].map(|like| {
         let (shape, one) = (call.node(like).shape.clone(), Literal::from_i64(call.dtype(like), 1));
         call.full(&shape, one)
     });
-    let mean = put(call, [base, indices, updates], combiner)?
-        / put(call, [first?, indices, each?], combiner)?;
-    call.build(mean.cast(dtype))
+    let mut sum = put(call, [base, indices, updates], combiner)?;
+    let count = put(call, [first?, indices, each?], combiner)?;
+    if dtype.is_integer() {
+        sum = call.floor_mod(sum, count).and_then(|rest| call.build(sum - rest))?;
+    }
+    call.build((sum / count).cast(dtype))
 }
 
 fn reverse_sequence(call: &mut Call) -> Result<Value> {

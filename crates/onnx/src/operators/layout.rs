@@ -83,7 +83,11 @@ fn slice(call: &mut Call) -> Result<Value> {
         if step < 0 && call.guards.less(&start, &first) {
             start = Size::ZERO;
         }
-        x = call.slice(x, axis, &start, &ends[position], step)?;
+        // Converters write the largest integer for "to the end", whichever way the slice runs.
+        let open =
+            step < 0 && [i64::MAX, i32::MAX.into()].iter().any(|&end| ends[position].is(end));
+        let end = if open { i64::MIN.into() } else { ends[position].clone() };
+        x = call.slice(x, axis, &start, &end, step)?;
     }
     Ok(x)
 }
@@ -189,7 +193,7 @@ fn pad(call: &mut Call) -> Result<Value> {
 fn center_crop_pad(call: &mut Call) -> Result<Value> {
     let (x, lengths) = (call.operand(0)?, call.known_sizes(1)?);
     let (rank, zero) = (call.rank(x), Literal::from_i64(call.dtype(x), 0));
-    let axes = call.axes(2, rank)?.unwrap_or_else(|| (0..rank).collect());
+    let axes = call.attribute_axes(rank)?.unwrap_or_else(|| (0..rank).collect());
     ensure!(lengths.len() == axes.len(), "there must be one length for each axis");
     let mut widths = vec![<[Size; 2]>::default(); rank];
     for (&axis, length) in axes.iter().zip(lengths) {

@@ -9,6 +9,7 @@ mod linear;
 mod normalize;
 mod quantize;
 mod reduce;
+mod resize;
 mod sample;
 mod sequence;
 mod signal;
@@ -30,7 +31,7 @@ pub const NEWEST_OPSET: i64 = 29;
 /// Any number of inputs.
 const MANY: usize = usize::MAX;
 
-const FAMILIES: [(&str, &[Operator]); 13] = [
+const FAMILIES: [(&str, &[Operator]); 14] = [
     ("Elementwise", elementwise::OPERATORS),
     ("Constants and shapes", generate::OPERATORS),
     ("Layout", layout::OPERATORS),
@@ -40,7 +41,8 @@ const FAMILIES: [(&str, &[Operator]); 13] = [
     ("Products", linear::OPERATORS),
     ("Attention", attention::OPERATORS),
     ("Convolution and pooling", window::OPERATORS),
-    ("Resampling", sample::OPERATORS),
+    ("Resizing", resize::OPERATORS),
+    ("Sampling", sample::OPERATORS),
     ("Quantisation", quantize::OPERATORS),
     ("Signals", signal::OPERATORS),
     ("Control, sequences and optionals", sequence::OPERATORS),

@@ -126,7 +126,7 @@ fn batch_norm(call: &mut Call) -> Result<Vec<Value>> {
 fn mean_variance_norm(call: &mut Call) -> Result<Value> {
     let (x, epsilon) = (call.operand(0)?, call.float("epsilon", 1e-9)?);
     let rank = call.rank(x);
-    let mut axes = call.axes(1, rank)?.unwrap_or(vec![0, 2, 3]);
+    let mut axes = call.attribute_axes(rank)?.unwrap_or(vec![0, 2, 3]);
     if axes.is_empty() {
         axes.extend(0..rank);
     }

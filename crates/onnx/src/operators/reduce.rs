@@ -12,6 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMin", 1, "axis keepdims select_last_index", |call| arg(call, Combiner::Min)),
     one("CumProd", 2, "exclusive reverse", |call| cumulative(call, Combiner::Product)),
     one("CumSum", 2, "exclusive reverse", |call| cumulative(call, Combiner::Sum)),
+    one("LogCumSumExp", 1, "axis", cumulative_log_sum_exp),
     one("ReduceL1", 2, REDUCTION, |call| reduce(call, |graph, x, axes| graph.sum(x.abs(), axes))),
     one("ReduceL2", 2, REDUCTION, |call| real(call, euclidean_norm)),
     one("ReduceLogSum", 2, REDUCTION, |call| real(call, log_sum)),
@@ -73,6 +74,11 @@ fn arg(call: &mut Call, extreme: Combiner) -> Result<Value> {
     if call.flag("keepdims", true)? { call.unsqueeze(position, &[axis]) } else { Ok(position) }
 }
 
+fn cumulative_log_sum_exp(call: &mut Call) -> Result<Value> {
+    let x = call.operand(0)?;
+    call.axis(0, x).and_then(|axis| call.cumulative_log_sum_exp(x, axis))
+}
+
 fn cumulative(call: &mut Call, combiner: Combiner) -> Result<Value> {
     let (x, axis) = (call.operand(0)?, call.known_size(1)?);
     let axis = resolve_axis(call.guards.fix(&axis), call.rank(x))?;
@@ -80,11 +86,8 @@ fn cumulative(call: &mut Call, combiner: Combiner) -> Result<Value> {
     let turn = |call: &mut Call, x| if reverse { call.flip(x, axis) } else { Ok(x) };
     let mut x = turn(call, x)?;
     if call.flag("exclusive", false)? {
-        let (length, identity) = (call.length(x, axis)?, combiner.identity(call.dtype(x)));
-        let mut widths = vec![<[Size; 2]>::default(); call.rank(x)];
-        widths[axis][0] = Size::ONE;
-        let padded = call.border(x, &widths, Border::Fill(identity))?;
-        x = call.slice_axis(padded, axis, Size::ZERO, length, 1)?;
+        let identity = Border::Fill(combiner.identity(call.dtype(x)));
+        x = call.border_axis(x, axis, [Size::ONE, -Size::ONE], identity)?;
     }
     call.scan(x, combiner, axis).and_then(|scanned| turn(call, scanned))
 }

@@ -1,127 +1,152 @@
-//! Operators that read between elements.
+//! Operators that read an image at positions that come from data.
 
 use seamweld_graph::{
-    Alignment, Error, Filter, Resize, ResizedAxis, Result, Rounding, Size, Value, ensure,
+    DType, Elementwise, Error, Filter, Formula, Literal, Outside, Result, Rounding, Size, Value,
+    ensure,
 };
 
+use super::window::{explicit_windows, kernel_of};
 use super::{Operator, one};
 use crate::call::Call;
 
-const RESIZE: &str = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside \
-    extrapolation_value keep_aspect_ratio_policy mode nearest_mode";
+const DEFORMABLE: &str = "dilations group kernel_shape offset_group pads strides";
+const REGIONS: &str =
+    "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale";
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Resize", 4, RESIZE, |call| if call.opset() < 11 { upsample(call) } else { resize(call) }),
-    one("Upsample", 2, "mode scales", upsample),
+    one("AffineGrid", 2, "align_corners", affine_grid),
+    one("DeformConv", 5, DEFORMABLE, deformable_convolution),
+    one("GridSample", 2, "align_corners mode padding_mode", grid_sample),
+    one("RoiAlign", 3, REGIONS, align_regions),
 ];
 
-/// A new length, and the scale if that is not exactly the ratio of the lengths.
-type Target = (Size, Option<f64>);
+fn affine_grid(call: &mut Call) -> Result<Value> {
+    let (theta, shape, corners) =
+        (call.operand(0)?, call.known_sizes(1)?, call.flag("align_corners", false)?);
+    ensure!(matches!(shape.len(), 4 | 5), "the size must have 4 or 5 elements");
+    let rank = shape.len();
+    call.widened(theta, |graph, theta| {
+        let matrices = graph.place(theta, &[0, rank - 1, rank], rank + 1)?;
+        let mut grid = Formula::from(graph.at(matrices, rank, rank - 2)?);
+        for (column, (axis, length)) in shape.iter().enumerate().skip(2).rev().enumerate() {
+            let index = graph.positions(length, axis - 1, rank)?.cast(graph.dtype(theta));
+            let unit = if corners {
+                index * 2 / (length - 1).maximum(1)
+            } else {
+                (index * 2 + 1) / length
+            };
+            grid = grid + graph.at(matrices, rank, column)? * (unit - 1);
+        }
+        graph.build(grid)
+    })
+}
 
-fn resize(call: &mut Call) -> Result<Value> {
-    let x = call.operand(0)?;
-    let rank = call.rank(x);
-    let axes = call.axes(usize::MAX, rank)?.unwrap_or_else(|| (0..rank).collect());
-    let sizes = call.list("sizes", 3)?.unwrap_or_default();
-    let targets = match sizes.is_empty() {
-        true => call.known_floats(2).and_then(|scales| scaled(call, &axes, &scales))?,
-        false => sized(call, &axes, sizes)?,
-    };
-    let alignments = alignments(call, axes.len())?;
-    let roundings = [
-        ("round_prefer_floor", Rounding::HalfDown),
-        ("round_prefer_ceil", Rounding::HalfUp),
-        ("floor", Rounding::Down),
-        ("ceil", Rounding::Up),
-    ];
+fn grid_sample(call: &mut Call) -> Result<Value> {
+    let ([x, grid], corners) = (call.operands()?, call.flag("align_corners", false)?);
+    let (shape, dtype) = (call.node(x).shape.clone(), call.dtype(x));
+    let rank = shape.len();
+    let fits = rank >= 3 && call.rank(grid) == rank && call.shape(grid)[rank - 1] != Size::ZERO;
+    ensure!(fits, "the input and the grid must have one rank of at least 3");
+    let cubic = Filter::Cubic(-0.75);
     let filters = [
-        ("nearest", Filter::Nearest(call.choice("nearest_mode", &roundings)?)),
         ("linear", Filter::Linear),
-        ("cubic", Filter::Cubic(call.float("cubic_coeff_a", -0.75)?)),
+        ("bilinear", Filter::Linear),
+        ("nearest", Filter::Nearest(Rounding::HalfEven)),
+        ("cubic", cubic),
+        ("bicubic", cubic),
     ];
-    let options = Resize {
-        filter: call.choice("mode", &filters)?,
-        antialias: call.flag("antialias", false)?,
-        exclude_outside: call.flag("exclude_outside", false)?,
+    let mirror = if corners { Outside::MirrorAtCentres } else { Outside::MirrorAtEdges };
+    let paddings = [("zeros", Outside::Zero), ("border", Outside::Edge), ("reflection", mirror)];
+    let (filter, outside) =
+        (call.choice("mode", &filters)?, call.choice("padding_mode", &paddings)?);
+    let real = if dtype == DType::F64 { dtype } else { DType::F32 };
+    let grid = call.unsqueeze(grid, &[1])?;
+    // The grid lists the last axis first, and runs from -1 to 1 along each.
+    let position = |axis: usize| {
+        let (unit, length) = (call.at(grid, rank, rank - 1 - axis)?.cast(real) + 1, &shape[axis]);
+        call.build(if corners { unit * 0.5 * (length - 1) } else { (unit * length - 1) * 0.5 })
     };
-    let resized =
-        |((axis, (length, scale)), alignment)| ResizedAxis { axis, length, scale, alignment };
-    let axes = Vec::from_iter(axes.into_iter().zip(targets).zip(alignments).map(resized));
-    call.resize(x, &axes, options)
+    let positions = (2..rank).map(position).collect::<Result<Vec<_>>>()?;
+    let x = call.cast(x, real)?;
+    call.sample(x, &positions, filter, outside).and_then(|result| call.cast(result, dtype))
 }
 
-/// Upsample, and Resize in opset 10.
-fn upsample(call: &mut Call) -> Result<Value> {
-    let mut x = call.operand(0)?;
-    let scales = match call.floats("scales")? {
-        Some(scales) => scales.iter().map(|&scale| scale.into()).collect(),
-        None => call.known_floats(1)?,
-    };
-    let axes = Vec::from_iter(0..call.rank(x));
-    let linear =
-        call.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
-    for (axis, (length, scale)) in scaled(call, &axes, &scales)?.into_iter().enumerate() {
-        let rounding = if scales[axis] < 1.0 { Rounding::Up } else { Rounding::Down };
-        let filter = if linear { Filter::Linear } else { Filter::Nearest(rounding) };
-        let resized = ResizedAxis { axis, length, scale, alignment: Alignment::Start };
-        x = call.resize(
-            x,
-            &[resized],
-            Resize { filter, antialias: false, exclude_outside: false },
-        )?;
+fn deformable_convolution(call: &mut Call) -> Result<Value> {
+    let ([x, weights, offsets], dtype) = (call.operands()?, call.dtype(call.operand(0)?));
+    let kernel = kernel_of(call, weights)?;
+    let (windows, count) = (explicit_windows(call, &kernel)?, kernel.len());
+    ensure!(call.rank(x) == count + 2 && call.rank(offsets) == count + 2, "the ranks must agree");
+    let (sets, groups) = (Size::from(call.int("offset_group", 1)?), call.int("group", 1)?);
+    // Samples are [batch, offset groups, their channels, kernel.., steps..].
+    let rank = 3 + 2 * count;
+    let layout = Vec::from_iter(
+        [sets.clone(), Size::ONE].into_iter().chain(kernel.iter().map(|&size| size.into())),
+    );
+    let offsets = call.widen(offsets)?;
+    let offsets = call.reshape_axes(offsets, 1..2, &[&layout[..], &[count.into()]].concat())?;
+    let mut positions = Vec::new();
+    for (axis, window) in windows.iter().enumerate() {
+        let offset = call.at(offsets, 3 + count, axis)?;
+        let steps = call.length(offset, 3 + count + axis)?;
+        let start =
+            call.positions(steps, 3 + count + axis, rank)? * window.stride - &window.padding[0];
+        let regular = start + call.positions(window.size, 3 + axis, rank)? * window.dilation;
+        let position = regular.cast(call.dtype(offset)) + offset;
+        positions.push(call.build(position)?);
     }
-    Ok(x)
-}
-
-fn scaled(call: &mut Call, axes: &[usize], scales: &[f64]) -> Result<Vec<Target>> {
-    ensure!(scales.len() == axes.len(), "there must be one scale or size for each axis");
-    let x = call.operand(0)?;
-    let target = |(&axis, &scale): (&usize, &f64)| {
-        ensure!(scale > 0.0, "scales must be positive");
-        let old = call.length(x, axis)?;
-        // A scale of few bits keeps the length symbolic. Any other rounds as an f32 product does.
-        let length = match scale * 256.0 {
-            whole if whole.fract() == 0.0 => (old * whole as i64).floor_div(256),
-            _ => ((call.guards.fix(&old) as f32 * scale as f32) as i64).into(),
-        };
-        Ok((length, Some(scale)))
-    };
-    axes.iter().zip(scales).map(target).collect()
-}
-
-fn sized(call: &mut Call, axes: &[usize], sizes: Vec<Size>) -> Result<Vec<Target>> {
-    ensure!(sizes.len() == axes.len(), "there must be one size for each axis");
-    let policies = [
-        ("stretch", None),
-        ("not_larger", Some(f64::min as fn(_, _) -> _)),
-        ("not_smaller", Some(f64::max)),
-    ];
-    let Some(choose) = call.choice("keep_aspect_ratio_policy", &policies)? else {
-        return Ok(sizes.into_iter().map(|length| (length, None)).collect());
-    };
-    let shape = call.node(call.operand(0)?).shape.clone();
-    let old = Vec::from_iter(axes.iter().map(|&axis| call.guards.fix(&shape[axis]) as f64));
-    let ratios = sizes.iter().zip(&old).map(|(new, old)| call.guards.fix(new) as f64 / old);
-    let scale = ratios.reduce(choose).ok_or_else(|| Error::invalid("there are no sizes"))?;
-    Ok(old.iter().map(|old| (((old * scale).round() as i64).into(), Some(scale))).collect())
-}
-
-fn alignments(call: &mut Call, count: usize) -> Result<Vec<Alignment>> {
-    let modes = [
-        ("half_pixel", Some(Alignment::Centres)),
-        ("half_pixel_symmetric", Some(Alignment::CentresSymmetric)),
-        ("pytorch_half_pixel", Some(Alignment::CentresOrStart)),
-        ("align_corners", Some(Alignment::Corners)),
-        ("asymmetric", Some(Alignment::Start)),
-        ("tf_half_pixel_for_nn", Some(Alignment::CentresFromEdge)),
-        ("tf_crop_and_resize", None),
-    ];
-    if let Some(alignment) = call.choice("coordinate_transformation_mode", &modes)? {
-        return Ok(vec![alignment; count]);
+    let x = call.widen(x).and_then(|x| call.unflatten(x, 1, sets))?;
+    let mut samples = call.sample(x, &positions, Filter::Linear, Outside::Zero)?;
+    if let Some(mask) = call.optional(4)? {
+        let mask = call.widen(mask).and_then(|mask| call.reshape_axes(mask, 1..2, &layout))?;
+        samples = call.build(samples * mask)?;
     }
-    let (bounds, outside) = (call.known_floats(1)?, call.float("extrapolation_value", 0.0)?);
-    ensure!(bounds.len() == 2 * count, "the region needs a start and an end for each axis");
-    let region =
-        |axis| Alignment::Region { start: bounds[axis], end: bounds[axis + count], outside };
-    Ok((0..count).map(region).collect())
+    let samples =
+        call.flatten(samples, 1..3 + count).and_then(|all| call.unflatten(all, 1, groups))?;
+    let weights = call.widen(weights).and_then(|weights| call.flatten(weights, 1..2 + count))?;
+    let weights = call.unflatten(weights, 0, groups)?;
+    let result = call.einsum("ngd...,god->ngo...", &[samples, weights])?;
+    let result = call.flatten(result, 1..3)?;
+    let bias = call.optional(3)?.map(|bias| call.per_channel(bias, result)).transpose()?;
+    call.affine(result, None, bias, dtype)
+}
+
+fn align_regions(call: &mut Call) -> Result<Value> {
+    let ([x, regions, images], ratio) = (call.operands()?, call.int("sampling_ratio", 0)?);
+    call.choice("mode", &[("avg", ())])?;
+    if ratio <= 0 {
+        return Err(Error::unsupported(
+            "a sampling ratio that depends on the regions is not supported",
+        ));
+    }
+    let modes = [("half_pixel", true), ("output_half_pixel", false)];
+    let centred = call.opset() >= 16 && call.choice("coordinate_transformation_mode", &modes)?;
+    let (scale, bins) = (
+        call.float("spatial_scale", 1.0)?,
+        [call.int("output_height", 1)?, call.int("output_width", 1)?],
+    );
+    ensure!(
+        call.rank(x) == 4 && call.rank(images) == 1,
+        "the input must have rank 4, and the indices rank 1"
+    );
+    call.widened(x, |graph, x| {
+        // Samples are [regions, channels, rows, columns, and the rows and columns in a bin].
+        let (real, regions) = (graph.dtype(x), graph.place(regions, &[0, 6], 7)?);
+        let (mut positions, mut near) =
+            (Vec::new(), Formula::from(graph.literal(Literal::from_i64(DType::Bool, 1))?));
+        for (axis, bins) in bins.into_iter().enumerate() {
+            let [start, end] = [1, 3].map(|column| graph.at(regions, 6, column - axis));
+            let [start, end] = [start?, end?]
+                .map(|bound| bound.cast(real) * scale - if centred { 0.5 } else { 0.0 });
+            let extent =
+                if centred { end - start.clone() } else { (end - start.clone()).maximum(1) };
+            let within = (graph.positions(ratio, 4 + axis, 6)?.cast(real) + 0.5) / ratio;
+            let bin = graph.positions(bins, 2 + axis, 6)?.cast(real);
+            let position = graph.build(start + (bin + within) * (extent / bins))?;
+            near = near & !position.less(-1) & position.at_most(graph.length(x, 2 + axis)?);
+            positions.push(position);
+        }
+        let chosen = graph.take(x, 0, images)?;
+        let samples = graph.sample(chosen, &positions, Filter::Linear, Outside::Edge)?;
+        graph.mean(near.select(samples, 0), &[4, 5])
+    })
 }

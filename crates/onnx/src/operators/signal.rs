@@ -65,10 +65,8 @@ fn fourier(call: &mut Call) -> Result<Value> {
     let own = call.length(x, axis)?;
     let implied = if inverse && one_sided { (&own - 1) * 2 } else { own.clone() };
     let length = if call.item(1).is_some() { call.known_size(1)? } else { implied };
-    let mut widths = vec![<[Size; 2]>::default(); rank];
-    widths[axis][1] =
-        if inverse && one_sided { length.floor_div(2) + 1 } else { length.clone() } - own;
-    let x = call.border(x, &widths, Border::Fill(zero))?;
+    let read = if inverse && one_sided { length.floor_div(2) + 1 } else { length.clone() };
+    let x = call.border_axis(x, axis, [Size::ZERO, read - own], Border::Fill(zero))?;
     let x = call.transpose(x, axis, rank - 2)?;
     let result = transform(call, x, &length, inverse, one_sided)?;
     call.transpose(result, axis, rank - 2)
@@ -122,15 +120,14 @@ fn transform(
         (sample * bin % length).cast(DType::F64) * if inverse { TAU } else { -TAU } / length;
     let sine = angle.clone().sin() * (result_part - part).cast(DType::F64);
     let mut matrix = part.equals(result_part).select(angle.cos(), sine);
-    if inverse {
-        matrix = matrix / length;
-    }
+
     if inverse && one_sided {
         // Each bin also stands for its mirror image, unless it is its own.
         matrix = matrix * (sample * 2 % length).equals(0).select(1, 2);
     }
     graph.widened(x, |graph, x| {
         let matrix = graph.build(matrix.cast(graph.dtype(x)))?;
-        graph.contract(x, matrix, 0, 2)
+        let sums = graph.contract(x, matrix, 0, 2)?;
+        if inverse { graph.build(sums / length) } else { Ok(sums) }
     })
 }
