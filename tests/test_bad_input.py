@@ -51,7 +51,7 @@ def test_external_data_is_read_only_from_the_models_folder(tmp_path):
     with pytest.raises(seamweld.Error, match="weights"):
         seamweld.compile(path)
     weights.symlink_to(tmp_path / "weights")
-    with pytest.raises(seamweld.Error, match="outside"):
+    with pytest.raises(seamweld.Error, match="leaves the model's folder"):
         seamweld.compile(path)
 
 

@@ -108,7 +108,7 @@ def test_a_failed_write_leaves_the_old_file(words):
 
     Path("old").write_text("precious")
     error = command(*words, "old", status=1, preexec_fn=limit_file_size).stderr
-    assert error.splitlines()[1:] == ["error: cannot write old: File too large (os error 27)"]
+    assert error.lower().splitlines()[1].startswith("error: cannot write old: file too large")
     assert (os.listdir(), Path("old").read_text()) == (["old"], "precious")
 
 

@@ -1,7 +1,7 @@
 //! NumPy's `.npz` files: zip archives with an `.npy` file for each array.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -69,10 +69,11 @@ fn read_array(mut file: impl Read, file_size: u64) -> Result<Tensor> {
 
 /// Writes the arrays uncompressed, as `numpy.savez` does.
 pub fn write<'a>(
-    file: impl Write + Seek,
+    mut file: impl Write,
     arrays: impl Iterator<Item = (&'a str, &'a Tensor)>,
 ) -> io::Result<()> {
-    let mut archive = ZipWriter::new(file);
+    // Built in memory, because the archive must seek, which a pipe cannot.
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, tensor) in arrays {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
@@ -90,6 +91,5 @@ pub fn write<'a>(
         writeln!(archive, "{header:width$}")?;
         archive.write_all(tensor.bytes())?;
     }
-    archive.finish()?;
-    Ok(())
+    file.write_all(archive.finish()?.get_ref())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use seamweld_compiler::Compiler;
-use seamweld_graph::swm;
+use seamweld_graph::{ErrorKind, swm};
 use smallvec::{SmallVec, smallvec};
 
 use crate::port::{position, quoted};
@@ -143,7 +143,12 @@ impl Model {
     pub fn save(&self, shapes: &[&[usize]], path: impl AsRef<Path>) -> Result<Vec<String>> {
         self.check_shapes(shapes)?;
         let graph = self.compiler.graph(shapes)?;
-        write_atomically(path.as_ref(), |file| swm::save(&graph, file).map_err(io::Error::other))?;
+        write_atomically(path.as_ref(), |file| {
+            swm::save(&graph, file).map_err(|error| match error.kind() {
+                ErrorKind::Io(kind) => kind.into(),
+                _ => io::Error::other(error),
+            })
+        })?;
         Ok(graph
             .guards
             .recorded()
