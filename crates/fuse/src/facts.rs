@@ -1,9 +1,14 @@
 //! What lies upstream of each node. Grouping walks the graph backwards, and looks ahead through these.
 
-use seamweld_graph::{Binary, Graph, Node, Op, Size, Unary, Value};
+use seamweld_graph::{Binary, Graph, Node, Op, Pick, Size, Unary, Value};
 
 /// The cost of whatever cannot be recomputed at will.
 pub(crate) const UNBOUNDED: usize = usize::MAX;
+
+/// Writing a value and reading it back takes about as long as this many instructions an element.
+pub(crate) const STORE_COST: usize = 32;
+/// Repeating this many instructions takes about as long as one more launch.
+pub(crate) const LAUNCH_COST: f64 = 32_768.0;
 
 /// Past this many columns, or this depth, a chain of two products is not attention: its tiles would
 /// each recompute the first product.
@@ -21,6 +26,8 @@ pub(crate) struct Facts {
     pub cost: usize,
     /// An expensive value that its users take apart. It is stored, so that each part is cheap.
     pub is_divided: bool,
+    /// A concatenation whose parts are better written in place than chosen among at each element.
+    pub is_assembled: bool,
     /// A contraction of the same size that this node could be the epilogue of.
     pub product: Option<Value>,
     /// The latest reduction that this node could share a kernel with.
@@ -73,7 +80,7 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
                 if operand.is_uniform {
                     continue;
                 }
-                if operand.is_divided || (operand.is_static && !is_static) {
+                if operand.is_divided || operand.is_assembled || (operand.is_static && !is_static) {
                     own.cost = own.cost.saturating_add(1);
                     continue;
                 }
@@ -88,7 +95,18 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
             }
         }
     }
+    own.is_assembled =
+        matches!(node.op, Op::Concat { .. }) && !is_cheap_to_select(graph, node, own.cost, facts);
     own
+}
+
+fn is_cheap_to_select(graph: &Graph, concat: &Node, cost: usize, facts: &[Facts]) -> bool {
+    let parts = || concat.operands.iter().map(|part| &facts[part.index()]);
+    let is_plain =
+        parts().len() <= 4 && parts().all(|part| part.product.is_none() && !part.is_assembled);
+    let elements = crate::typical(&count(&concat.shape), graph.symbol_names().len());
+    (is_plain && (cost <= STORE_COST || cost == UNBOUNDED))
+        || (cost <= 4 * STORE_COST && elements as f64 * cost as f64 <= LAUNCH_COST)
 }
 
 /// Whether the contraction `value` takes row-wise work on another product of two computed values.
@@ -114,6 +132,10 @@ fn own_cost(node: &Node) -> usize {
         Op::Reduce { .. } | Op::Scan { .. } | Op::Scatter { .. } | Op::Contract { .. } => UNBOUNDED,
         Op::Unary(unary) => unary_cost(*unary),
         Op::Binary(binary) => binary_cost(*binary),
+        // Whole rows are plain loads.
+        Op::Gather(picks) if matches!(picks.last(), Some(Pick::Axis(axis)) if axis + 1 == node.shape.len()) => {
+            1
+        }
         Op::Gather(_) => 8,
         Op::Input(_) | Op::Iota if node.dtype.bytes() == 8 => 4,
         _ => 1,

@@ -3,8 +3,8 @@
 use seamweld_graph::{Op, Size, Value};
 
 use super::{Grouper, Role, Site};
-use crate::facts::{UNBOUNDED, count, is_view};
-use crate::{Affine, Variables};
+use crate::facts::{LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_view};
+use crate::{Affine, Variables, typical};
 
 /// The most instances in a group. It bounds compile time, code size and the depth of every recursion
 /// over a group.
@@ -13,10 +13,6 @@ const INSTANCE_BUDGET: usize = 400;
 pub(super) const SIBLING_BUDGET: usize = 64;
 /// Work of at most this many instructions an element hides behind the memory traffic of any consumer.
 const TRIVIAL_COST: usize = 4;
-/// Writing a value and reading it back takes about as long as this many instructions an element.
-const STORE_COST: usize = 32;
-/// Repeating this many instructions takes about as long as one more launch.
-const LAUNCH_COST: i64 = 32_768;
 
 type Verdict = Result<(), &'static str>;
 
@@ -46,11 +42,11 @@ impl Grouper<'_> {
                 Err("it is constant")
             }
             Op::Pad { .. } => Ok(()),
-            Op::Concat { .. } if self.is_cheap_to_select(value) => Ok(()),
-            Op::Concat { .. } => Err("its parts are written in place"),
-            _ if facts.cost == UNBOUNDED && operands > 0 => {
+            Op::Concat { .. } if facts.is_assembled => Err("its parts are written in place"),
+            _ if facts.cost > STORE_COST && operands > 0 => {
                 Err("it is the operand of a contraction")
             }
+            Op::Concat { .. } if sites.len() == 1 && facts.cost == UNBOUNDED => Ok(()),
             Op::Reduce { .. } | Op::Contract { .. } if sites.len() > 1 => {
                 Err("it has several users")
             }
@@ -66,18 +62,18 @@ impl Grouper<'_> {
         if let [site] = sites {
             self.claim_rows(value, *site);
         }
-        let elements = count(self.graph.shape(value));
-        let visits: Size =
-            sites.iter().map(|site| self.result.drafts[site.draft].visits(site.instance)).sum();
+        let elements = self.typical(&count(self.graph.shape(value)));
+        let visits: f64 = sites
+            .iter()
+            .map(|site| self.typical(&self.result.drafts[site.draft].visits(site.instance)))
+            .sum();
+        let storing = elements * cost.saturating_add(STORE_COST) as f64 + LAUNCH_COST;
         // The slack admits a gather of one element a row beside a pass over the whole row.
-        let is_worth_it = self.guards.at_most(&(&visits * 4), &(&elements * 5))
-            || (cost <= STORE_COST
-                && self
-                    .guards
-                    .at_most(&(&visits * cost as i64), &(&elements * (cost + STORE_COST) as i64)))
-            || (cost <= STORE_COST
-                && self.guards.at_most(&(&visits * cost as i64), &LAUNCH_COST.into()));
-        if is_worth_it { Ok(()) } else { Err("its users would repeat too much work") }
+        if visits <= 1.25 * elements || (cost <= STORE_COST && visits * cost as f64 <= storing) {
+            Ok(())
+        } else {
+            Err("its users would repeat too much work")
+        }
     }
 
     /// If `value` is a per-row result of a reduction that fits at `site`, gives the region those rows now,
@@ -91,18 +87,6 @@ impl Grouper<'_> {
         {
             draft.claim_inner(site.instance);
         }
-    }
-
-    /// Whether choosing among the parts of a concatenation at each element beats writing each in place.
-    pub(super) fn is_cheap_to_select(&mut self, value: Value) -> bool {
-        let node = self.graph.node(value);
-        let cost = self.facts[value.index()].cost;
-        let has_product =
-            node.operands.iter().any(|part| self.facts[part.index()].product.is_some());
-        let is_small = cost != UNBOUNDED && cost * node.operands.len() <= INSTANCE_BUDGET;
-        (node.operands.len() <= 4 && !has_product && (cost <= STORE_COST || cost == UNBOUNDED))
-            || (is_small
-                && self.guards.at_most(&(count(&node.shape) * cost as i64), &LAUNCH_COST.into()))
     }
 
     /// Whether the group at `site` has a form that can compute `value` there.
@@ -223,6 +207,11 @@ impl Grouper<'_> {
             Op::Reshape | Op::View(_) => false,
             _ => is_wide(&value) || node.operands.iter().any(is_wide),
         }
+    }
+
+    /// Costs are judged for typical sizes. A guard for each would make a new plan for nearly every shape.
+    fn typical(&self, size: &Size) -> f64 {
+        typical(size, self.graph.symbol_names().len()) as f64
     }
 
     fn role(&self, site: Site) -> Role {

@@ -9,8 +9,9 @@
 mod cost;
 mod draft;
 mod inline;
+mod parts;
 
-use seamweld_graph::{Graph, Guards, Op, Size, Value};
+use seamweld_graph::{Graph, Guards, Op, Value};
 
 use crate::facts::Facts;
 use crate::layout::row_major;
@@ -71,7 +72,7 @@ impl Grouper<'_> {
             || self.facts[value.index()].is_static
             || self.result.storage_of[value.index()].is_some()
         {
-            self.write_part(value, storage, None, false);
+            self.write_copy(value, storage, false);
         } else {
             self.result.storage_of[value.index()] = Some(storage);
         }
@@ -142,8 +143,8 @@ impl Grouper<'_> {
         let storage = self.result.storage_of[value.index()].expect("a stored value has storage");
         match &self.graph.node(value).op {
             Op::Scatter { .. } => self.write_scatter(value, storage),
-            Op::Concat { axis } if !self.is_cheap_to_select(value) => {
-                self.write_concat(value, *axis, storage)
+            Op::Concat { .. } if self.facts[value.index()].is_assembled || self.is_stack(value) => {
+                self.write_concat(value, storage)
             }
             _ => {
                 let site = self
@@ -230,53 +231,6 @@ impl Grouper<'_> {
         };
         let (draft, at) = self.add_draft(value, role, self.facts[value.index()].is_static);
         self.add_instance(draft, 0, value, at, Vec::new())
-    }
-
-    /// Has the producer of each part write straight into its place.
-    fn write_concat(&mut self, value: Value, axis: usize, storage: usize) {
-        let mut start = Size::ZERO;
-        for &part in &self.graph.node(value).operands {
-            self.write_part(
-                part,
-                storage,
-                Some((axis, &start)),
-                self.facts[value.index()].is_static,
-            );
-            start = start + &self.graph.shape(part)[axis];
-        }
-    }
-
-    fn write_scatter(&mut self, value: Value, storage: usize) {
-        let node = self.graph.node(value);
-        let Op::Scatter { picks, combiner } = &node.op else {
-            unreachable!("the caller matched a scatter")
-        };
-        let (base, updates) = (node.operands[0], node.operands[1]);
-        let is_setup = self.facts[value.index()].is_static;
-        let (draft, at) = self.add_draft(updates, Role::Ordered, is_setup);
-        let site = self.add_instance(draft, 0, updates, at, Vec::new());
-        self.requests[updates.index()].push(site);
-        let (lookups, at) = self.pick(site, value, picks, &node.operands[2..]);
-        let write = Write { storage, at, instance: site.instance, lookups, combiner: *combiner };
-        self.result.drafts[draft].writes.push(write);
-        self.write_part(base, storage, None, is_setup);
-    }
-
-    /// Opens a group that writes `part` into another value's storage, from `start` on along an axis.
-    fn write_part(
-        &mut self,
-        part: Value,
-        storage: usize,
-        start: Option<(usize, &Size)>,
-        is_setup: bool,
-    ) {
-        let (draft, mut at) = self.add_draft(part, Role::Body, is_setup);
-        let site = self.add_instance(draft, 0, part, at.clone(), Vec::new());
-        self.requests[part.index()].push(site);
-        if let Some((axis, start)) = start {
-            at[axis] = at[axis].shifted(start);
-        }
-        self.result.drafts[draft].writes.push(Write::new(storage, at, site.instance));
     }
 
     fn load_at(&mut self, sites: &[Site]) {

@@ -5,6 +5,7 @@ mod algebra;
 mod join;
 mod reductions;
 mod views;
+mod winograd;
 
 use seamweld_graph::{Error, Graph, Literal, Node, Op, Size, Value};
 use smallvec::SmallVec;
@@ -16,11 +17,12 @@ pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Resu
     let wanted: Vec<_> = outputs.iter().map(|index| source.outputs()[*index].value).collect();
     let needed = source.needed_for(&wanted, |_| false);
     let mut graph = source.with_hints(hints);
+    let mut allowance = winograd::Allowance::of(source);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
     for value in source.values().filter(|value| needed[value.index()]) {
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
-        let simpler = rewrite(&mut graph, &node)
+        let simpler = rewrite(&mut graph, &node, &mut allowance)
             .map_err(|error| error.within(format_args!("node '{}'", node.origin)))?;
         rebuilt[value.index()] = Some(simpler);
     }
@@ -33,7 +35,11 @@ pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Resu
     join::join_projections(graph)
 }
 
-fn rewrite(graph: &mut Graph, node: &Node) -> Result<Value, Error> {
+fn rewrite(
+    graph: &mut Graph,
+    node: &Node,
+    allowance: &mut winograd::Allowance,
+) -> Result<Value, Error> {
     if node.shape.iter().any(|extent| is_zero(graph, extent)) {
         let shape: Vec<_> = node
             .shape
@@ -57,7 +63,10 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Result<Value, Error> {
             Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
-        Op::Contract { batch, depth } => reductions::thin_contraction(graph, node, *batch, *depth)?,
+        Op::Contract { batch, depth } => match winograd::convolution(graph, node, allowance)? {
+            None => reductions::thin_contraction(graph, node, *batch, *depth)?,
+            faster => faster,
+        },
         _ => None,
     };
     Ok(simpler.unwrap_or_else(|| copy(graph, node)))

@@ -164,7 +164,7 @@ pub(super) fn thin_contraction(
 }
 
 /// Whether `value` is made from a constant by a few steps along first operands, as weights are.
-fn is_weights(graph: &Graph, value: Value) -> bool {
+pub(super) fn is_weights(graph: &Graph, value: Value) -> bool {
     let ancestors =
         std::iter::successors(Some(value), |value| graph.node(*value).operands.first().copied());
     ancestors.take(8).any(|value| matches!(graph.node(value).op, Op::Constant(_)))

@@ -1,0 +1,92 @@
+//! Values that are written a part at a time: concatenations and scatters.
+
+use seamweld_graph::{Op, Size, Value};
+
+use super::{Grouper, Role, Site, Write};
+use crate::Affine;
+
+/// The most parts that one group writes.
+const MOST_STACKED: usize = 16;
+
+impl Grouper<'_> {
+    /// Whether the parts of a concatenation have one shape, so that one loop nest can write them all.
+    pub(super) fn is_stack(&self, value: Value) -> bool {
+        let parts = &self.graph.node(value).operands;
+        parts.iter().all(|part| self.graph.shape(*part) == self.graph.shape(parts[0]))
+    }
+
+    /// Has the producer of each part write straight into its place. Parts of one shape share a group, and
+    /// with it their loads, unless they are the epilogues of contractions.
+    pub(super) fn write_concat(&mut self, value: Value, storage: usize) {
+        let is_setup = self.facts[value.index()].is_static;
+        let mut shared: Vec<(usize, Vec<Affine>)> = Vec::new();
+        for (part, origin) in self.parts_of(value) {
+            let is_shareable = self.facts[part.index()].product.is_none();
+            let drafts = &self.result.drafts;
+            shared.retain(|(draft, _)| drafts[*draft].writes.len() < MOST_STACKED);
+            let fits = |(draft, _): &&(usize, _)| {
+                is_shareable && self.graph.shape(drafts[*draft].root) == self.graph.shape(part)
+            };
+            let (draft, at) =
+                shared.iter().rev().take(MOST_STACKED).find(fits).cloned().unwrap_or_else(|| {
+                    let opened = self.add_draft(part, Role::Body, is_setup);
+                    shared.extend(is_shareable.then(|| opened.clone()));
+                    opened
+                });
+            let site = self.request_whole(draft, part, at.clone());
+            let at = at
+                .iter()
+                .zip(&origin)
+                .map(|(coordinate, start)| coordinate.shifted(start))
+                .collect();
+            self.result.drafts[draft].writes.push(Write::new(storage, at, site.instance));
+        }
+    }
+
+    /// The parts of a concatenation with their origins, taking apart the concatenations that only it uses.
+    fn parts_of(&self, value: Value) -> Vec<(Value, Vec<Size>)> {
+        let mut parts = Vec::new();
+        let mut pending = vec![(value, vec![Size::ZERO; self.graph.rank(value)])];
+        while let Some((whole, mut origin)) = pending.pop() {
+            let (node, facts) = (self.graph.node(whole), &self.facts[whole.index()]);
+            match node.op {
+                Op::Concat { axis } if whole == value || (facts.users == 1 && !facts.is_static) => {
+                    for &part in &node.operands {
+                        pending.push((part, origin.clone()));
+                        origin[axis] = &origin[axis] + &self.graph.shape(part)[axis];
+                    }
+                }
+                _ => parts.push((whole, origin)),
+            }
+        }
+        parts
+    }
+
+    pub(super) fn write_scatter(&mut self, value: Value, storage: usize) {
+        let node = self.graph.node(value);
+        let Op::Scatter { picks, combiner } = &node.op else {
+            unreachable!("the caller matched a scatter")
+        };
+        let (base, updates) = (node.operands[0], node.operands[1]);
+        let is_setup = self.facts[value.index()].is_static;
+        let (draft, at) = self.add_draft(updates, Role::Ordered, is_setup);
+        let site = self.request_whole(draft, updates, at);
+        let (lookups, at) = self.pick(site, value, picks, &node.operands[2..]);
+        let write = Write { storage, at, instance: site.instance, lookups, combiner: *combiner };
+        self.result.drafts[draft].writes.push(write);
+        self.write_copy(base, storage, is_setup);
+    }
+
+    /// Opens a group that writes `value` into storage that is not its own.
+    pub(super) fn write_copy(&mut self, value: Value, storage: usize, is_setup: bool) {
+        let (draft, at) = self.add_draft(value, Role::Body, is_setup);
+        let site = self.request_whole(draft, value, at.clone());
+        self.result.drafts[draft].writes.push(Write::new(storage, at, site.instance));
+    }
+
+    fn request_whole(&mut self, draft: usize, value: Value, at: Vec<Affine>) -> Site {
+        let site = self.add_instance(draft, 0, value, at, Vec::new());
+        self.requests[value.index()].push(site);
+        site
+    }
+}
