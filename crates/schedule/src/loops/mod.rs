@@ -20,6 +20,9 @@ const LARGEST_TILE: i64 = 1 << 17;
 /// The side of a tile with a transposed operand: pieces of a kilobyte in either direction, in the L2 cache.
 const TRANSPOSED_SIDE: i64 = 256;
 
+/// The vectors of results that a chunk may have in flight.
+const REGISTERS_FOR_RESULTS: usize = 16;
+
 pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let order = order::choose(body, context);
     match weights::rearrange(body, &order, context) {
@@ -61,6 +64,9 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
         * &row_length
         * order.column().map_or(Size::ONE, |column| column.extent.clone());
     let is_large = exceeds_caches(body, &terms, context);
+    tile.is_cold = is_large;
+    // Many results are parallel work enough, and need the registers.
+    tile.unroll = tile.unroll.min(REGISTERS_FOR_RESULTS / outputs.len()).max(1);
     if is_large && matches!(body.nest, Nest::Rows { .. }) {
         outputs.iter_mut().for_each(|output| output.is_streaming = true);
     }

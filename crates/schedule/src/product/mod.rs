@@ -6,6 +6,7 @@
 //! whose rows are windows, and to attention, whose rows are a softmax of another product.
 
 mod form;
+mod mask;
 mod multiply;
 mod pack;
 

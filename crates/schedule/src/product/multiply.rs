@@ -3,18 +3,19 @@
 //! A block of a panel stays in the L2 cache while all the rows go past it, and meanwhile the next block is
 //! prefetched, a little in each step. Weights therefore stream from memory behind the arithmetic.
 
-use seamweld_fuse::Store;
+use seamweld_fuse::{Body, Store};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, Cache, Pointer, Scalar, Vector};
 
 use super::form::Form;
+use super::mask::Summary;
 use super::pack::{self, Matrix};
-use crate::axes;
-use crate::tile::{Output, Range, Span, Tile, working_type};
+use crate::axes::{self, Axis};
+use crate::tile::{CACHE_LINE, Output, Range, Span, Tile, working_type};
 
 /// The bytes of a block of a panel. Two blocks and the rows share the L2 cache. It is a constant, because
 /// it decides the order of the sums.
-const BLOCK_BYTES: i64 = 192 << 10;
+const BLOCK_BYTES: i64 = 128 << 10;
 
 /// The rows of a tile, with bounds on their number.
 pub(super) struct Rows {
@@ -27,8 +28,8 @@ pub(super) struct Rows {
 pub(super) enum Sink<'s> {
     /// These outputs are computed from them while they are in the L1 cache.
     Epilogue(&'s [Output]),
-    /// They are kept here, panel after panel.
-    Memory(Matrix),
+    /// They are kept here, panel after panel, with zeros for the panels that are masked.
+    Scores(Matrix, Option<&'s Summary>),
 }
 
 /// A block of a panel, as the inner loop reads it.
@@ -48,6 +49,22 @@ struct Strip {
     prefetch: Option<(Pointer, Scalar)>,
 }
 
+/// What all the panels of a tile share.
+struct Job<'j> {
+    form: &'j Form,
+    rows: &'j Rows,
+    sink: &'j Sink<'j>,
+    lhs: Matrix,
+    /// From this depth on, the first operand is zero.
+    live_depth: Option<Scalar>,
+    /// All the panels, or room for one block that the tile packs.
+    packed: Pointer,
+    is_packed: bool,
+    blocks: Size,
+    /// Sums that are finished in one block need room for one strip only.
+    is_one_strip: bool,
+}
+
 /// Multiplies `rows` by `panels`, which are in `weights` or else packed here.
 pub(super) fn multiply(
     tile: &mut Tile,
@@ -57,78 +74,140 @@ pub(super) fn multiply(
     weights: Option<Pointer>,
     sink: &Sink,
 ) {
-    let dtype = working_type(form.dtype);
-    let lhs = pack::rows(tile, form, rows);
+    let (lhs, live_depth) = pack::rows(tile, form, rows);
     let blocks = form.panel_bytes().ceil_div(BLOCK_BYTES);
-    let block_depth = form.depth_count.ceil_div(&blocks);
-    // Sums that are finished in one block need room for one strip only.
+    let packed = weights.unwrap_or_else(|| {
+        tile.allocate(&(form.depth_count.ceil_div(&blocks) * form.width()), form.dtype)
+    });
     let is_one_strip = blocks.is(1) && matches!(sink, Sink::Epilogue(_));
-    let sums_rows = if is_one_strip { form.height.into() } else { rows.most.clone() };
-    let packed =
-        weights.unwrap_or_else(|| tile.allocate(&(&block_depth * form.width()), form.dtype));
-    let sums = match sink {
-        Sink::Epilogue(_) => Matrix {
-            pointer: tile.allocate(&(sums_rows * form.width()), dtype),
-            row_step: form.width().into(),
-        },
-        Sink::Memory(Matrix { pointer, row_step }) => {
-            Matrix { pointer: *pointer, row_step: row_step.clone() }
-        }
+    let job = Job {
+        form,
+        rows,
+        sink,
+        lhs,
+        live_depth,
+        packed,
+        is_packed: weights.is_some(),
+        blocks,
+        is_one_strip,
     };
-    let (zero, block_count, last_block) =
-        (tile.builder.int(0), tile.size(&blocks), tile.size(&(&blocks - 1)));
     tile.count_up(panels.length, 1, |tile, panel| {
         let panel = tile.builder.add(panels.start, panel);
-        let columns = pack::bind_panel(tile, form, panel);
-        let is_kept = matches!(sink, Sink::Memory(_));
-        let panel_sums = tile.advance(
-            sums.pointer,
-            if is_kept { panel } else { zero },
-            form.width() * dtype.bytes() as i64,
+        let Sink::Scores(scores, mask) = sink else {
+            let (height, dtype) =
+                (if is_one_strip { form.height.into() } else { rows.most.clone() }, job.lhs.dtype);
+            let pointer = tile.allocate(&(height * form.width()), dtype);
+            return job.multiply_panel(
+                tile,
+                panel,
+                &Matrix { pointer, row_step: form.width().into(), dtype },
+            );
+        };
+        let (zero, one, column) =
+            (tile.builder.int(0), tile.builder.int(1), tile.times(panel, form.width()));
+        let sums = scores.from(tile, zero, column);
+        let is_live = mask.map_or(one, |mask| mask.is_live(tile, form, panel));
+        tile.when(is_live, |tile| job.multiply_panel(tile, panel, &sums));
+        let (is_masked, width, zeros) = (
+            tile.builder.equal(is_live, zero),
+            tile.builder.int(form.width()),
+            tile.zero(sums.dtype),
         );
-        tile.count_up(block_count, 1, |tile, number| {
-            let depth = tile.part(number, &blocks, &form.depth_count);
-            let mut lines = packed;
-            if weights.is_some() {
-                lines = tile.advance(lines, panel, form.panel_bytes());
-                lines = tile.advance(lines, depth.start, form.line_bytes());
-            } else {
-                pack::panel(tile, form, columns, depth, &block_depth, lines);
-            }
-            let block = Block {
-                lines,
-                depth,
-                is_first: tile.builder.equal(number, zero),
-                is_streamed: weights.is_some(),
-            };
-            each_strip(tile, form, rows, &block, |tile, strip| {
-                let first_row = if is_one_strip { zero } else { strip.rows.start };
-                let sums = Matrix {
-                    pointer: tile.advance(
-                        panel_sums,
-                        first_row,
-                        &sums.row_step * dtype.bytes() as i64,
-                    ),
-                    ..sums
-                };
-                multiply_strip(tile, form, rows, &strip, &lhs, &block, &sums);
-                if let Sink::Epilogue(outputs) = sink {
-                    let is_last = tile.builder.equal(number, last_block);
-                    let start = tile.builder.add(rows.range.start, strip.rows.start);
-                    tile.when(is_last, |tile| {
-                        epilogue(
-                            tile,
-                            form,
-                            outputs,
-                            Range { start, ..strip.rows },
-                            columns,
-                            sums.pointer,
-                        )
-                    });
-                }
+        tile.when(is_masked, |tile| {
+            tile.count_up(rows.range.length, 1, |tile, row| {
+                let row = sums.from(tile, row, zero);
+                tile.fill(row.pointer, width, sums.dtype, zeros);
             });
         });
     });
+}
+
+impl Job<'_> {
+    fn multiply_panel(&self, tile: &mut Tile, panel: Scalar, sums: &Matrix) {
+        let Self { form, rows, .. } = *self;
+        let columns = pack::bind_panel(tile, form, panel);
+        let (zero, blocks, last) =
+            (tile.builder.int(0), tile.size(&self.blocks), tile.size(&(&self.blocks - 1)));
+        tile.count_up(blocks, 1, |tile, number| {
+            let block = self.block(tile, panel, columns, number);
+            let is_last = tile.builder.equal(number, last);
+            each_strip(tile, form, rows, &block, |tile, strip| {
+                let sums =
+                    sums.from(tile, if self.is_one_strip { zero } else { strip.rows.start }, zero);
+                let Sink::Epilogue(outputs) = self.sink else {
+                    return self.multiply_strip(tile, &strip, &block, &sums);
+                };
+                let strip_rows = Range {
+                    start: tile.builder.add(rows.range.start, strip.rows.start),
+                    ..strip.rows
+                };
+                let (axes, along) =
+                    (epilogue_rows(tile.body, form), (form.column.variable, columns));
+                tile.when(is_last, |tile| {
+                    tile.prefetch_plane(outputs, &axes, strip_rows, along, form.vectors as usize)
+                });
+                self.multiply_strip(tile, &strip, &block, &sums);
+                tile.when(is_last, |tile| {
+                    epilogue(tile, form, outputs, strip_rows, columns, sums.pointer)
+                });
+            });
+        });
+    }
+
+    /// Finds or packs block `number` of a panel.
+    fn block(&self, tile: &mut Tile, panel: Scalar, columns: Range, number: Scalar) -> Block {
+        let (form, zero) = (self.form, tile.builder.int(0));
+        let mut depth = tile.part(number, &self.blocks, &form.depth_count);
+        if let Some(live_depth) = self.live_depth {
+            let live = tile.builder.sub(live_depth, depth.start);
+            let live = tile.builder.max(live, zero);
+            depth.length = tile.builder.min(depth.length, live);
+        }
+        let mut lines = self.packed;
+        if self.is_packed {
+            lines = tile.advance(lines, panel, form.panel_bytes());
+            lines = tile.advance(lines, depth.start, form.line_bytes());
+        } else {
+            pack::panel(
+                tile,
+                form,
+                columns,
+                depth,
+                &form.depth_count.ceil_div(&self.blocks),
+                lines,
+            );
+        }
+        Block {
+            lines,
+            depth,
+            is_first: tile.builder.equal(number, zero),
+            is_streamed: self.is_packed,
+        }
+    }
+
+    /// Branches to the inner loop for the strip's height.
+    fn multiply_strip(&self, tile: &mut Tile, strip: &Strip, block: &Block, sums: &Matrix) {
+        let Self { form, rows, .. } = *self;
+        let lhs = self.lhs.from(tile, strip.rows.start, block.depth.start);
+        let heights = |rows: i64| {
+            let strips = (rows + form.height - 1) / form.height;
+            [rows / strips, (rows + strips - 1) / strips]
+        };
+        let is_possible = |height: &i64| match (rows.fewest.as_constant(), rows.most.as_constant())
+        {
+            (Some(fewest), Some(most)) => {
+                (fewest..=most).flat_map(heights).any(|own| own == *height)
+            }
+            _ => true,
+        };
+        for height in (1..=form.height).rev().filter(is_possible) {
+            let constant = tile.builder.int(height);
+            let is_this = tile.builder.equal(strip.rows.length, constant);
+            tile.when(is_this, |tile| {
+                multiply_in_registers(tile, form, height, strip, &lhs, block, sums)
+            });
+        }
+    }
 }
 
 /// Cuts the rows into the fewest strips, of nearly equal heights: a strip of one row would run at the
@@ -164,39 +243,6 @@ fn each_strip(
     });
 }
 
-/// Branches to the inner loop for the strip's height.
-fn multiply_strip(
-    tile: &mut Tile,
-    form: &Form,
-    rows: &Rows,
-    strip: &Strip,
-    lhs: &Matrix,
-    block: &Block,
-    sums: &Matrix,
-) {
-    let bytes = working_type(form.dtype).bytes() as i64;
-    let pointer = tile.advance(lhs.pointer, block.depth.start, bytes);
-    let lhs = Matrix {
-        pointer: tile.advance(pointer, strip.rows.start, &lhs.row_step * bytes),
-        row_step: lhs.row_step.clone(),
-    };
-    let heights = |rows: i64| {
-        let strips = (rows + form.height - 1) / form.height;
-        [rows / strips, (rows + strips - 1) / strips]
-    };
-    let is_possible = |height: &i64| match (rows.fewest.as_constant(), rows.most.as_constant()) {
-        (Some(fewest), Some(most)) => (fewest..=most).flat_map(heights).any(|own| own == *height),
-        _ => true,
-    };
-    for height in (1..=form.height).rev().filter(is_possible) {
-        let constant = tile.builder.int(height);
-        let is_this = tile.builder.equal(strip.rows.length, constant);
-        tile.when(is_this, |tile| {
-            multiply_in_registers(tile, form, height, strip, &lhs, block, sums)
-        });
-    }
-}
-
 fn multiply_in_registers(
     tile: &mut Tile,
     form: &Form,
@@ -208,8 +254,7 @@ fn multiply_in_registers(
 ) {
     let dtype = working_type(form.dtype);
     let (zero, start) = (tile.zero(dtype), tile.builder.int(0));
-    let lhs_rows: Vec<_> =
-        (0..height).map(|row| tile.offset_by(lhs.pointer, &(&lhs.row_step * row), dtype)).collect();
+    let lhs_rows: Vec<_> = (0..height).map(|row| lhs.row(tile, row)).collect();
     let (step, mut totals) = tile.builder.begin_loop(
         start,
         block.depth.length,
@@ -223,9 +268,9 @@ fn multiply_in_registers(
     if let Some((pointer, bytes)) = strip.prefetch {
         let distance = tile.builder.mul(step, bytes);
         let pointer = tile.builder.advance(pointer, distance);
-        tile.builder.prefetch(pointer, 0, Cache::Second);
-        if form.line_bytes() > 128 {
-            tile.builder.prefetch(pointer, 64, Cache::Second);
+        // Two lines a step keep up with two strips or more. The hardware sees a single strip's stream by itself.
+        for line in (0..form.line_bytes().min(2 * CACHE_LINE)).step_by(CACHE_LINE as usize) {
+            tile.builder.prefetch(pointer, line, Cache::Second);
         }
     }
     for (row, totals) in lhs_rows.iter().zip(totals.chunks_mut(rhs.len())) {
@@ -237,7 +282,7 @@ fn multiply_in_registers(
     let totals = tile.builder.end_loop(&totals);
 
     let addresses: Vec<_> = (0..height)
-        .map(|row| tile.offset_by(sums.pointer, &(&sums.row_step * row), dtype))
+        .map(|row| sums.row(tile, row))
         .flat_map(|row| (0..form.vectors).map(move |vector| row.plus(vector * form.lanes)))
         .collect();
     let is_later = tile.builder.equal(block.is_first, start);
@@ -254,6 +299,13 @@ fn multiply_in_registers(
     }
 }
 
+fn epilogue_rows(body: &Body, form: &Form) -> Vec<Axis> {
+    let mut affines =
+        axes::affines_of(body, &axes::nest_terms(body, body.stores.iter().flat_map(Store::roots)));
+    affines.extend(body.stores.iter().map(|store| &store.access.at));
+    axes::merge(body, &form.rows, &affines)
+}
+
 fn epilogue(
     tile: &mut Tile,
     form: &Form,
@@ -262,11 +314,7 @@ fn epilogue(
     columns: Range,
     sums: Pointer,
 ) {
-    let body = tile.body;
-    let mut affines =
-        axes::affines_of(body, &axes::nest_terms(body, body.stores.iter().flat_map(Store::roots)));
-    affines.extend(body.stores.iter().map(|store| &store.access.at));
-    let row_axes = axes::merge(body, &form.rows, &affines);
+    let row_axes = epilogue_rows(tile.body, form);
     let place = pack::panel_place(tile, form, sums, columns, working_type(form.dtype));
     tile.set_home(form.term, place);
     let columns = Span {

@@ -2,9 +2,10 @@
 
 use seamweld_fuse::{Affine, Body, Operation};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Pointer, Scalar};
+use seamweld_kernel::{Address, DType, Pointer, Scalar};
 
 use super::form::Form;
+use super::mask::{self, Summary};
 use super::multiply::{self, Rows, Sink};
 use crate::axes::{self, TILE_ROW};
 use crate::loops::slots_read;
@@ -14,10 +15,25 @@ use crate::tile::{
 use crate::{Context, Step};
 
 /// Rows in memory.
+#[derive(Clone)]
 pub(super) struct Matrix {
     pub pointer: Pointer,
     /// The elements from one row to the next.
     pub row_step: Size,
+    pub dtype: DType,
+}
+
+impl Matrix {
+    /// The part from this row and column on.
+    pub fn from(&self, tile: &mut Tile, row: Scalar, column: Scalar) -> Self {
+        let bytes = self.dtype.bytes() as i64;
+        let pointer = tile.advance(self.pointer, column, bytes);
+        Self { pointer: tile.advance(pointer, row, &self.row_step * bytes), ..self.clone() }
+    }
+
+    pub fn row(&self, tile: &mut Tile, row: i64) -> Address {
+        tile.offset_by(self.pointer, &(&self.row_step * row), self.dtype)
+    }
 }
 
 /// The setup launch that packs all the panels of constant weights into `slot`, and their size.
@@ -71,7 +87,7 @@ pub(super) fn panel_place(
     form: &Form,
     pointer: Pointer,
     columns: Range,
-    dtype: seamweld_kernel::DType,
+    dtype: DType,
 ) -> Place {
     let mut at = Affine::from(form.column.variable);
     at.add_step(TILE_ROW, form.width().into());
@@ -92,14 +108,7 @@ pub(super) fn panel(
     let is_partial = tile.builder.less(columns.length, width);
     tile.when(is_partial, |tile| {
         let (elements, zero) = (tile.times(depth.length, form.width()), tile.zero(form.dtype));
-        tile.count_up(elements, form.lanes, |tile, index| {
-            tile.builder.store(
-                form.dtype,
-                Address { pointer: destination, index: Some(index), offset: 0 },
-                zero,
-                None,
-            );
-        });
+        tile.fill(destination, elements, form.dtype, zero);
     });
     let affines = axes::affines_of(tile.body, &axes::nest_terms(tile.body, [form.rhs]));
     let lines = axes::merge(tile.body, &form.depth, &affines);
@@ -112,26 +121,36 @@ pub(super) fn panel(
     tile.plane(&[output], &Span { axes: &lines, range: depth, most: most.clone() }, &columns, &[]);
 }
 
-/// The tile's rows of the first operand: where they lie, or computed into scratch memory.
-pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> Matrix {
+/// The tile's rows of the first operand: where they lie, or computed into scratch memory. With them comes
+/// the depth from which on they are all zero, if that is known.
+pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> (Matrix, Option<Scalar>) {
     let (body, dtype) = (tile.body, working_type(form.dtype));
     if let (Some(row_step), Operation::Load { slot, access, .. }) =
         (&form.lhs_in_place, &body.term(form.lhs).operation)
     {
         let place = Place::new(tile.slot(*slot), access.at.clone(), dtype);
         let origin = tile.address(&place, axes::NO_VARIABLE);
-        let origin = tile.pointer_to(origin, dtype);
-        return Matrix {
-            pointer: tile.advance(origin, rows.range.start, row_step * dtype.bytes() as i64),
-            row_step: row_step.clone(),
-        };
+        let whole =
+            Matrix { pointer: tile.pointer_to(origin, dtype), row_step: row_step.clone(), dtype };
+        let zero = tile.builder.int(0);
+        return (whole.from(tile, rows.range.start, zero), None);
     }
     let row_step = padded_row(&form.depth_count, dtype.bytes());
     let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
     let mut at = axes::flat(body, &form.depth);
     at.add_step(TILE_ROW, row_step.clone());
+    let masked = form
+        .scores
+        .as_deref()
+        .filter(|scores| form.depth.len() == 1 && !scores.panels().is(1))
+        .and_then(|scores| {
+            let mask = mask::find(body, form.lhs, scores.term)?;
+            Some((scores, Summary::new(tile, scores, mask, rows.range, &rows.most)))
+        });
     tile.scoped(|tile| {
-        let scores_at = form.scores.as_ref().map(|scores| compute_scores(tile, scores, rows));
+        let summary = masked.as_ref().map(|(_, summary)| summary);
+        let scores_at =
+            form.scores.as_ref().map(|scores| compute_scores(tile, scores, rows, summary));
         let terms = axes::nest_terms(body, [form.lhs]);
         let mut affines = axes::affines_of(body, &terms);
         affines.extend(&scores_at);
@@ -162,12 +181,15 @@ pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> Matrix {
             tile.rows(&output, &row_axes, rows.range, &depth);
         }
     });
-    Matrix { pointer, row_step }
+    let matrix = Matrix { pointer, row_step, dtype };
+    let live_depth = masked
+        .map(|(scores, summary)| summary.live_depth(tile, scores, &matrix, rows.range.length));
+    (matrix, live_depth)
 }
 
 /// Computes the tile's rows of the inner product of attention into scratch memory, and returns how they
 /// are addressed.
-fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows) -> Affine {
+fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows, mask: Option<&Summary>) -> Affine {
     let dtype = working_type(form.dtype);
     let row_step = padded_row(&(form.panels() * form.width()), dtype.bytes());
     let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
@@ -178,7 +200,7 @@ fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows) -> Affine {
         rows,
         panels,
         None,
-        &Sink::Memory(Matrix { pointer, row_step: row_step.clone() }),
+        &Sink::Scores(Matrix { pointer, row_step: row_step.clone(), dtype }, mask),
     );
 
     let mut at = form.column.position(tile.body);

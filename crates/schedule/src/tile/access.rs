@@ -2,9 +2,9 @@
 
 use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Binary, Cache, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
 
-use super::{CACHE_LINE, Chunk, Output, Place, Tile, Vectors};
+use super::{Chunk, Output, Place, Tile, Vectors};
 
 impl Tile<'_> {
     /// The value of `affine` at the bound variables.
@@ -60,7 +60,7 @@ impl Tile<'_> {
     }
 
     /// The first element of each vector of `chunk`.
-    fn addresses(&mut self, place: &Place, chunk: Chunk) -> Vec<Address> {
+    pub(super) fn addresses(&mut self, place: &Place, chunk: Chunk) -> Vec<Address> {
         let start = self.address(place, chunk.variable);
         let step = place.access.at.step(chunk.variable);
         let lanes = self.lanes();
@@ -189,30 +189,6 @@ impl Tile<'_> {
         let value = self.builder.load_splat(dtype, address);
         let value = self.builder.end_if(&[value])[0];
         self.builder.select(mask, value, zero)
-    }
-
-    /// Asks for the lines of `place` that `chunk` will touch `distance` steps of `variable` from now.
-    pub(super) fn prefetch(
-        &mut self,
-        place: &Place,
-        chunk: Chunk,
-        (variable, distance): (Variable, i64),
-    ) {
-        let step = place.access.at.step(variable);
-        if step.is(0)
-            || !place.access.at.step(chunk.variable).is(1)
-            || !place.access.lookups.is_empty()
-        {
-            return;
-        }
-        let ahead =
-            Place::new(place.pointer, place.access.at.shifted(&(step * distance)), place.dtype);
-        let first = self.addresses(&ahead, Chunk { count: 1, ..chunk })[0];
-        let pointer = self.pointer_to(Address { offset: 0, ..first }, place.dtype);
-        let bytes = place.dtype.bytes() as i64;
-        for line in (0..chunk.count as i64 * self.lanes() * bytes).step_by(CACHE_LINE as usize) {
-            self.builder.prefetch(pointer, first.offset * bytes + line, Cache::Second);
-        }
     }
 
     pub(super) fn store(&mut self, output: &Output, chunk: Chunk) {

@@ -93,9 +93,7 @@ impl Tile<'_> {
             (_, Operation::Load { slot, access, conditions }) => {
                 let place =
                     Place { pointer: self.slot(*slot), access: access.clone(), dtype: term.dtype };
-                if let Some(lookahead) = self.lookahead {
-                    self.prefetch(&place, chunk, lookahead);
-                }
+                self.prefetch_ahead(&place, chunk);
                 self.load(&place, conditions, chunk)
             }
             (_, Operation::Lookup { extent, conditions, fault }) => {

@@ -2,7 +2,7 @@
 
 use seamweld_fuse::Variable;
 use seamweld_graph::Size;
-use seamweld_kernel::{Scalar, Vector};
+use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
 use super::{Chunk, Range, Tile};
 use crate::axes::{self, Axis, NO_VARIABLE, TILE_ROW};
@@ -48,6 +48,18 @@ impl<'a> Tile<'a> {
         let (index, _) = self.builder.begin_loop(zero, count, step, &[]);
         self.scoped(|tile| body(tile, index));
         self.builder.end_loop(&[]);
+    }
+
+    /// Writes `vector` over `elements` of `dtype`, which are whole vectors.
+    pub fn fill(&mut self, pointer: Pointer, elements: Scalar, dtype: DType, vector: Vector) {
+        self.count_up(elements, self.lanes(), |tile, index| {
+            tile.builder.store(
+                dtype,
+                Address { pointer, index: Some(index), offset: 0 },
+                vector,
+                None,
+            );
+        });
     }
 
     pub fn when(&mut self, condition: Scalar, body: impl FnOnce(&mut Self)) {

@@ -5,6 +5,7 @@ mod evaluate;
 mod loops;
 mod passes;
 mod plane;
+mod prefetch;
 
 use std::rc::Rc;
 
@@ -28,8 +29,10 @@ pub(crate) struct Tile<'a> {
     pub symbol_count: usize,
     /// How many vectors go through the operations side by side, to hide their latency.
     pub unroll: usize,
+    /// Whether the operands come from memory rather than a cache, and so are worth prefetching.
+    pub is_cold: bool,
     /// Loads prefetch this many steps of this variable ahead.
-    pub lookahead: Option<(Variable, i64)>,
+    lookahead: Option<(Variable, i64)>,
     /// The body's slot for each of the kernel's.
     slots: Vec<usize>,
     reads: usize,
@@ -126,6 +129,7 @@ impl<'a> Tile<'a> {
             body,
             symbol_count: context.guards.hints().len(),
             unroll: context.machine.target.vector_registers / 8,
+            is_cold: false,
             lookahead: None,
             slots: [&reads[..], writes].concat(),
             reads: reads.len(),

@@ -130,10 +130,17 @@ impl Tile<'_> {
         }
     }
 
-    /// Does the work of the row that is bound, or of all the rows `across` a chunk.
-    pub fn run_passes(&mut self, plan: &Passes, across: Option<Chunk>) {
+    /// Does the work of the row that is bound, or of all the rows `across` a chunk. `row` is the variable
+    /// that moves on next.
+    pub fn run_passes(&mut self, plan: &Passes, row: Variable, across: Option<Chunk>) {
+        let is_paused = self.is_cold && across.is_none() && plan.passes.len() > 1;
+        let streams = if is_paused {
+            axes::nest_terms(self.body, plan.first_roots(self.body))
+        } else {
+            Vec::new()
+        };
         let row_chunk = across.unwrap_or_else(|| self.single());
-        for pass in &plan.passes {
+        for (number, pass) in plan.passes.iter().enumerate() {
             self.hoist(pass.roots(self.body), axes::variables(&plan.inner), row_chunk);
             let saved: Vec<_> = pass
                 .saved
@@ -149,6 +156,9 @@ impl Tile<'_> {
                 running.extend(std::iter::repeat_n(identity, width));
             }
             let mut visit = |tile: &mut Self, chunk: Chunk, mut running: Vec<Vector>| {
+                if let Some(last) = plan.inner.last().filter(|_| is_paused) {
+                    tile.prefetch_next_row(&streams, row, last, chunk, number, plan.passes.len());
+                }
                 saved.iter().for_each(|output| tile.store(output, chunk));
                 for (id, totals) in pass.running.iter().zip(running.chunks_mut(width)) {
                     tile.accumulate(*id, totals, chunk, across.is_none());
@@ -157,13 +167,16 @@ impl Tile<'_> {
                 running
             };
             let running = match (across, plan.inner.split_last()) {
-                (None, Some((last, others))) => {
-                    self.walk(others, false, running, &mut |tile, running| {
+                (None, Some((last, others))) => self.walk(
+                    others,
+                    last.extent.is_at_most(&self.lanes().into()),
+                    running,
+                    &mut |tile, running| {
                         tile.hoist(pass.roots(tile.body), last.variable.into(), row_chunk);
                         let range = tile.whole(&last.extent);
                         tile.sweep(last.variable, range, false, running, &mut visit)
-                    })
-                }
+                    },
+                ),
                 _ => self.walk(&plan.inner, true, running, &mut |tile, running| {
                     visit(tile, row_chunk, running)
                 }),

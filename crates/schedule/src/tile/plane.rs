@@ -77,7 +77,11 @@ impl Tile<'_> {
                     is_whole,
                     Vec::new(),
                     &mut |tile, chunk, nothing| {
-                        tile.run_passes(&passes, Some(chunk));
+                        let (moving, distance) =
+                            lookahead(row, columns, inner, !transposed.is_empty());
+                        tile.looking_ahead(moving, distance, |tile| {
+                            tile.run_passes(&passes, row, Some(chunk))
+                        });
                         nothing
                     },
                 );
@@ -89,7 +93,7 @@ impl Tile<'_> {
     pub fn rows(&mut self, outputs: &[Output], axes: &[Axis], rows: Range, inner: &[Axis]) {
         let passes = self.plan_passes(outputs, inner, None);
         self.each_run(axes, rows, |tile, row, length| {
-            tile.each_row_of_run(row, length, |tile| tile.run_passes(&passes, None))
+            tile.each_row_of_run(row, length, |tile| tile.run_passes(&passes, row, None))
         });
     }
 
@@ -124,7 +128,7 @@ impl Tile<'_> {
                     let position = tile.builder.min(position, last_column);
                     square.push(tile.scoped(|tile| {
                         tile.bind(column, position);
-                        tile.vectors(id, chunk)[0]
+                        tile.looking_ahead(column, lanes, |tile| tile.vectors(id, chunk)[0])
                     }));
                 }
                 let corner = tile.advance(stage, first_row, pitch * bytes);
@@ -145,5 +149,23 @@ impl Tile<'_> {
         let mut at = Affine::from(column);
         at.add_step(row, pitch.clone());
         self.set_home(id, Place::new(pointer, at, dtype));
+    }
+}
+
+/// The variable that cold loads prefetch along, and how far: a microsecond or two of work ahead.
+fn lookahead(
+    row: Variable,
+    columns: &Span,
+    inner: &[Axis],
+    is_transposed: bool,
+) -> (Variable, i64) {
+    const ELEMENTS: i64 = 2048;
+    let column = &columns.axes[0];
+    match (inner.last(), column.extent.as_constant()) {
+        (Some(last), _) => (last.variable, 16),
+        _ if is_transposed => (row, 4),
+        // The operands of a short row may be pieces of longer ones, so what follows them may not be next.
+        (_, Some(extent @ 256..=ELEMENTS)) if row != axes::NO_VARIABLE => (row, ELEMENTS / extent),
+        _ => (column.variable, ELEMENTS),
     }
 }

@@ -1,0 +1,111 @@
+//! Prefetches for what the hardware does not foresee: short pieces far apart, and streams that pause.
+
+use seamweld_fuse::{Operation, TermId, Variable};
+use seamweld_kernel::{Address, Cache};
+
+use super::{CACHE_LINE, Chunk, Output, Place, Range, Tile};
+use crate::axes::{self, Axis};
+
+impl Tile<'_> {
+    /// Runs `action` with its loads prefetching `distance` steps of `variable` ahead, if they are cold.
+    pub(super) fn looking_ahead<T>(
+        &mut self,
+        variable: Variable,
+        distance: i64,
+        action: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let lookahead = self.is_cold.then_some((variable, distance));
+        let outside = std::mem::replace(&mut self.lookahead, lookahead);
+        let result = action(self);
+        self.lookahead = outside;
+        result
+    }
+
+    pub(super) fn prefetch_ahead(&mut self, place: &Place, chunk: Chunk) {
+        if let Some((variable, distance)) =
+            self.lookahead.filter(|(variable, _)| is_stream(place, *variable, chunk.variable))
+        {
+            let at = place.access.at.shifted(&(place.access.at.step(variable) * distance));
+            self.prefetch(&Place::new(place.pointer, at, place.dtype), chunk);
+        }
+    }
+
+    /// Prefetches, in pass number `pass` of `passes` over a row of `axis`, that share of the next row.
+    /// Memory then stays busy through the passes that read only the cache.
+    pub(super) fn prefetch_next_row(
+        &mut self,
+        loads: &[TermId],
+        row: Variable,
+        axis: &Axis,
+        chunk: Chunk,
+        pass: usize,
+        passes: usize,
+    ) {
+        let (index, _) = self.divide(chunk.index, &passes.into());
+        let share = Chunk { index, count: chunk.count.div_ceil(passes), ..chunk };
+        for place in
+            self.places(loads).into_iter().filter(|place| is_stream(place, row, chunk.variable))
+        {
+            let ahead = place.access.at.step(row) + (&axis.extent * pass as i64).floor_div(passes);
+            self.prefetch(
+                &Place::new(place.pointer, place.access.at.shifted(&ahead), place.dtype),
+                share,
+            );
+        }
+    }
+
+    /// Prefetches what `outputs` read and write in `rows`, for `vectors` from the start of `columns`.
+    pub fn prefetch_plane(
+        &mut self,
+        outputs: &[Output],
+        axes: &[Axis],
+        rows: Range,
+        (column, columns): (Variable, Range),
+        vectors: usize,
+    ) {
+        let mut places =
+            self.places(&axes::nest_terms(self.body, outputs.iter().flat_map(Output::roots)));
+        places.extend(outputs.iter().map(|output| output.place.clone()));
+        let chunk =
+            Chunk { variable: column, index: self.builder.int(0), count: vectors, tail: None };
+        self.each_run(axes, rows, |tile, row, length| {
+            tile.bind(column, columns.start);
+            tile.each_row_of_run(row, length, |tile| {
+                places
+                    .iter()
+                    .filter(|place| is_stream(place, row, column))
+                    .for_each(|place| tile.prefetch(place, chunk));
+            });
+        });
+    }
+
+    /// What the loads among `terms` read.
+    fn places(&mut self, terms: &[TermId]) -> Vec<Place> {
+        let body = self.body;
+        let place = |id: &TermId| match &body.term(*id).operation {
+            Operation::Load { slot, access, .. } => Some(Place {
+                pointer: self.slot(*slot),
+                access: access.clone(),
+                dtype: body.term(*id).dtype,
+            }),
+            _ => None,
+        };
+        terms.iter().filter_map(place).collect()
+    }
+
+    fn prefetch(&mut self, place: &Place, chunk: Chunk) {
+        let first = self.addresses(place, Chunk { count: 1, ..chunk })[0];
+        let pointer = self.pointer_to(Address { offset: 0, ..first }, place.dtype);
+        let bytes = place.dtype.bytes() as i64;
+        for line in (0..chunk.count as i64 * self.lanes() * bytes).step_by(CACHE_LINE as usize) {
+            self.builder.prefetch(pointer, first.offset * bytes + line, Cache::Second);
+        }
+    }
+}
+
+/// Whether `place` is contiguous `along` one variable and moves on with another.
+fn is_stream(place: &Place, moving: Variable, along: Variable) -> bool {
+    place.access.lookups.is_empty()
+        && place.access.at.step(along).is(1)
+        && !place.access.at.step(moving).is(0)
+}
