@@ -90,7 +90,7 @@ impl Tile<'_> {
     }
 
     /// Whether all of `conditions`, which are the same in every lane, hold.
-    pub(super) fn holds<'c>(&mut self, conditions: impl IntoIterator<Item = &'c Affine>) -> Scalar {
+    pub fn holds<'c>(&mut self, conditions: impl IntoIterator<Item = &'c Affine>) -> Scalar {
         let minus_one = self.builder.int(-1);
         conditions.into_iter().fold(self.builder.int(1), |all, condition| {
             let value = self.value_of(condition);
@@ -191,7 +191,7 @@ impl Tile<'_> {
         self.builder.select(mask, value, zero)
     }
 
-    pub(super) fn store(&mut self, output: &Output, chunk: Chunk) {
+    pub fn store(&mut self, output: &Output, chunk: Chunk) {
         let values = self.vectors(output.value, chunk);
         let Output { place, combiner, is_streaming, .. } = output;
         let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));

@@ -47,7 +47,7 @@ impl Tile<'_> {
     }
 
     /// Evaluates now whatever `roots` need that does not vary in the loops over `looped` that follow.
-    pub(super) fn hoist(
+    pub fn hoist(
         &mut self,
         roots: impl IntoIterator<Item = TermId>,
         looped: Variables,
@@ -70,7 +70,7 @@ impl Tile<'_> {
         }
     }
 
-    pub(super) fn vectors(&mut self, id: TermId, mut chunk: Chunk) -> Vectors {
+    pub fn vectors(&mut self, id: TermId, mut chunk: Chunk) -> Vectors {
         if let Some(vectors) = &self.scope.values[id.0] {
             return vectors.clone();
         }

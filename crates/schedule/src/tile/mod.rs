@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 use crate::{Context, Step};
 pub(crate) use evaluate::needs_wide_lanes;
+pub(crate) use passes::{Pass, Passes, combiner};
 pub(crate) use plane::{Span, is_transposed};
 
 pub(crate) const CACHE_LINE: i64 = 64;
@@ -63,11 +64,11 @@ pub(crate) struct Range {
 /// Consecutive vectors along `variable`, from `index` elements past its position.
 #[derive(Clone, Copy)]
 pub(crate) struct Chunk {
-    variable: Variable,
-    index: Scalar,
-    count: usize,
+    pub variable: Variable,
+    pub index: Scalar,
+    pub count: usize,
     /// The lanes of the last vector that exist.
-    tail: Option<Vector>,
+    pub tail: Option<Vector>,
 }
 
 /// Elements in memory, addressed by the loop variables.
@@ -99,7 +100,7 @@ impl Output {
         Self { value, place, combiner: None, is_streaming: false }
     }
 
-    fn roots(&self) -> impl Iterator<Item = TermId> {
+    pub fn roots(&self) -> impl Iterator<Item = TermId> {
         self.place.access.lookups.iter().map(|(lookup, _)| *lookup).chain([self.value])
     }
 }
@@ -223,6 +224,17 @@ impl<'a> Tile<'a> {
     /// From here to the end of the scope, `term` is read from `place`.
     pub fn set_home(&mut self, term: TermId, place: Place) {
         self.scope.homes[term.0] = Some(Rc::new(place));
+    }
+
+    /// From here to the end of the scope, `term` is `vector`. For chunks of one vector.
+    pub fn assume(&mut self, term: TermId, vector: Vector) {
+        self.scope.values[term.0] = Some([vector][..].into());
+    }
+
+    /// The first vector of each term that has been evaluated in this scope.
+    pub fn evaluated(&self) -> Vec<(TermId, Vector)> {
+        let values = self.scope.values.iter().enumerate();
+        values.filter_map(|(index, vectors)| Some((TermId(index), vectors.as_ref()?[0]))).collect()
     }
 
     pub fn bind(&mut self, variable: Variable, position: Scalar) {

@@ -13,23 +13,23 @@ use crate::axes::{self, Axis};
 /// The work on one row, planned once for all the loops that it appears in.
 pub(crate) struct Passes {
     inner: Vec<Axis>,
-    passes: Vec<Pass>,
+    pub passes: Vec<Pass>,
     /// The outputs that have one element a row.
-    results: Vec<Output>,
+    pub results: Vec<Output>,
 }
 
 #[derive(Default)]
-struct Pass {
+pub(crate) struct Pass {
     /// Reductions and scans.
-    running: Vec<TermId>,
-    outputs: Vec<Output>,
+    pub running: Vec<TermId>,
+    pub outputs: Vec<Output>,
     /// Terms that later passes read back.
     saved: Vec<(TermId, Pointer)>,
 }
 
 impl Pass {
-    fn roots(&self, body: &Body) -> Vec<TermId> {
-        let operands = self.running.iter().map(|id| body.term(*id).operands[0]);
+    pub fn roots(&self, body: &Body) -> Vec<TermId> {
+        let operands = self.running.iter().flat_map(|id| body.term(*id).operands.iter().copied());
         let outputs =
             self.outputs.iter().flat_map(Output::roots).filter(|id| !self.running.contains(id));
         operands.chain(outputs).collect()
@@ -37,31 +37,8 @@ impl Pass {
 }
 
 impl Passes {
-    /// The terms that are needed before any reduction is known, and all that they are made from.
-    pub(super) fn first_roots(&self, body: &Body) -> Vec<TermId> {
-        self.passes.first().map_or_else(
-            || self.results.iter().flat_map(Output::roots).collect(),
-            |pass| pass.roots(body),
-        )
-    }
-}
-
-fn combiner(body: &Body, id: TermId) -> Combiner {
-    match body.term(id).operation {
-        Operation::Reduce(combiner) | Operation::Scan(combiner) => combiner,
-        _ => unreachable!("only reductions and scans keep a running value"),
-    }
-}
-
-impl Tile<'_> {
-    /// Plans `outputs` over rows of `inner`, with the lanes `across` an outer variable or else along the row.
-    pub fn plan_passes(
-        &mut self,
-        outputs: &[Output],
-        inner: &[Axis],
-        across: Option<Variable>,
-    ) -> Passes {
-        let body = self.body;
+    /// Puts each reduction and each of `outputs` into the first pass that can compute it.
+    pub fn new(body: &Body, outputs: &[Output], inner: &[Axis]) -> Self {
         let mut ready = vec![0; body.terms.len()];
         let mut passes: Vec<Pass> = Vec::new();
         let mut pass = |number: usize, add: &mut dyn FnMut(&mut Pass)| {
@@ -88,7 +65,34 @@ impl Tile<'_> {
                 results.push(output.clone());
             }
         }
-        let mut passes = Passes { inner: inner.to_vec(), passes, results };
+        Self { inner: inner.to_vec(), passes, results }
+    }
+
+    /// The terms that are needed before any reduction is known, and all that they are made from.
+    pub(super) fn first_roots(&self, body: &Body) -> Vec<TermId> {
+        self.passes.first().map_or_else(
+            || self.results.iter().flat_map(Output::roots).collect(),
+            |pass| pass.roots(body),
+        )
+    }
+}
+
+pub(crate) fn combiner(body: &Body, id: TermId) -> Combiner {
+    match body.term(id).operation {
+        Operation::Reduce(combiner) | Operation::Scan(combiner) => combiner,
+        _ => unreachable!("only reductions and scans keep a running value"),
+    }
+}
+
+impl Tile<'_> {
+    /// Plans `outputs` over rows of `inner`, with the lanes `across` an outer variable or else along the row.
+    pub fn plan_passes(
+        &mut self,
+        outputs: &[Output],
+        inner: &[Axis],
+        across: Option<Variable>,
+    ) -> Passes {
+        let mut passes = Passes::new(self.body, outputs, inner);
         self.choose_saved(&mut passes, across);
         passes
     }
@@ -256,7 +260,7 @@ impl Tile<'_> {
     }
 
     /// The running combination of the lanes of `values`, after `carry`, which becomes the last of them.
-    fn scan_lanes(
+    pub fn scan_lanes(
         &mut self,
         combiner: Combiner,
         dtype: DType,
