@@ -204,6 +204,17 @@ impl Operation {
         access.into_iter().chain(conditions)
     }
 
+    /// Every affine function in the operation, to be changed.
+    pub fn affines_mut(&mut self) -> impl Iterator<Item = &mut Affine> {
+        let (access, conditions): (_, &mut [Affine]) = match self {
+            Self::Index(access) => (Some(&mut access.at), &mut []),
+            Self::Load { access, conditions, .. } => (Some(&mut access.at), conditions),
+            Self::Within(conditions) | Self::Lookup { conditions, .. } => (None, conditions),
+            _ => (None, &mut []),
+        };
+        access.into_iter().chain(conditions)
+    }
+
     /// Roughly how many vector instructions the operation takes.
     pub fn cost(&self) -> usize {
         match self {

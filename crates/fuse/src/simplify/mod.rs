@@ -63,13 +63,26 @@ fn rewrite(
             Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
-        Op::Contract { batch, depth } => match winograd::convolution(graph, node, allowance)? {
-            None => reductions::thin_contraction(graph, node, *batch, *depth)?,
-            faster => faster,
-        },
+        Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, allowance)?,
         _ => None,
     };
     Ok(simpler.unwrap_or_else(|| copy(graph, node)))
+}
+
+fn contraction(
+    graph: &mut Graph,
+    node: &Node,
+    batch: usize,
+    depth: usize,
+    allowance: &mut winograd::Allowance,
+) -> Result<Option<Value>, Error> {
+    if let Some(faster) = winograd::convolution(graph, node, allowance)? {
+        return Ok(Some(faster));
+    }
+    match reductions::thin_contraction(graph, node, batch, depth)? {
+        None => reductions::deep_contraction(graph, node, batch, depth),
+        thin => Ok(thin),
+    }
 }
 
 /// A node that has elements although an operand has none.

@@ -7,14 +7,13 @@ use crate::facts::count;
 
 /// The elements of one partial result of a split reduction.
 const CHUNK: i64 = 8192;
-/// From this length on, a reduction with few rows is split so that threads can share it, and one down
-/// columns so that its single running sum stays accurate.
+/// A reduction of this length for each of its rows is split so that threads can share it. The thread count
+/// has no say, since it must not change a sum. One down columns is split from this length on, so that its
+/// single running sum stays accurate.
 const SHARED_LENGTH: i64 = 1 << 15;
 /// From this length on every reduction is split, which also bounds the scratch that holds a row.
 const LONGEST_ROW: i64 = 1 << 18;
-/// Rows enough to keep the threads of a large machine busy. It is not the thread count, on which the
-/// order of a sum must not depend.
-const MANY_ROWS: i64 = 32;
+
 /// A product with fewer columns than this would leave most of each vector idle.
 const FEWEST_COLUMNS: i64 = 4;
 
@@ -39,7 +38,7 @@ pub(super) fn reduce(
     let is_long = guards.at_most(&SHARED_LENGTH.into(), &length)
         && (is_down_columns
             || guards.at_most(&LONGEST_ROW.into(), &length)
-            || guards.less(&count(&kept), &MANY_ROWS.into()));
+            || guards.at_most(&(count(&kept) * SHARED_LENGTH), &length));
     if !is_long {
         return Ok(graph.push(
             Op::Reduce { combiner, axes: axes.to_vec() },
@@ -161,6 +160,34 @@ pub(super) fn thin_contraction(
         reduce(graph, products, Combiner::Sum, &depth_axes.collect::<Vec<_>>())
     });
     product.map(Some)
+}
+
+/// A very deep contraction with a small result, as a sum of shallower ones that threads can share.
+pub(super) fn deep_contraction(
+    graph: &mut Graph,
+    node: &Node,
+    batch: usize,
+    depth: usize,
+) -> Result<Option<Value>, Error> {
+    const SMALL_RESULT: i64 = 128 * 128;
+    let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
+    let (length, rows_end) =
+        (graph.shape(rhs).get(batch).cloned().unwrap_or_default(), graph.rank(lhs) - depth);
+    let is_small =
+        count(&node.shape).as_constant().is_some_and(|elements| elements <= SMALL_RESULT);
+    if depth != 1 || !is_small || graph.guards.less(&length, &SHARED_LENGTH.into()) {
+        return Ok(None);
+    }
+    let sum = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
+        let lhs = in_chunks(graph, lhs, rows_end, CHUNK, Combiner::Sum)?;
+        let order: Vec<_> =
+            (0..batch).chain([rows_end]).chain(batch..rows_end).chain([rows_end + 1]).collect();
+        let (lhs, rhs) =
+            (graph.permute(lhs, &order)?, in_chunks(graph, rhs, batch, CHUNK, Combiner::Sum)?);
+        let partial = graph.contract(lhs, rhs, batch + 1, 1)?;
+        reduce(graph, partial, Combiner::Sum, &[batch])
+    });
+    sum.map(Some)
 }
 
 /// Whether `value` is made from a constant by a few steps along first operands, as weights are.

@@ -2,6 +2,7 @@
 
 mod order;
 mod weights;
+mod windows;
 
 use seamweld_fuse::{Body, Nest, Operation, Store, TermId, typical};
 use seamweld_graph::Size;
@@ -20,15 +21,21 @@ const LARGEST_TILE: i64 = 1 << 17;
 /// The side of a tile with a transposed operand: pieces of a kilobyte in either direction, in the L2 cache.
 const TRANSPOSED_SIDE: i64 = 256;
 
-/// The vectors of results that a chunk may have in flight.
-const REGISTERS_FOR_RESULTS: usize = 16;
+/// The width of a tile whose rows are interleaved.
+const INTERLEAVED_PIECE: i64 = 1024;
+/// From this many rows on, a strip of columns prefetches.
+const TALL_STRIP: i64 = 512;
 
 pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let order = order::choose(body, context);
-    match weights::rearrange(body, &order, context) {
-        Some((body, preparations)) => Recipe { preparations, step: step(&body, &order, context) },
-        None => Recipe { preparations: Vec::new(), step: step(body, &order, context) },
-    }
+    let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
+    let body = rearranged.as_ref().unwrap_or(body);
+    let most_windows = context.machine.target.vector_registers as i64 / 4 - 1;
+    let step = match windows::side_by_side(body, &order, most_windows) {
+        Some(body) => step(&body, &order::choose(&body, context), context),
+        None => step(body, &order, context),
+    };
+    Recipe { preparations: preparations.unwrap_or_default(), step }
 }
 
 /// The slots that `terms` load from.
@@ -64,9 +71,12 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
         * &row_length
         * order.column().map_or(Size::ONE, |column| column.extent.clone());
     let is_large = exceeds_caches(body, &terms, context);
-    tile.is_cold = is_large;
+    // No hardware prefetcher follows a strip down many rows, wherever they are.
+    tile.is_cold = is_large
+        || (order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP);
     // Many results are parallel work enough, and need the registers.
-    tile.unroll = tile.unroll.min(REGISTERS_FOR_RESULTS / outputs.len()).max(1);
+    tile.unroll =
+        tile.unroll.min(context.machine.target.vector_registers / 2 / outputs.len()).max(1);
     if is_large && matches!(body.nest, Nest::Rows { .. }) {
         outputs.iter_mut().for_each(|output| output.is_streaming = true);
     }
@@ -123,6 +133,13 @@ fn rectangle(
     if order.inner.is_empty() && order.rows.last().is_some_and(is_staged) {
         let width = column.extent.minimum(TRANSPOSED_SIDE);
         return (round_up(&points.ceil_div(&width), chunk).minimum(TRANSPOSED_SIDE), width);
+    }
+    // Rows that are interleaved in memory go together, a piece at a time that stays in the L1 cache.
+    let store = &tile.body.stores[0].access.at;
+    let step = |axis: &Axis| typical(&store.step(axis.variable), tile.symbol_count);
+    if let Some(row) = order.rows.last().filter(|row| step(row) < step(column) && step(column) <= 8)
+    {
+        return (row.extent.clone(), column.extent.minimum(INTERLEAVED_PIECE));
     }
     // A short row stays whole, so that its loop has a known length.
     let is_short = column.extent.as_constant().is_some_and(|extent| {

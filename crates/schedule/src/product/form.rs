@@ -35,10 +35,8 @@ pub(super) struct Form {
 impl Form {
     pub fn new(body: &Body, term: TermId, lanes: i64, context: &mut Context) -> Self {
         let symbol_count = context.guards.hints().len();
-        let product = roles(body, term);
-        let [lhs, rhs] = body.term(term).operands[..] else {
-            unreachable!("a product has two operands")
-        };
+        let mut product = roles(body, term).clone();
+        let [mut lhs, mut rhs] = operands(body, term);
         let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
         let epilogue = axes::affines_of(
             body,
@@ -50,6 +48,15 @@ impl Form {
             .copied()
             .find(|id| matches!(body.term(*id).operation, Operation::Product(_)));
 
+        // The lanes run along the columns, so a result that must be contiguous along the rows is computed
+        // transposed: a convolution into the caller's channels-first buffer, for one.
+        let is_contiguous = |variable: &Variable| {
+            stores[0].step(*variable).is(1)
+                && typical(&body.extents[variable.0], symbol_count) >= lanes / 2
+        };
+        if scores.is_none() && product.rows.iter().any(is_contiguous) {
+            (lhs, rhs, product.rows, product.columns) = (rhs, lhs, product.columns, product.rows);
+        }
         // Batches that share the second operand are just more rows.
         let is_shared =
             |variable: &Variable| scores.is_none() && !body.term(rhs).variables.contains(*variable);
@@ -60,7 +67,7 @@ impl Form {
         let columns = axes::in_memory_order(&product.columns, &stores, symbol_count);
         let mut form = Self::with_rows(
             body,
-            term,
+            (term, [lhs, rhs]),
             rows,
             &columns,
             &[stores, epilogue].concat(),
@@ -72,7 +79,7 @@ impl Form {
         form.scores = scores.map(|scores| {
             Box::new(Self::with_rows(
                 body,
-                scores,
+                (scores, operands(body, scores)),
                 form.rows.clone(),
                 &form.depth,
                 &[],
@@ -86,7 +93,7 @@ impl Form {
     /// The form of `term` with these rows and columns, where `users` address its result.
     fn with_rows(
         body: &Body,
-        term: TermId,
+        (term, [lhs, rhs]): (TermId, [TermId; 2]),
         rows: Vec<Variable>,
         columns: &[Variable],
         users: &[&Affine],
@@ -94,9 +101,7 @@ impl Form {
         context: &mut Context,
     ) -> Self {
         let symbol_count = context.guards.hints().len();
-        let [lhs, rhs] = body.term(term).operands[..] else {
-            unreachable!("a product has two operands")
-        };
+
         let lhs_loads = axes::load_addresses(body, &axes::nest_terms(body, [lhs]), symbol_count);
         let depth = axes::in_memory_order(&roles(body, term).depth, &lhs_loads, symbol_count);
 
@@ -200,6 +205,10 @@ fn roles(body: &Body, term: TermId) -> &Product {
         Operation::Product(product) => product,
         _ => unreachable!("only a product has roles"),
     }
+}
+
+fn operands(body: &Body, term: TermId) -> [TermId; 2] {
+    body.term(term).operands[..].try_into().expect("a product has two operands")
 }
 
 fn row_step(body: &Body, lhs: TermId, rows: &[Variable], depth: &[Variable]) -> Option<Size> {

@@ -2,19 +2,31 @@
 
 use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Binary, Comparison, DType, Pointer, Scalar, Vector};
 
 use super::{Chunk, Output, Place, Tile, Vectors};
+
+/// Whether a store with this step is quicker as a few masked ones than lane by lane.
+fn is_interleaved(step: &Size, dtype: DType) -> bool {
+    matches!(step.as_constant(), Some(2..=4)) && dtype.bytes() >= 4
+}
 
 impl Tile<'_> {
     /// The value of `affine` at the bound variables.
     pub fn value_of(&mut self, affine: &Affine) -> Scalar {
-        let mut sum = self.size(&affine.offset);
+        let (mut sum, mut offset) = (self.builder.int(0), affine.offset.clone());
         for (position, step) in self.bound_steps(affine) {
-            let term = self.times(position, step);
-            sum = self.builder.add(sum, term);
+            match self.builder.known(position) {
+                Some(position) => offset = offset + step * position,
+                None => {
+                    let term = self.times(position, step);
+                    sum = self.builder.add(sum, term);
+                }
+            }
         }
-        sum
+        // The constant goes last, so that the taps of a window share the rest.
+        let offset = self.size(&offset);
+        self.builder.add(sum, offset)
     }
 
     /// The positions that `affine` depends on, with their steps. They come outermost first, so that each
@@ -173,13 +185,26 @@ impl Tile<'_> {
             } else if step.is(0) {
                 self.load_splat(dtype, address, mask)
             } else if step.is(1) {
-                self.builder.load(dtype, address, mask)
+                self.load_once(dtype, address, mask)
             } else {
                 let step = self.size(&step);
                 self.builder.load_strided(dtype, address, step, mask)
             });
         }
         vectors
+    }
+
+    /// Shares the loads of overlapping windows.
+    fn load_once(&mut self, dtype: DType, address: Address, mask: Option<Vector>) -> Vector {
+        let Some(loaded) = &mut self.scope.loaded else {
+            return self.builder.load(dtype, address, mask);
+        };
+        let key = (dtype, address, mask);
+        loaded.iter().find(|(own, _)| *own == key).map(|(_, vector)| *vector).unwrap_or_else(|| {
+            let vector = self.builder.load(dtype, address, mask);
+            loaded.push((key, vector));
+            vector
+        })
     }
 
     fn load_splat(&mut self, dtype: DType, address: Address, mask: Option<Vector>) -> Vector {
@@ -206,11 +231,35 @@ impl Tile<'_> {
                     self.builder.store_streaming(dtype, address, value)
                 }
                 mask if step.is(0) || step.is(1) => self.builder.store(dtype, address, value, mask),
+                None if self.has_masked_stores && is_interleaved(&step, dtype) => {
+                    self.store_interleaved(dtype, address, &step, value)
+                }
                 mask => {
                     let step = self.size(&step);
                     self.builder.store_strided(dtype, address, step, value, mask);
                 }
             }
+        }
+    }
+
+    /// Spreads `value` over `step` vectors, and stores just its lanes of each.
+    fn store_interleaved(&mut self, dtype: DType, address: Address, step: &Size, value: Vector) {
+        let (lanes, step) = (self.lanes(), step.as_constant().expect("the step was checked"));
+        let indices = self.builder.lane_indices(DType::I32);
+        for first in (0..step).map(|vector| vector * lanes) {
+            let sources: Vec<_> =
+                (first..first + lanes).map(|element| (element / step) as u8).collect();
+            // A lane is written if it is the first to take its source.
+            let earlier: Vec<_> = (first..first + lanes)
+                .map(|element| ((element + step - 1) / step % lanes) as u8)
+                .collect();
+            let (own, next) = (
+                self.builder.shuffle(indices, indices, &sources),
+                self.builder.shuffle(indices, indices, &earlier),
+            );
+            let mask = self.builder.compare(Comparison::Equal, DType::I32, own, next);
+            let spread = self.builder.shuffle(value, value, &sources);
+            self.builder.store(dtype, address.plus(first), spread, Some(mask));
         }
     }
 

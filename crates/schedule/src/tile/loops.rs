@@ -8,7 +8,7 @@ use super::{Chunk, Range, Tile};
 use crate::axes::{self, Axis, NO_VARIABLE, TILE_ROW};
 
 /// Loops of this many trips in all are unrolled, which turns the taps of a small window into constants.
-const UNROLLED_TRIPS: i64 = 9;
+pub(crate) const UNROLLED_TRIPS: i64 = 9;
 
 /// The body of a loop: it takes the carried vectors and returns their next values.
 pub(super) type Carrying<'f, 'a> = &'f mut dyn FnMut(&mut Tile<'a>, Vec<Vector>) -> Vec<Vector>;
@@ -146,30 +146,40 @@ impl<'a> Tile<'a> {
         carried: Vec<Vector>,
         body: Carrying<'_, 'a>,
     ) -> Vec<Vector> {
-        let Some((axis, others)) = axes.split_first() else {
-            return self.scoped(|tile| body(tile, carried));
-        };
-        let mut at = |tile: &mut Self, position: Scalar, carried: Vec<Vector>| {
-            tile.scoped(|tile| {
-                tile.bind(axis.variable, position);
-                tile.walk(others, may_unroll, carried, body)
-            })
-        };
-        if may_unroll
-            && axes::count(axes).as_constant().is_some_and(|trips| trips <= UNROLLED_TRIPS)
-        {
-            return (0..axis.extent.as_constant().unwrap_or(1)).fold(
-                carried,
-                |carried, position| {
-                    let position = self.builder.int(position);
-                    at(self, position, carried)
-                },
-            );
+        let trips = axes::count(axes)
+            .as_constant()
+            .filter(|trips| axes.is_empty() || (may_unroll && *trips <= UNROLLED_TRIPS));
+        if let Some(trips) = trips {
+            return self.unrolled(axes, trips, carried, body);
         }
-        let Range { start, length } = self.whole(&axis.extent);
+        let Range { start, length } = self.whole(&axes[0].extent);
         let (position, carried) = self.builder.begin_loop(start, length, 1, &carried);
-        let next = at(self, position, carried);
+        let next = self.scoped(|tile| {
+            tile.bind(axes[0].variable, position);
+            tile.walk(&axes[1..], may_unroll, carried, body)
+        });
         self.builder.end_loop(&next)
+    }
+
+    fn unrolled(
+        &mut self,
+        axes: &[Axis],
+        trips: i64,
+        mut carried: Vec<Vector>,
+        body: Carrying<'_, 'a>,
+    ) -> Vec<Vector> {
+        let mut loaded = (trips > 1).then(Vec::new);
+        for trip in 0..trips {
+            carried = self.scoped(|tile| {
+                let position = tile.builder.int(trip);
+                tile.bind_flat(axes, position);
+                tile.scope.loaded = loaded.take();
+                let next = body(tile, carried);
+                loaded = tile.scope.loaded.take();
+                next
+            });
+        }
+        carried
     }
 
     /// Runs `body` over `range` of `variable`: in chunks of `unroll` vectors, and then what is left.

@@ -11,11 +11,12 @@ use std::rc::Rc;
 
 use seamweld_fuse::{Access, Affine, Body, Store, TermId, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Builder, Combiner, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Builder, Combiner, DType, Pointer, Scalar, Target, Vector};
 use smallvec::SmallVec;
 
 use crate::{Context, Step};
 pub(crate) use evaluate::needs_wide_lanes;
+pub(crate) use loops::UNROLLED_TRIPS;
 pub(crate) use passes::{Pass, Passes, combiner};
 pub(crate) use plane::{Span, is_transposed};
 
@@ -32,6 +33,8 @@ pub(crate) struct Tile<'a> {
     pub unroll: usize,
     /// Whether the operands come from memory rather than a cache, and so are worth prefetching.
     pub is_cold: bool,
+    /// Whether a masked store costs about as much as a plain one.
+    has_masked_stores: bool,
     /// Loads prefetch this many steps of this variable ahead.
     lookahead: Option<(Variable, i64)>,
     /// The body's slot for each of the kernel's.
@@ -52,7 +55,12 @@ struct Scope {
     lookups: Vec<Option<Scalar>>,
     /// Terms that are in scratch memory already.
     homes: Vec<Option<Rc<Place>>>,
+    /// The loads so far of an unrolled loop, which stores nothing that it reads.
+    loaded: Option<Vec<(Load, Vector)>>,
 }
+
+/// A load's type, address and mask.
+type Load = (DType, Address, Option<Vector>);
 
 /// Some positions along an axis.
 #[derive(Clone, Copy)]
@@ -132,6 +140,7 @@ impl<'a> Tile<'a> {
             unroll: context.machine.target.vector_registers / 8,
             is_cold: false,
             lookahead: None,
+            has_masked_stores: context.machine.target == Target::AVX512,
             slots: [&reads[..], writes].concat(),
             reads: reads.len(),
             arguments: Vec::new(),
@@ -141,6 +150,7 @@ impl<'a> Tile<'a> {
                 values: vec![None; terms],
                 lookups: vec![None; terms],
                 homes: vec![None; terms],
+                loaded: None,
             },
         }
     }
