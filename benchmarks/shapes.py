@@ -34,6 +34,7 @@ def new_shape_costs(case: Case, path: Path, threads: int) -> list[str]:
 
 
 def memory_over_calls(case: Case, path: Path, threads: int, calls: int) -> list[str]:
+    before = harness.memory_bytes("VmRSS")
     model = seamweld.compile(path, threads=threads)
     feeds = [case.feeds(size) for size in sizes_of(case, 24)]
     choose = random.Random(0).choice
@@ -41,7 +42,7 @@ def memory_over_calls(case: Case, path: Path, threads: int, calls: int) -> list[
     for _ in range(10):
         for _ in range(calls // 10):
             model.run(None, choose(feeds))
-        megabytes.append(harness.memory_bytes("VmRSS") / 1e6)
+        megabytes.append((harness.memory_bytes("VmRSS") - before) / 1e6)
     return [f"{value:.1f}" for value in (megabytes[0], megabytes[4], megabytes[9])]
 
 
@@ -50,16 +51,17 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=10_000, help="calls of the first model, to watch its memory")
     settings = parser.parse_args()
     cases = [CASES[name] for name in settings.case]
+    paths = [case.onnx_file(settings.folder) for case in cases]
     threads = max(settings.threads)
 
-    harness.print_head("A new shape (ms: median / worst, and how many)", "model", "guards hold", "new plan")
-    for case in cases:
-        harness.print_row(case.name, *new_shape_costs(case, case.onnx_file(settings.folder), threads))
+    # Memory first, before other models have left the allocator with free space to grow into.
     if settings.calls:
         marks = [f"after {settings.calls * tenths // 10:,} calls" for tenths in (1, 5, 10)]
-        harness.print_head("Resident memory with changing shapes (MB)", "model", *marks)
-        path = cases[0].onnx_file(settings.folder)
-        harness.print_row(cases[0].name, *memory_over_calls(cases[0], path, threads, settings.calls))
+        harness.print_head("Growth of resident memory with changing shapes (MB)", "model", *marks)
+        harness.print_row(cases[0].name, *memory_over_calls(cases[0], paths[0], threads, settings.calls))
+    harness.print_head("A new shape (ms: median / worst, and how many)", "model", "guards hold", "new plan")
+    for case, path in zip(cases, paths, strict=True):
+        harness.print_row(case.name, *new_shape_costs(case, path, threads))
 
 
 if __name__ == "__main__":
