@@ -14,11 +14,12 @@ use crate::facts::{self, is_elementwise, is_view};
 /// Packing reads every part for every column, so the number of parts is kept small.
 const MOST_PARTS: usize = 4;
 
-pub(super) fn join_projections(source: Graph) -> Result<Graph, Error> {
-    let facts = facts::gather(&source);
-    let families = families(&source, &facts);
+/// `source` with its projections joined, if it has any.
+pub(super) fn join_projections(source: &Graph) -> Result<Option<Graph>, Error> {
+    let facts = facts::gather(source);
+    let families = families(source, &facts);
     if families.is_empty() {
-        return Ok(source);
+        return Ok(None);
     }
     let mut graph = source.with_hints(source.guards.hints());
     graph.guards = source.guards.clone();
@@ -31,7 +32,7 @@ pub(super) fn join_projections(source: Graph) -> Result<Graph, Error> {
     for value in weights.into_iter().chain(others) {
         graph.set_origin(source.node(value).origin.clone());
         if let Some(family) = families.get(&value) {
-            join(&source, family, &mut graph, &mut rebuilt)?;
+            join(source, family, &mut graph, &mut rebuilt)?;
         } else if rebuilt[value.index()].is_none() {
             rebuilt[value.index()] =
                 Some(copy(&mut graph, &with_operands(source.node(value), &rebuilt)));
@@ -40,7 +41,7 @@ pub(super) fn join_projections(source: Graph) -> Result<Graph, Error> {
     for output in source.outputs() {
         graph.output(&output.name, rebuilt[output.value.index()].expect("outputs have users"));
     }
-    Ok(graph)
+    Ok(Some(graph))
 }
 
 /// The projections to join, by the first of each family.

@@ -14,6 +14,9 @@ use smallvec::SmallVec;
 ///
 /// Afterwards an axis is either the constant zero or guarded to be positive, and only outputs are empty.
 pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Result<Graph, Error> {
+    // Joining comes first and sees no sizes, so that every plan of a model shares the joined weights.
+    let joined = join::join_projections(source)?;
+    let source = joined.as_ref().unwrap_or(source);
     let wanted: Vec<_> = outputs.iter().map(|index| source.outputs()[*index].value).collect();
     let needed = source.needed_for(&wanted, |_| false);
     let mut graph = source.with_hints(hints);
@@ -32,7 +35,7 @@ pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Resu
             rebuilt[value.index()].expect("outputs are needed"),
         );
     }
-    join::join_projections(graph)
+    Ok(graph)
 }
 
 fn rewrite(

@@ -34,7 +34,7 @@ impl Allowance {
             Op::Constant(tensor) => Some(tensor.bytes().len() as i64),
             _ => None,
         });
-        Self((weights.sum::<i64>() / 4).max(4 << 20))
+        Self((weights.sum::<i64>() / 6).max(4 << 20))
     }
 }
 

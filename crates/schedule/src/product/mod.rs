@@ -11,7 +11,7 @@ mod multiply;
 mod pack;
 
 use seamweld_fuse::{Body, Nest, Store};
-use seamweld_graph::Size;
+use seamweld_graph::{Guards, Size};
 
 use crate::axes::{self, NO_VARIABLE};
 use crate::loops::{slots_read, slots_written};
@@ -62,11 +62,11 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
         tile.part(row_block, &row_blocks, &rows),
         tile.part(panel_block, &panel_blocks, &form.panels()),
     );
-    let block = multiply::Rows {
-        range: row_range,
-        fewest: rows.floor_div(&row_blocks),
-        most: rows.ceil_div(&row_blocks),
-    };
+    let fewest = rows
+        .floor_div(&row_blocks)
+        .as_constant()
+        .unwrap_or_else(|| fewest_rows(&rows, &mut context.guards));
+    let block = multiply::Rows { range: row_range, fewest, most: rows.ceil_div(&row_blocks) };
     multiply::multiply(&mut tile, &form, &block, panels, weights, &Sink::Epilogue(&outputs));
 
     let work = &batches * (rows + 4) * form.work_a_row();
@@ -75,6 +75,13 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
         preparations,
         step: tile.finish(context, batches * row_blocks * panel_blocks, work, summary),
     }
+}
+
+/// A bound below the rows of a tile, which spares the code for short strips. It is sought only where every
+/// size is likely to meet it, as with the pixels of a batch of images.
+fn fewest_rows(rows: &Size, guards: &mut Guards) -> i64 {
+    let is_likely = rows.evaluate(&vec![1; guards.hints().len()]) >= FEWEST_ROWS;
+    if is_likely && guards.at_most(&FEWEST_ROWS.into(), rows) { FEWEST_ROWS } else { 1 }
 }
 
 /// Into how many blocks the rows and the panels are cut.

@@ -20,7 +20,7 @@ const BLOCK_BYTES: i64 = 128 << 10;
 /// The rows of a tile, with bounds on their number.
 pub(super) struct Rows {
     pub range: Range,
-    pub fewest: Size,
+    pub fewest: i64,
     pub most: Size,
 }
 
@@ -193,13 +193,10 @@ impl Job<'_> {
             let strips = (rows + form.height - 1) / form.height;
             [rows / strips, (rows + strips - 1) / strips]
         };
-        let is_possible = |height: &i64| match (rows.fewest.as_constant(), rows.most.as_constant())
-        {
-            (Some(fewest), Some(most)) => {
-                (fewest..=most).flat_map(heights).any(|own| own == *height)
-            }
-            _ => true,
-        };
+        // Past the square of the height, the same two heights come round again.
+        let most = rows.most.as_constant().unwrap_or(rows.fewest + form.height * form.height);
+        let is_possible =
+            |height: &i64| (rows.fewest..=most).flat_map(heights).any(|own| own == *height);
         for height in (1..=form.height).rev().filter(is_possible) {
             let constant = tile.builder.int(height);
             let is_this = tile.builder.equal(strip.rows.length, constant);
