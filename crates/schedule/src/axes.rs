@@ -8,6 +8,9 @@ pub(crate) const NO_VARIABLE: Variable = Variable(Variables::CAPACITY - 1);
 /// The row within a tile, for addressing scratch memory.
 pub(crate) const TILE_ROW: Variable = Variable(Variables::CAPACITY - 2);
 
+/// The row within a block of rows that go through their passes together.
+pub(crate) const BLOCK_ROW: Variable = Variable(Variables::CAPACITY - 3);
+
 /// One loop over one or more variables.
 #[derive(Clone)]
 pub(crate) struct Axis {

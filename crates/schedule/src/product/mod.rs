@@ -54,6 +54,9 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let (index, panel_block) = tile.divide(index, &panel_blocks);
     let (batch, row_block) = tile.divide(index, &row_blocks);
     tile.bind_flat(&form.batch, batch);
+    // The next tile is likely the next head, whose operands are short pieces far apart.
+    tile.lookahead =
+        form.batch.last().filter(|_| form.scores.is_some()).map(|head| (head.variable, 1));
     let weights = has_weights.then(|| {
         let start = tile.slot(packed_slot);
         tile.advance(start, batch, form.panel_bytes() * form.panels())

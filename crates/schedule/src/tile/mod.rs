@@ -6,6 +6,7 @@ mod loops;
 mod passes;
 mod plane;
 mod prefetch;
+mod rows;
 
 use std::rc::Rc;
 
@@ -36,7 +37,7 @@ pub(crate) struct Tile<'a> {
     /// Whether a masked store costs about as much as a plain one.
     has_masked_stores: bool,
     /// Loads prefetch this many steps of this variable ahead.
-    lookahead: Option<(Variable, i64)>,
+    pub lookahead: Option<(Variable, i64)>,
     /// The body's slot for each of the kernel's.
     slots: Vec<usize>,
     reads: usize,

@@ -4,6 +4,7 @@
 //! once. A value that a later pass needs again waits in scratch memory, unless it is as cheap to recompute.
 
 use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, Variables};
+use seamweld_graph::Size;
 use seamweld_kernel::{Binary, Combiner, DType, Pointer, Vector};
 
 use super::evaluate::nth;
@@ -28,6 +29,20 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
+    /// The terms that later passes read back, each at the place that `place` makes of its scratch memory.
+    pub(super) fn saved(
+        &self,
+        body: &Body,
+        mut place: impl FnMut(Pointer, DType) -> Place,
+    ) -> Vec<Output> {
+        self.saved
+            .iter()
+            .map(|(id, pointer)| {
+                Output::new(*id, place(*pointer, working_type(body.term(*id).dtype)))
+            })
+            .collect()
+    }
+
     pub fn roots(&self, body: &Body) -> Vec<TermId> {
         let operands = self.running.iter().flat_map(|id| body.term(*id).operands.iter().copied());
         let outputs =
@@ -37,6 +52,11 @@ impl Pass {
 }
 
 impl Passes {
+    /// The position within a row.
+    pub(super) fn position(&self) -> Affine {
+        Affine::flat(self.inner.iter().map(|axis| (axis.variable, &axis.extent)))
+    }
+
     /// Puts each reduction and each of `outputs` into the first pass that can compute it.
     pub fn new(body: &Body, outputs: &[Output], inner: &[Axis]) -> Self {
         let mut ready = vec![0; body.terms.len()];
@@ -85,22 +105,23 @@ pub(crate) fn combiner(body: &Body, id: TermId) -> Combiner {
 }
 
 impl Tile<'_> {
-    /// Plans `outputs` over rows of `inner`, with the lanes `across` an outer variable or else along the row.
-    pub fn plan_passes(
+    /// Plans `outputs` over `width` rows of `inner` at a time, with the lanes `along` an inner variable or else
+    /// across the rows.
+    pub(super) fn plan_passes(
         &mut self,
         outputs: &[Output],
         inner: &[Axis],
-        across: Option<Variable>,
+        width: &Size,
+        along: Option<Variable>,
     ) -> Passes {
         let mut passes = Passes::new(self.body, outputs, inner);
-        self.choose_saved(&mut passes, across);
+        self.choose_saved(&mut passes, width, along);
         passes
     }
 
-    fn choose_saved(&mut self, plan: &mut Passes, across: Option<Variable>) {
+    fn choose_saved(&mut self, plan: &mut Passes, width: &Size, along: Option<Variable>) {
         let (body, inner) = (self.body, axes::variables(&plan.inner));
-        let width = if across.is_some() { self.lanes() * self.unroll as i64 } else { 1 };
-        let along = plan.inner.last().map(|axis| axis.variable).filter(|_| across.is_none());
+
         let mut first_pass: Vec<Option<usize>> = vec![None; body.terms.len()];
         for number in 0..plan.passes.len() {
             let is_read_back =
@@ -134,87 +155,56 @@ impl Tile<'_> {
         }
     }
 
-    /// Does the work of the row that is bound, or of all the rows `across` a chunk. `row` is the variable
-    /// that moves on next.
-    pub fn run_passes(&mut self, plan: &Passes, row: Variable, across: Option<Chunk>) {
-        let is_paused = self.is_cold && across.is_none() && plan.passes.len() > 1;
-        let streams = if is_paused {
-            axes::nest_terms(self.body, plan.first_roots(self.body))
-        } else {
-            Vec::new()
-        };
-        let row_chunk = across.unwrap_or_else(|| self.single());
-        for (number, pass) in plan.passes.iter().enumerate() {
-            self.hoist(pass.roots(self.body), axes::variables(&plan.inner), row_chunk);
-            let saved: Vec<_> = pass
-                .saved
-                .iter()
-                .map(|(id, pointer)| self.saved_output(*id, *pointer, &plan.inner, across))
-                .collect();
-            let width = across.map_or(self.unroll, |chunk| chunk.count);
-            let mut running = Vec::new();
-            for &id in &pass.running {
-                let identity = self
-                    .builder
-                    .constant(combiner(self.body, id).identity(self.body.term(id).dtype));
-                running.extend(std::iter::repeat_n(identity, width));
-            }
-            let mut visit = |tile: &mut Self, chunk: Chunk, mut running: Vec<Vector>| {
-                if let Some(last) = plan.inner.last().filter(|_| is_paused) {
-                    tile.prefetch_next_row(&streams, row, last, chunk, number, plan.passes.len());
-                }
-                saved.iter().for_each(|output| tile.store(output, chunk));
-                for (id, totals) in pass.running.iter().zip(running.chunks_mut(width)) {
-                    tile.accumulate(*id, totals, chunk, across.is_none());
-                }
-                pass.outputs.iter().for_each(|output| tile.store(output, chunk));
-                running
-            };
-            let running = match (across, plan.inner.split_last()) {
-                (None, Some((last, others))) => self.walk(
-                    others,
-                    last.extent.is_at_most(&self.lanes().into()),
-                    running,
-                    &mut |tile, running| {
-                        tile.hoist(pass.roots(tile.body), last.variable.into(), row_chunk);
-                        let range = tile.whole(&last.extent);
-                        tile.sweep(last.variable, range, false, running, &mut visit)
-                    },
-                ),
-                _ => self.walk(&plan.inner, true, running, &mut |tile, running| {
-                    visit(tile, row_chunk, running)
-                }),
-            };
-            for (id, totals) in pass.running.iter().zip(running.chunks(width)) {
-                self.scope.values[id.0] = Some(if across.is_some() {
-                    totals.into()
-                } else {
-                    self.combine_lanes(*id, totals)
-                });
+    /// Does the work of all the rows across `chunk`, one in each lane.
+    pub(super) fn run_across(&mut self, plan: &Passes, chunk: Chunk) {
+        for pass in &plan.passes {
+            self.hoist(pass.roots(self.body), axes::variables(&plan.inner), chunk);
+            let saved = pass.saved(self.body, |pointer, dtype| {
+                let mut at = Affine::from(chunk.variable);
+                at.add_scaled(&plan.position(), &(self.lanes() * self.unroll as i64).into());
+                let first = self.first_lane_of(&chunk.variable.into(), chunk, 0);
+                Place::new(self.advance(pointer, first, -(dtype.bytes() as i64)), at, dtype)
+            });
+            let running = self.identities(pass, chunk.count);
+            let running = self.walk(&plan.inner, true, running, &mut |tile, running| {
+                tile.visit(pass, &saved, chunk, running, false)
+            });
+            for (id, totals) in pass.running.iter().zip(running.chunks(chunk.count)) {
+                self.scope.values[id.0] = Some(totals.into());
             }
             saved.into_iter().for_each(|output| self.set_home(output.value, output.place));
         }
-        plan.results.iter().for_each(|output| self.store(output, row_chunk));
+        plan.results.iter().for_each(|output| self.store(output, chunk));
     }
 
-    fn saved_output(
+    /// The starting values of the pass's reductions, `width` vectors for each.
+    pub(super) fn identities(&mut self, pass: &Pass, width: usize) -> Vec<Vector> {
+        let identity = |id: &TermId| {
+            self.builder.constant(combiner(self.body, *id).identity(self.body.term(*id).dtype))
+        };
+        pass.running
+            .iter()
+            .map(identity)
+            .flat_map(|identity| std::iter::repeat_n(identity, width))
+            .collect()
+    }
+
+    /// Does one chunk of a pass.
+    pub(super) fn visit(
         &mut self,
-        id: TermId,
-        mut pointer: Pointer,
-        inner: &[Axis],
-        across: Option<Chunk>,
-    ) -> Output {
-        let dtype = working_type(self.body.term(id).dtype);
-        let mut at = Affine::flat(inner.iter().map(|axis| (axis.variable, &axis.extent)));
-        if let Some(chunk) =
-            across.filter(|chunk| self.body.term(id).variables.contains(chunk.variable))
-        {
-            let mut rows = Affine::from(chunk.variable);
-            rows.add_scaled(&at, &(self.lanes() * self.unroll as i64).into());
-            let first = self.first_lane_of(&chunk.variable.into(), chunk, 0);
-            (pointer, at) = (self.advance(pointer, first, -(dtype.bytes() as i64)), rows);
+        pass: &Pass,
+        saved: &[Output],
+        chunk: Chunk,
+        mut running: Vec<Vector>,
+        is_along: bool,
+    ) -> Vec<Vector> {
+        saved.iter().for_each(|output| self.store(output, chunk));
+        let width = if is_along { self.unroll } else { chunk.count };
+        for (id, totals) in pass.running.iter().zip(running.chunks_mut(width)) {
+            self.accumulate(*id, totals, chunk, is_along);
         }
-        Output::new(id, Place::new(pointer, at, dtype))
+        pass.outputs.iter().for_each(|output| self.store(output, chunk));
+        running
     }
 
     /// Takes one chunk into the running `totals` of a reduction or a scan.
@@ -280,7 +270,7 @@ impl Tile<'_> {
         scanned
     }
 
-    fn combine_lanes(&mut self, id: TermId, totals: &[Vector]) -> Vectors {
+    pub(super) fn combine_lanes(&mut self, id: TermId, totals: &[Vector]) -> Vector {
         let (combiner, dtype) = (combiner(self.body, id), self.body.term(id).dtype);
         let mut totals = Vectors::from(totals);
         while totals.len() > 1 {
@@ -291,8 +281,7 @@ impl Tile<'_> {
             };
             totals = totals.chunks(2).filter_map(combine).collect();
         }
-        totals[0] = self.builder.reduce_lanes(combiner, dtype, totals[0]);
-        totals
+        self.builder.reduce_lanes(combiner, dtype, totals[0])
     }
 }
 

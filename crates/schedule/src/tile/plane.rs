@@ -43,7 +43,8 @@ impl Tile<'_> {
     /// have one axis.
     pub fn plane(&mut self, outputs: &[Output], rows: &Span, columns: &Span, inner: &[Axis]) {
         let column = &columns.axes[0];
-        let passes = self.plan_passes(outputs, inner, Some(column.variable));
+        let chunk_elements = Size::from(self.lanes() * self.unroll as i64);
+        let passes = self.plan_passes(outputs, inner, &chunk_elements, None);
         let roots = passes.first_roots(self.body);
         let mut transposed = axes::nest_terms(self.body, roots.iter().copied());
         let last_row = rows.axes.last().filter(|_| inner.is_empty());
@@ -60,7 +61,6 @@ impl Tile<'_> {
             .map(|id| (*id, self.allocate(&staged, working_type(self.body.term(*id).dtype))))
             .collect();
 
-        let chunk_elements = Size::from(self.lanes() * self.unroll as i64);
         let is_whole = [&column.extent, &columns.most]
             .iter()
             .all(|length| length.exact_div(&chunk_elements).is_some());
@@ -80,20 +80,12 @@ impl Tile<'_> {
                         let (moving, distance) =
                             lookahead(row, columns, inner, !transposed.is_empty());
                         tile.looking_ahead(moving, distance, |tile| {
-                            tile.run_passes(&passes, row, Some(chunk))
+                            tile.run_across(&passes, chunk)
                         });
                         nothing
                     },
                 );
             });
-        });
-    }
-
-    /// Computes `outputs` for each row, with the lanes along the last of `inner`.
-    pub fn rows(&mut self, outputs: &[Output], axes: &[Axis], rows: Range, inner: &[Axis]) {
-        let passes = self.plan_passes(outputs, inner, None);
-        self.each_run(axes, rows, |tile, row, length| {
-            tile.each_row_of_run(row, length, |tile| tile.run_passes(&passes, row, None))
         });
     }
 

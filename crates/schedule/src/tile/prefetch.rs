@@ -1,6 +1,7 @@
 //! Prefetches for what the hardware does not foresee: short pieces far apart, and streams that pause.
 
 use seamweld_fuse::{Operation, TermId, Variable};
+use seamweld_graph::Size;
 use seamweld_kernel::{Address, Cache};
 
 use super::{CACHE_LINE, Chunk, Output, Place, Range, Tile};
@@ -14,7 +15,7 @@ impl Tile<'_> {
         distance: i64,
         action: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let lookahead = self.is_cold.then_some((variable, distance));
+        let lookahead = self.is_cold.then_some((variable, distance)).or(self.lookahead);
         let outside = std::mem::replace(&mut self.lookahead, lookahead);
         let result = action(self);
         self.lookahead = outside;
@@ -30,23 +31,23 @@ impl Tile<'_> {
         }
     }
 
-    /// Prefetches, in pass number `pass` of `passes` over a row of `axis`, that share of the next row.
-    /// Memory then stays busy through the passes that read only the cache.
-    pub(super) fn prefetch_next_row(
+    /// Prefetches, in pass number `pass` of `passes` over a row of `axis`, that share of the row `distance`
+    /// further on. Memory then stays busy through the passes that read only the cache.
+    pub(super) fn prefetch_later_row(
         &mut self,
         loads: &[TermId],
-        row: Variable,
+        (row, distance): (Variable, &Size),
         axis: &Axis,
         chunk: Chunk,
-        pass: usize,
-        passes: usize,
+        (pass, passes): (usize, usize),
     ) {
         let (index, _) = self.divide(chunk.index, &passes.into());
         let share = Chunk { index, count: chunk.count.div_ceil(passes), ..chunk };
         for place in
             self.places(loads).into_iter().filter(|place| is_stream(place, row, chunk.variable))
         {
-            let ahead = place.access.at.step(row) + (&axis.extent * pass as i64).floor_div(passes);
+            let ahead = place.access.at.step(row) * distance
+                + (&axis.extent * pass as i64).floor_div(passes);
             self.prefetch(
                 &Place::new(place.pointer, place.access.at.shifted(&ahead), place.dtype),
                 share,
