@@ -8,14 +8,19 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-/// The most parts that a size may have. It bounds the time and stack that any one operation takes.
-const MAX_COMPLEXITY: usize = 1024;
+/// The most factors in all the terms of one polynomial, which bounds the time of a product.
+const MAX_FACTORS: usize = 1024;
+/// The most parts that a size may have when written out, which bounds the time of an evaluation.
+/// The tiling of a product with several symbolic axes takes a few thousand.
+const MAX_COMPLEXITY: usize = 1 << 15;
+/// The deepest nesting of quotients, minima and maxima, which bounds the stack.
+const MAX_DEPTH: usize = 128;
 
 /// An integer that may depend on symbols: a polynomial over them and over quotients, minima and
 /// maxima of other sizes. Symbols are never negative.
 ///
-/// Arithmetic neither panics nor wraps. A result that overflows, or that has over a thousand
-/// parts, is [`Size::SATURATED`], and so is whatever is computed from it.
+/// Arithmetic neither panics nor wraps. A result that overflows, or that has many thousands
+/// of parts, is [`Size::SATURATED`], and so is whatever is computed from it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(Form);
 
@@ -28,6 +33,7 @@ enum Form {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Polynomial {
     complexity: usize,
+    depth: usize,
     /// Sorted by their factors, which are distinct. There is at least one.
     terms: Vec<Term>,
     constant: i64,
@@ -129,7 +135,14 @@ impl Size {
     /// The quotient rounded up. `x / 0` is 0.
     pub fn ceil_div(&self, by: impl Into<Size>) -> Self {
         let by = by.into();
-        if by.is_nonnegative() { (self + &by - 1).floor_div(by) } else { -(-self).floor_div(by) }
+        let is_simple =
+            by.products().flat_map(|(_, factors)| factors).all(|atom| atom.depth() == 0);
+        if is_simple && by.is_nonnegative() {
+            return (self + &by - 1).floor_div(by);
+        }
+        // Naming the divisor once keeps a chain of divisions from doubling at each link.
+        let quotient = -(-self).floor_div(&by);
+        if self.is_nonnegative() && by.is_nonnegative() { quotient.maximum(0) } else { quotient }
     }
 
     /// The smaller of two sizes.
@@ -239,13 +252,19 @@ impl Size {
             }
             term.coefficient != 0 && !term.factors.is_empty()
         });
-        let complexity = terms.iter().flat_map(|term| &term.factors).map(Atom::complexity).sum();
-        if overflowed || complexity > MAX_COMPLEXITY {
+        let factors = || terms.iter().flat_map(|term| &term.factors);
+        let complexity = factors().map(Atom::complexity).sum();
+        let depth = factors().map(Atom::depth).max().unwrap_or(0);
+        if overflowed
+            || factors().count() > MAX_FACTORS
+            || complexity > MAX_COMPLEXITY
+            || depth > MAX_DEPTH
+        {
             Self::SATURATED
         } else if terms.is_empty() {
             Self::from(constant)
         } else {
-            Self(Form::Polynomial(Arc::new(Polynomial { complexity, terms, constant })))
+            Self(Form::Polynomial(Arc::new(Polynomial { complexity, depth, terms, constant })))
         }
     }
 
@@ -335,6 +354,17 @@ impl Term {
 }
 
 impl Atom {
+    fn depth(&self) -> usize {
+        let depth = |size: &Size| match &size.0 {
+            Form::Constant(_) => 0,
+            Form::Polynomial(polynomial) => polynomial.depth,
+        };
+        match self {
+            Self::Symbol(_) => 0,
+            Self::Call(_, sizes) => 1 + depth(&sizes[0]).max(depth(&sizes[1])),
+        }
+    }
+
     fn evaluate(&self, symbols: &[i64]) -> Option<i64> {
         match self {
             Self::Symbol(index) => symbols.get(*index).copied(),
@@ -353,7 +383,7 @@ impl Atom {
     fn complexity(&self) -> usize {
         match self {
             Self::Symbol(_) => 1,
-            // Nesting costs stack, so it counts for more than length does.
+            // A call takes several times as long to evaluate as a symbol.
             Self::Call(_, sizes) => 8 + sizes[0].complexity() + sizes[1].complexity(),
         }
     }

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use smallvec::SmallVec;
 
-use super::{Form, MAX_COMPLEXITY, Size, Term};
+use super::{Form, MAX_FACTORS, Size, Term};
 
 impl Size {
     fn plus(&self, other: &Size) -> Size {
@@ -49,7 +49,7 @@ impl Size {
     }
 
     fn times_polynomial(&self, other: &Size) -> Option<Size> {
-        if self.terms().len() * other.terms().len() > MAX_COMPLEXITY {
+        if self.terms().len() * other.terms().len() > MAX_FACTORS {
             return None;
         }
         let mut terms = Vec::new();

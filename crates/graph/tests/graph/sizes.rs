@@ -116,3 +116,15 @@ fn overflow_saturates_and_stays_saturated() {
     let tangled = (0..100_000).fold(n.clone(), |size, step| size.floor_div(&n + step) + 1);
     assert_eq!(tangled, Size::SATURATED);
 }
+
+#[test]
+fn a_chain_of_divisions_by_the_last_result_stays_small() {
+    let symbols = [1000, 7];
+    let (mut size, mut expected) = (Size::symbol(1) + 1, symbols[1] + 1);
+    for _ in 0..20 {
+        size = Size::symbol(0).ceil_div(&size) + 1;
+        expected = (symbols[0] + expected - 1) / expected + 1;
+    }
+    assert_eq!(size.evaluate(&symbols), expected);
+    assert!(size.is_nonnegative());
+}
