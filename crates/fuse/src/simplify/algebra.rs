@@ -2,7 +2,7 @@
 
 use seamweld_graph::{Binary, Comparison, DType, Error, Graph, Literal, Node, Unary, Value};
 
-use super::{filled, literal_of};
+use super::filled;
 
 pub(super) fn binary(
     graph: &mut Graph,
@@ -12,7 +12,7 @@ pub(super) fn binary(
     let [left, right] = node.operands[..] else {
         unreachable!("a binary operation has two operands")
     };
-    let constant = |value| literal_of(graph, value).map(Literal::to_f64);
+    let constant = |value| graph.as_literal(value).map(Literal::to_f64);
     Ok(match (binary, constant(left), constant(right)) {
         (Binary::Mul | Binary::Div | Binary::Pow, _, Some(1.0)) => Some(left),
         (Binary::Mul, Some(1.0), _) => Some(right),
@@ -64,7 +64,8 @@ fn power(graph: &mut Graph, base: Value, exponent: f64) -> Result<Option<Value>,
 /// Folds the cast of a constant, so that the rules above see exponents of any type.
 pub(super) fn cast(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
     // Below 2^24 the detour through `f64` rounds only once, whatever the types.
-    let literal = literal_of(graph, node.operands[0])
+    let literal = graph
+        .as_literal(node.operands[0])
         .filter(|literal| literal.dtype.is_float() || literal.to_f64().abs() < 16_777_216.0);
     let cast = |literal: Literal| match literal.dtype.is_float() {
         true => Literal::from_f64(node.dtype, literal.to_f64()),

@@ -120,17 +120,6 @@ fn filled(graph: &mut Graph, literal: Literal, shape: &[Size]) -> Result<Value, 
     graph.broadcast(scalar, shape)
 }
 
-/// The one value that all elements of `value` are known to have.
-fn literal_of(graph: &Graph, mut value: Value) -> Option<Literal> {
-    while let Op::View(_) | Op::Reshape = graph.node(value).op {
-        value = graph.node(value).operands[0];
-    }
-    match graph.node(value).op {
-        Op::Literal(literal) => Some(literal),
-        _ => None,
-    }
-}
-
 fn with_operands(node: &Node, rebuilt: &[Option<Value>]) -> Node {
     let operands: SmallVec<_> = node
         .operands

@@ -2,7 +2,6 @@
 
 use seamweld_graph::{Coordinate, Error, Graph, Node, Op, Pick, Size, Value};
 
-use super::literal_of;
 use crate::domain::wide_axes;
 
 /// A view of `source`, taken from what `source` itself views.
@@ -56,7 +55,7 @@ pub(super) fn reshape(
     mut source: Value,
     shape: &[Size],
 ) -> Result<Value, Error> {
-    if let Some(literal) = literal_of(graph, source) {
+    if let Some(literal) = graph.as_literal(source) {
         return super::filled(graph, literal, shape);
     }
     if graph.node(source).op == Op::Reshape {
@@ -80,7 +79,7 @@ pub(super) fn constant_gather(graph: &mut Graph, node: &Node, picks: &[Pick]) ->
         coordinates.push(match *pick {
             Pick::Axis(axis) => Coordinate::axis(axis),
             Pick::Index(number) => {
-                let index = literal_of(graph, node.operands[1 + number])?;
+                let index = graph.as_literal(node.operands[1 + number])?;
                 let position = if index.to_f64() < 0.0 {
                     extent + index.to_i64()
                 } else {
