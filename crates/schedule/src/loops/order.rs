@@ -61,9 +61,11 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     };
     let loads = axes::load_addresses(body, &terms, symbol_count);
     let guides = if inner.is_empty() { [stores, loads].concat() } else { [loads, stores].concat() };
-    let [outer, inner] = [outer, inner].map(|variables| {
-        axes::merge(body, &axes::in_memory_order(variables, &guides, symbol_count), &affines)
-    });
+    let sorted = |variables| axes::in_memory_order(variables, &guides, symbol_count);
+    // A scan keeps the order of its axis, even where a reshape has cut that in parts.
+    let is_scan = terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)));
+    let inner = if is_scan { inner.clone() } else { sorted(inner) };
+    let [outer, inner] = [sorted(outer), inner].map(|order| axes::merge(body, &order, &affines));
     let model = Model {
         body,
         terms: &terms,
@@ -72,7 +74,7 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
         lanes: context.machine.target.vector_bytes as i64 / 4,
         symbol_count,
     };
-    let Some(best) = model.best(&mut context.guards) else {
+    let Some(best) = model.best(is_scan, &mut context.guards) else {
         return Order { rows: outer, inner, lanes: Lanes::Across(Axis::none()) };
     };
 
@@ -116,7 +118,7 @@ struct Model<'a> {
 
 impl Model<'_> {
     /// The best axis, counting through the outer ones and then the inner.
-    fn best(&self, guards: &mut Guards) -> Option<usize> {
+    fn best(&self, is_scan: bool, guards: &mut Guards) -> Option<usize> {
         let axes: Vec<_> = self.outer.iter().chain(self.inner).collect();
         // A symbolic axis is taken to be long until it wins, so that only winners cost a guard.
         let mut lengths: Vec<_> = axes.iter().map(|axis| axis.extent.as_constant()).collect();
@@ -128,7 +130,12 @@ impl Model<'_> {
                     lengths[*index].unwrap_or(self.lanes),
                 )
             };
-            let best = (0..axes.len()).rev().min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+            let keeps_order =
+                |index: &usize| !is_scan || !(self.outer.len()..axes.len() - 1).contains(index);
+            let best = (0..axes.len())
+                .rev()
+                .filter(keeps_order)
+                .min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
             if lengths[best].is_some() || axes.len() == 1 {
                 return Some(best);
             }

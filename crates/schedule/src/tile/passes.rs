@@ -214,9 +214,16 @@ impl Tile<'_> {
         let is_scan = matches!(term.operation, Operation::Scan(_));
         if is_scan && is_along {
             let values = self.vectors(operand, chunk);
-            let scanned = (0..chunk.count)
-                .map(|copy| self.scan_lanes(combiner, dtype, nth(&values, copy), &mut totals[0]))
-                .collect();
+            // The last lane is carried on, so lanes past the end must not change it.
+            let identity = self.builder.constant(combiner.identity(dtype));
+            let scan = |copy: usize| {
+                let values = nth(&values, copy);
+                let values = chunk
+                    .mask(copy)
+                    .map_or(values, |mask| self.builder.select(mask, values, identity));
+                self.scan_lanes(combiner, dtype, values, &mut totals[0])
+            };
+            let scanned = (0..chunk.count).map(scan).collect();
             self.scope.values[id.0] = Some(scanned);
             return;
         }
