@@ -14,7 +14,9 @@ impl Grouper<'_> {
         if self.is_wide(value) && self.instance(site).region == 0 {
             self.result.drafts[site.draft].is_wide = true;
         }
-        let at = self.instance(site).at.clone();
+        let mut at = self.instance(site).at.clone();
+        at.iter_mut()
+            .for_each(|coordinate| self.result.drafts[site.draft].domain.resolve(coordinate));
         let definition = match &node.op {
             Op::Reshape => self.inline_reshape(value, &at, site),
             Op::View(coordinates) => {
@@ -105,10 +107,16 @@ impl Grouper<'_> {
             {
                 let (lowest, highest) =
                     self.result.drafts[site.draft].domain.range(&condition, self.guards);
-                if self.guards.less(&highest, &Size::ZERO) {
+                // Only a condition without variables is worth a guard. Others, such as whether a strided
+                // window reaches the far edge, would make a plan for each parity of each size.
+                let mut at_most = |low: &Size, high: &Size| match condition.steps() {
+                    [] => self.guards.at_most(low, high),
+                    _ => low.is_at_most(high),
+                };
+                if at_most(&highest, &Size::from(-1)) {
                     return None;
                 }
-                if self.guards.less(&lowest, &Size::ZERO) {
+                if !at_most(&Size::ZERO, &lowest) {
                     conditions.push(condition);
                 }
             }

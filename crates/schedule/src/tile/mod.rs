@@ -180,6 +180,10 @@ impl<'a> Tile<'a> {
 
     /// `size` as a constant, or as an argument of the kernel.
     pub fn size(&mut self, size: &Size) -> Scalar {
+        // A size too tangled to express must fail the call, as one that cannot be allocated does.
+        if *size == Size::SATURATED {
+            self.scratch_bytes = Size::SATURATED;
+        }
         if let Some(constant) = size.as_constant() {
             return self.builder.int(constant);
         }
