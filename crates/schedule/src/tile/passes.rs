@@ -33,12 +33,12 @@ impl Pass {
     pub(super) fn saved(
         &self,
         body: &Body,
-        mut place: impl FnMut(Pointer, DType) -> Place,
+        mut place: impl FnMut(TermId, Pointer, DType) -> Place,
     ) -> Vec<Output> {
         self.saved
             .iter()
             .map(|(id, pointer)| {
-                Output::new(*id, place(*pointer, working_type(body.term(*id).dtype)))
+                Output::new(*id, place(*id, *pointer, working_type(body.term(*id).dtype)))
             })
             .collect()
     }
@@ -159,7 +159,10 @@ impl Tile<'_> {
     pub(super) fn run_across(&mut self, plan: &Passes, chunk: Chunk) {
         for pass in &plan.passes {
             self.hoist(pass.roots(self.body), axes::variables(&plan.inner), chunk);
-            let saved = pass.saved(self.body, |pointer, dtype| {
+            let saved = pass.saved(self.body, |id, pointer, dtype| {
+                if !self.body.term(id).variables.contains(chunk.variable) {
+                    return Place::new(pointer, plan.position(), dtype);
+                }
                 let mut at = Affine::from(chunk.variable);
                 at.add_scaled(&plan.position(), &(self.lanes() * self.unroll as i64).into());
                 let first = self.first_lane_of(&chunk.variable.into(), chunk, 0);

@@ -63,7 +63,7 @@ impl Tile<'_> {
         at.add_step(BLOCK_ROW, axes::count(block.inner));
         for (number, pass) in plan.passes.iter().enumerate() {
             let saved =
-                pass.saved(self.body, |pointer, dtype| Place::new(pointer, at.clone(), dtype));
+                pass.saved(self.body, |_, pointer, dtype| Place::new(pointer, at.clone(), dtype));
             // A row alone keeps its reductions in registers.
             if height.is(1) {
                 for (id, total) in self.run_along(block, number, &saved) {
