@@ -54,7 +54,10 @@ impl Form {
             stores[0].step(*variable).is(1)
                 && typical(&body.extents[variable.0], symbol_count) >= lanes / 2
         };
-        if scores.is_none() && product.rows.iter().any(is_contiguous) {
+        // Only a first operand can have reductions, which stay in it even when its scores are stored.
+        let reduces =
+            lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Reduce(_)));
+        if scores.is_none() && !reduces && product.rows.iter().any(is_contiguous) {
             (lhs, rhs, product.rows, product.columns) = (rhs, lhs, product.columns, product.rows);
         }
         // Batches that share the second operand are just more rows.
