@@ -265,7 +265,7 @@ fn multiply_in_registers(
     if let Some((pointer, bytes)) = strip.prefetch {
         let distance = tile.builder.mul(step, bytes);
         let pointer = tile.builder.advance(pointer, distance);
-        // Two lines a step keep up with two strips or more. The hardware sees a single strip's stream by itself.
+        // The hardware sees a single strip's stream by itself, and more prefetches slow the others down.
         for line in (0..form.line_bytes().min(2 * CACHE_LINE)).step_by(CACHE_LINE as usize) {
             tile.builder.prefetch(pointer, line, Cache::Second);
         }
