@@ -1,0 +1,208 @@
+//! Runs one random graph in every way that should give its answer.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use seamweld::graph::{Graph, Op, Size, Tensor, Value};
+use seamweld::{Stage, Target};
+use seamweld_compiler::{Backend, Compiler, Source};
+
+use super::dice::{Contents, Dice};
+use super::grow::{Family, grow};
+use super::slack::{Bounded, bound};
+
+/// The most element operations that the interpreter and the evaluator are given.
+const INTERPRETED_WORK: i64 = 60_000;
+const EVALUATED_WORK: i64 = 6_000_000;
+
+#[derive(Clone)]
+pub struct Case {
+    /// It has no outputs, so that others can be tried.
+    graph: Graph,
+    outputs: Vec<Value>,
+    seed: u64,
+    contents: Contents,
+    /// The values of the symbols in each call.
+    calls: Vec<Vec<i64>>,
+}
+
+/// How much the comparisons were worth.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub outputs: usize,
+    /// Outputs with most of their elements held to 1% of their value or better.
+    pub tight: usize,
+}
+
+/// One call, and what it should give.
+struct Trial {
+    symbols: Vec<i64>,
+    inputs: Vec<Tensor>,
+    expected: HashMap<Value, Bounded>,
+}
+
+impl Case {
+    pub fn new(family: &'static Family, seed: u64) -> Self {
+        let (grower, outputs) = grow(family, seed);
+        let (graph, mut dice) = (grower.graph, grower.dice);
+        let hints = graph.guards.hints().to_vec();
+        let mut case = Self { graph, outputs, seed, contents: grower.contents, calls: vec![] };
+        for attempt in 0..12 {
+            let vary = |&hint: &i64| {
+                let any = dice.pick(family.lengths);
+                if attempt == 0 { hint } else { dice.pick(&[0, 1, hint, hint + 1, hint - 1, any, any]) }
+            };
+            let symbols: Vec<_> = hints.iter().map(vary).collect();
+            let is_new = case.calls.len() < 5 && !case.calls.contains(&symbols);
+            if is_new && case.graph.guards.hold(&symbols) && case.work(&symbols) <= EVALUATED_WORK {
+                case.calls.push(symbols);
+            }
+        }
+        case
+    }
+
+    pub fn check(&self, tally: &mut Tally) -> Result<(), String> {
+        let trials: Vec<_> = self.calls.iter().map(|symbols| self.trial(symbols)).collect();
+        for expected in trials.iter().flat_map(|trial| self.expected(trial)) {
+            let elements = expected.tensor.iter().zip(&expected.slack);
+            let is_tight = |(x, slack): &(seamweld::graph::Literal, &f64)| {
+                **slack < 1e-4 || (**slack < f64::INFINITY && **slack <= x.to_f64().abs() / 100.0)
+            };
+            tally.tight += usize::from(2 * elements.filter(is_tight).count() >= expected.slack.len());
+            tally.outputs += 1;
+        }
+        let targets = [Target::AVX512, Target::AVX2];
+        let natives = targets.into_iter().filter_map(|target| Backend::native(Some(target)).ok());
+        for backend in targets.map(Backend::Interpreter).into_iter().chain(natives) {
+            let is_quick = |trial: &&Trial| {
+                matches!(backend, Backend::Native(_)) || self.work(&trial.symbols) <= INTERPRETED_WORK
+            };
+            let trials: Vec<_> = trials.iter().filter(is_quick).collect();
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.check_on(backend, &trials)));
+            outcome.unwrap_or_else(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                Err(format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default()))
+            })
+            .map_err(|failure| format!("{failure}, on {backend:?}"))?;
+        }
+        Ok(())
+    }
+
+    /// `failure` with the graph, cut down to the first value that fails by itself, and its plan.
+    pub fn explain(&self, failure: String) -> String {
+        let alone = self.needed().into_iter().map(|value| Self { outputs: vec![value], ..self.clone() });
+        let mut failures = alone.filter_map(|case| Some((case.check(&mut Tally::default()).err()?, case)));
+        let (failure, case) = failures.next().unwrap_or((failure, self.clone()));
+        let mut needed = case.graph.with_hints(case.graph.guards.hints());
+        let mut copies = HashMap::new();
+        for value in case.needed() {
+            let node = case.graph.node(value);
+            let operands: Vec<_> = node.operands.iter().map(|operand| copies[operand]).collect();
+            copies.insert(value, needed.push(node.op.clone(), &operands, node.dtype, node.shape.clone()));
+        }
+        case.outputs.iter().for_each(|value| needed.output(value.to_string(), copies[value]));
+        let plan = catch_unwind(AssertUnwindSafe(|| {
+            let inputs = case.inputs(&case.calls[0]);
+            let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
+            case.compiler(Backend::Interpreter(Target::AVX512), 1).emit(&shapes, Stage::Plan).ok()
+        }));
+        format!("{failure}\n{needed}{}", plan.ok().flatten().unwrap_or_default())
+    }
+
+    /// Runs the trials on one thread, and then backwards on several, which must change no bit.
+    fn check_on(&self, backend: Backend, trials: &[&Trial]) -> Result<(), String> {
+        let serial = self.compiler(backend, 1);
+        let parallel = self.compiler(backend, [2, 3, 7, 64][self.seed as usize % 4]);
+        let mut results = Vec::new();
+        for trial in trials {
+            let outputs = run(&serial, trial, self.outputs.len())?;
+            for (number, (actual, expected)) in outputs.iter().zip(self.expected(trial)).enumerate() {
+                compare(actual, expected)
+                    .map_err(|error| format!("output {number} at {:?}: {error}", trial.symbols))?;
+            }
+            results.push(outputs);
+        }
+        for (trial, first) in trials.iter().zip(results).rev() {
+            let second = run(&parallel, trial, self.outputs.len())?;
+            // Which operand's NaN an instruction returns depends on how registers were allocated.
+            let bits = |tensor: &Tensor| {
+                tensor.iter().map(|x| (!x.to_f64().is_nan()).then_some(x)).collect::<Vec<_>>()
+            };
+            if !first.iter().map(bits).eq(second.iter().map(bits)) {
+                return Err(format!("threads or earlier calls change the bits at {:?}", trial.symbols));
+            }
+        }
+        Ok(())
+    }
+
+    /// A model would plan for no more threads than this machine has.
+    fn compiler(&self, backend: Backend, threads: usize) -> Compiler {
+        let mut graph = self.graph.clone();
+        for (number, value) in self.outputs.iter().enumerate() {
+            graph.output(format!("y{number}"), *value);
+        }
+        Compiler::new(Source::Graph(Arc::new(graph)), backend, threads)
+    }
+
+    fn needed(&self) -> Vec<Value> {
+        let is_needed = self.graph.needed_for(&self.outputs, |_| false);
+        self.graph.values().filter(|value| is_needed[value.index()]).collect()
+    }
+
+    fn work(&self, symbols: &[i64]) -> i64 {
+        let count = |shape: &[Size]| shape.iter().product::<Size>().evaluate(symbols);
+        let work = |value: Value| match self.graph.node(value) {
+            node @ &seamweld::graph::Node { op: Op::Contract { batch, depth }, .. } => {
+                let depth = count(&self.graph.shape(node.operands[1])[batch..][..depth]);
+                count(&node.shape) * (1 + depth / 16)
+            }
+            node => count(&node.shape),
+        };
+        let inputs = self.graph.inputs().iter().map(|input| input.value);
+        self.needed().into_iter().chain(inputs).map(work).fold(0, i64::saturating_add)
+    }
+
+    fn inputs(&self, symbols: &[i64]) -> Vec<Tensor> {
+        let mut dice = Dice::new(!self.seed);
+        let nodes = self.graph.inputs().iter().map(|input| self.graph.node(input.value));
+        let tensors = nodes.map(|node| {
+            let shape: Vec<_> = node.shape.iter().map(|size| size.evaluate(symbols) as usize).collect();
+            dice.tensor(node.dtype, &shape, self.contents)
+        });
+        tensors.collect()
+    }
+
+    fn trial(&self, symbols: &[i64]) -> Trial {
+        let inputs = self.inputs(symbols);
+        let mut expected = bound(&self.graph, symbols, &inputs, &self.needed());
+        expected.retain(|value, _| self.outputs.contains(value));
+        Trial { symbols: symbols.to_vec(), inputs, expected }
+    }
+
+    fn expected<'a>(&'a self, trial: &'a Trial) -> impl Iterator<Item = &'a Bounded> {
+        self.outputs.iter().map(|value| &trial.expected[value])
+    }
+}
+
+fn run(compiler: &Compiler, trial: &Trial, outputs: usize) -> Result<Vec<Tensor>, String> {
+    let explain = |error: seamweld::Error| format!("at {:?}: {error}", trial.symbols);
+    let (shapes, inputs): (Vec<_>, Vec<_>) = trial.inputs.iter().map(|x| (x.shape(), x.bytes())).unzip();
+    let prepared = compiler.prepare(&shapes, &Vec::from_iter(0..outputs)).map_err(explain)?;
+    // An element that no kernel writes must not pass as a zero.
+    let mut buffers: Vec<_> = prepared.outputs().iter().map(|output| vec![0x5a; output.bytes]).collect();
+    let mut slices: Vec<_> = buffers.iter_mut().map(Vec::as_mut_slice).collect();
+    prepared.run(&inputs, &mut slices, None).map_err(explain)?;
+    let tensors = prepared.outputs().iter().zip(buffers);
+    Ok(tensors.map(|(output, bytes)| Tensor::new(output.dtype, output.shape.clone(), bytes.into()).unwrap()).collect())
+}
+
+fn compare(actual: &Tensor, expected: &Bounded) -> Result<(), String> {
+    if (actual.dtype(), actual.shape()) != (expected.tensor.dtype(), expected.tensor.shape()) {
+        return Err(format!("it is {actual:?}, not {:?}", expected.tensor));
+    }
+    let mut wrong = actual.iter().enumerate().filter(|(index, x)| !expected.admits(*index, *x));
+    let Some((index, found)) = wrong.next() else { return Ok(()) };
+    let (wanted, slack, others) = (expected.tensor.get(index), expected.slack[index], wrong.count());
+    Err(format!("element {index} of {actual:?} is {found}, not {wanted} ± {slack:.1e}; {others} more differ"))
+}

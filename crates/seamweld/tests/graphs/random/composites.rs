@@ -1,0 +1,222 @@
+//! The steps of a random graph that are whole operators: norms, products, windows and attention.
+
+use seamweld::graph::{
+    Attention, Combiner, DType, Elementwise, Function, Pooling, Result, Size, Value, Window,
+};
+
+use super::grow::{ELEMENTWISE, Grower, MOVEMENTS};
+
+impl Grower {
+    fn float(&mut self, x: Value) -> Result<Value> {
+        if self.graph.dtype(x).is_float() { Ok(x) } else { self.graph.cast(x, DType::F32) }
+    }
+
+    /// `x` if it has this rank, and otherwise something new of its type.
+    fn of_rank(&mut self, x: Value, rank: usize) -> Result<Value> {
+        if self.graph.rank(x) == rank {
+            return Ok(x);
+        }
+        let shape = self.shape(rank);
+        self.input(self.graph.dtype(x), &shape)
+    }
+
+    /// `x`, or now and then something of its type and shape that is computed from it.
+    fn disturbed(&mut self, x: Value) -> Result<Value> {
+        if !self.dice.one_in(4) {
+            return Ok(x);
+        }
+        let steps = self.dice.pick(&[ELEMENTWISE, ELEMENTWISE, MOVEMENTS, &[Self::centre]]);
+        match self.dice.pick(steps)(self, x) {
+            Ok(y) if self.graph.shape(y) == self.graph.shape(x) => {
+                self.graph.cast(y, self.graph.dtype(x))
+            }
+            _ => Ok(x),
+        }
+    }
+
+    fn weights(&mut self, like: Value, shape: &[Size]) -> Result<Value> {
+        let dtype = self.graph.dtype(like);
+        let is_constant = self.dice.one_in(2);
+        let weights =
+            if is_constant { self.constant(dtype, shape) } else { self.operand(dtype, shape) };
+        self.disturbed(weights?)
+    }
+
+    pub fn function(&mut self, x: Value) -> Result<Value> {
+        use Function::*;
+        let functions = [Relu, Relu, Gelu, GeluTanh, Swish { alpha: 1.0 }, HardSwish, Softplus, Sign];
+        self.graph.apply(self.dice.pick(&functions), x)
+    }
+
+    pub fn normalize(&mut self, x: Value) -> Result<Value> {
+        let (axes, (axis, _)) = (self.axes(x), self.axis(x)?);
+        if self.dice.one_in(6) {
+            return self.graph.arg_extreme(x, Combiner::Max, axis, self.dice.one_in(2));
+        }
+        let x = self.float(x)?;
+        let dtype = self.graph.dtype(x);
+        let (scale, bias) = (self.partner(x, dtype).ok(), self.partner(x, dtype).ok());
+        match self.dice.below(7) {
+            0 | 1 => self.graph.softmax(x, &axes),
+            2 => self.graph.log_softmax(x, &axes),
+            3 => self.graph.layer_norm(x, &axes, scale, bias, 1e-2),
+            4 => self.graph.rms_norm(x, &axes, scale, 1e-2),
+            5 => self.graph.group_norm(x, &self.dice.between(1, 4).into(), None, None, 1e-2),
+            _ => self.graph.log_sum_exp(x, &axes),
+        }
+    }
+
+    pub fn matmul(&mut self, x: Value) -> Result<Value> {
+        let (own, is_left) = (self.graph.shape(x).to_vec(), !self.dice.one_in(4));
+        let depth = self.graph.length(x, own.len().saturating_sub(if is_left { 1 } else { 2 }))?;
+        let mut shape = own[..own.len().saturating_sub(2)].to_vec();
+        shape.iter_mut().filter(|_| self.dice.one_in(4)).for_each(|size| *size = Size::ONE);
+        if self.dice.one_in(2) {
+            shape.clear();
+        }
+        let width = self.length();
+        shape.extend(if is_left { [depth, width] } else { [width, depth] });
+        let other = self.weights(x, &shape)?;
+        if is_left { self.graph.matmul(x, other) } else { self.graph.matmul(other, x) }
+    }
+
+    /// A contraction with any number of axes in each role.
+    pub fn contract(&mut self, x: Value) -> Result<Value> {
+        let own = self.graph.shape(x).to_vec();
+        let depth = self.dice.between(1, 2).min(own.len() as i64) as usize;
+        let batch = self.dice.below(own.len() - depth + 1);
+        let rank = self.dice.below(3);
+        let shape = [&own[..batch], &own[own.len() - depth..], &self.shape(rank)].concat();
+        let other = self.weights(x, &shape)?;
+        self.graph.contract(x, other, batch, depth)
+    }
+
+    fn windows(&mut self, count: usize) -> Vec<Window> {
+        let window = |_| Window {
+            size: self.dice.pick(&[1, 1, 2, 3, 3, 3, 5]),
+            stride: self.dice.pick(&[1, 1, 1, 2, 2, 3]),
+            dilation: self.dice.pick(&[1, 1, 1, 1, 2, 3]),
+            padding: [(); 2].map(|_| self.dice.pick(&[0, 0, 1, 1, 2, 3]).into()),
+        };
+        (0..count).map(window).collect()
+    }
+
+    fn image(&mut self, x: Value) -> Result<Value> {
+        let rank = self.graph.rank(x);
+        let rank = if (3..=5).contains(&rank) { rank } else { self.dice.pick(&[3, 4, 4, 4, 5]) };
+        self.of_rank(x, rank)
+    }
+
+    pub fn convolution(&mut self, x: Value) -> Result<Value> {
+        let x = self.image(x)?;
+        let windows = self.windows(self.graph.rank(x) - 2);
+        let channels = self.graph.length(x, 1)?;
+        let channels = self.graph.guards.fix(&channels).max(1);
+        let groups = self.dice.pick(&[1, 1, 1, 2, 3, 4, channels, channels]);
+        let groups = if channels % groups == 0 { groups } else { 1 };
+        let widths: &[i64] = if groups > 4 { &[1, 1, 2, 4] } else { &[1, 3, 4, 8, 16, 19, 40] };
+        let (outputs, is_transposed) = (groups * self.dice.pick(widths), self.dice.one_in(6));
+        let first =
+            if is_transposed { [channels, outputs / groups] } else { [outputs, channels / groups] };
+        let shape = first.into_iter().chain(windows.iter().map(|window| window.size));
+        let weights = self.weights(x, &shape.map(Size::from).collect::<Vec<_>>())?;
+        let bias = self.weights(x, &[outputs.into()]).ok().filter(|_| self.dice.one_in(2));
+        if is_transposed {
+            self.graph.transposed_convolution(x, weights, bias, &windows, groups)
+        } else {
+            self.graph.convolution(x, weights, bias, &windows, groups)
+        }
+    }
+
+    /// The convolution of a residual network: 3 by 3, with many channels and constant weights.
+    pub fn wide_convolution(&mut self, mut x: Value) -> Result<Value> {
+        let is_wide = |size: &Size| size.as_constant().is_some_and(|size| size >= 32);
+        if !matches!(self.graph.shape(x), [_, channels, _, _] if is_wide(channels)) {
+            let channels = self.dice.pick(&[32, 32, 40, 64, 64, 67, 128]).into();
+            let shape = [self.dice.between(1, 2).into(), channels, self.length(), self.length()];
+            x = self.input(DType::F32, &shape)?;
+        }
+        let outputs = Size::from(self.dice.pick(&[32, 32, 33, 48, 64, 64, 128]));
+        let shape = [outputs.clone(), self.graph.length(x, 1)?, 3.into(), 3.into()];
+        let weights = self.constant(self.graph.dtype(x), &shape)?;
+        let bias = self.weights(x, &[outputs]).ok();
+        let windows = [(); 2].map(|_| Window {
+            padding: self.dice.pick(&[[1, 1], [1, 1], [1, 1], [0, 0], [2, 0]]).map(Size::from),
+            ..Window::new(3)
+        });
+        self.graph.convolution(x, weights, bias, &windows, 1)
+    }
+
+    pub fn pool(&mut self, x: Value) -> Result<Value> {
+        let x = self.image(x)?;
+        let windows = self.windows(self.graph.rank(x) - 2);
+        let pooling = Pooling { windows, round_up: self.dice.one_in(3) };
+        if self.dice.one_in(2) {
+            self.graph.pool(x, Combiner::Max, &pooling)
+        } else {
+            self.graph.average_pool(x, &pooling, self.dice.one_in(2))
+        }
+    }
+
+    /// Heads that are projections of one sequence, attend to each other, and are joined again.
+    pub fn self_attention(&mut self, x: Value) -> Result<Value> {
+        let x = self.of_rank(x, 3).and_then(|x| self.float(x))?;
+        let (shared_heads, size) = (self.dice.between(1, 3), self.dice.pick(&[4, 8, 16, 20]));
+        let mut heads = [x; 3];
+        for (head, group) in heads.iter_mut().zip([self.dice.pick(&[1, 1, 2]), 1, 1]) {
+            let shape = [self.graph.length(x, 2)?, (shared_heads * group * size).into()];
+            let weights = self.constant(self.graph.dtype(x), &shape)?;
+            let projected = self.graph.matmul(x, weights)?;
+            let scaled = self.graph.build(projected * 0.125)?;
+            let scaled = self.disturbed(scaled)?;
+            let split = self.graph.unflatten(scaled, 2, shared_heads * group)?;
+            *head = self.graph.transpose(split, 1, 2)?;
+        }
+        let attended = self.attend(heads)?;
+        let attended = self.graph.transpose(attended, 1, 2)?;
+        self.graph.flatten(attended, 2..4)
+    }
+
+    pub fn attention(&mut self, x: Value) -> Result<Value> {
+        let rank = self.graph.rank(x).clamp(2, 4);
+        let query = self.of_rank(x, rank).and_then(|x| self.float(x))?;
+        let mut shape = self.graph.shape(query).to_vec();
+        if rank > 2 && self.dice.one_in(3) {
+            shape[rank - 3] = shape[rank - 3].exact_div(&2.into()).unwrap_or(Size::ONE);
+        }
+        shape[rank - 2] = self.length();
+        let key = self.operand(self.graph.dtype(query), &shape).and_then(|x| self.disturbed(x))?;
+        shape[rank - 1] = self.length();
+        let value = self.operand(self.graph.dtype(query), &shape).and_then(|x| self.disturbed(x))?;
+        self.attend([query, key, value])
+    }
+
+    /// The standard attention, or two products with anything between them.
+    fn attend(&mut self, [query, key, value]: [Value; 3]) -> Result<Value> {
+        let (dtype, last) = (self.graph.dtype(query), self.graph.rank(query) - 1);
+        let plain = self.graph.attention([query, key, value], Attention::default())?;
+        if self.dice.one_in(2) {
+            let rows = self.graph.length(query, last - 1)?;
+            let columns = self.graph.length(key, last - 1)?;
+            let (rows, columns) = (self.graph.positions(rows, 0, 2)?, self.graph.iota(columns)?);
+            let causal = self.graph.build(columns.less(rows + 1))?;
+            let masks = [None, Some(causal), self.partner(plain.scores, DType::Bool).ok()];
+            let options = Attention {
+                scale: self.dice.one_in(3).then_some(0.25),
+                cap: self.dice.one_in(6).then_some(8.0),
+                bias: self.partner(plain.scores, dtype).ok().filter(|_| self.dice.one_in(3)),
+                visible: self.dice.pick(&masks),
+            };
+            return Ok(self.graph.attention([query, key, value], options)?.output);
+        }
+        let mut weights = self.dice.pick(&[plain.scores, plain.weights]);
+        for _ in 0..4 {
+            weights = self.disturbed(weights)?;
+        }
+        if self.dice.one_in(3) {
+            weights = self.graph.softmax(weights, &[last - usize::from(self.dice.one_in(4))])?;
+        }
+        let weights = self.graph.cast(weights, dtype)?;
+        self.graph.matmul(weights, value)
+    }
+}
