@@ -1,3 +1,8 @@
 //! Whole graphs through the compiler: that they give the right answers, in few kernels, at any scale.
 
+mod fusion;
+mod kinds;
 mod random;
+mod scale;
+mod support;
+mod transformer;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use seamweld::graph::{Graph, Op, Size, Tensor, Value};
+use seamweld::graph::{Graph, Literal, Node, Op, Size, Tensor, Value};
 use seamweld::{Stage, Target};
 use seamweld_compiler::{Backend, Compiler, Source};
 
@@ -51,7 +51,11 @@ impl Case {
         for attempt in 0..12 {
             let vary = |&hint: &i64| {
                 let any = dice.pick(family.lengths);
-                if attempt == 0 { hint } else { dice.pick(&[0, 1, hint, hint + 1, hint - 1, any, any]) }
+                if attempt == 0 {
+                    hint
+                } else {
+                    dice.pick(&[0, 1, hint, hint + 1, hint - 1, any, any])
+                }
             };
             let symbols: Vec<_> = hints.iter().map(vary).collect();
             let is_new = case.calls.len() < 5 && !case.calls.contains(&symbols);
@@ -66,40 +70,46 @@ impl Case {
         let trials: Vec<_> = self.calls.iter().map(|symbols| self.trial(symbols)).collect();
         for expected in trials.iter().flat_map(|trial| self.expected(trial)) {
             let elements = expected.tensor.iter().zip(&expected.slack);
-            let is_tight = |(x, slack): &(seamweld::graph::Literal, &f64)| {
+            let is_tight = |(x, slack): &(Literal, &f64)| {
                 **slack < 1e-4 || (**slack < f64::INFINITY && **slack <= x.to_f64().abs() / 100.0)
             };
-            tally.tight += usize::from(2 * elements.filter(is_tight).count() >= expected.slack.len());
+            tally.tight +=
+                usize::from(2 * elements.filter(is_tight).count() >= expected.slack.len());
             tally.outputs += 1;
         }
-        let targets = [Target::AVX512, Target::AVX2];
+        let mut dice = Dice::new(self.seed);
+        let (targets, threads) = ([Target::AVX512, Target::AVX2], dice.pick(&[2, 3, 7, 64]));
+        let quick = trials.iter().filter(|trial| self.work(&trial.symbols) <= INTERPRETED_WORK);
+        self.check_on(Backend::Interpreter(dice.pick(&targets)), dice.pick(&[1, threads]), quick)?;
         let natives = targets.into_iter().filter_map(|target| Backend::native(Some(target)).ok());
-        for backend in targets.map(Backend::Interpreter).into_iter().chain(natives) {
-            let is_quick = |trial: &&Trial| {
-                matches!(backend, Backend::Native(_)) || self.work(&trial.symbols) <= INTERPRETED_WORK
-            };
-            let trials: Vec<_> = trials.iter().filter(is_quick).collect();
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.check_on(backend, &trials)));
-            outcome.unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                Err(format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default()))
-            })
-            .map_err(|failure| format!("{failure}, on {backend:?}"))?;
+        for backend in natives {
+            let serial = self.check_on(backend, 1, trials.iter())?;
+            let parallel = self.check_on(backend, threads, trials.iter().rev())?;
+            if !serial.iter().eq(parallel.iter().rev()) {
+                return Err(format!(
+                    "{threads} threads or earlier calls change bits on {backend:?}"
+                ));
+            }
         }
         Ok(())
     }
 
     /// `failure` with the graph, cut down to the first value that fails by itself, and its plan.
     pub fn explain(&self, failure: String) -> String {
-        let alone = self.needed().into_iter().map(|value| Self { outputs: vec![value], ..self.clone() });
-        let mut failures = alone.filter_map(|case| Some((case.check(&mut Tally::default()).err()?, case)));
+        let alone =
+            self.needed().into_iter().map(|value| Self { outputs: vec![value], ..self.clone() });
+        let mut failures =
+            alone.filter_map(|case| Some((case.check(&mut Tally::default()).err()?, case)));
         let (failure, case) = failures.next().unwrap_or((failure, self.clone()));
         let mut needed = case.graph.with_hints(case.graph.guards.hints());
         let mut copies = HashMap::new();
         for value in case.needed() {
             let node = case.graph.node(value);
             let operands: Vec<_> = node.operands.iter().map(|operand| copies[operand]).collect();
-            copies.insert(value, needed.push(node.op.clone(), &operands, node.dtype, node.shape.clone()));
+            copies.insert(
+                value,
+                needed.push(node.op.clone(), &operands, node.dtype, node.shape.clone()),
+            );
         }
         case.outputs.iter().for_each(|value| needed.output(value.to_string(), copies[value]));
         let plan = catch_unwind(AssertUnwindSafe(|| {
@@ -110,30 +120,30 @@ impl Case {
         format!("{failure}\n{needed}{}", plan.ok().flatten().unwrap_or_default())
     }
 
-    /// Runs the trials on one thread, and then backwards on several, which must change no bit.
-    fn check_on(&self, backend: Backend, trials: &[&Trial]) -> Result<(), String> {
-        let serial = self.compiler(backend, 1);
-        let parallel = self.compiler(backend, [2, 3, 7, 64][self.seed as usize % 4]);
-        let mut results = Vec::new();
-        for trial in trials {
-            let outputs = run(&serial, trial, self.outputs.len())?;
-            for (number, (actual, expected)) in outputs.iter().zip(self.expected(trial)).enumerate() {
-                compare(actual, expected)
-                    .map_err(|error| format!("output {number} at {:?}: {error}", trial.symbols))?;
-            }
-            results.push(outputs);
-        }
-        for (trial, first) in trials.iter().zip(results).rev() {
-            let second = run(&parallel, trial, self.outputs.len())?;
+    /// Runs the trials in order through one compiler, and returns the bits of each one's results.
+    fn check_on<'a>(
+        &self,
+        backend: Backend,
+        threads: usize,
+        trials: impl Iterator<Item = &'a Trial>,
+    ) -> Result<Vec<Vec<Option<u64>>>, String> {
+        let compiler = self.compiler(backend, threads);
+        let check = |trial: &Trial| {
+            let outcome =
+                catch_unwind(AssertUnwindSafe(|| run(&compiler, trial, self.outputs.len())));
+            let outputs = outcome.map_err(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default())
+            })??;
+            outputs.iter().zip(self.expected(trial)).try_for_each(|(x, y)| compare(x, y))?;
             // Which operand's NaN an instruction returns depends on how registers were allocated.
-            let bits = |tensor: &Tensor| {
-                tensor.iter().map(|x| (!x.to_f64().is_nan()).then_some(x)).collect::<Vec<_>>()
-            };
-            if !first.iter().map(bits).eq(second.iter().map(bits)) {
-                return Err(format!("threads or earlier calls change the bits at {:?}", trial.symbols));
-            }
-        }
-        Ok(())
+            let bits = |x: Literal| (!x.to_f64().is_nan()).then_some(x.bits);
+            Ok(outputs.iter().flat_map(Tensor::iter).map(bits).collect())
+        };
+        let explain = |trial: &Trial, error: String| {
+            format!("{error}, at {:?} on {threads} threads of {backend:?}", trial.symbols)
+        };
+        trials.map(|trial| check(trial).map_err(|error| explain(trial, error))).collect()
     }
 
     /// A model would plan for no more threads than this machine has.
@@ -153,7 +163,7 @@ impl Case {
     fn work(&self, symbols: &[i64]) -> i64 {
         let count = |shape: &[Size]| shape.iter().product::<Size>().evaluate(symbols);
         let work = |value: Value| match self.graph.node(value) {
-            node @ &seamweld::graph::Node { op: Op::Contract { batch, depth }, .. } => {
+            node @ &Node { op: Op::Contract { batch, depth }, .. } => {
                 let depth = count(&self.graph.shape(node.operands[1])[batch..][..depth]);
                 count(&node.shape) * (1 + depth / 16)
             }
@@ -167,7 +177,8 @@ impl Case {
         let mut dice = Dice::new(!self.seed);
         let nodes = self.graph.inputs().iter().map(|input| self.graph.node(input.value));
         let tensors = nodes.map(|node| {
-            let shape: Vec<_> = node.shape.iter().map(|size| size.evaluate(symbols) as usize).collect();
+            let shape: Vec<_> =
+                node.shape.iter().map(|size| size.evaluate(symbols) as usize).collect();
             dice.tensor(node.dtype, &shape, self.contents)
         });
         tensors.collect()
@@ -186,15 +197,21 @@ impl Case {
 }
 
 fn run(compiler: &Compiler, trial: &Trial, outputs: usize) -> Result<Vec<Tensor>, String> {
-    let explain = |error: seamweld::Error| format!("at {:?}: {error}", trial.symbols);
-    let (shapes, inputs): (Vec<_>, Vec<_>) = trial.inputs.iter().map(|x| (x.shape(), x.bytes())).unzip();
+    let explain = |error: seamweld::Error| error.to_string();
+    let (shapes, inputs): (Vec<_>, Vec<_>) =
+        trial.inputs.iter().map(|x| (x.shape(), x.bytes())).unzip();
     let prepared = compiler.prepare(&shapes, &Vec::from_iter(0..outputs)).map_err(explain)?;
     // An element that no kernel writes must not pass as a zero.
-    let mut buffers: Vec<_> = prepared.outputs().iter().map(|output| vec![0x5a; output.bytes]).collect();
+    let mut buffers: Vec<_> =
+        prepared.outputs().iter().map(|output| vec![0x5a; output.bytes]).collect();
     let mut slices: Vec<_> = buffers.iter_mut().map(Vec::as_mut_slice).collect();
     prepared.run(&inputs, &mut slices, None).map_err(explain)?;
     let tensors = prepared.outputs().iter().zip(buffers);
-    Ok(tensors.map(|(output, bytes)| Tensor::new(output.dtype, output.shape.clone(), bytes.into()).unwrap()).collect())
+    Ok(tensors
+        .map(|(output, bytes)| {
+            Tensor::new(output.dtype, output.shape.clone(), bytes.into()).unwrap()
+        })
+        .collect())
 }
 
 fn compare(actual: &Tensor, expected: &Bounded) -> Result<(), String> {
@@ -203,6 +220,9 @@ fn compare(actual: &Tensor, expected: &Bounded) -> Result<(), String> {
     }
     let mut wrong = actual.iter().enumerate().filter(|(index, x)| !expected.admits(*index, *x));
     let Some((index, found)) = wrong.next() else { return Ok(()) };
-    let (wanted, slack, others) = (expected.tensor.get(index), expected.slack[index], wrong.count());
-    Err(format!("element {index} of {actual:?} is {found}, not {wanted} ± {slack:.1e}; {others} more differ"))
+    let (wanted, slack, others) =
+        (expected.tensor.get(index), expected.slack[index], wrong.count());
+    Err(format!(
+        "element {index} of {actual:?} is {found}, not {wanted} ± {slack:.1e}; {others} more differ"
+    ))
 }

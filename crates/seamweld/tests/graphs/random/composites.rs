@@ -44,7 +44,8 @@ impl Grower {
 
     pub fn function(&mut self, x: Value) -> Result<Value> {
         use Function::*;
-        let functions = [Relu, Relu, Gelu, GeluTanh, Swish { alpha: 1.0 }, HardSwish, Softplus, Sign];
+        let functions =
+            [Relu, Relu, Gelu, GeluTanh, Swish { alpha: 1.0 }, HardSwish, Softplus, Sign];
         self.graph.apply(self.dice.pick(&functions), x)
     }
 
@@ -132,11 +133,11 @@ impl Grower {
     pub fn wide_convolution(&mut self, mut x: Value) -> Result<Value> {
         let is_wide = |size: &Size| size.as_constant().is_some_and(|size| size >= 32);
         if !matches!(self.graph.shape(x), [_, channels, _, _] if is_wide(channels)) {
-            let channels = self.dice.pick(&[32, 32, 40, 64, 64, 67, 128]).into();
+            let channels = self.dice.pick(&[32, 40, 64, 64, 67, 128, 128]).into();
             let shape = [self.dice.between(1, 2).into(), channels, self.length(), self.length()];
             x = self.input(DType::F32, &shape)?;
         }
-        let outputs = Size::from(self.dice.pick(&[32, 32, 33, 48, 64, 64, 128]));
+        let outputs = Size::from(self.dice.pick(&[32, 48, 64, 64, 67, 128, 128]));
         let shape = [outputs.clone(), self.graph.length(x, 1)?, 3.into(), 3.into()];
         let weights = self.constant(self.graph.dtype(x), &shape)?;
         let bias = self.weights(x, &[outputs]).ok();
@@ -187,7 +188,8 @@ impl Grower {
         shape[rank - 2] = self.length();
         let key = self.operand(self.graph.dtype(query), &shape).and_then(|x| self.disturbed(x))?;
         shape[rank - 1] = self.length();
-        let value = self.operand(self.graph.dtype(query), &shape).and_then(|x| self.disturbed(x))?;
+        let value =
+            self.operand(self.graph.dtype(query), &shape).and_then(|x| self.disturbed(x))?;
         self.attend([query, key, value])
     }
 

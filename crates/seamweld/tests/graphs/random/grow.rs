@@ -87,7 +87,7 @@ pub fn grow(family: &'static Family, seed: u64) -> (Grower, Vec<Value>) {
     while grower.dice.one_in(3) {
         let any = grower.graph.values().filter(|value| grower.is_affordable(*value));
         let any: Vec<_> = any.collect();
-let choices = if grower.dice.one_in(3) { any } else { grower.values.clone() };
+        let choices = if grower.dice.one_in(3) { any } else { grower.values.clone() };
         outputs.push(grower.dice.pick(&choices));
     }
     (grower, outputs)
@@ -235,7 +235,9 @@ impl Grower {
         let binary = self.dice.pick(match dtype {
             DType::Bool => &[Min, Max, And, Or, Xor][..],
             _ if dtype.is_float() => &[Add, Add, Add, Sub, Mul, Mul, Mul, Div, Min, Max, Rem, Pow],
-            _ => &[Add, Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight],
+            _ => {
+                &[Add, Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight]
+            }
         });
         let other = if self.dice.one_in(5) {
             let number = self.dice.pick(&[0.0, 1.0, 2.0, 3.0, 4.0, -1.0, 0.5, -0.5]);
@@ -332,8 +334,7 @@ impl Grower {
         }
         let fill = self.dice.element(self.graph.dtype(x), self.contents);
         let zero = Border::Fill(Literal::from_i64(fill.dtype, 0));
-        let borders =
-            [zero, zero, Border::Fill(fill), Border::Edge, Border::Reflect, Border::Wrap];
+        let borders = [zero, zero, Border::Fill(fill), Border::Edge, Border::Reflect, Border::Wrap];
         self.graph.border(x, &widths, self.dice.pick(&borders))
     }
 
@@ -382,7 +383,8 @@ impl Grower {
         let is_short = length.as_constant().is_some_and(|length| length < 128);
         let narrow = if dtype.is_signed() { [I8, I16] } else { [U8, U16] };
         let narrows = is_short && self.dice.one_in(4);
-        let indices = if narrows { self.graph.cast(indices, self.dice.pick(&narrow))? } else { indices };
+        let indices =
+            if narrows { self.graph.cast(indices, self.dice.pick(&narrow))? } else { indices };
         // An index into nothing is an error, so the graph must not be run at such sizes.
         let has_elements = self.graph.guards.less(&Size::ZERO, length);
         has_elements.then_some(indices).ok_or_else(|| Error::invalid("the axis is empty"))

@@ -57,7 +57,10 @@ fn attention() {
 
 #[test]
 fn wide_convolutions() {
-    check(&Family { lengths: IMAGES, most_elements: 40_000, themes: &[Grower::wide_convolution] }, 15);
+    check(
+        &Family { lengths: IMAGES, most_elements: 40_000, themes: &[Grower::wide_convolution] },
+        15,
+    );
 }
 
 #[test]

@@ -93,7 +93,11 @@ impl Analysis<'_> {
                 _ => self.combine(Combiner::Max, |_, e| e).iter().map(|e| e.max(0.0)).collect(),
             },
             Op::Contract { .. } if from.is_float() => self.sum(),
-            Op::Contract { .. } => self.redo(&self.node.op, |_, slack| 1.0 + slack).iter().map(|sum| unknown_if(!sum.is_finite())).collect(),
+            Op::Contract { .. } => self
+                .redo(&self.node.op, |_, slack| 1.0 + slack)
+                .iter()
+                .map(|sum| unknown_if(!sum.is_finite()))
+                .collect(),
             Op::Select => self.each(|i| {
                 slack(0, i) + slack(if self.operands[0].numbers[i] != 0.0 { 1 } else { 2 }, i)
             }),
@@ -103,7 +107,9 @@ impl Analysis<'_> {
             Op::Cast if from.is_float() => self.operands[0].map(|x, e| cast(x, e, self.node.dtype)),
             Op::Cast if matches!(self.node.dtype, DType::F16 | DType::BF16) => {
                 // A long integer may be rounded twice on its way.
-                self.operands[0].map(|x, slack| if x.abs() < 1e7 { slack } else { cast(x, 1.0 + slack, self.node.dtype) })
+                self.operands[0].map(|x, slack| {
+                    if x.abs() < 1e7 { slack } else { cast(x, 1.0 + slack, self.node.dtype) }
+                })
             }
             Op::Compare(_) if from.is_float() => self.each(|i| {
                 let distance = (self.operands[0].numbers[i] - self.operands[1].numbers[i]).abs();
@@ -170,36 +176,49 @@ impl Analysis<'_> {
         let is_certain = all(&|_, slack| slack == 0.0);
         let is_whole = is_certain && all(&|x, _| magnitude(x).fract() == 0.0);
         let mass = self.combine(Combiner::Sum, |x, _| magnitude(x));
-        let widest = if is_certain { mass.clone() } else { self.combine(Combiner::Sum, |x, e| magnitude(x) + e) };
+        let widest = if is_certain {
+            mass.clone()
+        } else {
+            self.combine(Combiner::Sum, |x, e| magnitude(x) + e)
+        };
         let count = match self.node.op {
             Op::Scatter { .. } => self.operands[1].numbers.len() + 1,
             Op::Scan { axis, .. } => self.operands[0].tensor.shape()[axis],
-            Op::Contract { batch, depth } => self.operands[1].tensor.shape()[batch..][..depth].iter().product(),
+            Op::Contract { batch, depth } => {
+                self.operands[1].tensor.shape()[batch..][..depth].iter().product()
+            }
             _ => self.operands[0].numbers.len() / self.results.len().max(1),
         };
         let (dtype, unit) = (self.node.dtype, epsilon(self.accumulator()));
-        let transform = self.transform_slack(&widest, all(&|x, _| x.is_finite()));
+        let mixed = self.mixed_mass(&widest);
         self.each(|i| {
             let (result, inherited) = (self.results[i], widest[i] - mass[i]);
             if widest[i] >= highest(dtype) / 2.0 || widest[i].is_nan() {
                 UNKNOWN
             } else if !result.is_finite() {
-                transform + unknown_if(!is_certain && matches!(self.node.op, Op::Contract { .. }))
-            } else if is_whole && transform == 0.0 && mass[i] * unit < 1.0 && result.abs() * epsilon(dtype) < 1.0 {
+                let may_be_nan = !is_certain || (mixed > 0.0 && result.is_infinite());
+                unknown_if(may_be_nan && matches!(self.node.op, Op::Contract { .. }))
+            } else if is_whole
+                && (mass[i] + mixed) * unit < 1.0
+                && result.abs() * epsilon(dtype) < 1.0
+            {
                 0.0
             } else {
                 let reordering = count as f64 * (unit * widest[i] + least(self.accumulator()));
-                rounded(result, inherited + reordering + transform, dtype)
+                rounded(result, inherited + reordering + unit * mixed, dtype)
             }
         })
     }
 
-    /// What a wide 3 by 3 convolution may lose by Winograd's transform, which mixes neighbouring windows.
-    fn transform_slack(&self, masses: &[f64], is_finite: bool) -> f64 {
+    /// The mass that a sum may gain by Winograd's transform, which multiplies inputs by others' weights.
+    fn mixed_mass(&self, masses: &[f64]) -> f64 {
         let is_eligible = matches!(self.node.op, Op::Contract { batch: 0, depth: 3 })
-            && matches!(self.operands[1].tensor.shape(), [3, 3, (16..), (16..)]);
-        let largest = masses.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0);
-        if is_eligible { 32.0 * epsilon(self.accumulator()) * largest + unknown_if(!is_finite) } else { 0.0 }
+            && matches!(self.operands[1].tensor.shape(), [3, 3, (32..), (32..)]);
+        if is_eligible {
+            64.0 * masses.iter().copied().fold(f64::MIN_POSITIVE, f64::max)
+        } else {
+            0.0
+        }
     }
 
     fn product(&self) -> Vec<f64> {
@@ -209,9 +228,11 @@ impl Analysis<'_> {
         let smallest = product(&|x, _| if x == 0.0 { 1.0 } else { x.abs().min(1.0) });
         let (dtype, counts) = (self.node.dtype, self.combine(Combiner::Sum, |_, _| 1.0));
         self.each(|i| {
-            let stays_normal = largest[i] < highest(dtype) / 2.0 && smallest[i] * epsilon(dtype) > least(dtype);
+            let stays_normal =
+                largest[i] < highest(dtype) / 2.0 && smallest[i] * epsilon(dtype) > least(dtype);
             let reordering = counts[i] * epsilon(self.accumulator()) * widest[i];
-            rounded(self.results[i], widest[i] - mass[i] + reordering, dtype) + unknown_if(!stays_normal)
+            rounded(self.results[i], widest[i] - mass[i] + reordering, dtype)
+                + unknown_if(!stays_normal)
         })
     }
 
@@ -221,19 +242,30 @@ impl Analysis<'_> {
         let precise = self.redo(op, |x, _| x);
         let is_certain = self.operands.iter().all(|x| x.slack.iter().all(|slack| *slack == 0.0));
         let corner = |signs: usize| {
-            self.redo_each(op, |position, x, e| if signs >> position & 1 == 1 { x + e } else { x - e })
+            self.redo_each(
+                op,
+                |position, x, e| if signs >> position & 1 == 1 { x + e } else { x - e },
+            )
         };
-        let corners: Vec<_> = (0..if is_certain { 0 } else { 1 << self.operands.len() }).map(corner).collect();
+        let corners: Vec<_> =
+            (0..if is_certain { 0 } else { 1 << self.operands.len() }).map(corner).collect();
         self.each(|i| {
             let at = |operand: &Bounded| (operand.numbers[i], operand.slack[i]);
-            let ((x, x_slack), (y, y_slack)) = (at(self.operands[0]), at(self.operands[self.operands.len() - 1]));
-            let distance = |corner: &Vec<f64>| if same(corner[i], precise[i]) { 0.0 } else { (corner[i] - precise[i]).abs() };
+            let ((x, x_slack), (y, y_slack)) =
+                (at(self.operands[0]), at(self.operands[self.operands.len() - 1]));
+            let distance = |corner: &Vec<f64>| {
+                if same(corner[i], precise[i]) { 0.0 } else { (corner[i] - precise[i]).abs() }
+            };
             let moved = corners.iter().map(distance).max_by(f64::total_cmp).unwrap_or(0.0);
             let moved = match op {
                 _ if x_slack + y_slack == UNKNOWN => UNKNOWN,
                 Op::Unary(Unary::Sin | Unary::Cos) => x_slack,
                 Op::Binary(Binary::Div) if y.abs() <= y_slack && !self.is_given(1) => UNKNOWN,
-                Op::Binary(Binary::Pow) if x.abs() <= x_slack && y <= y_slack && !self.is_given(0) => UNKNOWN,
+                Op::Binary(Binary::Pow)
+                    if x.abs() <= x_slack && y <= y_slack && !self.is_given(0) =>
+                {
+                    UNKNOWN
+                }
                 Op::Binary(Binary::Pow) if x <= x_slack && y_slack > 0.0 => UNKNOWN,
                 Op::Binary(Binary::Rem) if x_slack + y_slack > 0.0 => UNKNOWN,
                 _ => moved,
@@ -243,14 +275,25 @@ impl Analysis<'_> {
             match op {
                 _ if !precise[i].is_finite() => unknown_if(moved != 0.0),
                 Op::Unary(Unary::Neg | Unary::Abs) | Op::Binary(Binary::Min | Binary::Max) => moved,
-                Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc) if moved == 0.0 => 0.0,
+                Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc)
+                    if moved == 0.0 =>
+                {
+                    0.0
+                }
                 Op::Binary(Binary::Mul) if is_exact && x.mul_add(y, -result) == 0.0 => 0.0,
                 Op::Binary(Binary::Mul) => rounded(result, moved, dtype),
-                Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Add | Binary::Sub | Binary::Div | Binary::Rem) => {
-                    if is_exact { moved } else { rounded(result, moved, dtype) }
+                Op::Unary(Unary::Sqrt)
+                | Op::Binary(Binary::Add | Binary::Sub | Binary::Div | Binary::Rem) => {
+                    if is_exact {
+                        moved
+                    } else {
+                        rounded(result, moved, dtype)
+                    }
                 }
                 _ => {
-                    let own = FUNCTION_ERROR * (epsilon(self.accumulator()) * (result.abs() + moved) + least(self.accumulator()));
+                    // The last term lets a function flush a denormal result.
+                    let (unit, least) = (epsilon(self.accumulator()), least(self.accumulator()));
+                    let own = FUNCTION_ERROR * unit * (result.abs() + moved) + least / unit;
                     rounded(result, moved + own, dtype)
                 }
             }
