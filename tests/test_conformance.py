@@ -1,16 +1,78 @@
 """The ONNX standard's node cases, through generated code. A case may be refused, but never wrong."""
 
+import re
 import warnings
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 import seamweld
 from onnx import numpy_helper
 from onnx.backend.test.case import node
+from support import onnxruntime_session
 
-with warnings.catch_warnings():
-    # The cases overflow and divide by zero on purpose.
-    warnings.simplefilter("ignore")
-    CASES = {case.name: case for case in node.collect_testcases(None)}
+# These cases allow less than the rounding of their own steps. Each gets one step of its type at this magnitude.
+ROUNDING = {
+    # The expansion takes the logarithm of a sum that has rounded to 1, and the case expects the operator's result.
+    r"logsoftmax_small_log_probability.*_expanded": 1,
+    # Parts that should be zero are sums of terms as large as this.
+    r"dft_inverse": 8,
+    # The case rounds to 16 bits after each node, and kernels round only what they store.
+    r"attention.*fp16.*_expanded": 1,
+}
+# The standard counts what overhangs the padding, and ONNX Runtime and PyTorch do not. See docs/onnx.md.
+AS_IN_ONNXRUNTIME = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        # Making the cases overflows and divides by zero on purpose.
+        warnings.simplefilter("ignore")
+        return node.collect_testcases(None)
+
+
+def test_no_node_case_is_wrong_and_few_are_refused(cases, subtests, tmp_path):
+    refused = 0
+    for case in cases:
+        inputs, expected = ([as_array(item) for item in items] for items in case.data_sets[0])
+        if case.name == AS_IN_ONNXRUNTIME:
+            onnx.save(case.model, tmp_path / "case.onnx")
+            expected = onnxruntime_session(tmp_path / "case.onnx")({"x": inputs[0]})
+        try:
+            assert_conforms(case, run(case.model, inputs), expected)
+        except seamweld.UnsupportedError:
+            refused += 1
+        except (AssertionError, seamweld.Error):
+            with subtests.test(case.name):
+                raise
+    assert refused < len(cases) / 5
+
+
+def as_array(item):
+    return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item
+
+
+def run(model, inputs):
+    """Shapes may not depend on the contents of inputs, so as many inputs as it takes become constants."""
+    names = [port.name for port in model.graph.input]
+    for fed in range(len(inputs), -1, -1):
+        fixed = onnx.ModelProto.FromString(model.SerializeToString())
+        fixed.graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, inputs[fed:]), names[fed:]))
+        try:
+            return seamweld.compile(fixed.SerializeToString()).run(None, dict(zip(names[:fed], inputs, strict=False)))
+        except seamweld.UnsupportedError as error:
+            if fed == 0 or "contents of an input" not in str(error):
+                raise
+
+
+def assert_conforms(case, actual, expected):
+    for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        # The standard's own runner gives bfloat16 two steps, which is more than its cases say.
+        relative = max(case.rtol, 2**-6) if theirs.dtype.name == "bfloat16" else case.rtol
+        steps = [scale * np.finfo(theirs.dtype).eps for name, scale in ROUNDING.items() if re.search(name, case.name)]
+        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), relative, max([case.atol, *steps]))

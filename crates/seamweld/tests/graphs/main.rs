@@ -3,6 +3,7 @@
 mod fusion;
 mod kinds;
 mod random;
+mod rare;
 mod scale;
 mod support;
 mod transformer;

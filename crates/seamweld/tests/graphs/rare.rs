@@ -1,0 +1,18 @@
+//! Hard cases that the usual seeds of the random graphs are too few to meet.
+
+use seamweld::graph::Combiner;
+
+use crate::support::{floats, model, verify};
+
+#[test]
+fn a_scan_keeps_its_order_along_an_axis_that_a_reshape_joined() {
+    for shape in [[1, 40, 3], [1, 3, 40], [1, 19, 21], [33, 11, 3]] {
+        verify(&model(|graph| {
+            let x = floats(graph, &shape)?;
+            let turned = graph.transpose(x, 1, 2)?;
+            let joined = graph.flatten(turned, 1..3)?;
+            let shifted = graph.build(joined + 1)?;
+            Ok(vec![graph.scan(shifted, Combiner::Sum, 1)?])
+        }));
+    }
+}
