@@ -49,6 +49,30 @@ impl Grower {
         self.graph.apply(self.dice.pick(&functions), x)
     }
 
+    /// A cheap step that keeps the number of elements, and mostly keeps them exact, so that hundreds can follow.
+    pub fn shuffle(&mut self, x: Value) -> Result<Value> {
+        let ((axis, length), dtype) = (self.axis(x)?, self.graph.dtype(x));
+        match self.dice.below(12) {
+            0..3 => self.permute(x),
+            3..6 => self.reshape(x),
+            6 => self.graph.flip(x, axis),
+            7 => {
+                let parts = self.graph.split(x, axis, &[Size::ONE, length - 1])?;
+                self.graph.concat(&[parts[1], parts[0]], axis)
+            }
+            8 => {
+                let indices = self.indices(std::slice::from_ref(&length), &length)?;
+                self.graph.take(x, axis, indices)
+            }
+            9 => {
+                let largest = self.graph.reduce(x, Combiner::Max, &[axis])?;
+                let largest = self.graph.spread_like(largest, &[axis], x)?;
+                self.graph.build(largest - x)
+            }
+            _ => self.partner(x, dtype).and_then(|other| self.graph.build(x + other)),
+        }
+    }
+
     pub fn normalize(&mut self, x: Value) -> Result<Value> {
         let (axes, (axis, _)) = (self.axes(x), self.axis(x)?);
         if self.dice.one_in(6) {
@@ -193,21 +217,40 @@ impl Grower {
         self.attend([query, key, value])
     }
 
+    /// Which keys each query sees: those up to it, those near it, those before some padding, or any.
+    fn mask(&mut self, scores: Value) -> Result<Value> {
+        let rank = self.graph.rank(scores);
+        let [queries, keys] = [rank - 2, rank - 1]
+            .map(|axis| self.graph.positions(self.graph.length(scores, axis)?, axis, rank));
+        let (queries, keys, reach) = (queries?, keys?, self.dice.pick(&[1, 1, 0, 5, 40]));
+        match self.dice.below(5) {
+            0 | 1 => self.graph.build(keys.less(queries + reach)),
+            2 => self.graph.build((keys - queries).abs().less(reach + 1)),
+            3 => {
+                let mut shape = self.graph.shape(scores).to_vec();
+                shape[rank - 2..].fill(Size::ONE);
+                let filled = self.input(DType::I64, &shape)?;
+                self.graph.build(keys.less(filled.abs() * 23 + reach))
+            }
+            _ => self.partner(scores, DType::Bool),
+        }
+    }
+
     /// The standard attention, or two products with anything between them.
     fn attend(&mut self, [query, key, value]: [Value; 3]) -> Result<Value> {
         let (dtype, last) = (self.graph.dtype(query), self.graph.rank(query) - 1);
         let plain = self.graph.attention([query, key, value], Attention::default())?;
-        if self.dice.one_in(2) {
-            let rows = self.graph.length(query, last - 1)?;
-            let columns = self.graph.length(key, last - 1)?;
-            let (rows, columns) = (self.graph.positions(rows, 0, 2)?, self.graph.iota(columns)?);
-            let causal = self.graph.build(columns.less(rows + 1))?;
-            let masks = [None, Some(causal), self.partner(plain.scores, DType::Bool).ok()];
+        if !self.dice.one_in(3) {
+            let visible = self.mask(plain.scores).ok().filter(|_| !self.dice.one_in(4));
+            let hidden = self.dice.pick(&[f64::NEG_INFINITY, f32::MIN.into(), -1e4]);
+            let penalty =
+                self.mask(plain.scores).and_then(|mask| self.graph.build(mask.select(0, hidden)));
+            let biases = [None, None, penalty.ok(), self.partner(plain.scores, dtype).ok()];
             let options = Attention {
                 scale: self.dice.one_in(3).then_some(0.25),
                 cap: self.dice.one_in(6).then_some(8.0),
-                bias: self.partner(plain.scores, dtype).ok().filter(|_| self.dice.one_in(3)),
-                visible: self.dice.pick(&masks),
+                bias: self.dice.pick(&biases),
+                visible,
             };
             return Ok(self.graph.attention([query, key, value], options)?.output);
         }

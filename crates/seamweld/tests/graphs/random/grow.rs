@@ -17,8 +17,12 @@ pub struct Family {
     pub lengths: &'static [i64],
     /// The most elements in a value.
     pub most_elements: i64,
-    /// The steps that graphs are built around, which come about as often as all the others.
+    /// One step in so many is a theme.
+    pub theme_period: usize,
+    /// The steps that graphs are built around.
     pub themes: &'static [Step],
+    /// The numbers of steps that a graph may have.
+    pub steps: &'static [usize],
 }
 
 pub struct Grower {
@@ -72,9 +76,9 @@ pub fn grow(family: &'static Family, seed: u64) -> (Grower, Vec<Value>) {
     let shape = grower.shape(rank);
     let first = grower.input(dtype, &shape).unwrap();
     grower.values.push(first);
-    for _ in 0..grower.dice.pick(&[2, 3, 4, 6, 8, 12, 20]) {
+    for _ in 0..grower.dice.pick(family.steps) {
         let others = grower.dice.pick(&[ELEMENTWISE, MOVEMENTS, MOVEMENTS, REDUCTIONS]);
-        let steps = if grower.dice.one_in(3) { family.themes } else { others };
+        let steps = if grower.dice.one_in(family.theme_period) { family.themes } else { others };
         let (step, x) = (grower.dice.pick(steps), grower.recent());
         let start = grower.graph.len();
         if let Ok(value) = step(&mut grower, x)
@@ -371,7 +375,7 @@ impl Grower {
     }
 
     /// Indices into an axis of `length`, in range whatever they are computed from.
-    fn indices(&mut self, shape: &[Size], length: &Size) -> Result<Value> {
+    pub fn indices(&mut self, shape: &[Size], length: &Size) -> Result<Value> {
         use DType::*;
         let dtype = self.dice.pick(&[I64, I64, I64, I32, I32, U32, U64]);
         let numbers = self.operand(dtype, shape)?;

@@ -22,43 +22,56 @@ const MEDIUM: &[i64] = &[1, 2, 3, 6, 16, 25, 48, 64, 73, 97, 128, 130, 257, 300,
 const LONG: &[i64] = &[1, 1, 2, 3, 5, 33, 190, 256, 4099, 8192, 32_768, 32_771, 70_000, 262_147];
 const IMAGES: &[i64] = &[1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 14, 16, 19, 28];
 
+const SMALL: Family = Family {
+    lengths: SHORT,
+    most_elements: 1_000,
+    theme_period: 3,
+    themes: ELEMENTWISE,
+    steps: &[2, 3, 4, 6, 8, 12, 20],
+};
+
 #[test]
 fn elementwise() {
-    check(&Family { lengths: SHORT, most_elements: 1_000, themes: ELEMENTWISE }, 200);
+    check(&SMALL, 200);
 }
 
 #[test]
 fn movements() {
-    check(&Family { lengths: SHORT, most_elements: 1_000, themes: MOVEMENTS }, 400);
+    check(&Family { themes: MOVEMENTS, ..SMALL }, 400);
 }
 
 #[test]
 fn reductions() {
-    check(&Family { lengths: SHORT, most_elements: 1_000, themes: REDUCTIONS }, 300);
+    check(&Family { themes: REDUCTIONS, ..SMALL }, 300);
 }
 
 #[test]
 fn products() {
     const THEMES: &[grow::Step] = &[Grower::matmul, Grower::matmul, Grower::contract];
-    check(&Family { lengths: SHORT, most_elements: 1_000, themes: THEMES }, 300);
+    check(&Family { themes: THEMES, ..SMALL }, 300);
 }
 
 #[test]
 fn windows() {
     const THEMES: &[grow::Step] = &[Grower::convolution, Grower::convolution, Grower::pool];
-    check(&Family { lengths: IMAGES, most_elements: 2_000, themes: THEMES }, 200);
+    check(&Family { lengths: IMAGES, most_elements: 2_000, themes: THEMES, ..SMALL }, 200);
 }
 
 #[test]
 fn attention() {
     const THEMES: &[grow::Step] = &[Grower::attention, Grower::attention, Grower::self_attention];
-    check(&Family { lengths: SHORT, most_elements: 1_000, themes: THEMES }, 200);
+    check(&Family { themes: THEMES, ..SMALL }, 200);
 }
 
 #[test]
 fn wide_convolutions() {
     check(
-        &Family { lengths: IMAGES, most_elements: 40_000, themes: &[Grower::wide_convolution] },
+        &Family {
+            lengths: IMAGES,
+            most_elements: 40_000,
+            themes: &[Grower::wide_convolution],
+            ..SMALL
+        },
         15,
     );
 }
@@ -67,13 +80,41 @@ fn wide_convolutions() {
 fn many_tiles() {
     const THEMES: &[grow::Step] =
         &[Grower::matmul, Grower::matmul, Grower::attention, Grower::convolution, Grower::permute];
-    check(&Family { lengths: MEDIUM, most_elements: 40_000, themes: THEMES }, 30);
+    check(&Family { lengths: MEDIUM, most_elements: 40_000, themes: THEMES, ..SMALL }, 30);
 }
 
 #[test]
 fn long_reductions() {
     const THEMES: &[grow::Step] = &[Grower::reduce, Grower::reduce, Grower::centre, Grower::matmul];
-    check(&Family { lengths: LONG, most_elements: 270_000, themes: THEMES }, 15);
+    check(&Family { lengths: LONG, most_elements: 270_000, themes: THEMES, ..SMALL }, 15);
+}
+
+#[test]
+fn masked_attention() {
+    const LENGTHS: &[i64] = &[1, 2, 2, 3, 8, 16, 40, 64, 100, 130, 200, 257];
+    let family = &Family {
+        lengths: LENGTHS,
+        most_elements: 12_000,
+        theme_period: 1,
+        themes: &[Grower::attention],
+        steps: &[1],
+    };
+    check(family, 40);
+}
+
+#[test]
+fn more_than_a_kernel_holds() {
+    const THEMES: &[grow::Step] = &[Grower::shuffle];
+    check(
+        &Family {
+            most_elements: 200,
+            theme_period: 1,
+            themes: THEMES,
+            steps: &[30, 60, 150],
+            ..SMALL
+        },
+        40,
+    );
 }
 
 fn check(family: &'static Family, usual_seeds: u64) {
