@@ -16,3 +16,13 @@ fn a_scan_keeps_its_order_along_an_axis_that_a_reshape_joined() {
         }));
     }
 }
+
+#[test]
+fn what_all_columns_share_waits_for_a_later_pass() {
+    verify(&model(|graph| {
+        let (x, shared) = (floats(graph, &[5, 200])?, floats(graph, &[5, 1])?);
+        let scaled = graph.build(x * shared)?;
+        let sums = graph.sum(scaled, &[0])?;
+        Ok(vec![graph.build(sums + shared)?])
+    }));
+}
