@@ -1,6 +1,6 @@
 //! Hard cases that the usual seeds of the random graphs are too few to meet.
 
-use seamweld::graph::Combiner;
+use seamweld::graph::{Attention, Combiner};
 
 use crate::support::{floats, model, verify};
 
@@ -24,5 +24,14 @@ fn what_all_columns_share_waits_for_a_later_pass() {
         let scaled = graph.build(x * shared)?;
         let sums = graph.sum(scaled, &[0])?;
         Ok(vec![graph.build(sums + shared)?])
+    }));
+}
+
+#[test]
+fn attention_whose_scores_are_an_output_and_whose_result_is_transposed() {
+    verify(&model(|graph| {
+        let heads = [(); 3].map(|_| floats(graph, &[40, 16]).unwrap());
+        let attended = graph.attention(heads, Attention::default())?;
+        Ok(vec![graph.transpose(attended.output, 0, 1)?, attended.scores])
     }));
 }

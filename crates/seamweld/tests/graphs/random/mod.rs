@@ -128,7 +128,10 @@ fn check(family: &'static Family, usual_seeds: u64) {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     println!("{tally:?}");
-    assert!(tally.outputs < 40 || tally.tight * 3 >= tally.outputs * 2, "too little was compared: {tally:?}");
+    assert!(
+        tally.outputs < 40 || tally.tight * 3 >= tally.outputs * 2,
+        "too little was compared: {tally:?}"
+    );
 }
 
 fn chosen_seeds() -> Option<Range<u64>> {
