@@ -20,7 +20,7 @@ ROUNDING = {
     # The case rounds to 16 bits after each node, and kernels round only what they store.
     r"attention.*fp16.*_expanded": 1,
 }
-# The standard counts what overhangs the padding, and ONNX Runtime and PyTorch do not. See docs/onnx.md.
+# The standard counts what overhangs the padding, and ONNX Runtime does not. See docs/onnx.md.
 AS_IN_ONNXRUNTIME = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
