@@ -15,6 +15,7 @@
 
 use std::num::NonZeroU32;
 
+use crate::block::{Block, BlockOp};
 use crate::{Comparison, DType};
 
 /// The most lanes that a kernel can have.
@@ -25,6 +26,8 @@ pub const MAX_LANES: usize = 16;
 pub struct Kernel {
     pub(crate) lanes: usize,
     pub(crate) instructions: Vec<Instruction>,
+    /// The threads that run a tile on a GPU. A kernel for a CPU has none.
+    pub block: Option<Block>,
 }
 
 impl Kernel {
@@ -36,6 +39,14 @@ impl Kernel {
     /// The instructions in order; [`Value::index`] indexes them.
     pub fn instructions(&self) -> &[Instruction] {
         &self.instructions
+    }
+
+    /// The vectors of a bundle, in order.
+    pub fn bundle(&self, bundle: Value) -> Vec<Value> {
+        let links = std::iter::successors(Some(bundle), |link| self[*link].operands[1]);
+        let mut vectors: Vec<_> = links.map(|link| self[link].operand(0)).collect();
+        vectors.reverse();
+        vectors
     }
 
     /// The size of the widest vector.
@@ -93,6 +104,8 @@ pub enum Kind {
     Bits64,
     /// A vector of truth values.
     Mask,
+    /// Several vectors, in a block.
+    Bundle,
 }
 
 impl Kind {
@@ -191,6 +204,8 @@ pub enum Op {
     Prefetch(i32, Cache),
     /// (ok, detail): ends the tile with this fault code if `ok` is zero.
     Check(u32),
+    /// Only in the kernel of a block.
+    Block(BlockOp),
 
     /// (initial): a vector that the next region carries.
     Carry,
@@ -211,7 +226,10 @@ pub enum Op {
 impl Op {
     /// Whether the instruction matters even if nothing uses its value.
     pub const fn has_effect(self) -> bool {
-        matches!(self, Self::Store(_) | Self::Prefetch(..) | Self::Check(_))
+        match self {
+            Self::Block(op) => op.has_effect(),
+            _ => matches!(self, Self::Store(_) | Self::Prefetch(..) | Self::Check(_)),
+        }
     }
 
     /// Whether this starts a region's body.
@@ -279,13 +297,15 @@ pub enum LaneOp {
     /// `a * 2^b`, rounded once. Either both are NaN, or `0.5 <= a < 2` and `b` is an integer with
     /// `|b| <= 250` (`F32`) or `|b| <= 2000` (`F64`); anything else is unspecified.
     Scale,
+    /// `2^a` for `F32`, within 2 ULP, with denormal results flushed to zero. Only in a block.
+    Exp2,
 }
 
 impl LaneOp {
     /// How many operands it takes.
     pub const fn arity(self) -> usize {
         match self {
-            Self::Sqrt | Self::Round(_) => 1,
+            Self::Sqrt | Self::Round(_) | Self::Exp2 => 1,
             Self::MulAdd | Self::MulSub | Self::NegMulAdd => 3,
             _ => 2,
         }
@@ -308,12 +328,14 @@ pub enum Rounding {
 }
 
 /// A change of type, rounding to nearest even. Floats truncate to integers; out of range, the result
-/// is unspecified. `F16` stands for its bits, zero-extended to 32.
+/// is unspecified. A 16-bit float stands for its bits, zero-extended to 32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Conversion {
     F16ToF32,
     F32ToF16,
+    /// Only in a block.
+    F32ToBF16,
     F32ToF64,
     F64ToF32,
     I32ToF32,
@@ -333,7 +355,7 @@ impl Conversion {
     pub const fn kinds(self) -> (Kind, Kind) {
         use {Conversion::*, Kind::*};
         match self {
-            F16ToF32 | F32ToF16 | I32ToF32 | F32ToI32 => (Bits32, Bits32),
+            F16ToF32 | F32ToF16 | F32ToBF16 | I32ToF32 | F32ToI32 => (Bits32, Bits32),
             F32ToF64 | I32ToF64 | I32ToI64 | U32ToI64 => (Bits32, Bits64),
             F64ToF32 | F64ToI32 | I64ToF32 | I64ToI32 => (Bits64, Bits32),
             I64ToF64 | F64ToI64 => (Bits64, Bits64),

@@ -4,6 +4,7 @@
 //! function into the few instructions of [`ir`]. Emitters read only those. [`Interpreter`] is their
 //! meaning.
 
+pub mod block;
 mod builder;
 mod element;
 mod interpreter;
@@ -14,7 +15,7 @@ mod program;
 mod semantics;
 mod verify;
 
-pub use builder::{Address, Builder, Pointer, Scalar, Vector};
+pub use builder::{Address, Builder, Factor, Pointer, Scalar, Vector};
 pub use element::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use interpreter::Interpreter;
 pub use ir::{Cache, Kernel};

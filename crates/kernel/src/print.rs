@@ -6,7 +6,8 @@ use crate::ir::{Access, Instruction, Kernel, Kind, Op, Value};
 
 impl Display for Kernel {
     fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(formatter, "kernel of {} lanes", self.lanes)?;
+        let threads = self.block.as_ref().map(|block| format!("{} threads with ", block.threads));
+        writeln!(formatter, "kernel of {}{} lanes", threads.unwrap_or_default(), self.lanes)?;
         let mut indent = 2;
         for (position, instruction) in self.instructions.iter().enumerate() {
             indent -= if instruction.op == Op::End { 2 } else { 0 };
@@ -51,6 +52,7 @@ fn describe(instruction: &Instruction, lanes: usize) -> String {
             Kind::Bits64 => format!("constant({bits:#x}; {:?})", f64::from_bits(bits)),
             _ => format!("mask({bits:#b})"),
         },
+        Op::Block(op) => format!("{op:?}"),
         Op::Scalar(op) => format!("{op:?}"),
         Op::Lanewise(op, dtype) => format!("{op:?}.{dtype}"),
         Op::Compare(comparison, dtype) => format!("{comparison:?}.{dtype}"),

@@ -1,7 +1,7 @@
 //! What each pure instruction computes, for the interpreter and for constant folding.
 //! A lane is its bits, zero-extended to 64.
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::ir::{Conversion, LaneOp, Rounding, ScalarOp};
 use crate::{Comparison, DType, Literal};
@@ -56,6 +56,8 @@ macro_rules! float_arithmetic {
                 LaneOp::Max if a > b || a.is_nan() => a,
                 LaneOp::Min | LaneOp::Max => b,
                 LaneOp::Sqrt => a.sqrt(),
+                LaneOp::Exp2 if a < -126.0 => 0.0,
+                LaneOp::Exp2 => a.exp2(),
                 LaneOp::Round(Rounding::NearestEven) => a.round_ties_even(),
                 LaneOp::Round(Rounding::Down) => a.floor(),
                 LaneOp::Round(Rounding::Up) => a.ceil(),
@@ -115,6 +117,7 @@ pub(crate) fn convert(conversion: Conversion, bits: u64) -> u64 {
     match conversion {
         Conversion::F16ToF32 => from_f32(f16::from_bits(bits as u16).to_f32()),
         Conversion::F32ToF16 => f16::from_f32(to_f32(bits)).to_bits().into(),
+        Conversion::F32ToBF16 => bf16::from_f32(to_f32(bits)).to_bits().into(),
         Conversion::F32ToF64 => f64::from(to_f32(bits)).to_bits(),
         Conversion::F64ToF32 => from_f32(f64::from_bits(bits) as f32),
         Conversion::I32ToF32 => from_f32(bits as i32 as f32),

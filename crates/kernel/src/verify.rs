@@ -1,7 +1,10 @@
 //! The rules that emitters may rely on.
 
 use crate::DType;
-use crate::ir::{Access, Instruction, Kernel, Kind, LaneOp, Layout, Op, ScalarOp, Value};
+use crate::block::BlockOp;
+use crate::ir::{
+    Access, Conversion, Instruction, Kernel, Kind, LaneOp, Layout, Op, ScalarOp, Value,
+};
 
 impl Kernel {
     /// Checks that regions nest, that every operand is in scope, and that kinds and types agree.
@@ -54,6 +57,29 @@ impl Kernel {
         };
         let is_bits = matches!(kind, Bits32 | Bits64);
         match instruction.op {
+            Op::Block(_) | Op::Lanewise(LaneOp::Exp2, _) | Op::Convert(Conversion::F32ToBF16)
+                if self.block.is_none() =>
+            {
+                false
+            }
+            Op::Block(op) => match op {
+                BlockOp::Thread => is(&[], Scalar),
+                BlockOp::Exchange => is_bits && is(&[kind, Scalar], kind),
+                BlockOp::Copy => is(&[Pointer, Pointer, Scalar], Nothing),
+                BlockOp::Bundle => [Bits32, Bits64]
+                    .into_iter()
+                    .any(|bits| is(&[bits], Bundle) || is(&[bits, Bundle], Bundle)),
+                BlockOp::Dot(dot) => {
+                    (is(&[Pointer, Pointer, Bundle], Bundle)
+                        || !dot.is_tf32 && is(&[Bundle, Pointer, Bundle], Bundle))
+                        && (dot.dtype.bytes() == 2 || dot.is_transposed == [false; 2])
+                }
+                BlockOp::Part(_) => is_bits && is(&[Bundle], kind),
+                BlockOp::Barrier
+                | BlockOp::Commit
+                | BlockOp::AwaitCopies(_)
+                | BlockOp::AwaitDots(_) => is(&[], Nothing),
+            },
             Op::Int(_) | Op::Argument(_) | Op::Tile => is(&[], Scalar),
             Op::Buffer(_) | Op::Scratch => is(&[], Pointer),
             Op::Scalar(ScalarOp::ShiftRight) => {
@@ -120,6 +146,7 @@ fn accepts(op: LaneOp, dtype: DType) -> bool {
         And | AndNot | Or | Xor => float || integer || dtype == DType::Bool,
         ShiftLeft | ShiftRight => integer,
         Sqrt | Round(_) | MulAdd | MulSub | NegMulAdd | Scale => float,
+        Exp2 => dtype == DType::F32,
     }
 }
 

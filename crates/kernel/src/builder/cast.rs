@@ -118,6 +118,9 @@ fn half_bits(dtype: DType, x: Term<'_>) -> Term<'_> {
     if dtype == F16 {
         return x.convert(F32ToF16, U32);
     }
+    if x.build(|builder| builder.block.is_some()) {
+        return x.convert(F32ToBF16, U32);
+    }
     let bits = x.unsigned();
     let rounded = bits + 0x7fff + ((bits >> 16) & 1);
     rounded.except(x.differs(x), bits | 0x40_0000) >> 16

@@ -10,7 +10,8 @@ impl Builder {
         let mut order = std::mem::take(&mut self.innermost().body);
         let live = self.liveness(&order);
         order.retain(|value| live[value.index()]);
-        let kernel = Kernel { lanes: self.lanes, instructions: self.renumber(&order) };
+        let instructions = self.renumber(&order);
+        let kernel = Kernel { lanes: self.lanes, instructions, block: self.block };
         if cfg!(debug_assertions)
             && let Err(error) = kernel.verify()
         {

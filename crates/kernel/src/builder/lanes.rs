@@ -176,6 +176,15 @@ impl Builder {
 
     pub(super) fn convert(&mut self, conversion: Conversion, vector: Vector) -> Vector {
         let (_, kind) = conversion.kinds();
+        // What a cast has rounded needs no rounding when it is stored.
+        let widened = *self.instruction(vector.0);
+        if conversion == Conversion::F32ToBF16
+            && matches!(widened.op, Op::Lanewise(LaneOp::ShiftLeft, _))
+            && self.known_bits(Vector(widened.operand(1))) == Some(16)
+            && self.instruction(widened.operand(0)).op == Op::Convert(conversion)
+        {
+            return Vector(widened.operand(0));
+        }
         match self.known_bits(vector) {
             Some(bits) => self.bits(kind, semantics::convert(conversion, bits)),
             None => Vector(self.pure(Op::Convert(conversion), kind, &[vector.0])),

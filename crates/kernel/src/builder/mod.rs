@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod across;
+mod block;
 mod cast;
 mod control;
 mod elementwise;
@@ -18,9 +19,11 @@ mod term;
 
 use rustc_hash::FxHashMap;
 
+pub use block::Factor;
 pub use memory::Address;
 pub(crate) use term::Term;
 
+use crate::block::Block;
 use crate::ir::{Instruction, Kind, MAX_LANES, Op, Value};
 
 /// An `i64` that all lanes share. Conditions are 0 or 1.
@@ -40,6 +43,7 @@ pub struct Vector(Value);
 #[derive(Debug)]
 pub struct Builder {
     lanes: usize,
+    block: Option<Block>,
     /// In the order of creation; the scopes hold the order of execution.
     instructions: Vec<Instruction>,
     /// For each instruction, the scope that its value lives in.
@@ -82,6 +86,7 @@ impl Builder {
     fn vacant(lanes: usize) -> Self {
         Self {
             lanes,
+            block: None,
             instructions: Vec::new(),
             homes: Vec::new(),
             shared: FxHashMap::default(),

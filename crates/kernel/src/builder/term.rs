@@ -164,6 +164,15 @@ impl<'a> Term<'a> {
         self.lanewise(LaneOp::Sqrt, &[self.vector])
     }
 
+    /// Whether this is an `F32` of which only 16 bits will be kept.
+    pub fn is_coarse(self) -> bool {
+        self.dtype == DType::F32 && self.builder.borrow().is_coarse()
+    }
+
+    pub fn exp2(self) -> Self {
+        self.lanewise(LaneOp::Exp2, &[self.vector])
+    }
+
     pub fn round(self, rounding: Rounding) -> Self {
         self.lanewise(LaneOp::Round(rounding), &[self.vector])
     }

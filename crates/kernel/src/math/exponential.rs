@@ -42,9 +42,9 @@ const EXP_M1: Table = Table(
     ],
 );
 
-/// Within 3 ULP.
+/// Within 3 ULP; in a coarse kernel, `3 + 1.5 |x|`.
 pub(crate) fn exp(x: Term<'_>) -> Term<'_> {
-    signed_exp(1.0, clamp(x))
+    if x.is_coarse() { (x * LOG2_E).exp2() } else { signed_exp(1.0, clamp(x)) }
 }
 
 /// Within 2.5 ULP.

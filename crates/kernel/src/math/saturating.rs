@@ -68,6 +68,9 @@ const ERF_FAR: &[f64] = &[
 
 /// Within 4 ULP, except that a result below a quarter of the smallest normal number is zero.
 pub(crate) fn sigmoid(x: Term<'_>) -> Term<'_> {
+    if x.is_coarse() {
+        return x.like(1.0) / ((x * -std::f64::consts::LOG2_E).exp2() + 1.0);
+    }
     // Past 40 the result is 1, and going on would only make denormals.
     x.like(1.0) / (signed_exp(-1.0, x.max(-overflowing(x)).min(40.0)) + 1.0)
 }

@@ -28,6 +28,7 @@ impl Emitter<'_> {
                 source = self.pack(DType::F16, source);
                 PMOVZXWD
             }
+            F32ToBF16 => unreachable!("only a block has this conversion"),
             F32ToF64 => CVTPS2PD,
             F64ToF32 => CVTPD2PS,
             I32ToF32 => CVTDQ2PS,

@@ -1,13 +1,21 @@
 //! The meaning of the IR, with the checks that generated code leaves out.
 
+mod block;
+mod memory;
+
+use std::cell::RefCell;
+
+use memory::{Memory, SCRATCH};
+
 use crate::ir::{Access, Conversion, Instruction, Kernel, Kind, Layout, MAX_LANES, Op, Value};
 use crate::semantics::{self, low_bits};
 use crate::{Call, DType, Fault, Program, Span};
 
 /// Runs a kernel one instruction at a time.
 ///
-/// It panics on an access outside the buffer that its pointer came from, and on a read of scratch
-/// memory that the same tile has not written.
+/// It panics on an access outside the buffer that its pointer came from, on a read of scratch
+/// memory that the same tile has not written, and on a race for scratch memory between the threads of
+/// a block.
 #[derive(Debug)]
 pub struct Interpreter {
     kernel: Kernel,
@@ -34,23 +42,28 @@ impl Interpreter {
 
 impl Program for Interpreter {
     unsafe fn run(&self, call: &Call, tile: usize, scratch: Span) -> Result<(), Fault> {
-        let values = vec![[0; MAX_LANES]; self.kernel.instructions.len()];
-        let memory = Memory { buffers: call.buffers, scratch, written: Vec::new() };
-        let mut state =
-            Tile { kernel: &self.kernel, arguments: call.arguments, tile, values, memory };
-        let mut position = 0;
-        while position < self.partners.len() {
-            position = state.step(position, self.partners[position])?;
+        let memory = RefCell::new(Memory::new(call.buffers, scratch));
+        let thread = |number| Thread {
+            kernel: &self.kernel,
+            partners: &self.partners,
+            arguments: call.arguments,
+            tile,
+            number,
+            position: 0,
+            values: vec![[0; MAX_LANES]; self.kernel.instructions.len()],
+            memory: &memory,
+            pending: block::Pending::default(),
+        };
+        let Some(block) = &self.kernel.block else { return thread(0).run_alone() };
+        for (argument, multiple) in call.arguments.iter().zip(&block.multiples) {
+            assert!(argument % multiple == 0, "an argument is not a multiple of {multiple}");
         }
-        Ok(())
+        block::run(&mut (0..block.threads).map(thread).collect::<Vec<_>>())
     }
 }
 
 /// A scalar is lane 0. A pointer is a byte offset in lane 0 and its buffer in lane 1.
 type Lanes = [u64; MAX_LANES];
-
-/// The buffer number of the scratch memory.
-const SCRATCH: u64 = u64::MAX;
 
 fn pair(first: u64, second: u64) -> Lanes {
     let mut lanes = [0; MAX_LANES];
@@ -58,15 +71,32 @@ fn pair(first: u64, second: u64) -> Lanes {
     lanes
 }
 
-struct Tile<'a> {
+struct Thread<'a> {
     kernel: &'a Kernel,
+    partners: &'a [usize],
     arguments: &'a [i64],
     tile: usize,
+    number: usize,
+    /// The next instruction.
+    position: usize,
     values: Vec<Lanes>,
-    memory: Memory<'a>,
+    memory: &'a RefCell<Memory<'a>>,
+    pending: block::Pending,
 }
 
-impl Tile<'_> {
+impl Thread<'_> {
+    /// Runs to the end, or to an instruction that needs other threads.
+    fn run_alone(&mut self) -> Result<(), Fault> {
+        while let Some(instruction) = self.kernel.instructions.get(self.position) {
+            self.position = match instruction.op {
+                Op::Block(op) if self.step_in_block(op, instruction) => self.position + 1,
+                Op::Block(_) => break,
+                _ => self.step(self.position, self.partners[self.position])?,
+            };
+        }
+        Ok(())
+    }
+
     /// Runs one instruction and returns the position of the next.
     fn step(&mut self, position: usize, partner: usize) -> Result<usize, Fault> {
         let instruction = &self.kernel.instructions[position];
@@ -153,7 +183,9 @@ impl Tile<'_> {
             Op::Load(access) => self.load(instruction, access),
             Op::Carry | Op::Loop { .. } | Op::If => *a,
             Op::Yield => *b,
-            Op::Store(_) | Op::Prefetch(..) | Op::Check(_) | Op::End => unreachable!("no value"),
+            Op::Store(_) | Op::Prefetch(..) | Op::Check(_) | Op::End | Op::Block(_) => {
+                unreachable!("no value")
+            }
         }
     }
 
@@ -187,7 +219,7 @@ impl Tile<'_> {
         let dtype = access.dtype;
         let lane = |lane| {
             let Some(place) = self.locate(instruction, access, lane) else { return 0 };
-            let bits = self.memory.read(place, dtype.bytes());
+            let bits = self.memory.borrow_mut().read(self.number, place, dtype.bytes());
             match dtype {
                 _ if access.layout == Layout::Scalar => semantics::extend(dtype, bits) as u64,
                 DType::F16 => semantics::convert(Conversion::F16ToF32, bits),
@@ -208,52 +240,8 @@ impl Tile<'_> {
                 if access.dtype == DType::F16 {
                     bits = semantics::convert(Conversion::F32ToF16, bits);
                 }
-                self.memory.write(place, access.dtype.bytes(), bits);
+                self.memory.borrow_mut().write(self.number, place, access.dtype.bytes(), bits);
             }
         }
-    }
-}
-
-/// The spans of one call to [`Program::run`], whose caller vouches for them.
-struct Memory<'a> {
-    buffers: &'a [Span],
-    scratch: Span,
-    /// Which bytes of the scratch memory this tile has written; it grows on demand.
-    written: Vec<bool>,
-}
-
-impl Memory<'_> {
-    fn address(&self, (buffer, offset): (u64, i64), bytes: usize) -> *mut u8 {
-        let span = if buffer == SCRATCH { self.scratch } else { self.buffers[buffer as usize] };
-        if offset < 0 || offset as usize + bytes > span.bytes {
-            let name =
-                if buffer == SCRATCH { "scratch".into() } else { format!("buffer {buffer}") };
-            panic!("{bytes} bytes at {offset} are out of bounds: {name} has {}", span.bytes);
-        }
-        span.start.wrapping_add(offset as usize)
-    }
-
-    fn read(&self, place: (u64, i64), bytes: usize) -> u64 {
-        let source = self.address(place, bytes);
-        if let (SCRATCH, offset) = place {
-            let flags = self.written.get(offset as usize..offset as usize + bytes);
-            let written = flags.is_some_and(|flags| !flags.contains(&false));
-            assert!(written, "scratch byte {offset} is read before this tile has written it");
-        }
-        let mut bits = [0; 8];
-        // SAFETY: the bytes lie in a span that the caller of `run` made valid for reading.
-        unsafe { source.copy_to_nonoverlapping(bits.as_mut_ptr(), bytes) };
-        u64::from_le_bytes(bits)
-    }
-
-    fn write(&mut self, place: (u64, i64), bytes: usize, bits: u64) {
-        let destination = self.address(place, bytes);
-        if let (SCRATCH, offset) = place {
-            let end = offset as usize + bytes;
-            self.written.resize(self.written.len().max(end), false);
-            self.written[offset as usize..end].fill(true);
-        }
-        // SAFETY: the bytes lie in a span that the caller of `run` made valid for writing.
-        unsafe { destination.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), bytes) };
     }
 }

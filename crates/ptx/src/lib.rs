@@ -1,0 +1,246 @@
+//! Translates the kernel of a block into PTX, which NVIDIA's driver compiles.
+//!
+//! Each lane of a vector becomes a register, so shuffles cost nothing, and lanes that hold the same
+//! register are computed once. Accesses are as wide as the alignment that can be proved.
+
+#![forbid(unsafe_code)]
+
+mod code;
+mod control;
+mod dot;
+mod lanes;
+mod memory;
+mod scalar;
+
+use rustc_hash::FxHashMap;
+use seamweld_kernel::Kernel;
+use seamweld_kernel::block::{Block, BlockOp};
+use seamweld_kernel::ir::{Instruction, Op, Value};
+
+use code::{Class, Code, Register, define, emit};
+use memory::Pointer;
+use scalar::Scalar;
+
+/// The instructions that PTX may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Architecture {
+    /// Runs on every card from Ampere on.
+    Sm80,
+    /// Runs on Hopper alone, whose tensor cores read shared memory themselves.
+    Sm90a,
+}
+
+impl Architecture {
+    /// NVIDIA's name for it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm90a => "sm_90a",
+        }
+    }
+
+    /// Whether a kernel may be launched before the one that it follows has ended. It then waits itself.
+    pub const fn overlaps_launches(self) -> bool {
+        matches!(self, Self::Sm90a)
+    }
+}
+
+/// The 64-bit words of an entry's one parameter.
+///
+/// The first is the address of a fault record, and the second a tag. The first check to fail writes
+/// two words to a record that starts as zeros: the tag plus its code plus one, and its detail. Its thread
+/// then ends, and the others go on. Then come the buffers' addresses, and then the arguments.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters {
+    /// How many buffers the kernel names.
+    pub buffers: usize,
+    /// How many arguments it names.
+    pub arguments: usize,
+}
+
+impl Parameters {
+    /// The words before the first buffer.
+    pub const HEADER: usize = 2;
+
+    /// The parameter of `kernel`.
+    pub fn of(kernel: &Kernel) -> Self {
+        let mut counts = Self { buffers: 0, arguments: 0 };
+        for instruction in kernel.instructions() {
+            match instruction.op {
+                Op::Buffer(slot) => counts.buffers = counts.buffers.max(slot as usize + 1),
+                Op::Argument(slot) => counts.arguments = counts.arguments.max(slot as usize + 1),
+                _ => {}
+            }
+        }
+        counts
+    }
+}
+
+/// One module with an entry for each of the named kernels. A block's number is its tile, and its
+/// dynamic shared memory is the scratch memory.
+///
+/// # Panics
+/// If a kernel is not that of a block.
+pub fn module<'a>(
+    kernels: impl IntoIterator<Item = (&'a str, &'a Kernel)>,
+    architecture: Architecture,
+) -> String {
+    let mut text = format!(
+        ".version 8.0\n.target {}\n.address_size 64\n\n.extern .shared .align 1024 .b8 scratch[];\n",
+        architecture.name()
+    );
+    for (name, kernel) in kernels {
+        text += &Emitter::new(kernel, architecture).entry(name);
+    }
+    text
+}
+
+/// How a value of the kernel is held.
+#[derive(Clone, Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Scalar(Scalar),
+    Pointer(Pointer),
+    Vector(Vec<Register>),
+}
+
+struct Emitter<'a> {
+    kernel: &'a Kernel,
+    block: &'a Block,
+    architecture: Architecture,
+    parameters: Parameters,
+    code: Code,
+    values: Vec<Held>,
+    /// How often each value is an operand.
+    uses: Vec<u32>,
+    /// The positions of the heads of the open regions.
+    regions: Vec<usize>,
+    halves: FxHashMap<Register, lanes::Half>,
+}
+
+impl<'a> Emitter<'a> {
+    fn new(kernel: &'a Kernel, architecture: Architecture) -> Self {
+        let mut uses = vec![0; kernel.instructions().len()];
+        let operands = kernel.instructions().iter().flat_map(Instruction::inputs);
+        operands.for_each(|operand| uses[operand.index()] += 1);
+        Self {
+            kernel,
+            block: kernel.block.as_ref().expect("only the kernel of a block becomes PTX"),
+            architecture,
+            parameters: Parameters::of(kernel),
+            code: Code::new(),
+            values: Vec::with_capacity(uses.len()),
+            uses,
+            regions: Vec::new(),
+            halves: FxHashMap::default(),
+        }
+    }
+
+    fn entry(mut self, name: &str) -> String {
+        let mut has_waited = !self.architecture.overlaps_launches();
+        for instruction in self.kernel.instructions() {
+            let touches_memory =
+                matches!(instruction.op, Op::Load(_)) || instruction.op.has_effect();
+            if !has_waited && (touches_memory || instruction.op.is_head()) {
+                emit!(self, "griddepcontrol.wait");
+                emit!(self, "griddepcontrol.launch_dependents");
+                has_waited = true;
+            }
+            let held = self.instruction(instruction);
+            self.values.push(held);
+        }
+        let Block { threads, residents, .. } = self.block;
+        let bytes = 8 * (Parameters::HEADER + self.parameters.buffers + self.parameters.arguments);
+        format!(
+            "\n.visible .entry {name}(.param .align 8 .b8 words[{bytes}])\n\
+             .reqntid {threads}\n.minnctapersm {}\n{{\n{}  ret;\n}}\n",
+            residents.max(&1),
+            self.code
+        )
+    }
+
+    fn instruction(&mut self, instruction: &Instruction) -> Held {
+        let operand = |slot| instruction.operand(slot);
+        match instruction.op {
+            Op::Int(value) => Held::Scalar(Scalar::constant(value)),
+            Op::Argument(slot) => Held::Scalar(self.argument(slot as usize)),
+            Op::Tile => Held::Scalar(self.special("%ctaid.x")),
+            Op::Scalar(op) => Held::Scalar(self.arithmetic(op, operand(0), operand(1))),
+            Op::Choose => Held::Scalar(self.choose(operand(0), operand(1), operand(2))),
+            Op::FirstLane(dtype) => {
+                Held::Scalar(self.widen_element(dtype, self.lanes(operand(0))[0]))
+            }
+            Op::Any => Held::Scalar(self.any(operand(0))),
+            Op::Buffer(slot) => Held::Pointer(self.buffer(slot as usize)),
+            Op::Scratch => Held::Pointer(self.scratch()),
+            Op::Advance => {
+                Held::Pointer(self.advance(self.pointer(operand(0)), self.scalar(operand(1))))
+            }
+            Op::Load(access) => self.load(access, instruction),
+            Op::Carry => Held::Vector(self.copy_of(&self.lanes(operand(0)))),
+            Op::Yield => Held::Vector(self.lanes(operand(0))),
+            Op::Loop { .. } | Op::If => self.begin_region(instruction),
+            Op::Block(op) => self.block_op(op, instruction),
+            _ if instruction.kind.is_vector() => Held::Vector(self.vector(instruction)),
+            op => {
+                match op {
+                    Op::Store(access) => self.store(access, instruction),
+                    Op::Check(code) => self.check(code, operand(0), operand(1)),
+                    Op::End => self.end_region(),
+                    // The warps that share a multiprocessor hide each other's latency instead.
+                    Op::Prefetch(..) => {}
+                    _ => unreachable!("{op:?} has a value"),
+                }
+                Held::Nothing
+            }
+        }
+    }
+
+    fn block_op(&mut self, op: BlockOp, instruction: &Instruction) -> Held {
+        let operand = |slot| instruction.operand(slot);
+        match op {
+            BlockOp::Thread => return Held::Scalar(self.special("%tid.x")),
+            BlockOp::Exchange => return Held::Vector(self.exchange(operand(0), operand(1))),
+            BlockOp::Dot(dot) => return Held::Vector(self.dot(dot, instruction)),
+            BlockOp::Part(number) => {
+                let (lanes, all) = (self.kernel.lanes(), self.lanes(operand(0)));
+                return Held::Vector(all[usize::from(number) * lanes..][..lanes].to_vec());
+            }
+            BlockOp::Bundle => {}
+            BlockOp::Barrier => self.barrier(),
+            BlockOp::Copy => self.copy(operand(0), operand(1), operand(2)),
+            BlockOp::Commit => emit!(self, "cp.async.commit_group"),
+            BlockOp::AwaitCopies(pending) => emit!(self, "cp.async.wait_group {pending}"),
+            BlockOp::AwaitDots(pending) => self.await_dots(pending),
+        }
+        Held::Nothing
+    }
+
+    fn parameter(&mut self, class: Class, word: usize) -> Register {
+        define!(self, class, "ld.param.{class}", format_args!("[words+{}]", 8 * word))
+    }
+
+    fn scalar(&self, value: Value) -> Scalar {
+        let Held::Scalar(scalar) = self.values[value.index()] else { unreachable!("verified") };
+        scalar
+    }
+
+    fn pointer(&self, value: Value) -> Pointer {
+        let Held::Pointer(pointer) = self.values[value.index()] else { unreachable!("verified") };
+        pointer
+    }
+
+    fn lanes(&self, value: Value) -> Vec<Register> {
+        let Held::Vector(lanes) = &self.values[value.index()] else { unreachable!("verified") };
+        lanes.clone()
+    }
+
+    fn copy_of(&mut self, registers: &[Register]) -> Vec<Register> {
+        let copy = |source: &Register| {
+            let class = source.class;
+            define!(self, class, "mov.{class}", source)
+        };
+        registers.iter().map(copy).collect()
+    }
+}

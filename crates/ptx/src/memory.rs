@@ -1,0 +1,226 @@
+//! Pointers, loads, stores and asynchronous copies.
+
+use std::fmt::{self, Display, Formatter};
+
+use seamweld_kernel::DType;
+use seamweld_kernel::block::PIECE_BYTES;
+use seamweld_kernel::ir::{Access, Conversion, Instruction, Kind, Layout, ScalarOp, Value};
+
+use crate::code::{Class, FALSE, List, Register, TRUE, define, emit, type_name};
+use crate::lanes::Half;
+use crate::scalar::{Scalar, Source};
+use crate::{Emitter, Held, Parameters};
+
+/// An address in shared memory if its base has 32 bits, and otherwise in global memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Pointer {
+    base: Register,
+    /// The low bits of the base that are known to be zero.
+    zeros: u32,
+    offset: i32,
+}
+
+/// Consecutive lanes that one instruction moves.
+struct Run {
+    pointer: Pointer,
+    lanes: std::ops::Range<usize>,
+    guard: Guard,
+}
+
+/// The condition of an instruction.
+#[derive(Clone, Copy)]
+struct Guard(Register);
+
+impl Pointer {
+    fn space(self) -> &'static str {
+        if self.base.class == Class::Word { "shared" } else { "global" }
+    }
+
+    /// Up to a piece.
+    fn alignment(self) -> usize {
+        1 << self.zeros.min(self.offset.trailing_zeros()).min(PIECE_BYTES.ilog2())
+    }
+}
+
+impl Display for Pointer {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "[{}+{}]", self.base, self.offset)
+    }
+}
+
+impl Display for Guard {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        if self.0 == TRUE { Ok(()) } else { write!(out, "@{} ", self.0) }
+    }
+}
+
+/// The type and the registers of a load or a store of `bytes` bytes of `dtype`.
+fn form(dtype: DType, bytes: usize) -> (String, Class, usize) {
+    let class = Class::of(Kind::of(dtype));
+    let count = bytes.div_ceil(class.bits() as usize / 8);
+    let name = match count {
+        1 if bytes == dtype.bytes() && dtype.is_integer() => type_name(dtype).into(),
+        1 => format!("b{}", 8 * bytes),
+        _ => format!("v{count}.{class}"),
+    };
+    (name, class, count)
+}
+
+impl Emitter<'_> {
+    pub(crate) fn buffer(&mut self, slot: usize) -> Pointer {
+        let base = self.parameter(Class::Double, Parameters::HEADER + slot);
+        Pointer { base, zeros: PIECE_BYTES.ilog2(), offset: 0 }
+    }
+
+    pub(crate) fn scratch(&mut self) -> Pointer {
+        Pointer { base: define!(self, Class::Word, "mov.u32", "scratch"), zeros: 10, offset: 0 }
+    }
+
+    pub(crate) fn advance(&mut self, pointer: Pointer, bytes: Scalar) -> Pointer {
+        if let Source::Constant(bytes) = bytes.source
+            && let Ok(offset) = i32::try_from(bytes.wrapping_add(pointer.offset.into()))
+        {
+            return Pointer { offset, ..pointer };
+        }
+        let class = pointer.base.class;
+        let (distance, bits) = (self.integer(bytes, class), class.bits());
+        let base = define!(self, class, "add.s{bits}", pointer.base, distance);
+        Pointer { base, zeros: pointer.zeros.min(bytes.zeros), ..pointer }
+    }
+
+    /// A pointer into shared memory as a number.
+    pub(crate) fn shared_address(&mut self, pointer: Value) -> Register {
+        let Pointer { base, offset, .. } = self.pointer(pointer);
+        define!(self, Class::Word, "add.s32", base, offset)
+    }
+
+    fn advance_by(&mut self, pointer: Pointer, count: Scalar, bytes: usize) -> Pointer {
+        let distance = match count.source {
+            Source::Constant(count) => Scalar::constant(count.wrapping_mul(bytes as i64)),
+            _ => self.compute(ScalarOp::Mul, count, Scalar::constant(bytes as i64)),
+        };
+        self.advance(pointer, distance)
+    }
+
+    /// Cuts an access into the widest instructions that its alignment and its mask allow.
+    fn runs(&mut self, access: Access, instruction: &Instruction) -> Vec<Run> {
+        let (bytes, [_, index, mask, _]) = (access.dtype.bytes(), instruction.operands);
+        let count = match access.layout {
+            Layout::Scalar | Layout::Splat => 1,
+            _ => self.kernel.lanes(),
+        };
+        let guards = mask.map_or(vec![TRUE; count], |mask| self.lanes(mask));
+        let mut start = self
+            .advance(self.pointer(instruction.operand(0)), Scalar::constant(access.offset.into()));
+        let is_scattered = matches!(access.layout, Layout::Strided | Layout::Indexed);
+        if let Some(index) = index.filter(|_| !is_scattered) {
+            start = self.advance_by(start, self.scalar(index), bytes);
+        }
+        let (mut runs, mut lane) = (Vec::new(), 0);
+        while lane < count {
+            let pointer = match access.layout {
+                Layout::Strided => {
+                    self.advance_by(start, self.scalar(instruction.operand(1)), lane * bytes)
+                }
+                Layout::Indexed => {
+                    let position =
+                        self.widen_element(DType::I64, self.lanes(instruction.operand(1))[lane]);
+                    self.advance_by(start, position, bytes)
+                }
+                _ => self.advance_by(start, Scalar::constant(lane as i64), bytes),
+            };
+            let alike = guards[lane..].iter().take_while(|guard| **guard == guards[lane]).count();
+            let widest = if is_scattered { 1 } else { (pointer.alignment() / bytes).max(1) };
+            let width = widest.min(1 << alike.ilog2());
+            runs.push(Run { pointer, lanes: lane..lane + width, guard: Guard(guards[lane]) });
+            lane += width;
+        }
+        runs
+    }
+
+    pub(crate) fn load(&mut self, access: Access, instruction: &Instruction) -> Held {
+        let mut lanes = Vec::new();
+        for Run { pointer, lanes: range, guard } in self.runs(access, instruction) {
+            let (name, class, count) = form(access.dtype, range.len() * access.dtype.bytes());
+            let words = self.code.registers(class, count);
+            if guard.0 != TRUE {
+                words.iter().for_each(|word| emit!(self, "mov.{class} {word}, 0"));
+            }
+            if guard.0 != FALSE {
+                emit!(self, "{guard}ld.{}.{name} {}, {pointer}", pointer.space(), List(&words));
+            }
+            lanes.extend(self.unpack(access.dtype, words, range.len()));
+        }
+        if access.dtype == DType::F16 {
+            lanes
+                .iter_mut()
+                .for_each(|lane| *lane = self.convert(Conversion::F16ToF32, Class::Word, *lane));
+        }
+        match access.layout {
+            Layout::Scalar => Held::Scalar(self.widen_element(access.dtype, lanes[0])),
+            Layout::Splat => Held::Vector(lanes.repeat(self.kernel.lanes())),
+            _ => Held::Vector(lanes),
+        }
+    }
+
+    /// The `count` elements in `words`, extended to a register each.
+    fn unpack(&mut self, dtype: DType, words: Vec<Register>, count: usize) -> Vec<Register> {
+        if words.len() == count {
+            return words;
+        }
+        let (bits, sign) = (8 * dtype.bytes(), if dtype.is_signed() { 's' } else { 'u' });
+        let element = |index: usize| {
+            let (word, shift) = (words[index * bits / 32], index * bits % 32);
+            let element = define!(self, Class::Word, "bfe.{sign}32", word, shift, bits);
+            if bits == 16 {
+                self.halves
+                    .insert(element, if shift == 0 { Half::Low(word) } else { Half::High(word) });
+            }
+            element
+        };
+        (0..count).map(element).collect()
+    }
+
+    pub(crate) fn store(&mut self, access: Access, instruction: &Instruction) {
+        let mut lanes = self.lanes(instruction.operand(3));
+        if access.dtype == DType::F16 {
+            lanes
+                .iter_mut()
+                .for_each(|lane| *lane = self.convert(Conversion::F32ToF16, Class::Word, *lane));
+        }
+        for Run { pointer, lanes: range, guard } in self.runs(access, instruction) {
+            if guard.0 != FALSE {
+                let bytes = access.dtype.bytes();
+                let (name, ..) = form(access.dtype, range.len() * bytes);
+                let words = lanes[range].chunks((4 / bytes).max(1));
+                let words: Vec<_> = words.map(|elements| self.pack(elements, 8 * bytes)).collect();
+                emit!(self, "{guard}st.{}.{name} {pointer}, {}", pointer.space(), List(&words));
+            }
+        }
+    }
+
+    /// The low `bits` of each of `elements`, side by side in one register.
+    fn pack(&mut self, elements: &[Register], bits: usize) -> Register {
+        if let [low, high] = elements
+            && let Some(&Half::Rounded(dtype, low)) = self.halves.get(low)
+            && let Some(&Half::Rounded(other, high)) = self.halves.get(high)
+            && (dtype, bits) == (other, 16)
+        {
+            return self.round_pair(dtype, low, high);
+        }
+        elements.iter().enumerate().skip(1).fold(elements[0], |word, (index, element)| {
+            define!(self, Class::Word, "bfi.b32", element, word, index * bits, bits)
+        })
+    }
+
+    pub(crate) fn copy(&mut self, destination: Value, source: Value, condition: Value) {
+        let (to, from) = (self.pointer(destination), self.pointer(source));
+        match self.truth(self.scalar(condition)) {
+            TRUE => emit!(self, "cp.async.cg.shared.global {to}, {from}, {PIECE_BYTES}"),
+            is_read => {
+                let bytes = define!(self, Class::Word, "selp.b32", PIECE_BYTES, 0, is_read);
+                emit!(self, "cp.async.cg.shared.global {to}, {from}, {PIECE_BYTES}, {bytes}");
+            }
+        }
+    }
+}
