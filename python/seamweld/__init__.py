@@ -4,9 +4,10 @@ model = seamweld.compile("bert.onnx")
 outputs = model.run(None, {"input_ids": ids, "attention_mask": mask})
 """
 
-from seamweld._native import Cancellation, Model, __version__, compile
+from seamweld._native import Cancellation, DeviceArray, Model, __version__, compile
 from seamweld._types import (
     CancelledError,
+    DeviceError,
     Error,
     FileError,
     InvalidError,
@@ -22,6 +23,8 @@ from seamweld._types import (
 __all__ = [
     "Cancellation",
     "CancelledError",
+    "DeviceArray",
+    "DeviceError",
     "Error",
     "FileError",
     "InvalidError",

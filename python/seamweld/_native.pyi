@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seamweld._types import Plan, Port
 
-__all__ = ["Cancellation", "Model", "__version__", "compile", "main"]
+__all__ = ["Cancellation", "DeviceArray", "Model", "__version__", "compile", "main"]
 __version__: str
 
 class _DLPack(Protocol):
@@ -20,6 +20,8 @@ def compile(
     model: str | PathLike[str] | bytes | bytearray,
     *,
     device: str = "cpu",
+    precision: str = "f32",
+    target: str | None = None,
     threads: int | None = None,
     interpret: bool = False,
 ) -> Model: ...
@@ -32,6 +34,22 @@ class Cancellation:
     def cancelled(self) -> bool: ...
 
 @final
+class DeviceArray:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+
+@final
 class Model:
     @overload
     def run(
@@ -41,7 +59,7 @@ class Model:
         *,
         out: None = None,
         cancellation: Cancellation | None = None,
-    ) -> list[NDArray[Any]]: ...
+    ) -> list[Any]: ...
     @overload
     def run(
         self,
@@ -53,7 +71,7 @@ class Model:
     ) -> list[_Buffer]: ...
     def verify(self, output_names: Iterable[str] | None, input_feed: _Feed) -> list[NDArray[Any]]: ...
     def prepare(self, shapes: _Shapes, output_names: Iterable[str] | None = None) -> Plan: ...
-    def emit(self, stage: Literal["graph", "plan", "kernel", "asm"], shapes: _Shapes) -> str: ...
+    def emit(self, stage: Literal["graph", "plan", "kernel", "asm", "ptx"], shapes: _Shapes) -> str: ...
     def save(self, path: str | PathLike[str], shapes: _Shapes) -> list[str]: ...
     def get_inputs(self) -> list[Port]: ...
     def get_outputs(self) -> list[Port]: ...

@@ -47,6 +47,10 @@ class OutOfMemoryError(Error, MemoryError):
     """A tensor cannot be allocated."""
 
 
+class DeviceError(Error, RuntimeError):
+    """A GPU cannot be used, or has failed."""
+
+
 class FileError(Error, OSError):
     """A file cannot be read or written."""
 

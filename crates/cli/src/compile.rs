@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use seamweld::Stage;
+use seamweld::{Device, Model, Stage};
 
 use crate::{ModelArguments, inputs, note, print};
 
@@ -15,14 +15,18 @@ pub struct Arguments {
     /// Saves the graph and its weights.
     #[arg(short, long, value_name = "OUT.swm")]
     output: Option<PathBuf>,
-    /// Prints a stage: graph, plan, kernel or asm [default without -o: plan].
+    /// Prints a stage: graph, plan, kernel, asm or ptx [default without -o: plan].
     #[arg(long, value_name = "STAGE")]
     emit: Option<Stage>,
 }
 
 pub fn compile(arguments: &Arguments) -> Result<()> {
     // Nothing runs, so asking for the interpreter lets any target be named on any processor.
-    let model = arguments.model.load(true)?;
+    let mut options = arguments.model.options(true)?;
+    if arguments.emit == Some(Stage::Ptx) || options.architecture.is_some() {
+        options.device = Device::Cuda(0);
+    }
+    let model = Model::load(&arguments.model.path, &options)?;
     let shapes = inputs::choose_shapes(&model, &arguments.model.shapes)?;
     note(&format!("compiling for {}", inputs::describe(&model, &shapes)));
     let shapes: Vec<&[usize]> = shapes.iter().map(Vec::as_slice).collect();

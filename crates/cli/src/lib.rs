@@ -12,8 +12,8 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, ValueEnum};
-use seamweld::{Model, Options, Target};
+use clap::{Args, Parser};
+use seamweld::{Device, Options, Precision};
 
 /// Compiles tensor graphs into fused kernels, and runs them.
 #[derive(Parser)]
@@ -34,38 +34,27 @@ struct ModelArguments {
     /// The shape of an input, such as input_ids=1x128. Other inputs' axes of the same name follow it.
     #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = inputs::parse_shape)]
     shapes: Vec<(String, Vec<usize>)>,
-    /// Where the model runs.
+    /// Where the model runs: cpu, cuda or cuda:N.
     #[arg(long, default_value = "cpu")]
     device: Device,
+    /// What f32 contractions are computed in on a GPU: f32, tf32 or bf16.
+    #[arg(long, default_value = "f32")]
+    precision: Precision,
     /// The most threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// The instruction set [default: the best that this processor and SEAMWELD_ISA allow].
-    #[arg(long, value_name = "NAME")]
-    target: Option<TargetName>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
-    Cpu,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum TargetName {
-    Avx512,
-    Avx2,
+    /// The instruction set [default: the best that the device and SEAMWELD_ISA allow].
+    #[arg(long, value_name = "NAME", value_parser = ["avx512", "avx2", "sm_80", "sm_90a"])]
+    target: Option<String>,
 }
 
 impl ModelArguments {
-    fn load(&self, interpret: bool) -> seamweld::Result<Model> {
-        let target = self.target.map(|name| match (self.device, name) {
-            (Device::Cpu, TargetName::Avx512) => Target::AVX512,
-            (Device::Cpu, TargetName::Avx2) => Target::AVX2,
-        });
-        Model::load(
-            &self.path,
-            &Options { threads: self.threads.map(usize::from), target, interpret },
-        )
+    fn options(&self, interpret: bool) -> seamweld::Result<Options> {
+        let (device, precision, threads) =
+            (self.device, self.precision, self.threads.map(usize::from));
+        let mut options = Options { device, precision, threads, interpret, ..Options::default() };
+        self.target.iter().try_for_each(|name| options.set_target(name))?;
+        Ok(options)
     }
 }
 

@@ -58,7 +58,8 @@ struct Report<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (model, load) = timed(|| arguments.model.load(arguments.interpret))?;
+    let options = arguments.model.options(arguments.interpret)?;
+    let (model, load) = timed(|| Model::load(&arguments.model.path, &options))?;
     let tensors = match &arguments.inputs {
         Some(path) => npz::read(path)?,
         None => random_inputs(&model, arguments)?,
@@ -179,7 +180,7 @@ impl Report<'_> {
         writeln!(
             text,
             "plan: {kernels} kernels a call, {}, threads: {}",
-            model.target().name,
+            model.target(),
             model.threads()
         )?;
         writeln!(
@@ -205,7 +206,7 @@ impl Report<'_> {
         });
         json!({
             "outputs": outputs.collect::<Vec<_>>(),
-            "target": self.model.target().name,
+            "target": self.model.target(),
             "threads": self.model.threads(),
             "kernels": self.kernels,
             "arena_bytes": self.arena_bytes,

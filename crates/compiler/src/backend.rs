@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use seamweld_device::{Pool, Topology};
-use seamweld_kernel::{Interpreter, Kernel, Program, Target};
+use seamweld_kernel::{Interpreter, Kernel, Target};
+use seamweld_runtime::Code;
 use seamweld_schedule::Machine;
 use seamweld_x86::Isa;
 
-use crate::{Error, Result};
+use crate::{Accelerator, Error, Result};
 
 /// What runs kernels.
 #[derive(Clone, Copy, Debug)]
@@ -42,26 +43,38 @@ impl Backend {
         }
     }
 
-    pub(crate) fn machine(self, threads: usize) -> Machine {
+    pub(crate) fn machine(self, threads: usize, accelerator: Option<Accelerator>) -> Machine {
         let &Topology { l1_bytes, l2_bytes, l3_bytes, .. } = Topology::get();
-        Machine { target: self.target(), threads, l1_bytes, l2_bytes, l3_bytes }
+        Machine {
+            target: self.target(),
+            threads,
+            l1_bytes,
+            l2_bytes,
+            l3_bytes,
+            gpu: accelerator.map(|accelerator| accelerator.gpu),
+        }
     }
 
-    fn compile(self, kernel: &Kernel) -> Result<Arc<dyn Program>> {
-        Ok(match self {
-            Self::Native(isa) => Arc::new(seamweld_x86::compile(kernel, isa).map_err(unsupported)?),
-            Self::Interpreter(_) => Arc::new(Interpreter::new(kernel.clone())),
+    fn compile(self, kernel: &Kernel, accelerator: Option<Accelerator>) -> Result<Code> {
+        Ok(match (self, &kernel.block, accelerator) {
+            (_, Some(block), Some(accelerator @ Accelerator { card: Some(card), .. })) => {
+                accelerator.compile(card, kernel, block.threads)?
+            }
+            (Self::Native(isa), None, _) => {
+                Code::Host(Arc::new(seamweld_x86::compile(kernel, isa).map_err(unsupported)?))
+            }
+            _ => Code::Host(Arc::new(Interpreter::new(kernel.clone()))),
         })
     }
 }
 
-fn unsupported(reason: impl ToString) -> Error {
+pub(crate) fn unsupported(reason: impl ToString) -> Error {
     seamweld_graph::Error::unsupported(reason.to_string()).into()
 }
 
 /// The programs of a model's live plans, and those of recent ones.
 #[derive(Default)]
-pub(crate) struct CodeCache(HashMap<Kernel, Arc<dyn Program>>);
+pub(crate) struct CodeCache(HashMap<Kernel, Code>);
 
 impl CodeCache {
     /// Past this many programs, those that no plan uses are dropped.
@@ -73,18 +86,20 @@ impl CodeCache {
         &mut self,
         kernels: &[Kernel],
         backend: Backend,
+        accelerator: Option<Accelerator>,
         threads: usize,
-    ) -> Result<Vec<Arc<dyn Program>>> {
-        let threads = if kernels.len() >= Self::PARALLEL_FROM { threads } else { 1 };
+    ) -> Result<Vec<Code>> {
+        let threads =
+            if kernels.len() >= Self::PARALLEL_FROM || accelerator.is_some() { threads } else { 1 };
         let found =
             Pool::global().map(threads, kernels.len(), |index| match self.0.get(&kernels[index]) {
                 Some(program) => Ok((program.clone(), None)),
                 None => backend
-                    .compile(&kernels[index])
+                    .compile(&kernels[index], accelerator)
                     .map(|program| (program, Some(kernels[index].clone()))),
             });
         if self.0.len() > Self::LIMIT {
-            self.0.retain(|_, program| Arc::strong_count(program) > 1);
+            self.0.retain(|_, program| program.is_shared());
         }
         let mut programs = Vec::new();
         for outcome in found {

@@ -7,7 +7,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::Target;
 use seamweld_schedule::{Home, Launch, Schedule};
 
-use crate::Error;
+use crate::{Architecture, Error};
 
 /// A level at which a compiled model can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub enum Stage {
     Kernel,
     /// Each kernel's machine code.
     Asm,
+    /// One module with the kernels that run on a GPU.
+    Ptx,
 }
 
 impl FromStr for Stage {
@@ -31,8 +33,9 @@ impl FromStr for Stage {
             "plan" => Ok(Self::Plan),
             "kernel" => Ok(Self::Kernel),
             "asm" => Ok(Self::Asm),
+            "ptx" => Ok(Self::Ptx),
             _ => Err(Error::invalid(format!(
-                "there is no stage '{name}': expected graph, plan, kernel or asm"
+                "there is no stage '{name}': expected graph, plan, kernel, asm or ptx"
             ))),
         }
     }
@@ -42,20 +45,32 @@ pub(crate) struct Listing<'a> {
     pub schedule: &'a Schedule,
     pub symbols: &'a [i64],
     pub target: Target,
+    pub architecture: Option<Architecture>,
     pub stage: Stage,
 }
 
 impl Display for Listing<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        match self.stage {
-            Stage::Graph => self.schedule.graph.fmt(out),
-            Stage::Plan => self.plan(out),
-            Stage::Kernel | Stage::Asm => self.kernels(out),
+        match (self.stage, self.architecture) {
+            (Stage::Graph, _) => self.schedule.graph.fmt(out),
+            (Stage::Plan, _) => self.plan(out),
+            (Stage::Asm | Stage::Ptx, Some(architecture)) => self.module(out, architecture),
+            _ => self.kernels(out),
         }
     }
 }
 
 impl Listing<'_> {
+    fn module(&self, out: &mut Formatter, architecture: Architecture) -> fmt::Result {
+        let kernels = &self.schedule.kernels;
+        let names: Vec<_> = (0..kernels.len()).map(|index| format!("k{index}")).collect();
+        let entries = names.iter().map(String::as_str).zip(kernels);
+        out.write_str(&seamweld_ptx::module(
+            entries.filter(|(_, kernel)| kernel.block.is_some()),
+            architecture,
+        ))
+    }
+
     fn kernels(&self, out: &mut Formatter) -> fmt::Result {
         let mut summaries = vec![""; self.schedule.kernels.len()];
         for launch in self.schedule.setup.iter().chain(&self.schedule.launches).rev() {
@@ -76,7 +91,7 @@ impl Listing<'_> {
         writeln!(
             out,
             "{}: {} launches a call, {} in setup, {} distinct kernels",
-            self.target.name,
+            self.architecture.map_or(self.target.name, Architecture::name),
             launches.len(),
             setup.len(),
             kernels.len()

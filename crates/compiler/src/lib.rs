@@ -4,6 +4,7 @@
 //! guards hold; else an imported graph whose guards hold; else it imports. Each of those caches is bounded, and plans
 //! share their code and their packed weights.
 
+mod accelerator;
 mod backend;
 mod emit;
 mod prepared;
@@ -23,10 +24,13 @@ use seamweld_schedule::{Machine, Schedule, schedule};
 use crate::backend::CodeCache;
 use crate::recent::Recent;
 
+pub use accelerator::Accelerator;
 pub use backend::Backend;
 pub use emit::Stage;
 pub use prepared::{Layout, Prepared};
+pub use seamweld_ptx::Architecture;
 pub use seamweld_runtime::{Error as RunError, Finished, Interrupt};
+pub use seamweld_schedule::Precision;
 pub use verify::{Verified, densify};
 
 /// A result with this crate's error.
@@ -69,6 +73,7 @@ pub struct Compiler {
     source: Source,
     machine: Machine,
     backend: Backend,
+    accelerator: Option<Accelerator>,
     /// Apart from `caches`, so that calls with known shapes never wait for a compile.
     prepared: Mutex<Recent<Arc<Prepared>, 128>>,
     caches: Mutex<Caches>,
@@ -90,13 +95,19 @@ struct CachedPlan {
 }
 
 impl Compiler {
-    /// A compiler whose plans run on up to `threads` threads.
-    pub fn new(source: Source, backend: Backend, threads: usize) -> Self {
-        let machine = backend.machine(threads);
+    /// A compiler whose plans run on `accelerator`, or else on up to `threads` threads.
+    pub fn new(
+        source: Source,
+        backend: Backend,
+        accelerator: Option<Accelerator>,
+        threads: usize,
+    ) -> Self {
+        let machine = backend.machine(threads, accelerator);
         Self {
             source,
             machine,
             backend,
+            accelerator,
             prepared: <_>::default(),
             caches: <_>::default(),
             plans_built: 0.into(),
@@ -106,6 +117,11 @@ impl Compiler {
     /// The machine that plans are made for.
     pub fn machine(&self) -> &Machine {
         &self.machine
+    }
+
+    /// The GPU that plans are made for, if they are.
+    pub fn accelerator(&self) -> Option<Accelerator> {
+        self.accelerator
     }
 
     /// How many plans have been built, whether or not they are still cached.
@@ -144,7 +160,8 @@ impl Compiler {
                 (graph, symbols, plan)
             }
         };
-        let prepared = Arc::new(Prepared::new(graph, symbols, plan, outputs)?);
+        let precision = self.machine.gpu.map_or(Precision::F32, |gpu| gpu.precision);
+        let prepared = Arc::new(Prepared::new(graph, symbols, plan, outputs, precision)?);
         let evicted = lock(&self.prepared).insert(prepared.clone());
         // Outside the lock, since it may be the last owner of a plan's weights.
         drop(evicted);
@@ -158,6 +175,9 @@ impl Compiler {
 
     /// One stage of compiling for these shapes, as text. No weight is packed, and nothing runs.
     pub fn emit(&self, shapes: &[&[usize]], stage: Stage) -> Result<String> {
+        if stage == Stage::Ptx && self.accelerator.is_none() {
+            return Err(Error::invalid("only a model for a GPU has PTX: choose the device cuda"));
+        }
         let (graph, symbols) = self.find_graph(&mut lock(&self.caches), shapes)?;
         let outputs: Vec<usize> = (0..graph.outputs().len()).collect();
         let schedule = schedule(&graph, &symbols, &outputs, &self.machine)?;
@@ -165,6 +185,7 @@ impl Compiler {
             schedule: &schedule,
             symbols: &symbols,
             target: self.machine.target,
+            architecture: self.accelerator.map(|accelerator| accelerator.architecture),
             stage,
         }
         .to_string())
@@ -197,11 +218,17 @@ impl Compiler {
     }
 
     fn build_plan(&self, caches: &mut Caches, schedule: Schedule) -> Result<Arc<Plan>> {
-        let programs =
-            caches.code.programs(&schedule.kernels, self.backend, self.machine.threads)?;
+        let programs = caches.code.programs(
+            &schedule.kernels,
+            self.backend,
+            self.accelerator,
+            self.machine.threads,
+        )?;
+        let card = self.accelerator.and_then(|accelerator| accelerator.card);
         // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
-        let plan =
-            unsafe { Plan::new(schedule, programs, self.machine.threads, &mut caches.weights) }?;
+        let plan = unsafe {
+            Plan::new(schedule, programs, card, self.machine.threads, &mut caches.weights)
+        }?;
         self.plans_built.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(plan))
     }

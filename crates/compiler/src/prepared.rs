@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use seamweld_device::cuda::Stream;
 use seamweld_device::require_memory;
 use seamweld_graph::{DType, ErrorKind, Graph, Value};
 use seamweld_runtime::{Binding, Finished, Interrupt, Plan};
 
-use crate::{Error, Result, RunError};
+use crate::{Error, Precision, Result, RunError};
 
 /// The type and shape of a dense, row-major tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +67,7 @@ pub struct Prepared {
     pub(crate) binding: Binding,
     /// The positions of the wanted outputs among the graph's.
     pub(crate) positions: Vec<usize>,
+    pub(crate) precision: Precision,
     inputs: Vec<Layout>,
     outputs: Vec<Layout>,
 }
@@ -76,6 +78,7 @@ impl Prepared {
         symbols: Vec<i64>,
         plan: Arc<Plan>,
         positions: &[usize],
+        precision: Precision,
     ) -> Result<Self> {
         Ok(Self {
             inputs: graph
@@ -86,6 +89,7 @@ impl Prepared {
             outputs: output_layouts(&graph, &symbols, positions)?,
             binding: Binding::new(plan, &symbols)?,
             positions: positions.to_vec(),
+            precision,
             graph,
             symbols,
         })
@@ -133,6 +137,20 @@ impl Prepared {
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
         Ok(self.binding.run(inputs, outputs, interrupt, None)?)
+    }
+
+    /// Puts the call on a GPU's `stream`, with buffers that are on the card already. It waits only for the kernels
+    /// that check indices, if there are any.
+    ///
+    /// # Safety
+    /// There must be an address on the model's card for each input and output, with its layout's size, and valid
+    /// until the stream has done this work. No output may overlap another buffer.
+    ///
+    /// # Panics
+    /// If the model has no card.
+    pub unsafe fn enqueue(&self, inputs: &[u64], outputs: &[u64], stream: Stream) -> Result<()> {
+        // SAFETY: as the caller promises.
+        Ok(unsafe { self.binding.enqueue(inputs, outputs, stream) }?)
     }
 
     /// As [`Self::run`], and tells `observer` of each launch as it finishes.

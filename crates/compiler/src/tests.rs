@@ -23,15 +23,19 @@ fn two_products(between: Unary) -> Arc<Graph> {
 
 /// Verifies against `source` a plan that was scheduled from `scheduled` but has the kernels of `executed`.
 fn verify([source, scheduled, executed]: [Unary; 3]) -> Result<Verified> {
-    let compiler =
-        Compiler::new(Source::Graph(two_products(source)), Backend::Interpreter(Target::AVX2), 1);
+    let compiler = Compiler::new(
+        Source::Graph(two_products(source)),
+        Backend::Interpreter(Target::AVX2),
+        None,
+        1,
+    );
     let schedule =
         |between| schedule(&two_products(between), &[], &[0], &compiler.machine).unwrap();
     let mixed = Schedule { kernels: schedule(executed).kernels, ..schedule(scheduled) };
     let plan = compiler.build_plan(&mut Caches::default(), mixed)?;
     let input: Vec<u8> =
         (0..400).flat_map(|index| (index as f32 / 100.0).sin().to_le_bytes()).collect();
-    Prepared::new(two_products(source), Vec::new(), plan, &[0])?.verify(
+    Prepared::new(two_products(source), Vec::new(), plan, &[0], crate::Precision::F32)?.verify(
         &[&input],
         &mut [&mut [0; 1600]],
         None,

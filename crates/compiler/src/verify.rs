@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use seamweld_graph::{DType, Graph, Tensor, Value, evaluate};
+use seamweld_graph::{DType, Graph, Op, Tensor, Value, evaluate};
 use seamweld_runtime::{Finished, Interrupt};
 
-use crate::{Error, Layout, Prepared, Result};
+use crate::{Error, Layout, Precision, Prepared, Result};
 
 /// What a successful verification compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +45,7 @@ impl Prepared {
         let mut checker = Checker {
             graph,
             symbols: &self.symbols,
+            precision: self.precision,
             known: given(graph),
             kernels: 0,
             outcome: Ok(()),
@@ -63,7 +64,11 @@ impl Prepared {
             self.positions.iter().map(|&position| &self.graph.outputs()[position]).collect();
         let wanted: Vec<Value> = ports.iter().map(|port| port.value).collect();
         let expected = evaluate(&self.graph, &self.symbols, &given(&self.graph), &wanted)?;
-        let coarsest = coarsest_tolerance(&self.graph, &self.graph.needed_for(&wanted, |_| false));
+        let coarsest = coarsest_tolerance(
+            &self.graph,
+            &self.graph.needed_for(&wanted, |_| false),
+            self.precision,
+        );
         let mut error = 0_f64;
         for (index, expected) in expected.iter().enumerate() {
             let actual = copy(&self.outputs()[index], outputs[index])?;
@@ -78,6 +83,7 @@ impl Prepared {
 struct Checker<'a> {
     graph: &'a Graph,
     symbols: &'a [i64],
+    precision: Precision,
     known: HashMap<Value, Tensor>,
     kernels: usize,
     outcome: Result<()>,
@@ -108,6 +114,7 @@ impl Checker<'_> {
         let coarsest = coarsest_tolerance(
             self.graph,
             &self.graph.needed_for(&wanted, |value| self.known.contains_key(&value)),
+            self.precision,
         );
         for (stored, expected) in stored.iter().zip(expected) {
             let Some(bytes) = finished.contents(stored.buffer) else { continue };
@@ -116,7 +123,7 @@ impl Checker<'_> {
                 .iter()
                 .map(|stride| stride.evaluate(self.symbols) as usize)
                 .collect();
-            let actual = densify(expected.dtype(), expected.shape(), &strides, bytes)?;
+            let actual = densify(expected.dtype(), expected.shape(), &strides, &bytes)?;
             compare(&actual, &expected, coarsest).map_err(|difference| {
                 let (value, origin) = (stored.value, &self.graph.node(stored.value).origin);
                 Error::Differs(format!("{label} is the first kernel that differs from the reference evaluator, in {value} of node '{origin}': {difference}"))
@@ -152,8 +159,13 @@ pub fn densify(dtype: DType, shape: &[usize], strides: &[usize], bytes: &[u8]) -
 
 /// The relative error allowed of a computation that passes through the marked values. The evaluator rounds after
 /// every node and a kernel need not, so the narrowest float on the way decides.
-fn coarsest_tolerance(graph: &Graph, used: &[bool]) -> f64 {
-    let tolerance = |value: Value| match graph.dtype(value) {
+fn coarsest_tolerance(graph: &Graph, used: &[bool], precision: Precision) -> f64 {
+    let narrowest = |value: Value| match (&graph.node(value).op, graph.dtype(value), precision) {
+        (Op::Contract { .. }, DType::F32, Precision::BF16) => DType::BF16,
+        (Op::Contract { .. }, DType::F32, Precision::Tf32) => DType::F16,
+        (_, dtype, _) => dtype,
+    };
+    let tolerance = |value: Value| match narrowest(value) {
         DType::BF16 => 4e-2,
         DType::F16 => 5e-3,
         DType::F32 => 1e-4,

@@ -1,7 +1,8 @@
-//! The machine that kernels run on: its topology, its memory and its threads.
+//! The machine that kernels run on: its topology, its memory, its threads and its GPUs.
 //!
 //! Nothing here knows of kernels or graphs. Work is a closure over tile numbers, and memory is bytes.
 
+pub mod cuda;
 mod memory;
 mod pool;
 mod recycle;

@@ -47,7 +47,7 @@ impl Recycled {
 }
 
 /// Rounds up by at most an eighth, so that a slowly growing size rarely needs a new block.
-fn size_class(bytes: usize) -> usize {
+pub(crate) fn size_class(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(ALIGNMENT))
 }
 

@@ -255,6 +255,6 @@ impl<'py> Array<'py> {
     }
 }
 
-fn check(py: Python, status: c_int) -> PyResult<()> {
+pub fn check(py: Python, status: c_int) -> PyResult<()> {
     if status < 0 { Err(PyErr::fetch(py)) } else { Ok(()) }
 }

@@ -15,7 +15,7 @@ use crate::interrupt::{Cancellation, Signals};
 use crate::model::Model;
 
 /// A list with an item for each input or output, which for most models stays off the heap.
-type Few<T> = SmallVec<[T; 8]>;
+pub type Few<T> = SmallVec<[T; 8]>;
 
 /// A way to fill outputs from inputs, such as `Prepared::run`.
 pub trait Compute<T>:
@@ -47,17 +47,13 @@ struct Deferred<'py> {
 impl<'a, 'py> Call<'a, 'py> {
     #[inline]
     pub fn new(
+        py: Python<'py>,
         model: &'a Model,
-        output_names: Option<&Bound<'py, PyAny>>,
-        feed: &Bound<'py, PyAny>,
+        positions: Option<Few<usize>>,
+        values: Few<Bound<'py, PyAny>>,
     ) -> PyResult<Self> {
-        let py = feed.py();
-        let positions = output_names
-            .map(|names| output_positions(model, names))
-            .transpose()?
-            .filter(|list| !list.is_empty());
         let mut inputs = Few::new();
-        for (port, value) in model.inner.inputs().iter().zip(arrange(model, feed)?) {
+        for (port, value) in model.inner.inputs().iter().zip(values) {
             let array = Array::view(&value, &port.name)?
                 .map_or_else(|| Array::convert(&value, port.dtype), Ok)?;
             if array.dtype != Some(port.dtype) {
@@ -66,16 +62,7 @@ impl<'a, 'py> Call<'a, 'py> {
             inputs.push(array.into_dense()?);
         }
         let shapes: Few<&[usize]> = inputs.iter().map(|input| input.object.shape()).collect();
-        let prepared = match model.inner.already_prepared(&shapes, positions.as_deref()) {
-            Some(prepared) => prepared,
-            None => {
-                // Copied, because another thread may reshape an array while we compile.
-                let owned = shapes.iter().map(|shape| shape.to_vec()).collect();
-                model.detached(py, owned, |model, shapes| {
-                    model.prepare(shapes, positions.as_deref())
-                })?
-            }
-        };
+        let prepared = model.prepared(py, &shapes, positions.as_deref())?;
         drop(shapes);
         Ok(Self { py, model, positions, inputs, prepared })
     }
@@ -120,13 +107,7 @@ impl<'a, 'py> Call<'a, 'py> {
         given: &Bound<'py, PyList>,
     ) -> PyResult<(Few<Array<'py>>, Vec<Deferred<'py>>)> {
         let layouts = self.prepared.outputs();
-        if given.len() != layouts.len() {
-            return Err(invalid(format!(
-                "`out` must list {} arrays, one for each output, not {}",
-                layouts.len(),
-                given.len()
-            )));
-        }
+        check_count(layouts.len(), given.len())?;
         let mut arrays = Few::<Array>::new();
         for (index, (value, layout)) in given.iter().zip(layouts).enumerate() {
             let array = self.destination(index, &value, layout)?;
@@ -215,16 +196,30 @@ impl<'a, 'py> Call<'a, 'py> {
     }
 }
 
-pub fn output_positions(model: &Model, names: &Bound<PyAny>) -> PyResult<Few<usize>> {
+pub fn check_count(outputs: usize, given: usize) -> PyResult<()> {
+    if given == outputs {
+        return Ok(());
+    }
+    Err(invalid(format!("`out` must list {outputs} arrays, one for each output, not {given}")))
+}
+
+/// The positions of the named outputs. `None` means all, as no names do.
+#[inline]
+pub fn output_positions(
+    model: &Model,
+    names: Option<&Bound<PyAny>>,
+) -> PyResult<Option<Few<usize>>> {
+    let Some(names) = names else { return Ok(None) };
     if names.is_instance_of::<PyString>() {
         return Err(PyTypeError::new_err(
             "output_names must be a list of names or None, not one string",
         ));
     }
-    names
+    let positions: Few<usize> = names
         .try_iter()?
         .map(|name| model.inner.output_position(name?.cast::<PyString>()?.to_str()?).map_err(raise))
-        .collect()
+        .collect::<PyResult<_>>()?;
+    Ok(Some(positions).filter(|positions| !positions.is_empty()))
 }
 
 /// The values of a mapping from the inputs' names, in the model's order.

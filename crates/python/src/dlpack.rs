@@ -1,21 +1,24 @@
 //! Views of other libraries' tensors, through the DLPack protocol.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::slice;
 
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule};
-use seamweld::DType;
+use pyo3::{ffi, intern};
+use seamweld::cuda::{self, Card, Stream};
+use seamweld::{DType, RunError};
 use smallvec::SmallVec;
 
-use crate::array::{Array, Foreign};
-use crate::error::invalid;
+use crate::array::{Array, Foreign, check};
+use crate::error::{invalid, raise};
 
 /// `DLTensor`, which is also how an unversioned `DLManagedTensor` starts.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct Tensor {
+pub struct Tensor {
     data: *mut u8,
     device_type: i32,
     device_number: i32,
@@ -42,18 +45,28 @@ struct Versioned {
 
 const READ_ONLY_OR_COPIED: u64 = 0b11;
 /// The CPU, and memory that CUDA has pinned.
-const HOST_DEVICES: [i32; 2] = [1, 3];
+pub const HOST_DEVICES: [i32; 2] = [1, 3];
+pub const CUDA: i32 = 2;
 
-/// A view of the tensor that `export`, an object's `__dlpack__` method, gives.
+/// The tensor that `export`, an object's `__dlpack__` method, gives; whether it may be written; and its capsule.
 ///
-/// The capsule is left unconsumed and becomes the view's base, so its own destructor frees the tensor.
-pub fn view<'py>(export: &Bound<'py, PyAny>, name: &str) -> PyResult<Array<'py>> {
+/// The capsule is left unconsumed, so its own destructor frees the tensor. A tensor on a GPU is ready for `stream`.
+pub fn import<'py>(
+    export: &Bound<'py, PyAny>,
+    name: &str,
+    stream: Option<Stream>,
+) -> PyResult<(Tensor, bool, Bound<'py, PyAny>)> {
     let py = export.py();
-    let capsule =
-        match export.call((), Some(&[(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?)) {
-            Err(error) if error.is_instance_of::<PyTypeError>(py) => export.call0()?,
-            outcome => outcome?,
-        };
+    // The protocol calls the default stream 1.
+    let options = stream.map(|stream| (intern!(py, "stream"), stream.0.max(1))).into_py_dict(py)?;
+    options.set_item(intern!(py, "max_version"), (1, 0))?;
+    let capsule = match export.call((), Some(&options)) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+            options.del_item(intern!(py, "max_version"))?;
+            export.call((), Some(&options))?
+        }
+        outcome => outcome?,
+    };
     let capsule = capsule.cast_into::<PyCapsule>()?;
     let (tensor, writable) = if capsule.is_valid_checked(Some(c"dltensor_versioned")) {
         let pointer = capsule.pointer_checked(Some(c"dltensor_versioned"))?;
@@ -68,47 +81,178 @@ pub fn view<'py>(export: &Bound<'py, PyAny>, name: &str) -> PyResult<Array<'py>>
         // SAFETY: that is what a capsule of this name holds while it lives.
         (unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Tensor>().as_ref() }, true)
     };
+    Ok((*tensor, writable, capsule.into_any()))
+}
+
+/// A view of the tensor on the host that `export` gives. Its capsule becomes the view's base.
+pub fn view<'py>(export: &Bound<'py, PyAny>, name: &str) -> PyResult<Array<'py>> {
+    let (tensor, writable, capsule) = import(export, name, None)?;
     if !HOST_DEVICES.contains(&tensor.device_type) {
-        let (kind, number) = (tensor.device_type, tensor.device_number);
+        let (kind, number) = tensor.device();
         return Err(invalid(format!(
-            "'{name}' is on DLPack device ({kind}, {number}), but the model runs on the CPU"
+            "'{name}' is on DLPack device ({kind}, {number}), but this call runs on the CPU's memory"
         )));
     }
-    let dtype = tensor.dtype().ok_or_else(|| {
-        invalid(format!(
-            "'{name}' has a type that Seamweld lacks: DLPack code {}, {} bits",
-            tensor.type_code, tensor.bits
-        ))
-    })?;
-    let per_axis = |values: *const i64, scale: usize| -> SmallVec<[isize; 8]> {
-        let values = if tensor.rank > 0 {
-            // SAFETY: the protocol gives one length, and one stride unless that pointer is null, for each axis.
-            unsafe { slice::from_raw_parts(values, tensor.rank as usize) }
-        } else {
-            &[]
-        };
+    let dtype = tensor.dtype(name)?;
+    let scaled = |values: &[i64], scale: usize| -> SmallVec<[isize; 8]> {
         values.iter().map(|&value| (value as isize).wrapping_mul(scale as isize)).collect()
     };
-    let shape = per_axis(tensor.shape, 1);
-    let strides = (!tensor.strides.is_null()).then(|| per_axis(tensor.strides, dtype.bytes()));
+    let shape = scaled(tensor.shape(), 1);
+    let strides = tensor.strides().map(|strides| scaled(strides, dtype.bytes()));
     let start = tensor.data.wrapping_add(tensor.byte_offset as usize);
     let memory = Foreign { start, dtype, shape: &shape, strides: strides.as_deref(), writable };
     // SAFETY: the producer keeps the memory that it described alive for as long as the capsule.
-    unsafe { Array::over(memory, capsule.into_any()) }
+    unsafe { Array::over(memory, capsule) }
+}
+
+fn type_code(dtype: DType) -> u8 {
+    match dtype {
+        DType::BF16 => 4,
+        DType::Bool => 6,
+        _ if dtype.is_float() => 2,
+        _ if dtype.is_signed() => 0,
+        _ => 1,
+    }
 }
 
 impl Tensor {
-    fn dtype(&self) -> Option<DType> {
-        let code = |dtype: DType| match dtype {
-            DType::BF16 => 4,
-            DType::Bool => 6,
-            _ if dtype.is_float() => 2,
-            _ if dtype.is_signed() => 0,
-            _ => 1,
+    /// A dense tensor on `card`. It borrows `shape`.
+    pub fn on_card(card: &Card, address: u64, dtype: DType, shape: &[i64]) -> Self {
+        Self {
+            data: std::ptr::without_provenance_mut(address as usize),
+            device_type: CUDA,
+            device_number: card.number as i32,
+            rank: shape.len() as i32,
+            type_code: type_code(dtype),
+            bits: 8 * dtype.bytes() as u8,
+            lanes: 1,
+            shape: shape.as_ptr(),
+            strides: std::ptr::null(),
+            byte_offset: 0,
+        }
+    }
+
+    pub fn device(&self) -> (i32, i32) {
+        (self.device_type, self.device_number)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.data.addr() as u64 + self.byte_offset
+    }
+
+    pub fn dtype(&self, name: &str) -> PyResult<DType> {
+        let Self { type_code: code, bits, lanes, .. } = *self;
+        let matches =
+            |&dtype: &DType| (type_code(dtype), dtype.bytes() * 8, 1) == (code, bits.into(), lanes);
+        DType::ALL.into_iter().find(matches).ok_or_else(|| {
+            invalid(format!(
+                "'{name}' has a type that Seamweld lacks: DLPack code {code}, {bits} bits"
+            ))
+        })
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        self.per_axis(self.shape)
+    }
+
+    fn strides(&self) -> Option<&[i64]> {
+        (!self.strides.is_null()).then(|| self.per_axis(self.strides))
+    }
+
+    fn per_axis(&self, values: *const i64) -> &[i64] {
+        if self.rank > 0 {
+            // SAFETY: the protocol gives one length, and one stride unless that pointer is null, for each axis.
+            unsafe { slice::from_raw_parts(values, self.rank as usize) }
+        } else {
+            &[]
+        }
+    }
+
+    /// Whether it is row-major, with no gaps.
+    pub fn is_dense(&self) -> bool {
+        let mut axes = self.shape().iter().zip(self.strides().unwrap_or_default()).rev();
+        let next =
+            |step: i64, (&length, &stride)| (length == 1 || stride == step).then(|| step * length);
+        self.shape().contains(&0) || axes.try_fold(1, next).is_some()
+    }
+}
+
+/// `DLPackExchangeAPI`: a library's C functions, which take nanoseconds where its Python methods take microseconds.
+#[repr(C)]
+pub struct Exchange {
+    major: u32,
+    minor: u32,
+    older: *const c_void,
+    allocate:
+        unsafe extern "C" fn(*const Tensor, *mut *mut Versioned, *mut String, SetError) -> c_int,
+    export: *const c_void,
+    adopt: unsafe extern "C" fn(*mut Versioned, *mut *mut ffi::PyObject) -> c_int,
+    describe: Option<unsafe extern "C" fn(*mut ffi::PyObject, *mut Tensor) -> c_int>,
+    stream: unsafe extern "C" fn(i32, i32, *mut usize) -> c_int,
+}
+
+type SetError = unsafe extern "C" fn(*mut String, *const c_char, *const c_char);
+
+impl Exchange {
+    /// The functions of the library that `value` comes from, if it has them all.
+    pub fn of(value: &Bound<PyAny>) -> PyResult<Option<&'static Self>> {
+        const NAME: Option<&CStr> = Some(c"dlpack_exchange_api");
+        let attribute =
+            value.get_type().getattr_opt(intern!(value.py(), "__dlpack_c_exchange_api__"))?;
+        let capsule = attribute.and_then(|attribute| attribute.cast_into::<PyCapsule>().ok());
+        let Some(capsule) = capsule.filter(|capsule| capsule.is_valid_checked(NAME)) else {
+            return Ok(None);
         };
-        let matches = |&dtype: &DType| {
-            code(dtype) == self.type_code && dtype.bytes() * 8 == usize::from(self.bits)
-        };
-        DType::ALL.into_iter().find(matches).filter(|_| self.lanes == 1)
+        let pointer = capsule.pointer_checked(NAME)?;
+        // SAFETY: every version starts with its major number, and the table lives as long as the process.
+        let table =
+            unsafe { (pointer.cast::<u32>().read() == 1).then(|| pointer.cast::<Self>().as_ref()) };
+        Ok(table.filter(|table| table.describe.is_some()))
+    }
+
+    /// What `value`, one of the library's tensors, is right now.
+    pub fn describe(&self, value: &Bound<PyAny>) -> PyResult<Tensor> {
+        let (describe, mut tensor) =
+            (self.describe.expect("`of` has seen it"), MaybeUninit::uninit());
+        // SAFETY: on success the function has filled the tensor.
+        unsafe {
+            check(value.py(), describe(value.as_ptr(), tensor.as_mut_ptr()))?;
+            Ok(tensor.assume_init())
+        }
+    }
+
+    /// The stream that the library now works on.
+    pub fn stream(&self, py: Python, card: &Card) -> PyResult<Stream> {
+        let mut stream = 0;
+        // SAFETY: it writes one handle.
+        check(py, unsafe { (self.stream)(CUDA, card.number as i32, &mut stream) })?;
+        Ok(Stream(stream))
+    }
+
+    /// One of the library's own tensors like `prototype`, and its address.
+    pub fn allocate<'py>(
+        &self,
+        py: Python<'py>,
+        prototype: &Tensor,
+    ) -> PyResult<(Bound<'py, PyAny>, u64)> {
+        unsafe extern "C" fn keep_reason(
+            reason: *mut String,
+            _kind: *const c_char,
+            message: *const c_char,
+        ) {
+            // SAFETY: the first is the pointer that we passed, and the message is a C string.
+            unsafe { *reason = CStr::from_ptr(message).to_string_lossy().into() };
+        }
+        let (mut managed, mut object, mut reason) =
+            (std::ptr::null_mut(), std::ptr::null_mut(), String::new());
+        // SAFETY: on success the first call gives a tensor, and the second takes it over and gives a new reference.
+        unsafe {
+            if (self.allocate)(prototype, &mut managed, &mut reason, keep_reason) != 0 {
+                return Err(raise(RunError::from(cuda::Error::OutOfMemory(reason)).into()));
+            }
+            let address = (*managed).tensor.address();
+            check(py, (self.adopt)(managed, &mut object))?;
+            Ok((Bound::from_owned_ptr(py, object), address))
+        }
     }
 }

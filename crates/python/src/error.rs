@@ -5,7 +5,7 @@ use std::io;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use seamweld::graph::ErrorKind;
-use seamweld::{Error, RunError};
+use seamweld::{Error, RunError, cuda};
 
 /// One of the package's classes that are written in Python.
 pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyType>> {
@@ -26,7 +26,10 @@ pub fn raise(error: Error) -> PyErr {
         },
         Error::Run(RunError::BufferSize { .. }) => "InvalidError",
         Error::Run(RunError::IndexOutOfRange { .. }) => "OutOfRangeError",
-        Error::Run(RunError::OutOfMemory(_)) => "OutOfMemoryError",
+        Error::Run(RunError::OutOfMemory(_) | RunError::Card(cuda::Error::OutOfMemory(_))) => {
+            "OutOfMemoryError"
+        }
+        Error::Run(RunError::Card(_)) => "DeviceError",
         Error::Run(RunError::Cancelled) => "CancelledError",
         Error::Differs(_) => "VerificationError",
     };

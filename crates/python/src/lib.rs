@@ -2,6 +2,8 @@
 
 mod array;
 mod call;
+mod cuda;
+mod device_array;
 mod dlpack;
 mod error;
 mod interrupt;
@@ -14,6 +16,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::device_array::DeviceArray;
     #[pymodule_export]
     use crate::interrupt::Cancellation;
     #[pymodule_export]

@@ -2,38 +2,46 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyList, PyString};
-use seamweld::{Axis, Bytes, Options, Port, Prepared};
+use seamweld::{Axis, Bytes, Options, Port, Prepared, RunError};
 
 use crate::array::type_name;
 use crate::call::{Call, arrange, output_positions};
-use crate::error::{class, invalid, raise};
+use crate::cuda;
+use crate::error::{class, raise};
 use crate::interrupt::Cancellation;
 
 /// Loads an ONNX or `.swm` model from a path or from its bytes. It is compiled when it first meets some shapes.
 ///
+/// `device` is "cpu", "cuda" or "cuda:N". On a GPU, `precision` may round the operands of f32 contractions to "tf32" or
+/// "bf16". `target` names an instruction set other than the best.
 /// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
 #[pyfunction]
-#[pyo3(signature = (model, *, device = "cpu", threads = None, interpret = false))]
+#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, interpret = false))]
 pub fn compile(
     model: &Bound<PyAny>,
     device: &str,
+    precision: &str,
+    target: Option<&str>,
     threads: Option<isize>,
     interpret: bool,
 ) -> PyResult<Model> {
     let py = model.py();
-    if device != "cpu" {
-        return Err(invalid(format!("there is no device '{device}': the only one is 'cpu'")));
-    }
-    let options = Options {
+    let mut options = Options {
+        device: device.parse().map_err(raise)?,
+        precision: precision
+            .parse()
+            .map_err(|error: seamweld::graph::Error| raise(error.into()))?,
         threads: threads.map(|threads| threads.max(0) as usize),
-        target: None,
         interpret,
+        ..Options::default()
     };
+    target.map_or(Ok(()), |name| options.set_target(name)).map_err(raise)?;
     let inner = match model.extract::<PyBackedBytes>() {
         Ok(bytes) => py.detach(|| seamweld::Model::from_bytes(Bytes::from_owner(bytes), &options)),
         Err(_) => {
@@ -60,6 +68,7 @@ impl Model {
     /// Computes the named outputs, or all of them for `None`, from a mapping of NumPy arrays or DLPack tensors.
     ///
     /// `out` lists an array to write each output into. `cancellation` lets another thread end the call.
+    /// Tensors on the model's GPU stay there, and give results there.
     #[pyo3(signature = (output_names, input_feed, *, out = None, cancellation = None))]
     fn run<'py>(
         &self,
@@ -68,7 +77,17 @@ impl Model {
         out: Option<&Bound<'py, PyAny>>,
         cancellation: Option<&Cancellation>,
     ) -> PyResult<Bound<'py, PyList>> {
-        Ok(Call::new(self, output_names, input_feed)?.run(out, cancellation, Prepared::run)?.0)
+        let (positions, values) =
+            (output_positions(self, output_names)?, arrange(self, input_feed)?);
+        match cuda::Call::new(self, &values)? {
+            Some(_) if cancellation.is_some_and(Cancellation::cancelled) => {
+                Err(raise(RunError::Cancelled.into()))
+            }
+            Some(call) => call.run(&values, positions.as_deref(), out),
+            None => Ok(Call::new(input_feed.py(), self, positions, values)?
+                .run(out, cancellation, Prepared::run)?
+                .0),
+        }
     }
 
     /// As `run`, and checks each kernel against the reference evaluator. `VerificationError` names the first that
@@ -78,8 +97,10 @@ impl Model {
         output_names: Option<&Bound<'py, PyAny>>,
         input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
+        let (positions, values) =
+            (output_positions(self, output_names)?, arrange(self, input_feed)?);
         // A cancellation, though never set, makes even a brief plan give up the interpreter's lock.
-        Ok(Call::new(self, output_names, input_feed)?
+        Ok(Call::new(input_feed.py(), self, positions, values)?
             .run(None, Some(&Cancellation::default()), Prepared::verify)?
             .0)
     }
@@ -92,10 +113,7 @@ impl Model {
         output_names: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = shapes.py();
-        let positions = output_names
-            .map(|names| output_positions(self, names))
-            .transpose()?
-            .filter(|list| !list.is_empty());
+        let positions = output_positions(self, output_names)?;
         let prepared = self.detached(py, self.shapes(shapes)?, |model, shapes| {
             model.prepare(shapes, positions.as_deref())
         })?;
@@ -108,7 +126,7 @@ impl Model {
         ))
     }
 
-    /// The "graph", "plan", "kernel" or "asm" for these shapes, as text.
+    /// The "graph", "plan", "kernel", "asm" or "ptx" for these shapes, as text.
     fn emit(&self, stage: &str, shapes: &Bound<PyAny>) -> PyResult<String> {
         self.detached(shapes.py(), self.shapes(shapes)?, |model, shapes| {
             model.emit(shapes, stage.parse()?)
@@ -145,7 +163,7 @@ impl Model {
     /// The instruction set that kernels are made for.
     #[getter]
     fn target(&self) -> &str {
-        self.inner.target().name
+        self.inner.target()
     }
 
     /// How many plans have been compiled. A shape that passes an earlier plan's guards adds none.
@@ -164,8 +182,26 @@ impl Model {
         arrange(self, mapping)?.iter().map(|shape| shape.extract()).collect()
     }
 
+    /// The plan for these shapes. Only compiling it gives up the interpreter's lock.
+    #[inline]
+    pub fn prepared(
+        &self,
+        py: Python,
+        shapes: &[&[usize]],
+        positions: Option<&[usize]>,
+    ) -> PyResult<Arc<Prepared>> {
+        match self.inner.already_prepared(shapes, positions) {
+            Some(prepared) => Ok(prepared),
+            None => {
+                // Copied, because another thread may reshape an array while we compile.
+                let owned = shapes.iter().map(|shape| shape.to_vec()).collect();
+                self.detached(py, owned, |model, shapes| model.prepare(shapes, positions))
+            }
+        }
+    }
+
     /// Does something that may compile, without the interpreter's lock.
-    pub fn detached<T: Send>(
+    fn detached<T: Send>(
         &self,
         py: Python,
         shapes: Vec<Vec<usize>>,

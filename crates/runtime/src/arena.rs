@@ -12,6 +12,8 @@ pub(crate) struct Arena {
     /// The size that the block needs so far. It saturates, and is then too large to allocate.
     pub bytes: usize,
     clock: usize,
+    /// A GPU reads whole lines of 128 bytes, and needs no padding.
+    is_on_card: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -29,8 +31,16 @@ fn footprint(bytes: usize) -> usize {
 }
 
 impl Arena {
+    pub fn new(is_on_card: bool) -> Self {
+        Self { is_on_card, ..Self::default() }
+    }
+
+    fn footprint(&self, bytes: usize) -> usize {
+        if self.is_on_card { bytes.saturating_add(255) / 256 * 256 } else { footprint(bytes) }
+    }
+
     pub fn allocate(&mut self, bytes: usize) -> usize {
-        let bytes = footprint(bytes);
+        let bytes = self.footprint(bytes);
         let fitting = self.holes.iter_mut().filter(|hole| hole.end - hole.start >= bytes);
         if let Some(hole) =
             fitting.min_by_key(|hole| (Reverse(hole.freed_at), hole.end - hole.start))
@@ -52,7 +62,7 @@ impl Arena {
         }
         self.clock += 1;
         let mut hole =
-            Hole { start, end: start.saturating_add(footprint(bytes)), freed_at: self.clock };
+            Hole { start, end: start.saturating_add(self.footprint(bytes)), freed_at: self.clock };
         let mut index = self.holes.partition_point(|other| other.start < start);
         if self.holes.get(index).is_some_and(|next| next.start == hole.end) {
             hole.end = self.holes.remove(index).end;

@@ -1,7 +1,7 @@
 //! A plan bound to one set of shapes, and the call that runs it.
 
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use seamweld_device::{Recycled, require_memory};
 use seamweld_kernel::Span;
@@ -9,29 +9,32 @@ use seamweld_schedule::Home;
 use smallvec::SmallVec;
 
 use crate::arena::Arena;
+use crate::card::Replay;
 use crate::launch::{Dispatch, Interrupt, Observer, count};
 use crate::{Error, Plan};
 
 /// A plan with every size worked out and every intermediate placed. Any number of threads may run it at once.
 pub struct Binding {
+    /// Made by the first call on a card. It comes before the plan, whose code its graphs use.
+    pub(crate) replay: Mutex<Option<Replay>>,
     plan: Arc<Plan>,
     /// For each of the schedule's buffers.
-    places: Vec<Place>,
-    dispatches: Vec<Dispatch>,
+    pub(crate) places: Vec<Place>,
+    pub(crate) dispatches: Vec<Dispatch>,
     /// The places that the caller supplies, whose sizes each call checks.
-    supplied: Vec<Place>,
+    pub(crate) supplied: Vec<Place>,
     arena_bytes: usize,
     brief: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
-    start: Start,
-    bytes: usize,
+pub(crate) struct Place {
+    pub start: Start,
+    pub bytes: usize,
 }
 
 #[derive(Clone, Copy)]
-enum Start {
+pub(crate) enum Start {
     /// A buffer that no launch has used yet, or that only setup uses.
     Nowhere,
     Input(usize),
@@ -53,7 +56,7 @@ impl Binding {
         let (sizes, dispatches) = plan.evaluate(symbols);
         let mut places: Vec<Place> =
             sizes.iter().map(|&size| Place { start: Start::Nowhere, bytes: count(size) }).collect();
-        let mut arena = Arena::default();
+        let mut arena = Arena::new(plan.card().is_some());
         let mut bytes_touched = 0_usize;
         for (index, launch) in schedule.launches.iter().enumerate() {
             for &buffer in &launch.buffers {
@@ -62,7 +65,7 @@ impl Binding {
                 if let Start::Nowhere = place.start {
                     place.start = match (&schedule.buffers[buffer].home, plan.fixed_address(buffer))
                     {
-                        (_, Some(address)) => Start::Fixed(address.expose_provenance()),
+                        (_, Some(address)) => Start::Fixed(address),
                         (Home::Input(position), _) => Start::Input(*position),
                         (Home::Output(position), _) => Start::Output(*position),
                         _ => Start::Arena(arena.allocate(place.bytes)),
@@ -81,20 +84,27 @@ impl Binding {
 
         let outputs = places.iter().filter(|place| matches!(place.start, Start::Output(_)));
         let scratch = dispatches.iter().map(|dispatch| dispatch.scratch_bytes).max().unwrap_or(0);
-        require_memory(
-            outputs
-                .map(|place| place.bytes)
-                .chain([scratch])
-                .fold(arena.bytes, usize::saturating_add),
-        )?;
+        let bytes = outputs.map(|place| place.bytes).chain([scratch]);
+        if plan.card().is_none() {
+            require_memory(bytes.fold(arena.bytes, usize::saturating_add))?;
+        }
         let supplied = places
             .iter()
             .filter(|place| matches!(place.start, Start::Input(_) | Start::Output(_)))
             .copied()
             .collect();
-        let brief =
-            bytes_touched <= 256 << 10 && dispatches.iter().all(|dispatch| dispatch.tiles <= 16);
-        Ok(Self { plan, places, dispatches, supplied, arena_bytes: arena.bytes, brief })
+        let brief = plan.card().is_none()
+            && bytes_touched <= 256 << 10
+            && dispatches.iter().all(|dispatch| dispatch.tiles <= 16);
+        Ok(Self {
+            replay: None.into(),
+            plan,
+            places,
+            dispatches,
+            supplied,
+            arena_bytes: arena.bytes,
+            brief,
+        })
     }
 
     /// The plan that this binds.
@@ -121,6 +131,12 @@ impl Binding {
         mut observer: Option<Observer>,
     ) -> Result<(), Error> {
         self.check_sizes(inputs, outputs)?;
+        if let Some(card) = self.plan.card() {
+            return match interrupt.is_some_and(|interrupted| interrupted()) {
+                true => Err(Error::Cancelled),
+                false => self.run_on_card(&card.enter()?, inputs, outputs, observer),
+            };
+        }
         let mut arena =
             (self.arena_bytes > 0).then(|| Recycled::new(self.arena_bytes)).transpose()?;
         let arena_start =
@@ -143,7 +159,7 @@ impl Binding {
             unsafe {
                 dispatch.run(
                     launch,
-                    &*self.plan.programs[launch.kernel],
+                    self.plan.code[launch.kernel].on_host(),
                     &spans,
                     interrupt,
                     &mut observer,

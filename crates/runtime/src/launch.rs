@@ -1,5 +1,6 @@
 //! One launch: all the tiles of a kernel, on the pool.
 
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::slice;
 use std::sync::OnceLock;
@@ -25,15 +26,14 @@ pub struct Finished<'a> {
     pub tiles: usize,
     /// How many threads it asked for.
     pub threads: usize,
-    spans: &'a [Span],
+    /// The contents of the buffer in a slot.
+    pub(crate) fetch: &'a dyn Fn(usize) -> Option<Cow<'a, [u8]>>,
 }
 
 impl Finished<'_> {
     /// What one of the schedule's buffers holds now, if this launch used it.
-    pub fn contents(&self, buffer: usize) -> Option<&[u8]> {
-        let span = &self.spans[self.launch.buffers.iter().position(|&used| used == buffer)?];
-        // SAFETY: the span was valid for the launch, and nothing else runs until the observer returns.
-        Some(unsafe { slice::from_raw_parts(span.start, span.bytes) })
+    pub fn contents(&self, buffer: usize) -> Option<Cow<'_, [u8]>> {
+        (self.fetch)(self.launch.buffers.iter().position(|&used| used == buffer)?)
     }
 }
 
@@ -100,11 +100,16 @@ impl Dispatch {
             return Err(error);
         }
         if let Some(observer) = observer {
+            let fetch = |slot: usize| {
+                let Span { start, bytes } = spans[slot];
+                // SAFETY: the span was valid for the launch, and nothing else runs until the observer returns.
+                Some(Cow::Borrowed(unsafe { slice::from_raw_parts(start, bytes) }))
+            };
             observer(Finished {
                 launch,
                 tiles: self.tiles,
                 threads: self.threads.min(self.tiles),
-                spans,
+                fetch: &fetch,
             });
         }
         Ok(())

@@ -5,14 +5,16 @@
 
 mod arena;
 mod binding;
+mod card;
 mod launch;
 mod plan;
 mod recipe;
 mod weights;
 
 pub use binding::Binding;
+pub use card::CardCode;
 pub use launch::{Finished, Interrupt, Observer};
-pub use plan::Plan;
+pub use plan::{Code, Plan};
 pub use weights::WeightCache;
 
 /// Why a plan could not be made ready, or a call did not finish.
@@ -21,6 +23,9 @@ pub enum Error {
     /// A buffer is larger than the machine allows.
     #[error(transparent)]
     OutOfMemory(#[from] seamweld_device::OutOfMemory),
+    /// A GPU cannot be used, or has failed.
+    #[error(transparent)]
+    Card(#[from] seamweld_device::cuda::Error),
     /// An index that came from data was outside its axis.
     #[error("index {index} is out of range: {place}")]
     IndexOutOfRange {

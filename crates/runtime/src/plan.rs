@@ -3,20 +3,57 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use seamweld_device::cuda::Card;
 use seamweld_graph::Size;
 use seamweld_kernel::Program;
 use seamweld_schedule::{Home, Schedule};
 
+use crate::card::{CardCode, Uploaded};
 use crate::launch::{Dispatch, Observer};
 use crate::weights::{Resident, Setup};
 use crate::{Error, WeightCache};
 
+/// A kernel in a form that can run.
+#[derive(Clone)]
+pub enum Code {
+    /// On the processor.
+    Host(Arc<dyn Program>),
+    /// On a GPU.
+    Card(Arc<CardCode>),
+}
+
+impl Code {
+    /// Whether something else holds this code too.
+    pub fn is_shared(&self) -> bool {
+        match self {
+            Self::Host(program) => Arc::strong_count(program) > 1,
+            Self::Card(code) => Arc::strong_count(code) > 1,
+        }
+    }
+
+    pub(crate) fn on_host(&self) -> &dyn Program {
+        let Self::Host(program) = self else { unreachable!("the host launches only its own code") };
+        &**program
+    }
+
+    pub(crate) fn on_card(&self) -> &Arc<CardCode> {
+        let Self::Card(code) = self else { unreachable!("a card launches only its own code") };
+        code
+    }
+}
+
+/// For each buffer, where calls find it if setup has put it somewhere.
+enum Weights {
+    Host(Vec<Option<Resident>>),
+    Card(&'static Card, Vec<Option<Uploaded>>),
+}
+
 /// A schedule with its code and its packed weights.
 pub struct Plan {
     schedule: Schedule,
-    pub(crate) programs: Vec<Arc<dyn Program>>,
+    pub(crate) code: Vec<Code>,
     pub(crate) threads: usize,
-    residents: Vec<Option<Resident>>,
+    weights: Weights,
     /// For each buffer, the last launch that uses it.
     pub(crate) last_uses: Vec<usize>,
     /// The distinct sizes that depend on symbols. A model's layers repeat the same few.
@@ -26,19 +63,24 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Runs the schedule's setup, apart from what `cache` already holds.
+    /// Runs the schedule's setup, apart from what `cache` already holds. Calls run on `card` if there is one.
     ///
     /// # Safety
-    /// `programs` must be the schedule's kernels, and those must stay within the sizes that it gives their buffers.
+    /// `code` must be the schedule's kernels, each for where it runs, and those must stay within the sizes that it gives their buffers.
     pub unsafe fn new(
         schedule: Schedule,
-        programs: Vec<Arc<dyn Program>>,
+        code: Vec<Code>,
+        card: Option<&'static Card>,
         threads: usize,
         cache: &mut WeightCache,
     ) -> Result<Self, Error> {
+        let setup = Setup { schedule: &schedule, code: &code, threads };
         // SAFETY: as the caller promises.
-        let residents = unsafe {
-            Setup { schedule: &schedule, programs: &programs, threads }.run(cache, None)?
+        let weights = unsafe {
+            match card {
+                None => Weights::Host(setup.run(cache, |_| true, None)?),
+                Some(card) => Weights::Card(card, setup.upload(card, &mut cache.uploads)?),
+            }
         };
         let mut last_uses = vec![0; schedule.buffers.len()];
         for (index, launch) in schedule.launches.iter().enumerate() {
@@ -54,7 +96,7 @@ impl Plan {
             }));
             0
         });
-        Ok(Self { schedule, programs, threads, residents, last_uses, symbolic_sizes, occurrences })
+        Ok(Self { schedule, code, threads, weights, last_uses, symbolic_sizes, occurrences })
     }
 
     /// What this plan runs.
@@ -62,12 +104,16 @@ impl Plan {
         &self.schedule
     }
 
+    /// The card that calls run on, if they do.
+    pub fn card(&self) -> Option<&'static Card> {
+        if let Weights::Card(card, _) = self.weights { Some(card) } else { None }
+    }
+
     /// Runs the whole setup again for `observer` to see, and discards what it makes.
     pub fn replay_setup(&self, observer: Observer) -> Result<(), Error> {
-        let setup =
-            Setup { schedule: &self.schedule, programs: &self.programs, threads: self.threads };
+        let setup = Setup { schedule: &self.schedule, code: &self.code, threads: self.threads };
         // SAFETY: promised to `new`.
-        unsafe { setup.run(&mut WeightCache::default(), Some(observer)) }.map(drop)
+        unsafe { setup.run(&mut WeightCache::default(), |_| true, Some(observer)) }.map(drop)
     }
 
     /// The size of each buffer, and the sizes of each launch.
@@ -82,12 +128,19 @@ impl Plan {
     }
 
     /// The address of a buffer that is the same in every call.
-    pub(crate) fn fixed_address(&self, buffer: usize) -> Option<*const u8> {
-        match (&self.residents[buffer], &self.schedule.buffers[buffer].home) {
-            (Some(resident), _) => Some(resident.start()),
-            (None, Home::Constant(constant)) => Some(constant.bytes().as_ptr()),
-            _ => None,
-        }
+    pub(crate) fn fixed_address(&self, buffer: usize) -> Option<usize> {
+        let residents = match &self.weights {
+            Weights::Card(_, uploaded) => {
+                return Some(uploaded[buffer].as_ref()?.address() as usize);
+            }
+            Weights::Host(residents) => residents,
+        };
+        let contents = match (&residents[buffer], &self.schedule.buffers[buffer].home) {
+            (Some(resident), _) => resident.contents(0),
+            (None, Home::Constant(constant)) => constant.bytes(),
+            _ => return None,
+        };
+        Some(contents.as_ptr().expose_provenance())
     }
 }
 

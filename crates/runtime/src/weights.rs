@@ -10,17 +10,19 @@ use std::sync::{Arc, Weak};
 
 use seamweld_device::{ALIGNMENT, Access, Block, HUGE_PAGE, Pool, populate};
 use seamweld_graph::Tensor;
-use seamweld_kernel::{Program, Span};
+use seamweld_kernel::Span;
 use seamweld_schedule::{Home, Launch, Schedule};
 
-use crate::Error;
+use crate::card::Uploads;
 use crate::launch::{Dispatch, Observer, count};
 use crate::recipe::{Recipe, is_small, recipes};
+use crate::{Code, Error};
 
 /// The packed weights that a model's live plans hold, by how they were made.
 #[derive(Default)]
 pub struct WeightCache {
     places: HashMap<Recipe, (Weak<Slab>, usize)>,
+    pub(crate) uploads: Uploads,
 }
 
 /// Read-only once its setup has run.
@@ -38,8 +40,8 @@ pub(crate) struct Resident {
 }
 
 impl Resident {
-    pub fn start(&self) -> *const u8 {
-        self.slab.memory[self.offset..].as_ptr()
+    pub fn contents(&self, bytes: usize) -> &[u8] {
+        &self.slab.memory[self.offset..][..bytes]
     }
 }
 
@@ -53,7 +55,7 @@ impl WeightCache {
 /// What is needed to run a schedule's setup.
 pub(crate) struct Setup<'a> {
     pub schedule: &'a Schedule,
-    pub programs: &'a [Arc<dyn Program>],
+    pub code: &'a [Code],
     pub threads: usize,
 }
 
@@ -64,13 +66,14 @@ struct Layout {
 }
 
 impl Setup<'_> {
-    /// For each buffer, where calls find it if it lives in a slab. Small constants do, to be aligned and together.
+    /// For each wanted buffer, where calls find it if it lives in a slab. Small constants do, to be aligned and together.
     ///
     /// # Safety
     /// As for [`crate::Plan::new`].
     pub unsafe fn run(
         &self,
         cache: &mut WeightCache,
+        is_wanted: impl Fn(usize) -> bool,
         observer: Option<Observer>,
     ) -> Result<Vec<Option<Resident>>, Error> {
         let recipes = recipes(self.schedule, self.symbols());
@@ -78,6 +81,7 @@ impl Setup<'_> {
         for &buffer in self.schedule.launches.iter().flat_map(|launch| &launch.buffers) {
             kept[buffer] = matches!(self.schedule.buffers[buffer].home, Home::Prepared)
                 || self.constant(buffer).is_some_and(is_small);
+            kept[buffer] &= is_wanted(buffer);
         }
         let mut residents: Vec<_> = (0..kept.len())
             .map(|buffer| cache.get(recipes[buffer]).filter(|_| kept[buffer]))
@@ -115,18 +119,18 @@ impl Setup<'_> {
     }
 
     /// Setup does not depend on the symbols, so any values serve.
-    fn symbols(&self) -> &[i64] {
+    pub fn symbols(&self) -> &[i64] {
         self.schedule.graph.guards.hints()
     }
 
-    fn constant(&self, buffer: usize) -> Option<&Tensor> {
+    pub fn constant(&self, buffer: usize) -> Option<&Tensor> {
         match &self.schedule.buffers[buffer].home {
             Home::Constant(constant) => Some(constant),
             _ => None,
         }
     }
 
-    fn bytes(&self, buffer: usize) -> usize {
+    pub fn bytes(&self, buffer: usize) -> usize {
         count(self.schedule.buffers[buffer].bytes.evaluate(self.symbols()))
     }
 
@@ -202,7 +206,13 @@ impl Setup<'_> {
                 Dispatch::new(launch, self.threads, |size| size.evaluate(self.symbols()));
             // SAFETY: each span has its buffer's size, and those that are written are ours alone.
             unsafe {
-                dispatch.run(launch, &*self.programs[launch.kernel], &spans, None, &mut observer)?
+                dispatch.run(
+                    launch,
+                    self.code[launch.kernel].on_host(),
+                    &spans,
+                    None,
+                    &mut observer,
+                )?
             };
             for &buffer in launch.buffers.iter().filter(|&&buffer| last_use[buffer] == index) {
                 intermediates.remove(&buffer);

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod axes;
+mod gpu;
 mod loops;
 mod product;
 mod tile;
@@ -16,6 +17,7 @@ use seamweld_fuse::{Body, Fused, Group, Nest};
 use seamweld_graph::{Error, Graph, Guards, Size, Value};
 use seamweld_kernel::{Kernel, Target};
 
+pub use gpu::{Gpu, Precision};
 pub use seamweld_fuse::Home;
 
 /// The limits of a device, as the cost model sees them.
@@ -31,6 +33,8 @@ pub struct Machine {
     pub l2_bytes: usize,
     /// The cache that the cores share.
     pub l3_bytes: usize,
+    /// The GPU that calls run on, if they do. Setup runs on the processor all the same.
+    pub gpu: Option<Gpu>,
 }
 
 /// Everything that a plan needs, short of machine code and memory.
@@ -127,12 +131,15 @@ pub fn schedule(
     for (index, group) in groups.iter().enumerate() {
         group.slots[group.reads..].iter().for_each(|buffer| last_writer[*buffer] = index);
     }
-    let mut recipes: FxHashMap<&Body, Recipe> = FxHashMap::default();
+    let mut recipes: FxHashMap<(&Body, Option<Gpu>), Recipe> = FxHashMap::default();
     for (index, group) in groups.iter().enumerate() {
-        let recipe = recipes.entry(&group.body).or_insert_with(|| match group.body.nest {
-            Nest::Product(_) => product::schedule(&group.body, &mut context),
-            _ => loops::schedule(&group.body, &mut context),
-        });
+        let gpu = machine.gpu.filter(|_| !group.is_setup);
+        let recipe =
+            recipes.entry((&group.body, gpu)).or_insert_with(|| match (gpu, &group.body.nest) {
+                (Some(gpu), _) => gpu::schedule(&group.body, gpu, &mut context),
+                (_, Nest::Product(_)) => product::schedule(&group.body, &mut context),
+                _ => loops::schedule(&group.body, &mut context),
+            });
         let completed =
             group.slots[group.reads..].iter().filter(|buffer| last_writer[**buffer] == index);
         let stored = |&buffer: &usize| Stored {
@@ -140,7 +147,7 @@ pub fn schedule(
             buffer,
             strides: storage[buffer].strides.clone(),
         };
-        schedule.add(group, recipe, completed.map(stored).collect());
+        schedule.add(group, recipe, &context.kernels, completed.map(stored).collect());
     }
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
@@ -156,9 +163,16 @@ struct Context {
 
 /// How to run any group with a given body.
 struct Recipe {
-    /// Steps that each rearrange constants into one more slot of this many bytes, after the body's own.
+    /// Steps that each fill one more slot of this many bytes, after the body's own. Those of the processor
+    /// rearrange constants, once; those of a GPU run on every call.
     preparations: Vec<(Step, Size)>,
     step: Step,
+}
+
+impl From<Step> for Recipe {
+    fn from(step: Step) -> Self {
+        Self { preparations: Vec::new(), step }
+    }
 }
 
 /// A launch in terms of a body's slots.
@@ -175,12 +189,16 @@ struct Step {
 }
 
 impl Schedule {
-    fn add(&mut self, group: &Group, recipe: &Recipe, completes: Vec<Stored>) {
+    fn add(&mut self, group: &Group, recipe: &Recipe, kernels: &[Kernel], completes: Vec<Stored>) {
         let mut buffers = group.slots.clone();
         for (step, bytes) in &recipe.preparations {
             buffers.push(self.buffers.len());
-            self.buffers.push(Buffer { home: Home::Prepared, bytes: bytes.clone() });
-            self.setup.push(step.launch(group, &buffers, Vec::new()));
+            let (home, launches) = match kernels[step.kernel].block {
+                None => (Home::Prepared, &mut self.setup),
+                Some(_) => (Home::Arena, &mut self.launches),
+            };
+            self.buffers.push(Buffer { home, bytes: bytes.clone() });
+            launches.push(step.launch(group, &buffers, Vec::new()));
         }
         let launches = if group.is_setup { &mut self.setup } else { &mut self.launches };
         launches.push(recipe.step.launch(group, &buffers, completes));

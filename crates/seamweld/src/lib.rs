@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod device;
 mod file;
 mod load;
 mod model;
@@ -29,14 +30,16 @@ mod port;
 
 pub use bytes::Bytes;
 pub use call::{Call, LaunchTime, View};
+pub use device::Device;
 pub use file::write_atomically;
 pub use load::Options;
 pub use model::Model;
 pub use port::{Axis, Port};
 pub use seamweld_compiler::{
-    Error, Interrupt, Layout, Prepared, Result, RunError, Stage, Verified, densify,
+    Architecture, Error, Interrupt, Layout, Precision, Prepared, Result, RunError, Stage, Verified,
+    densify,
 };
-pub use seamweld_device::Recycled;
+pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};
 pub use seamweld_kernel::Target;
 

@@ -5,15 +5,21 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use seamweld_compiler::{Backend, Compiler, Source};
+use seamweld_compiler::{Accelerator, Backend, Compiler, Source};
 use seamweld_device::Topology;
 use seamweld_graph::{Graph, swm};
 
-use crate::{Axis, Bytes, Error, Model, Port, Result, Target};
+use crate::{Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Target};
 
 /// How to compile and run a model. The default suits almost everyone.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// Where calls run.
+    pub device: Device,
+    /// What `F32` contractions are computed in, on a GPU.
+    pub precision: Precision,
+    /// The instructions of a GPU's kernels. The default is the best that the card has.
+    pub architecture: Option<Architecture>,
     /// The most threads that a call uses. The default is one for each core that the process may use, and more than
     /// it can run at once are never started.
     pub threads: Option<usize>,
@@ -24,6 +30,40 @@ pub struct Options {
 }
 
 impl Options {
+    /// Chooses the instruction set by its name: `avx512`, `avx2`, `sm_80` or `sm_90a`.
+    pub fn set_target(&mut self, name: &str) -> Result<()> {
+        self.target = [Target::AVX512, Target::AVX2].into_iter().find(|target| target.name == name);
+        self.architecture = [Architecture::Sm80, Architecture::Sm90a]
+            .into_iter()
+            .find(|architecture| architecture.name() == name);
+        if self.target.is_none() && self.architecture.is_none() {
+            return Err(Error::invalid(format!(
+                "there is no target '{name}': expected avx512, avx2, sm_80 or sm_90a"
+            )));
+        }
+        Ok(())
+    }
+
+    fn accelerator(&self) -> Result<Option<Accelerator>> {
+        match (self.device, self.architecture) {
+            (Device::Cpu, Some(architecture)) => {
+                Err(Error::invalid(format!("target {} needs the device cuda", architecture.name())))
+            }
+            (Device::Cpu, None) if self.precision == Precision::F32 => Ok(None),
+            (Device::Cpu, None) => Err(seamweld_graph::Error::unsupported(
+                "a precision other than f32 needs the device cuda",
+            )
+            .into()),
+            (Device::Cuda(_), architecture) if self.interpret => Ok(Some(Accelerator::imagined(
+                architecture.unwrap_or(Architecture::Sm90a),
+                self.precision,
+            ))),
+            (Device::Cuda(number), architecture) => {
+                Accelerator::open(number, architecture, self.precision).map(Some)
+            }
+        }
+    }
+
     fn compiler(&self, source: Source) -> Result<Compiler> {
         let threads = match self.threads {
             Some(0) => return Err(Error::invalid("the number of threads must be at least 1")),
@@ -35,7 +75,7 @@ impl Options {
             (true, Some(target)) => Backend::Interpreter(target),
             (true, None) => Backend::Interpreter(Backend::native(None)?.target()),
         };
-        Ok(Compiler::new(source, backend, threads))
+        Ok(Compiler::new(source, backend, self.accelerator()?, threads))
     }
 }
 

@@ -9,8 +9,11 @@ use seamweld_compiler::Compiler;
 use seamweld_graph::{ErrorKind, swm};
 use smallvec::{SmallVec, smallvec};
 
+use crate::cuda::Card;
 use crate::port::{position, quoted};
-use crate::{Call, Error, Port, Prepared, Result, Stage, Target, Tensor, View, write_atomically};
+use crate::{
+    Architecture, Call, Error, Port, Prepared, Result, Stage, Tensor, View, write_atomically,
+};
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
 ///
@@ -60,9 +63,15 @@ impl Model {
         self.compiler.machine().threads
     }
 
-    /// The instruction set that kernels are made for.
-    pub fn target(&self) -> Target {
-        self.compiler.machine().target
+    /// The name of the instruction set that kernels are made for.
+    pub fn target(&self) -> &'static str {
+        let architecture = self.compiler.accelerator().map(|accelerator| accelerator.architecture);
+        architecture.map_or(self.compiler.machine().target.name, Architecture::name)
+    }
+
+    /// The GPU that calls run on, if they do.
+    pub fn card(&self) -> Option<&'static Card> {
+        self.compiler.accelerator()?.card
     }
 
     /// How many plans have been compiled. A shape that passes an earlier plan's guards adds none.
@@ -173,6 +182,7 @@ impl Drop for Model {
     /// What waits in the pool was probably sized for this model.
     fn drop(&mut self) {
         seamweld_device::release_idle_memory();
+        self.card().into_iter().for_each(Card::release_idle_memory);
     }
 }
 

@@ -62,7 +62,12 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
 
 fn plan(schedule: Schedule, program: &Arc<Add>, cache: &mut WeightCache) -> Arc<Plan> {
     // SAFETY: `Add` checks its own accesses.
-    Arc::new(unsafe { Plan::new(schedule, vec![program.clone()], 2, cache) }.unwrap())
+    Arc::new(
+        unsafe {
+            Plan::new(schedule, vec![seamweld_runtime::Code::Host(program.clone())], None, 2, cache)
+        }
+        .unwrap(),
+    )
 }
 
 fn weights(length: usize, byte: u8) -> Tensor {

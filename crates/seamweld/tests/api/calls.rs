@@ -107,7 +107,7 @@ fn the_example_verifies_natively_and_in_the_interpreter() {
     let interpreted = [Target::AVX512, Target::AVX2].map(|target| Options {
         target: Some(target),
         interpret: true,
-        threads: None,
+        ..Options::default()
     });
     for options in interpreted.into_iter().chain([Options::default()]) {
         let (model, tokens) = (example(&options), tokens(2, 5));

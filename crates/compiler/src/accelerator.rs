@@ -1,0 +1,76 @@
+//! The GPU that plans are made for.
+
+use std::sync::Arc;
+
+use seamweld_device::cuda::Card;
+use seamweld_kernel::Kernel;
+use seamweld_ptx::{Architecture, Parameters};
+use seamweld_runtime::{CardCode, Code};
+use seamweld_schedule::{Gpu, Precision};
+
+use crate::backend::unsupported;
+use crate::{Result, RunError};
+
+/// A GPU: a real one, or one that the interpreter stands in for.
+#[derive(Clone, Copy)]
+pub struct Accelerator {
+    /// The instructions that its kernels use.
+    pub architecture: Architecture,
+    /// The card, if it is real.
+    pub card: Option<&'static Card>,
+    pub(crate) gpu: Gpu,
+}
+
+impl Accelerator {
+    /// The card with this number, using `architecture` or else the best that it has.
+    pub fn open(
+        number: usize,
+        architecture: Option<Architecture>,
+        precision: Precision,
+    ) -> Result<Self> {
+        let card = Card::open(number).map_err(RunError::from)?;
+        let best = if card.capability == (9, 0) { Architecture::Sm90a } else { Architecture::Sm80 };
+        let architecture = architecture.unwrap_or(best);
+        if architecture != best && architecture != Architecture::Sm80 {
+            return Err(unsupported(format!(
+                "{} cannot run {} code",
+                card.name,
+                architecture.name()
+            )));
+        }
+        let gpu = Gpu {
+            multiprocessors: card.multiprocessors,
+            shared_bytes: card.shared_bytes,
+            precision,
+        };
+        Ok(Self { architecture, card: Some(card), gpu })
+    }
+
+    /// The limits of an A100 or an H100, with no card behind them.
+    pub fn imagined(architecture: Architecture, precision: Precision) -> Self {
+        let (multiprocessors, shared_bytes) = match architecture {
+            Architecture::Sm80 => (108, 163 << 10),
+            Architecture::Sm90a => (132, 227 << 10),
+        };
+        Self { architecture, card: None, gpu: Gpu { multiprocessors, shared_bytes, precision } }
+    }
+
+    /// Has the driver of `card` compile the kernel of a block of `threads`.
+    pub(crate) fn compile(
+        self,
+        card: &'static Card,
+        kernel: &Kernel,
+        threads: usize,
+    ) -> Result<Code> {
+        const ENTRY: &str = "seamweld";
+        let ptx = seamweld_ptx::module([(ENTRY, kernel)], self.architecture);
+        let may_start_early = self.architecture.overlaps_launches();
+        let function =
+            card.enter().and_then(|current| current.compile(&ptx, ENTRY, threads, may_start_early));
+        let Parameters { buffers, arguments } = Parameters::of(kernel);
+        Ok(Code::Card(Arc::new(CardCode {
+            function: function.map_err(RunError::from)?,
+            counts: [buffers, arguments],
+        })))
+    }
+}

@@ -1,0 +1,217 @@
+//! Memory on a card, and pinned words that a kernel can leave a message in.
+//!
+//! Asking the driver takes as long as a hundred launches, so blocks are pooled. A block that is given up
+//! may still be in use by work on its stream, and is therefore reused only on that stream.
+
+use super::driver::call;
+use super::{Card, Current, Error, Result, Stream, lock};
+
+const MOST_IDLE_BYTES: usize = 4 << 30;
+const MOST_IDLE_BLOCKS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Idle {
+    /// Most recently used last.
+    blocks: Vec<Block>,
+    mailboxes: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    address: u64,
+    capacity: usize,
+    /// `None` if any stream may use it, and it is not pooled.
+    stream: Option<Stream>,
+}
+
+/// Bytes on a card, with unspecified contents, aligned to 256.
+pub struct Memory {
+    card: &'static Card,
+    block: Block,
+}
+
+/// Two words of the host's memory that kernels can write.
+pub struct Mailbox {
+    card: &'static Card,
+    address: usize,
+}
+
+impl Current {
+    /// Memory for work on `stream`, which may be dropped as soon as that work has been enqueued.
+    pub fn allocate_on(&self, stream: Stream, bytes: usize) -> Result<Memory> {
+        let capacity = crate::recycle::size_class(bytes.min(isize::MAX as usize));
+        let serves = |block: &Block| {
+            block.stream == Some(stream)
+                && (capacity..capacity.saturating_mul(2)).contains(&block.capacity)
+        };
+        let mut idle = lock(&self.card.idle);
+        if let Some(index) = idle.blocks.iter().rposition(serves) {
+            return Ok(Memory { card: self.card, block: idle.blocks.remove(index) });
+        }
+        drop(idle);
+        let mut memory = self.allocate(capacity)?;
+        memory.block.stream = Some(stream);
+        Ok(memory)
+    }
+
+    /// Memory for work on any stream. Dropping it waits for the card.
+    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        let (mut address, capacity) = (0, bytes.max(1));
+        // SAFETY: it writes one address.
+        let mut allocate = || unsafe { call!(self.card.driver, allocate(&mut address, capacity)) };
+        let outcome = allocate().or_else(|_| {
+            self.card.release_idle_memory();
+            allocate()
+        });
+        match outcome {
+            Ok(()) => {
+                Ok(Memory { card: self.card, block: Block { address, capacity, stream: None } })
+            }
+            Err(Error::OutOfMemory(_)) => Err(Error::OutOfMemory(format!(
+                "cuda:{} cannot allocate {bytes} bytes",
+                self.card.number
+            ))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A mailbox that holds zeros.
+    pub fn mailbox(&self) -> Result<Mailbox> {
+        const PAGE: usize = 4096;
+        const PORTABLE_AND_MAPPED: u32 = 3;
+        let mut idle = lock(&self.card.idle);
+        if idle.mailboxes.is_empty() {
+            let mut page = 0;
+            // SAFETY: it writes one address, which is the same on the host and on the card.
+            unsafe {
+                call!(self.card.driver, allocate_pinned(&mut page, PAGE, PORTABLE_AND_MAPPED))
+            }?;
+            idle.mailboxes.extend((page..page + PAGE).step_by(size_of::<[u64; 2]>()));
+        }
+        let mut mailbox =
+            Mailbox { card: self.card, address: idle.mailboxes.pop().expect("it was just filled") };
+        mailbox.take();
+        Ok(mailbox)
+    }
+
+    /// Copies `source` to the card, in order on `stream`.
+    ///
+    /// # Safety
+    /// The destination must have room, and `source` must not change until the stream gets this far.
+    pub unsafe fn upload(&self, destination: u64, source: &[u8], stream: Stream) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            call!(self.card.driver, upload(destination, source.as_ptr(), source.len(), stream.0))
+        }
+    }
+
+    /// Fills `destination` from the card, after what is on `stream`.
+    ///
+    /// # Safety
+    /// The source must be that long.
+    pub unsafe fn download(
+        &self,
+        destination: &mut [u8],
+        source: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises, and the copy has ended before the borrow does.
+        unsafe {
+            call!(
+                self.card.driver,
+                download(destination.as_mut_ptr(), source, destination.len(), stream.0)
+            )
+        }?;
+        self.wait_for(stream)
+    }
+
+    /// Copies within the card, in order on `stream`.
+    ///
+    /// # Safety
+    /// Both ranges must be valid when the stream gets this far.
+    pub unsafe fn copy(
+        &self,
+        destination: u64,
+        source: u64,
+        bytes: usize,
+        stream: Stream,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { call!(self.card.driver, copy(destination, source, bytes, stream.0)) }
+    }
+}
+
+impl Card {
+    /// Returns the pool's idle blocks to the driver.
+    pub fn release_idle_memory(&'static self) {
+        let blocks = std::mem::take(&mut lock(&self.idle).blocks);
+        self.free(&blocks);
+    }
+
+    fn free(&'static self, blocks: &[Block]) {
+        if !blocks.is_empty() {
+            self.release(|current| {
+                current.wait_for_all()?;
+                // SAFETY: the blocks are ours, and nothing uses them any more.
+                blocks
+                    .iter()
+                    .try_for_each(|block| unsafe { call!(self.driver, free(block.address)) })
+            });
+        }
+    }
+}
+
+impl Memory {
+    /// The address of its first byte on the card.
+    pub fn address(&self) -> u64 {
+        self.block.address
+    }
+
+    /// The card that it is on.
+    pub fn card(&self) -> &'static Card {
+        self.card
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.block.stream.is_none() {
+            return self.card.free(&[self.block]);
+        }
+        let (mut idle, mut evicted) = (lock(&self.card.idle), Vec::new());
+        idle.blocks.push(self.block);
+        // The latest block stays whatever its size, since the next call will want it.
+        while idle.blocks.len() > MOST_IDLE_BLOCKS
+            || idle.blocks.iter().rev().skip(1).map(|block| block.capacity).sum::<usize>()
+                > MOST_IDLE_BYTES
+        {
+            evicted.push(idle.blocks.remove(0));
+        }
+        drop(idle);
+        self.card.free(&evicted);
+    }
+}
+
+impl Mailbox {
+    /// Its address, for a kernel.
+    pub fn address(&self) -> u64 {
+        self.address as u64
+    }
+
+    /// Its words, which become zeros. Kernels that write them must have ended.
+    pub fn take(&mut self) -> [u64; 2] {
+        let words = std::ptr::with_exposed_provenance_mut::<[u64; 2]>(self.address);
+        // SAFETY: the page is never freed, and these words of it are ours alone.
+        unsafe {
+            let message = words.read_volatile();
+            words.write_volatile([0; 2]);
+            message
+        }
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        lock(&self.card.idle).mailboxes.push(self.address);
+    }
+}

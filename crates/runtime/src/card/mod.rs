@@ -1,0 +1,180 @@
+//! Plans that run on a GPU. The host prepares their weights as it would its own, and uploads them.
+
+mod replay;
+mod weights;
+
+use std::borrow::Cow;
+
+use seamweld_device::cuda::{Current, Function, Memory, Stream};
+use seamweld_kernel::block::PIECE_BYTES;
+use smallvec::SmallVec;
+
+use crate::Error;
+use crate::binding::{Binding, Start};
+use crate::launch::{Finished, Observer};
+pub(crate) use replay::Replay;
+pub(crate) use weights::{Uploaded, Uploads};
+
+/// A kernel that the driver has compiled.
+pub struct CardCode {
+    /// Its function.
+    pub function: Function,
+    /// How many buffers and arguments its parameter has, after a fault record's address and a tag.
+    pub counts: [usize; 2],
+}
+
+type Few<T> = SmallVec<[T; 8]>;
+
+/// Where the buffers of one call are on the card.
+struct Addresses {
+    inputs: Few<u64>,
+    outputs: Few<u64>,
+    arena: u64,
+}
+
+impl Addresses {
+    fn of(&self, start: Start) -> u64 {
+        match start {
+            Start::Input(position) => self.inputs[position],
+            Start::Output(position) => self.outputs[position],
+            Start::Arena(offset) => self.arena + offset as u64,
+            Start::Fixed(address) => address as u64,
+            Start::Nowhere => unreachable!("every buffer of a launch has been placed"),
+        }
+    }
+}
+
+impl Binding {
+    /// Puts a call on `stream`. It waits only for the launches that check indices, if there are any.
+    ///
+    /// # Safety
+    /// There must be an address on the plan's card for each input and output. Each must have its bound size,
+    /// and stay valid until the stream has done this work. No output may overlap another buffer.
+    ///
+    /// # Panics
+    /// If the plan is not for a card.
+    pub unsafe fn enqueue(
+        &self,
+        inputs: &[u64],
+        outputs: &[u64],
+        stream: Stream,
+    ) -> Result<(), Error> {
+        let current = self.plan().card().expect("the plan is for a card").enter()?;
+        current.require_live(stream)?;
+        let mut addresses = Addresses { inputs: inputs.into(), outputs: outputs.into(), arena: 0 };
+        // Kernels take whole pieces for granted, so a buffer that starts elsewhere gets a stand-in.
+        let mut stand_ins = Vec::new();
+        for place in &self.supplied {
+            let given = addresses.of(place.start);
+            if !given.is_multiple_of(PIECE_BYTES as u64) {
+                let memory =
+                    self.stand_in(&current, &mut addresses, place.start, place.bytes, stream)?;
+                if let Start::Input(_) = place.start {
+                    // SAFETY: the caller vouches for the input, and the stand-in has its size.
+                    unsafe { current.copy(memory.address(), given, place.bytes, stream) }?;
+                }
+                stand_ins.push((place, given, memory));
+            }
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_all(&current, addresses, stream, None) }?;
+        for (place, given, memory) in stand_ins {
+            if let Start::Output(_) = place.start {
+                // SAFETY: as for the inputs.
+                unsafe { current.copy(given, memory.address(), place.bytes, stream) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A call on the host's memory, whose sizes have been checked.
+    pub(crate) fn run_on_card(
+        &self,
+        current: &Current,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        observer: Option<Observer>,
+    ) -> Result<(), Error> {
+        let stream = Stream::DEFAULT;
+        let blank = |count| std::iter::repeat_n(0, count).collect();
+        let mut addresses =
+            Addresses { inputs: blank(inputs.len()), outputs: blank(outputs.len()), arena: 0 };
+        let mut stand_ins = Few::new();
+        for place in &self.supplied {
+            let memory =
+                self.stand_in(current, &mut addresses, place.start, place.bytes, stream)?;
+            if let Start::Input(position) = place.start {
+                // SAFETY: the stand-in has the input's size, and the downloads below wait for the stream.
+                unsafe { current.upload(memory.address(), inputs[position], stream) }?;
+            }
+            stand_ins.push(memory);
+        }
+        // SAFETY: each stand-in has its buffer's size, and is reused only by later work on this stream.
+        unsafe { self.launch_all(current, addresses, stream, observer) }?;
+        for (place, memory) in self.supplied.iter().zip(&stand_ins) {
+            if let Start::Output(position) = place.start {
+                // SAFETY: the stand-in has the output's size.
+                unsafe { current.download(outputs[position], memory.address(), stream) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Memory on the card that takes the place of an input or an output.
+    fn stand_in(
+        &self,
+        current: &Current,
+        addresses: &mut Addresses,
+        start: Start,
+        bytes: usize,
+        stream: Stream,
+    ) -> Result<Memory, Error> {
+        let memory = current.allocate_on(stream, bytes)?;
+        match start {
+            Start::Input(position) => addresses.inputs[position] = memory.address(),
+            Start::Output(position) => addresses.outputs[position] = memory.address(),
+            _ => unreachable!("only inputs and outputs are supplied"),
+        }
+        Ok(memory)
+    }
+
+    /// # Safety
+    /// As for [`Self::enqueue`], and the addresses must be aligned.
+    unsafe fn launch_all(
+        &self,
+        current: &Current,
+        mut addresses: Addresses,
+        stream: Stream,
+        observer: Option<Observer>,
+    ) -> Result<(), Error> {
+        let arena = (self.arena_bytes() > 0)
+            .then(|| current.allocate_on(stream, self.arena_bytes()))
+            .transpose()?;
+        addresses.arena = arena.as_ref().map_or(0, Memory::address);
+        let mut replay = self.replay.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let replay = match &mut *replay {
+            Some(replay) => replay,
+            vacant => vacant.insert(Replay::new(self, current)?),
+        };
+        replay.point_at(&addresses);
+        let Some(observer) = observer else {
+            // SAFETY: as the caller promises; the arena is reused only by later work on this stream.
+            return unsafe { replay.enqueue(self.plan(), current, stream) };
+        };
+        for (index, (launch, dispatch)) in
+            self.plan().schedule().launches.iter().zip(&self.dispatches).enumerate()
+        {
+            // SAFETY: as above.
+            unsafe { replay.run_one(self.plan(), index, current, stream) }?;
+            let fetch = |slot: usize| {
+                let place = self.places[launch.buffers[slot]];
+                let mut bytes = vec![0; place.bytes];
+                // SAFETY: that is the buffer's size.
+                unsafe { current.download(&mut bytes, addresses.of(place.start), stream) }.ok()?;
+                Some(Cow::Owned(bytes))
+            };
+            observer(Finished { launch, tiles: dispatch.tiles, threads: 1, fetch: &fetch });
+        }
+        Ok(())
+    }
+}

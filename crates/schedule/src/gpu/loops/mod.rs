@@ -1,0 +1,198 @@
+//! Groups without a product: elementwise work and scatters here, reductions and scans in `rows`.
+
+mod rows;
+mod team;
+
+use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable};
+use seamweld_kernel::Scalar;
+
+use super::facts::{Facts, Threads, piece_lanes};
+use super::space::Space;
+use crate::Step;
+use crate::axes::{self, Axis};
+use crate::tile::{Tile, is_transposed};
+
+/// The threads of a block that needs no more.
+const THREADS: i64 = 128;
+
+/// A group, with what all its schedules ask of it.
+struct Work<'b> {
+    body: &'b Body,
+    terms: Vec<TermId>,
+    affines: Vec<&'b Affine>,
+}
+
+pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
+    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
+    let loads = axes::load_addresses(body, &terms, facts.symbol_count());
+    let work =
+        Work { body, affines: [stores.clone(), axes::affines_of(body, &terms)].concat(), terms };
+    let symbol_count = facts.symbol_count();
+    let ordered = |variables: &[Variable], guides: [&[&Affine]; 2]| {
+        work.merge(&axes::in_memory_order(variables, &guides.concat(), symbol_count))
+    };
+    match &body.nest {
+        Nest::Rows { outer, inner } if inner.is_empty() => {
+            work.elementwise(ordered(outer, [&stores, &loads]), facts)
+        }
+        Nest::Rows { outer, inner } => {
+            let [outer, inner] =
+                [outer, inner].map(|variables| ordered(variables, [&loads, &stores]));
+            rows::step(&work, outer, inner, facts)
+        }
+        Nest::Serial(variables) => work.scatter(variables, facts),
+        Nest::Product(_) => unreachable!("products have their own schedule"),
+    }
+}
+
+impl Work<'_> {
+    fn merge(&self, variables: &[Variable]) -> Vec<Axis> {
+        axes::merge(self.body, variables, &self.affines)
+    }
+
+    /// `axes` in vectors that make a piece of the narrowest type that is accessed along them.
+    fn vectors_along(&self, axes: Vec<Axis>, facts: &mut Facts) -> Space {
+        let loads = self.terms.iter().map(|id| self.body.term(*id));
+        let loads = loads.filter(|term| matches!(term.operation, Operation::Load { .. }));
+        let stores = self.body.stores.iter().map(|store| self.body.term(store.value));
+        let varying = loads
+            .chain(stores)
+            .filter(|term| axes.last().is_some_and(|axis| term.variables.contains(axis.variable)));
+        let most = varying.map(|term| piece_lanes(term.dtype)).max().unwrap_or(1);
+        let width = facts.width(&axes, most);
+        Space::new(axes, width)
+    }
+
+    fn elementwise(&self, axes: Vec<Axis>, facts: &mut Facts) -> Step {
+        /// From this many vectors on, every multiprocessor is full even if a thread takes several.
+        const MANY: i64 = 1 << 19;
+        let space = self.vectors_along(axes, facts);
+        if let Some((column, others)) = space.axes.split_last()
+            && let Some(row) = others
+                .iter()
+                .rposition(|row| !self.transposed(row, column, facts.symbol_count()).is_empty())
+        {
+            return self.transposing(space, row, facts);
+        }
+        let count = space.count();
+        let each = if facts.context.guards.less(&count, &MANY.into()) {
+            1
+        } else {
+            (8 / space.width).clamp(2, 4)
+        };
+        let threads = Threads { count: THREADS, lanes: space.width, residents: 1 };
+        let mut tile = facts.start(self.body, &self.terms, threads, &[axes::count(&space.axes)]);
+        let (outputs, first) = (tile.outputs(), first_point(&mut tile, THREADS * each));
+        tile.store_points(&outputs, each as usize, |tile, number| {
+            let number = tile.plus(first, number as i64 * THREADS);
+            let point = space.point(tile, number, THREADS * each);
+            (space.bind(tile, point.number), point.exists)
+        });
+        facts.finish(
+            tile,
+            count.ceil_div(THREADS * each),
+            format!("elementwise [{}]", space.describe()),
+        )
+    }
+
+    /// The loads that are contiguous along `row`, and not along `column`.
+    fn transposed(&self, row: &Axis, column: &Axis, symbol_count: usize) -> Vec<TermId> {
+        let is_transposed =
+            |id: &TermId| is_transposed(self.body, *id, row, column.variable, symbol_count);
+        self.terms.iter().copied().filter(is_transposed).collect()
+    }
+
+    /// Each thread takes a square, and turns the transposed loads in its registers. A warp takes four by
+    /// eight squares, so it reads and writes whole sectors in both directions without shared memory.
+    fn transposing(&self, space: Space, row: usize, facts: &mut Facts) -> Step {
+        const ACROSS: i64 = 8;
+        const DOWN: i64 = THREADS / ACROSS;
+        let (summary, count) =
+            (format!("transposing [{}]", space.describe()), axes::count(&space.axes));
+        let mut others = space.axes;
+        let (column, row) = (others.pop().expect("there is a column"), others.remove(row));
+        let transposed = self.transposed(&row, &column, facts.symbol_count());
+        let lanes = facts.width(std::slice::from_ref(&row), space.width);
+        let (rows, columns) =
+            (Space::new(vec![row.clone()], lanes), Space::new(vec![column.clone()], lanes));
+        let (row_blocks, column_blocks) =
+            (rows.count().ceil_div(DOWN), columns.count().ceil_div(ACROSS));
+
+        let mut tile = facts.start(
+            self.body,
+            &self.terms,
+            Threads { count: THREADS, lanes, residents: 1 },
+            &[count],
+        );
+        let (outputs, index, thread) = (tile.outputs(), tile.builder.tile(), tile.builder.thread());
+        let (index, column_block) = tile.divide(index, &column_blocks);
+        let (index, row_block) = tile.divide(index, &row_blocks);
+        tile.bind_flat(&others, index);
+        let (down, across) = tile.split(thread, ACROSS);
+        let (down, across) =
+            (tile.join(row_block, DOWN, down), tile.join(column_block, ACROSS, across));
+        let (down, across) =
+            (rows.point(&mut tile, down, DOWN), columns.point(&mut tile, across, ACROSS));
+        let exists = tile.builder.and(down.exists, across.exists);
+        let bind = |tile: &mut Tile, along: Variable, lane: usize| {
+            let chunks = [rows.bind(tile, down.number), columns.bind(tile, across.number)];
+            let (is_along_rows, lane) = (along == row.variable, tile.builder.int(lane as i64));
+            tile.bind(if is_along_rows { column.variable } else { row.variable }, lane);
+            chunks[usize::from(!is_along_rows)]
+        };
+        let mut squares = Vec::new();
+        for &id in &transposed {
+            let load = |tile: &mut Tile, lane: usize| {
+                let chunk = bind(tile, row.variable, lane);
+                tile.vector(id, chunk)
+            };
+            let square: Vec<_> =
+                (0..lanes as usize).map(|lane| tile.scoped(|tile| load(tile, lane))).collect();
+            squares.push((id, tile.builder.transpose(&square)));
+        }
+        tile.store_points(&outputs, lanes as usize, |tile, lane| {
+            squares.iter().for_each(|(id, square)| tile.assume(*id, square[lane]));
+            (bind(tile, column.variable, lane), exists)
+        });
+        facts.finish(tile, axes::count(&others) * row_blocks * column_blocks, summary)
+    }
+
+    /// Updates can collide only if they agree on every axis that they keep. Those axes go to the threads,
+    /// and each thread walks the others in order.
+    fn scatter(&self, variables: &[Variable], facts: &mut Facts) -> Step {
+        let access = &self.body.stores[0].access;
+        let (kept, walked): (Vec<_>, Vec<_>) =
+            variables.iter().partition(|variable| !access.at.step(**variable).is(0));
+        let (mut kept, walked) =
+            (self.vectors_along(self.merge(&kept), facts), Space::new(self.merge(&walked), 1));
+        let is_looked_up = |axis: &Axis| {
+            access
+                .lookups
+                .iter()
+                .any(|(lookup, _)| self.body.term(*lookup).variables.contains(axis.variable))
+        };
+        if kept.axes.last().is_some_and(is_looked_up) {
+            kept.width = 1;
+        }
+        let threads = Threads { count: THREADS, lanes: kept.width, residents: 1 };
+        let mut tile = facts.start(self.body, &self.terms, threads, &[self.body.count(variables)]);
+        let (outputs, number) = (tile.outputs(), first_point(&mut tile, THREADS));
+        let (point, steps) = (kept.point(&mut tile, number, THREADS), tile.size(&walked.count()));
+        let chunk = kept.bind(&mut tile, point.number);
+        tile.when(point.exists, |tile| {
+            tile.count_up(steps, 1, |tile, step| {
+                walked.bind(tile, step);
+                outputs.iter().for_each(|output| tile.store(output, chunk));
+            })
+        });
+        let summary = format!("scatter [{}] in order of [{}]", kept.describe(), walked.describe());
+        facts.finish(tile, kept.count().ceil_div(THREADS), summary)
+    }
+}
+
+/// This thread's first point, where a tile has `points`.
+fn first_point(tile: &mut Tile, points: i64) -> Scalar {
+    let (index, thread) = (tile.builder.tile(), tile.builder.thread());
+    tile.join(index, points, thread)
+}

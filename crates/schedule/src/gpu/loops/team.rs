@@ -1,0 +1,132 @@
+//! The threads that share a row, and how they combine what each has found.
+
+use seamweld_kernel::block::WARP;
+use seamweld_kernel::{Address, Combiner, DType, Scalar, Vector};
+
+use super::THREADS;
+use crate::gpu::facts::power_of_two_above;
+use crate::tile::{Tile, working_type};
+
+/// Fewer threads than this leave a large card partly idle.
+pub(super) const ENOUGH_THREADS: i64 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Team {
+    /// Whether lanes and neighbouring threads run along a row, and not across rows.
+    pub is_along: bool,
+    pub size: i64,
+    /// How many teams a block has.
+    pub rows: i64,
+}
+
+/// A thread's share of a reduction.
+#[derive(Clone, Copy)]
+pub(super) struct Total {
+    pub combiner: Combiner,
+    pub dtype: DType,
+    pub vector: Vector,
+}
+
+impl Team {
+    /// The team for `rows` rows of `length` points.
+    pub fn new(is_along: bool, is_scan: bool, rows: i64, length: i64) -> Self {
+        /// Loads in flight for each thread, where there are threads enough.
+        const POINTS: i64 = 4;
+        /// Across rows, this many threads read 64 bytes together.
+        const NEIGHBOURS: i64 = 4;
+        let (wanted, length) =
+            (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
+        let size = match (is_along, is_scan) {
+            (true, true) => length.min(WARP as i64),
+            (true, false) => wanted.max(length / POINTS).min(length).min(1024),
+            (false, true) => 1,
+            (false, false) => wanted.min(length / POINTS).clamp(1, 512 / NEIGHBOURS),
+        };
+        Self { is_along, size, rows: (THREADS / size).max(if is_along { 1 } else { NEIGHBOURS }) }
+    }
+
+    /// This thread's team within the block, and its place in that.
+    pub fn seat(self, tile: &mut Tile) -> (Scalar, Scalar) {
+        let thread = tile.builder.thread();
+        if self.is_along {
+            return tile.split(thread, self.size);
+        }
+        let (member, team) = tile.split(thread, self.rows);
+        (team, if self.size == 1 { tile.builder.int(0) } else { member })
+    }
+
+    /// Gives every member the whole of each total: within warps first, and then through scratch memory.
+    pub fn combine(self, tile: &mut Tile, totals: &mut [Total]) {
+        let stride = if self.is_along { 1 } else { self.rows };
+        let in_warp = (WARP as i64 / stride).clamp(1, self.size);
+        for Total { combiner, dtype, vector } in &mut *totals {
+            if self.is_along {
+                *vector = tile.across_lanes(*combiner, *dtype, *vector);
+            }
+            *vector = tile.across_threads(*combiner, *dtype, *vector, (in_warp, stride));
+        }
+        let warps = self.size / in_warp;
+        if warps == 1 || totals.is_empty() {
+            return;
+        }
+        let (width, (team, member)) =
+            (if self.is_along { 1 } else { tile.lanes() }, self.seat(tile));
+        let (warp, within) = tile.split(member, in_warp);
+        let (is_first, zero, end) =
+            (tile.is_below(within, 1), tile.builder.int(0), tile.builder.int(width));
+        let (lanes, pitch) = (tile.builder.lanes_between(zero, end), self.rows * width);
+        let mut shares = Vec::new();
+        for total in &*totals {
+            let dtype = working_type(total.dtype);
+            let pointer = tile.allocate(&(warps * pitch).into(), dtype);
+            let pointer = tile.advance(pointer, team, width * dtype.bytes() as i64);
+            let own = Address { pointer, index: Some(tile.times(warp, pitch)), offset: 0 };
+            tile.when(is_first, |tile| tile.builder.store(dtype, own, total.vector, Some(lanes)));
+            shares.push((Address::from(pointer), dtype));
+        }
+        tile.builder.barrier();
+        for (total, (first, dtype)) in totals.iter_mut().zip(shares) {
+            let builder = &mut tile.builder;
+            let load = |warp: i64| match self.is_along {
+                true => builder.load_splat(dtype, first.plus(warp * pitch)),
+                false => builder.load(dtype, first.plus(warp * pitch), None),
+            };
+            let shares: Vec<_> = (0..warps).map(load).collect();
+            let combine = |a, b| builder.binary(total.combiner.binary(), total.dtype, a, b);
+            total.vector = shares.into_iter().reduce(combine).expect("there are several warps");
+        }
+    }
+
+    /// The running combination of each member's `values` in turn, after `total`, which becomes their last.
+    pub fn scan(self, tile: &mut Tile, total: &mut Total, values: Vector) -> Vector {
+        let Total { combiner, dtype, vector } = *total;
+        let combine = |tile: &mut Tile, a, b| tile.builder.binary(combiner.binary(), dtype, a, b);
+        if !self.is_along {
+            total.vector = combine(tile, vector, values);
+            return total.vector;
+        }
+        let (identity, thread, (_, member)) = (
+            tile.builder.constant(combiner.identity(dtype)),
+            tile.builder.thread(),
+            self.seat(tile),
+        );
+        let mut running = identity;
+        let own = tile.scan_lanes(combiner, dtype, values, &mut running);
+        let from_earlier = |tile: &mut Tile, running: Vector, distance: i64| {
+            let (source, is_first) =
+                (tile.plus(thread, WARP as i64 - distance), tile.is_below(member, distance));
+            let earlier = tile.builder.exchange(running, source);
+            tile.either(is_first, identity, earlier)
+        };
+        for level in 0..self.size.ilog2() {
+            let earlier = from_earlier(tile, running, 1 << level);
+            running = combine(tile, earlier, running);
+        }
+        let (before, start) = (from_earlier(tile, running, 1), tile.first_everywhere(vector));
+        let (before, last) = (combine(tile, start, before), tile.builder.int(self.size - 1));
+        let last = tile.builder.or(thread, last);
+        let whole = tile.builder.exchange(running, last);
+        total.vector = combine(tile, start, whole);
+        combine(tile, before, own)
+    }
+}

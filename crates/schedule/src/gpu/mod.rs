@@ -1,0 +1,64 @@
+//! The schedules for a GPU, where a tile is the work of a block of threads.
+//!
+//! A thread evaluates terms as a CPU does, on one short vector at a time; these schedules decide which.
+//! A thread whose point lies past the end evaluates the last point again and stores nothing, so that
+//! loads need no masks and no branch keeps them from being issued together.
+
+mod facts;
+mod loops;
+mod product;
+mod space;
+
+use std::str::FromStr;
+
+use seamweld_fuse::{Body, Nest};
+use seamweld_graph::Error;
+
+use crate::{Context, Recipe};
+use facts::Facts;
+
+/// The limits of a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gpu {
+    /// How many multiprocessors it has.
+    pub multiprocessors: usize,
+    /// The most shared memory that one block can have.
+    pub shared_bytes: usize,
+    /// What `F32` contractions are computed in.
+    pub precision: Precision,
+}
+
+/// The type that the operands of an `F32` contraction are rounded to. Sums stay in `F32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// Nothing is rounded.
+    #[default]
+    F32,
+    /// Ten bits of fraction.
+    Tf32,
+    /// Seven bits of fraction.
+    BF16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "tf32" => Ok(Self::Tf32),
+            "bf16" => Ok(Self::BF16),
+            _ => Err(Error::invalid(format!(
+                "there is no precision '{name}': expected f32, tf32 or bf16"
+            ))),
+        }
+    }
+}
+
+pub(crate) fn schedule(body: &Body, gpu: Gpu, context: &mut Context) -> Recipe {
+    let facts = &mut Facts::new(gpu, context);
+    match body.nest {
+        Nest::Product(id) => product::schedule(body, id, facts),
+        _ => loops::step(body, facts).into(),
+    }
+}

@@ -1,0 +1,131 @@
+//! What follows a product. The sums pass through scratch memory, which gives each thread whole pieces of
+//! a row and keeps the code a short loop.
+
+use seamweld_fuse::{Body, Operation, Store, TermId};
+use seamweld_kernel::block::WARP;
+use seamweld_kernel::{Address, Binary, DType, Literal, Pointer, Scalar, Vector};
+
+use super::form::{Form, Unit};
+use super::grid::Grid;
+use crate::axes;
+use crate::gpu::facts::Facts;
+use crate::gpu::space::Space;
+use crate::tile::{Tile, working_type};
+
+/// The rows of the sums that each warp holds.
+const WARP_ROWS: i64 = 16;
+
+pub(super) struct Epilogue {
+    term: TermId,
+    /// The rows and the columns.
+    spaces: [Space; 2],
+    /// The rows and the columns of a tile.
+    size: [i64; 2],
+    dtype: DType,
+    /// How many points a thread works on side by side.
+    together: i64,
+}
+
+/// The upper of the two rows in which this thread holds sums, and its place among the four that share them.
+pub(super) fn seat(tile: &mut Tile) -> (Scalar, Scalar) {
+    let thread = tile.builder.thread();
+    let (warp, within) = tile.split(thread, WARP as i64);
+    let (row, place) = tile.split(within, 4);
+    (tile.join(warp, WARP_ROWS, row), place)
+}
+
+/// The threads of a tile with this many rows.
+pub(super) fn threads(rows: i64) -> i64 {
+    rows / WARP_ROWS * WARP as i64
+}
+
+pub(super) fn scaled(tile: &mut Tile, sums: Vector, factor: f64) -> Vector {
+    let factor = tile.builder.constant(Literal::from_f64(DType::F32, factor));
+    tile.builder.binary(Binary::Mul, DType::F32, sums, factor)
+}
+
+impl Epilogue {
+    pub fn new(body: &Body, form: &Form, unit: Unit, size: [i64; 2], facts: &mut Facts) -> Self {
+        let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+        let mut affines = axes::affines_of(body, &terms);
+        affines.extend(body.stores.iter().map(|store| &store.access.at));
+        let [rows, columns] =
+            [&form.rows, &form.columns].map(|variables| axes::merge(body, variables, &affines));
+        let width = facts.width(&columns, unit.lanes());
+        let waits_for_memory = terms.iter().map(|id| body.term(*id)).any(|term| {
+            matches!(term.operation, Operation::Load { .. })
+                && term.variables.meets(axes::variables(&rows))
+        });
+        Self {
+            term: form.term,
+            spaces: [Space::new(rows, 1), Space::new(columns, width)],
+            size,
+            dtype: working_type(unit.dtype),
+            together: if waits_for_memory { 4 } else { 2 },
+        }
+    }
+
+    /// Eight elements of padding put the rows that a warp writes at once into different banks.
+    fn pitch(columns: i64) -> i64 {
+        columns + 8
+    }
+
+    pub fn bytes(unit: Unit, [rows, columns]: [i64; 2]) -> i64 {
+        rows * Self::pitch(columns) * working_type(unit.dtype).bytes() as i64
+    }
+
+    /// Computes the outputs of the tile whose block of rows and of columns are `numbers`.
+    pub fn run(
+        &self,
+        tile: &mut Tile,
+        sums: &[Vector],
+        factor: f64,
+        numbers: [Scalar; 2],
+        scratch: Pointer,
+    ) {
+        self.spill(tile, sums, scratch);
+        tile.builder.barrier();
+        let (outputs, width) = (tile.outputs(), self.spaces[1].width);
+        let size = [self.size[0], self.size[1] / width];
+        Grid::new(size, threads(size[0]), false).each(tile, self.together, |tile, spots| {
+            tile.store_points(&outputs, spots.len(), |tile, index| {
+                let (spot, mut exists) = (spots[index], spots[index].exists);
+                let [_, chunk] = [(0, spot.line), (1, spot.point)].map(|(side, within)| {
+                    let number = tile.join(numbers[side], size[side], within);
+                    let point = self.spaces[side].point(tile, number, size[side]);
+                    exists = tile.builder.and(exists, point.exists);
+                    self.spaces[side].bind(tile, point.number)
+                });
+                let column = tile.times(spot.point, width);
+                let index = Some(tile.join(spot.line, Self::pitch(self.size[1]), column));
+                let sum = tile.builder.load(
+                    self.dtype,
+                    Address { pointer: scratch, index, offset: 0 },
+                    chunk.tail,
+                );
+                let sum = match tile.body.term(self.term).dtype {
+                    dtype if dtype.is_integer() => tile.builder.cast(self.dtype, dtype, sum),
+                    _ if factor != 1.0 => scaled(tile, sum, factor),
+                    _ => sum,
+                };
+                tile.assume(self.term, sum);
+                (chunk, exists)
+            })
+        });
+    }
+
+    fn spill(&self, tile: &mut Tile, sums: &[Vector], scratch: Pointer) {
+        let ((row, place), lanes, pitch) = (seat(tile), tile.lanes(), Self::pitch(self.size[1]));
+        let column = tile.times(place, 2);
+        let own =
+            Address { pointer: scratch, index: Some(tile.join(row, pitch, column)), offset: 0 };
+        for (number, vector) in (0..).zip(sums) {
+            for lane in (0..lanes).step_by(2) {
+                let (first, end) = (tile.builder.int(lane), tile.builder.int(lane + 2));
+                let pair = tile.builder.lanes_between(first, end);
+                let offset = number % 2 * 8 * pitch + number / 2 * 4 * lanes + 4 * lane;
+                tile.builder.store(self.dtype, own.plus(offset - lane), *vector, Some(pair));
+            }
+        }
+    }
+}

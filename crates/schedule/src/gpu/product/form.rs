@@ -1,0 +1,139 @@
+//! A contraction seen as matrices, and the unit that multiplies them.
+
+use seamweld_fuse::{Body, Operation, Store, TermId, Variable};
+use seamweld_kernel::block::{Dot, LINE_BYTES};
+use seamweld_kernel::{Binary, DType};
+
+use crate::axes;
+use crate::gpu::Precision;
+use crate::gpu::facts::piece_lanes;
+
+/// The variables in each role, in the order in which they are counted.
+pub(super) struct Form {
+    pub term: TermId,
+    pub operands: [TermId; 2],
+    pub batch: Vec<Variable>,
+    pub rows: Vec<Variable>,
+    pub columns: Vec<Variable>,
+    pub depth: Vec<Variable>,
+}
+
+/// What the operands are staged as.
+#[derive(Clone, Copy)]
+pub(super) struct Unit {
+    pub dtype: DType,
+    pub is_tf32: bool,
+}
+
+impl Form {
+    pub fn new(body: &Body, term: TermId, symbol_count: usize) -> Self {
+        let Operation::Product(product) = &body.term(term).operation else {
+            unreachable!("the caller matched a product")
+        };
+        let operands = [0, 1].map(|side| body.term(term).operands[side]);
+        let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
+        let lhs_terms = axes::nest_terms(body, [operands[0]]);
+        let is_attention =
+            lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Product(_)));
+        // Batches that share the second operand are just more rows.
+        let (batch, shared): (Vec<_>, Vec<_>) = product.batch.iter().partition(|variable| {
+            is_attention || body.term(operands[1]).variables.contains(**variable)
+        });
+        Self {
+            term,
+            operands,
+            batch,
+            rows: axes::in_memory_order(
+                &[&shared[..], &product.rows].concat(),
+                &stores,
+                symbol_count,
+            ),
+            columns: axes::in_memory_order(&product.columns, &stores, symbol_count),
+            depth: axes::in_memory_order(
+                &product.depth,
+                &axes::load_addresses(body, &lhs_terms, symbol_count),
+                symbol_count,
+            ),
+        }
+    }
+
+    /// Every term of the group, those of the operands included.
+    pub fn terms(body: &Body) -> Vec<TermId> {
+        body.reachable(body.stores.iter().flat_map(Store::roots), |_| true)
+    }
+}
+
+impl Unit {
+    pub fn new(body: &Body, operands: &[TermId], precision: Precision) -> Self {
+        let dtype = body.term(operands[0]).dtype;
+        let sources: Vec<_> =
+            operands.iter().map(|id| body.term(source(body, *id).0).dtype).collect();
+        let dtype = match dtype {
+            _ if is_half(sources[0]) && sources.iter().all(|source| *source == sources[0]) => {
+                sources[0]
+            }
+            DType::F32 if precision == Precision::BF16 => DType::BF16,
+            _ if dtype.is_float() => dtype,
+            _ if dtype.bytes() == 8 => DType::I64,
+            _ => DType::I32,
+        };
+        Self { dtype, is_tf32: dtype == DType::F32 && precision == Precision::Tf32 }
+    }
+
+    pub fn lanes(self) -> i64 {
+        piece_lanes(self.dtype)
+    }
+
+    /// The elements in a line.
+    pub fn line(self) -> i64 {
+        (LINE_BYTES / self.dtype.bytes()) as i64
+    }
+
+    pub fn has_tensor_cores(self) -> bool {
+        self.is_tf32 || is_half(self.dtype)
+    }
+
+    pub fn dot(self, columns: i64, depth: i64, is_transposed: [bool; 2]) -> Dot {
+        Dot {
+            dtype: self.dtype,
+            is_tf32: self.is_tf32,
+            columns: columns as u16,
+            depth: depth as u8,
+            is_transposed,
+        }
+    }
+}
+
+fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// The 16-bit term that an operand merely widens or scales, with the factor; or else the operand itself.
+/// Scaling the sums instead lets the operand be copied as it is.
+pub(super) fn source(body: &Body, id: TermId) -> (TermId, f64) {
+    let term = body.term(id);
+    let literal = |side: usize| match body.term(term.operands[side]).operation {
+        Operation::Literal(literal) => Some((term.operands[1 - side], literal.to_f64())),
+        _ => None,
+    };
+    let inner = match term.operation {
+        Operation::Cast
+            if term.dtype == DType::F32 && is_half(body.term(term.operands[0]).dtype) =>
+        {
+            Some((term.operands[0], 1.0))
+        }
+        Operation::Binary(Binary::Mul) if term.dtype.is_float() => {
+            literal(1).or_else(|| literal(0))
+        }
+        _ => None,
+    };
+    let peeled = inner.map(|(inner, factor)| (source(body, inner), factor));
+    match peeled {
+        Some(((inner, own), factor))
+            if is_half(body.term(inner).dtype) && (1e-6..=1e6).contains(&factor.abs()) =>
+        {
+            (inner, own * factor)
+        }
+        _ => (id, 1.0),
+    }
+}

@@ -1,0 +1,73 @@
+//! Spreads the threads of a block over a rectangle of lines and of points within a line.
+
+use seamweld_kernel::Scalar;
+use seamweld_kernel::block::WARP;
+
+use crate::tile::Tile;
+
+pub(super) struct Grid {
+    /// The lines and the points of the rectangle.
+    size: [i64; 2],
+    /// The lines and the points that the threads cover at once.
+    threads: [i64; 2],
+    is_down_lines: bool,
+}
+
+/// A place in the rectangle.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    pub line: Scalar,
+    /// The line's place among eight.
+    pub phase: Scalar,
+    pub point: Scalar,
+    /// False for a thread that the rectangle has no work for.
+    pub exists: Scalar,
+}
+
+impl Grid {
+    /// Neighbouring threads take neighbouring lines if `is_down_lines`, and otherwise points.
+    pub fn new(size: [i64; 2], count: i64, is_down_lines: bool) -> Self {
+        let points = match is_down_lines {
+            true => count / WARP as i64,
+            false => (1 << size[1].trailing_zeros()).min(WARP as i64),
+        };
+        Self { size, threads: [count / points, points], is_down_lines }
+    }
+
+    /// Gives `visit` all of this thread's spots, up to `most` at a time.
+    pub fn each(&self, tile: &mut Tile, most: i64, visit: impl FnOnce(&mut Tile, &[Spot])) {
+        let trips =
+            [0, 1].map(|side| (self.size[side] + self.threads[side] - 1) / self.threads[side]);
+        let total = trips[0] * trips[1];
+        let together = (1..=most).rev().find(|count| total % count == 0).unwrap_or(1);
+        let thread = tile.builder.thread();
+        let own: [Scalar; 2] = match self.is_down_lines {
+            true => {
+                let (point, line) = tile.split(thread, self.threads[0]);
+                [line, point]
+            }
+            false => tile.split(thread, self.threads[1]).into(),
+        };
+        let total = tile.builder.int(total);
+        tile.count_up(total, together, |tile, first| {
+            let spot = |copy: i64| {
+                let trip = tile.plus(first, copy);
+                let steps: [Scalar; 2] = tile.split(trip, trips[1]).into();
+                let mut exists = tile.builder.int(1);
+                let [line, point] = [0, 1].map(|side| {
+                    let position = tile.join(steps[side], self.threads[side], own[side]);
+                    if self.size[side] % self.threads[side] != 0 {
+                        let is_inside = tile.is_below(position, self.size[side]);
+                        exists = tile.builder.and(exists, is_inside);
+                    }
+                    position
+                });
+                let (_, phase) =
+                    tile.split(if self.threads[0] % 8 == 0 { own[0] } else { line }, 8);
+                Spot { line, phase, point, exists }
+            };
+            let spots: Vec<_> = (0..together).map(spot).collect();
+            visit(tile, &spots);
+        });
+    }
+}

@@ -1,0 +1,206 @@
+//! Stages a block of an operand in scratch memory, in the layout that a dot reads.
+//!
+//! What is plain memory is copied without passing through registers. Anything else is evaluated.
+
+use seamweld_fuse::{Body, Operation, TermId, Variable};
+use seamweld_kernel::block::{LINE_BYTES, PANEL_LINES, PIECE_BYTES};
+use seamweld_kernel::{Pointer, Scalar};
+
+use super::form::{Unit, source};
+use super::grid::{Grid, Spot};
+use crate::axes::{self, NO_VARIABLE};
+use crate::gpu::facts::Facts;
+use crate::gpu::space::Space;
+use crate::tile::{Place, Tile};
+
+pub(super) const OUTER: usize = 0;
+pub(super) const DEPTH: usize = 1;
+
+pub(super) struct Operand {
+    term: TermId,
+    /// What the sums must be multiplied by.
+    pub factor: f64,
+    unit: Unit,
+    /// The rows or columns, and the depth. Whichever runs along a line is counted in vectors.
+    spaces: [Space; 2],
+    pub is_transposed: bool,
+    is_copied: bool,
+    /// Memory is contiguous from one line to the next, and not along a line.
+    is_down_lines: bool,
+    /// The side that is shuffled so that each thread's lanes of the sums are neighbours.
+    shuffled: Option<usize>,
+}
+
+/// Which block of an operand to stage, and where.
+pub(super) struct Block {
+    /// The number of the block among the rows or columns, and along the depth.
+    pub numbers: [Scalar; 2],
+    pub size: [i64; 2],
+    pub destination: Pointer,
+    pub threads: i64,
+}
+
+impl Operand {
+    /// The operand `id`, whose rows or columns and whose depth count these `variables`.
+    pub fn new(
+        body: &Body,
+        id: TermId,
+        variables: [&[Variable]; 2],
+        unit: Unit,
+        shuffled: Option<usize>,
+        facts: &mut Facts,
+    ) -> Self {
+        let (term, factor) = Some(source(body, id))
+            .filter(|(term, _)| body.term(*term).dtype == unit.dtype)
+            .unwrap_or((id, 1.0));
+        let terms = axes::nest_terms(body, [term]);
+        let (affines, loads) = (
+            axes::affines_of(body, &terms),
+            axes::load_addresses(body, &terms, facts.symbol_count()),
+        );
+        let sides = variables.map(|variables| axes::merge(body, variables, &affines));
+        let is_contiguous = |side: usize| {
+            loads
+                .first()
+                .zip(sides[side].last())
+                .is_some_and(|(at, axis)| at.step(axis.variable).is(1))
+        };
+        let prefers_outer = is_contiguous(OUTER) && !is_contiguous(DEPTH);
+        let is_transposed = prefers_outer
+            && unit.dtype.bytes() == 2
+            && shuffled != Some(OUTER)
+            && facts.width(&sides[OUTER], unit.lanes()) == unit.lanes();
+        let along = if is_transposed { OUTER } else { DEPTH };
+        // Shuffling keeps only pairs together.
+        let width =
+            facts.width(&sides[along], if shuffled == Some(along) { 2 } else { unit.lanes() });
+        let is_copied = match (&body.term(term).operation, sides[along].last()) {
+            (Operation::Load { access, conditions, .. }, Some(axis)) => {
+                (body.term(term).dtype, width) == (unit.dtype, unit.lanes())
+                    && access.lookups.is_empty()
+                    && facts.is_aligned(&access.at, axis.variable, width)
+                    && conditions.iter().all(|condition| condition.step(axis.variable).is(0))
+            }
+            _ => false,
+        };
+        let mut spaces = sides.map(|axes| Space::new(axes, 1));
+        spaces[along].width = width;
+        Self {
+            term,
+            factor,
+            unit,
+            spaces,
+            is_transposed,
+            is_copied,
+            is_down_lines: prefers_outer && !is_transposed,
+            shuffled,
+        }
+    }
+
+    /// The fewest rows or columns that a block can have.
+    pub fn granule(&self) -> i64 {
+        if self.is_transposed { self.unit.line() } else { 4 * self.unit.lanes() }
+    }
+
+    /// The scratch memory of a block with this many rows or columns, and up to a line of depth.
+    pub fn bytes(outer: i64) -> i64 {
+        (outer * LINE_BYTES as i64).max(1024)
+    }
+
+    pub fn stage(&self, tile: &mut Tile, block: &Block) {
+        let along = if self.is_transposed { OUTER } else { DEPTH };
+        let size = [block.size[1 - along], block.size[along] / self.spaces[along].width];
+        Grid::new(size, block.threads, self.is_down_lines).each(tile, 8, |tile, spots| {
+            if self.is_copied {
+                return spots
+                    .iter()
+                    .for_each(|spot| tile.scoped(|tile| self.copy(tile, block, spot)));
+            }
+            let evaluate = |tile: &mut Tile, spot: &Spot| {
+                let numbers = self.numbers(tile, block, spot);
+                let points = [OUTER, DEPTH].map(|side| {
+                    let granule = self.points(block, spot, tile, side);
+                    self.spaces[side].point(tile, numbers[side], granule)
+                });
+                let chunk = [OUTER, DEPTH]
+                    .map(|side| self.spaces[side].bind(tile, points[side].number))[along];
+                let (value, zero) = (tile.vector(self.term, chunk), tile.zero(self.unit.dtype));
+                (tile.either(points[DEPTH].exists, value, zero), chunk.tail)
+            };
+            let values: Vec<_> =
+                spots.iter().map(|spot| tile.scoped(|tile| evaluate(tile, spot))).collect();
+            for (spot, (value, lanes)) in spots.iter().zip(values) {
+                let destination = self.destination(tile, block, spot);
+                tile.when(spot.exists, |tile| {
+                    tile.builder.store(self.unit.dtype, destination.into(), value, lanes)
+                });
+            }
+        });
+    }
+
+    fn copy(&self, tile: &mut Tile, block: &Block, spot: &Spot) {
+        let Operation::Load { slot, access, conditions } = &tile.body.term(self.term).operation
+        else {
+            unreachable!("only a load is copied")
+        };
+        let mut is_read = tile.builder.int(1);
+        for (side, number) in self.numbers(tile, block, spot).into_iter().enumerate() {
+            let granule = self.points(block, spot, tile, side);
+            let exists = self.spaces[side].point(tile, number, granule).exists;
+            is_read = tile.builder.and(is_read, exists);
+            self.spaces[side].bind(tile, number);
+        }
+        let holds = tile.holds(conditions);
+        let is_read = tile.builder.and(is_read, holds);
+        let place = Place::new(tile.slot(*slot), access.at.clone(), self.unit.dtype);
+        let source = tile.address(&place, NO_VARIABLE);
+        let (source, destination) =
+            (tile.pointer_to(source, self.unit.dtype), self.destination(tile, block, spot));
+        tile.when(spot.exists, |tile| tile.builder.copy(destination, source, is_read));
+    }
+
+    /// What the numbers of the points on one side run up to a multiple of. A thread without a spot is
+    /// outside its block, and so may be past the end whatever that is a multiple of.
+    fn points(&self, block: &Block, spot: &Spot, tile: &Tile, side: usize) -> i64 {
+        if tile.builder.known(spot.exists) == Some(1) {
+            block.size[side] / self.spaces[side].width
+        } else {
+            i64::MAX
+        }
+    }
+
+    /// The point of each space that belongs at `spot`.
+    fn numbers(&self, tile: &mut Tile, block: &Block, spot: &Spot) -> [Scalar; 2] {
+        let within =
+            if self.is_transposed { [spot.point, spot.line] } else { [spot.line, spot.point] };
+        [OUTER, DEPTH].map(|side| {
+            let (mut position, width) = (within[side], self.spaces[side].width);
+            if self.shuffled == Some(side) {
+                // A thread of a dot holds one pair from each eight.
+                let (pair, element) = tile.split(position, 2 / width);
+                let (eight, thread) = tile.split(pair, 4);
+                let (vector, lane_pair) = tile.split(eight, self.unit.lanes() / 2);
+                let owner = tile.join(vector, 4, thread);
+                let pair = tile.join(owner, self.unit.lanes() / 2, lane_pair);
+                position = tile.join(pair, 2 / width, element);
+            }
+            tile.join(block.numbers[side], block.size[side] / width, position)
+        })
+    }
+
+    fn destination(&self, tile: &mut Tile, block: &Block, spot: &Spot) -> Pointer {
+        let width = self.spaces[if self.is_transposed { OUTER } else { DEPTH }].width;
+        let (piece, within) = tile.split(spot.point, self.unit.lanes() / width);
+        let (panel, piece) = tile.split(piece, (LINE_BYTES / PIECE_BYTES) as i64);
+        let piece = tile.xor(piece, spot.phase);
+        let line = if self.is_transposed {
+            tile.join(panel, PANEL_LINES as i64, spot.line)
+        } else {
+            spot.line
+        };
+        let offset = tile.times(within, width * self.unit.dtype.bytes() as i64);
+        let offset = tile.join(piece, PIECE_BYTES as i64, offset);
+        let offset = tile.join(line, LINE_BYTES as i64, offset);
+        tile.builder.advance(block.destination, offset)
+    }
+}

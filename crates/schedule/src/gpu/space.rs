@@ -1,0 +1,177 @@
+//! Points that threads count through, and the arithmetic of doing so.
+
+use seamweld_fuse::TermId;
+use seamweld_graph::Size;
+use seamweld_kernel::{Combiner, DType, Scalar, Vector};
+
+use crate::axes::{self, Axis, NO_VARIABLE};
+use crate::tile::{Chunk, Output, Tile};
+
+/// The row-major points of some axes. A point is `width` elements of the last axis, which that divides.
+#[derive(Clone)]
+pub(super) struct Space {
+    pub axes: Vec<Axis>,
+    pub width: i64,
+}
+
+/// A thread's point in a space.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    /// The last point stands in for any past the end.
+    pub number: Scalar,
+    pub exists: Scalar,
+}
+
+/// Terms with their values, kept to be assumed in a later scope.
+pub(super) type Evaluated = Vec<(TermId, Vector)>;
+
+impl Space {
+    pub fn new(axes: Vec<Axis>, width: i64) -> Self {
+        Self { axes, width }
+    }
+
+    pub fn count(&self) -> Size {
+        let Some((last, others)) = self.axes.split_last() else { return Size::ONE };
+        axes::count(others) * last.extent.floor_div(self.width)
+    }
+
+    /// Point `number`, where numbers run up to a multiple of `granule`.
+    pub fn point(&self, tile: &mut Tile, number: Scalar, granule: i64) -> Point {
+        let count = self.count();
+        if count.exact_div(&granule.into()).is_some() {
+            return Point { number, exists: tile.builder.int(1) };
+        }
+        let count = tile.size(&count);
+        let last = tile.plus(count, -1);
+        Point { number: tile.builder.min(number, last), exists: tile.builder.less(number, count) }
+    }
+
+    /// Binds the axes to a point, and returns its elements.
+    pub fn bind(&self, tile: &mut Tile, mut number: Scalar) -> Chunk {
+        if let Some((last, others)) = self.axes.split_last() {
+            if !others.is_empty() {
+                let outer;
+                (outer, number) = tile.divide(number, &last.extent.floor_div(self.width));
+                tile.bind_flat(others, outer);
+            }
+            let position = tile.times(number, self.width);
+            tile.bind(last.variable, position);
+        }
+        let (index, width) = (tile.builder.int(0), tile.builder.int(self.width));
+        let variable =
+            self.axes.last().filter(|_| self.width > 1).map_or(NO_VARIABLE, |axis| axis.variable);
+        Chunk { variable, index, count: 1, tail: Some(tile.builder.lanes_between(index, width)) }
+    }
+
+    pub fn describe(&self) -> String {
+        self.axes.iter().map(|axis| axis.extent.to_string()).collect::<Vec<_>>().join(" x ")
+    }
+}
+
+impl Tile<'_> {
+    pub(super) fn plus(&mut self, scalar: Scalar, constant: i64) -> Scalar {
+        let constant = self.builder.int(constant);
+        self.builder.add(scalar, constant)
+    }
+
+    /// `high * base + low`.
+    pub(super) fn join(&mut self, high: Scalar, base: i64, low: Scalar) -> Scalar {
+        let high = self.times(high, base);
+        self.builder.add(high, low)
+    }
+
+    /// The inverse of [`Self::join`].
+    pub(super) fn split(&mut self, scalar: Scalar, base: i64) -> (Scalar, Scalar) {
+        let base = self.builder.int(base);
+        (self.builder.div(scalar, base), self.builder.rem(scalar, base))
+    }
+
+    pub(super) fn xor(&mut self, a: Scalar, b: Scalar) -> Scalar {
+        let (either, both) = (self.builder.or(a, b), self.builder.and(a, b));
+        self.builder.sub(either, both)
+    }
+
+    pub(super) fn is_below(&mut self, scalar: Scalar, limit: impl Into<Size>) -> Scalar {
+        let limit = self.size(&limit.into());
+        self.builder.less(scalar, limit)
+    }
+
+    /// `a` if the condition holds, else `b`.
+    pub(super) fn either(&mut self, condition: Scalar, a: Vector, b: Vector) -> Vector {
+        let mask = self.builder.splat(DType::Bool, condition);
+        self.builder.select(mask, a, b)
+    }
+
+    pub(super) fn vector(&mut self, term: TermId, chunk: Chunk) -> Vector {
+        self.vectors(term, chunk)[0]
+    }
+
+    pub(super) fn assume_all(&mut self, evaluated: &Evaluated) {
+        evaluated.iter().for_each(|(term, vector)| self.assume(*term, *vector));
+    }
+
+    /// The first lane in every lane, which leaves the others dead.
+    pub(super) fn first_everywhere(&mut self, vector: Vector) -> Vector {
+        self.builder.shuffle(vector, vector, &vec![0; self.lanes() as usize])
+    }
+
+    /// All lanes combined, in every lane.
+    pub(super) fn across_lanes(
+        &mut self,
+        combiner: Combiner,
+        dtype: DType,
+        vector: Vector,
+    ) -> Vector {
+        let combined = self.builder.reduce_lanes(combiner, dtype, vector);
+        if dtype == DType::Bool { combined } else { self.first_everywhere(combined) }
+    }
+
+    /// Combines `vector` among `count` threads of a warp that are `stride` apart. Each gets the same bits.
+    pub(super) fn across_threads(
+        &mut self,
+        combiner: Combiner,
+        dtype: DType,
+        vector: Vector,
+        (count, stride): (i64, i64),
+    ) -> Vector {
+        let thread = self.builder.thread();
+        (0..count.ilog2()).fold(vector, |own, level| {
+            let distance = self.builder.int(stride << level);
+            let partner = self.xor(thread, distance);
+            let theirs = self.builder.exchange(own, partner);
+            self.builder.binary(combiner.binary(), dtype, own, theirs)
+        })
+    }
+
+    /// Computes `outputs` at `count` points, and only then stores them, so that no load waits for a
+    /// store. `bind` binds a point, and returns its elements and whether it exists.
+    pub(super) fn store_points(
+        &mut self,
+        outputs: &[Output],
+        count: usize,
+        mut bind: impl FnMut(&mut Self, usize) -> (Chunk, Scalar),
+    ) {
+        let mut evaluate = |tile: &mut Self, point: usize| {
+            let (chunk, _) = bind(tile, point);
+            outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
+            tile.evaluated()
+        };
+        let values: Vec<_> =
+            (0..count).map(|point| self.scoped(|tile| evaluate(tile, point))).collect();
+        for (point, evaluated) in values.iter().enumerate() {
+            self.scoped(|tile| {
+                let (chunk, exists) = bind(tile, point);
+                tile.assume_all(evaluated);
+                tile.store_if(exists, outputs, chunk);
+            });
+        }
+    }
+
+    pub(super) fn store_if(&mut self, condition: Scalar, outputs: &[Output], chunk: Chunk) {
+        self.when(condition, |tile| outputs.iter().for_each(|output| tile.store(output, chunk)));
+    }
+
+    pub(super) fn outputs(&mut self) -> Vec<Output> {
+        self.body.stores.iter().map(|store| self.output(store)).collect()
+    }
+}
