@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 import seamweld
 from engines import onnxruntime_loader
 
@@ -16,13 +17,24 @@ ARITHMETIC = """
 """
 
 
-def parse(text):
+def parse(text, opset=20):
     """A model from a graph in ONNX's text syntax."""
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> model {text}')
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> model {text}')
 
 
-def compile_text(text, **options):
-    return seamweld.compile(parse(text).SerializeToString(), **options)
+def compile_text(text, opset=20, **options):
+    return seamweld.compile(parse(text, opset).SerializeToString(), **options)
+
+
+def why_no_card():
+    try:
+        compile_text(ARITHMETIC, device="cuda")
+    except seamweld.DeviceError as error:
+        return str(error)
+    return ""
+
+
+needs_card = pytest.mark.skipif(bool(why_no_card()), reason=why_no_card())
 
 
 def save_text(text, path):

@@ -1,0 +1,190 @@
+"""Small graphs that between them reach every GPU schedule, and a maker of random ones."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnx.numpy_helper
+import onnx.parser
+
+TYPES = {
+    "f32": np.float32,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f64": np.float64,
+    "i32": np.int32,
+    "i64": np.int64,
+    "u8": np.uint8,
+}
+FLOATS = ("f32", "bf16")
+SOFTMAX = "s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)"
+EXPORTED_ATTENTION = """
+    t = Transpose<perm = [0, 1, 3, 2]>(k)  c = CastLike(half, q)  a = Mul(q, c)  b = Mul(t, c)  s = MatMul(a, b)
+    masked = Add(s, m)  p = Softmax(masked)  bad = IsNaN(p)  none = CastLike(zero, q)  safe = Where(bad, none, p)
+    y = MatMul(safe, v)
+"""
+CONSTANTS = {"zero": np.float32(0), "half": np.float32(0.5), "first": np.array([0]), "last": np.array([-1])}
+
+
+@dataclass
+class Case:
+    """Nodes in ONNX's text syntax that end in `y`. Operands whose names start with `w` are weights."""
+
+    nodes: str
+    operands: dict
+    types: tuple = FLOATS
+
+    def build(self, type_name, symbolic=False):
+        """The model's bytes and its inputs. An operand is a shape, or an array to take as it is."""
+        random, dtype = np.random.default_rng(0), np.dtype(TYPES[type_name])
+        arrays = {}
+        for name, operand in self.operands.items():
+            if isinstance(operand, tuple):
+                operand = random.integers(0, 5, operand) if dtype.kind in "iu" else random.standard_normal(operand)
+                operand = operand.astype(dtype)
+            arrays[name] = operand
+        weights = {name: array for name, array in arrays.items() if name.startswith("w")}
+        feeds = {name: array for name, array in arrays.items() if name not in weights}
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 23]> case () => () {{ {self.nodes} }}')
+        for name, array in feeds.items():
+            shape = [f"n{length}" if symbolic and length > 1 and length != 64 else length for length in array.shape]
+            element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, shape))
+        for name, array in (weights | CONSTANTS).items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+        model.graph.output.add(name="y")
+        return onnx.shape_inference.infer_shapes(model).SerializeToString(), feeds
+
+
+def indices(limit, *shape):
+    return np.random.default_rng(shape).integers(-limit, limit, shape)
+
+
+def hidden(rows, keys, dtype):
+    """A mask that hides the later keys, and every key of one row."""
+    mask = np.where(np.arange(keys) <= np.arange(rows)[:, None] + 3, 0, -np.inf)
+    mask[2] = -np.inf
+    return mask.astype(dtype)
+
+
+EVERY = tuple(TYPES)
+CASES = {
+    "add": Case("y = Add(a, b)", {"a": (5, 48), "b": (48,)}, EVERY),
+    "odd": Case("y = Mul(a, b)", {"a": (7, 37), "b": (7, 1)}, EVERY),
+    "functions": Case(
+        "g = Gelu(a)  t = Tanh(g)  s = Sigmoid(a)  l = Log(s)  c = Cos(l)  e = Pow(s, c)  r = Sqrt(e)  y = Div(t, r)",
+        {"a": (9, 40)},
+        ("f32", "f16", "bf16", "f64"),
+    ),
+    "floor_of_quotient": Case("b = Abs(a)  c = Add(b, b)  d = Div(c, b)  y = Floor(d)", {"a": (512,)}),
+    "integer_division": Case("d = Div(a, b)  m = Mod(a, b)  y = Add(d, m)", {"a": (99,), "b": (99,)}, ("i32", "i64")),
+    "transpose": Case("t = Transpose<perm = [0, 2, 1]>(a)  y = Add(t, b)", {"a": (2, 72, 136), "b": (136, 72)}, EVERY),
+    "odd_transpose": Case("y = Transpose(a)", {"a": (37, 21)}),
+    "halves": Case(
+        "l, r = Split<axis = -1, num_outputs = 2>(a)  n = Neg(r)  y = Concat<axis = -1>(n, l)", {"a": (3, 5, 64)}
+    ),
+    "pad": Case("y = Pad(a, w)", {"a": (6, 13), "w": np.array([1, 2, 0, 1])}),
+    "rows_of_table": Case("y = Gather(w, i)", {"w": (20, 48), "i": indices(20, 3, 5)}),
+    "gather": Case("y = GatherElements<axis = 1>(a, i)", {"a": (6, 20), "i": indices(20, 6, 16)}),
+    "softmax": Case("y = Softmax(a)", {"a": (5, 768)}, ("f32", "f16", "bf16", "f64")),
+    "short_rows": Case("y = Softmax(a)", {"a": (70, 10)}),
+    "long_rows": Case("y = LogSoftmax(a)", {"a": (2, 9001)}),
+    "layer_norm": Case("y = LayerNormalization(a, w1, w2)", {"a": (9, 384), "w1": (384,), "w2": (384,)}),
+    "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (150, 40)}),
+    "whole": Case("y = ReduceMax(a)", {"a": (40, 1000)}, ("f32", "i64", "u8")),
+    "any": Case("b = Less(a, c)  y = ReduceMin(b, last)", {"a": (40, 200), "c": (40, 1)}),
+    "argmax": Case("y = ArgMax<axis = 1>(a)", {"a": (6, 300)}),
+    "pool": Case("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)", {"a": (2, 3, 9, 9)}),
+    "scan": Case("y = CumSum(a, w)", {"a": (5, 1304), "w": np.array(1)}, ("f32", "i64")),
+    "short_scan": Case("y = CumSum(a, w)", {"a": (50, 6), "w": np.array(1)}, ("f32", "i32")),
+    "scan_down": Case("y = CumSum(a, w)", {"a": (21, 24), "w": np.array(0)}, ("f32", "i64")),
+    "scatter": Case("y = ScatterElements<axis = 1>(a, i, u)", {"a": (6, 9), "i": indices(9, 6, 20), "u": (6, 20)}),
+    "scatter_rows": Case(
+        'y = ScatterND<reduction = "add">(a, i, u)', {"a": (5, 24), "i": indices(5, 12, 1), "u": (12, 24)}, ("f32",)
+    ),
+    "product": Case("y = MatMul(a, b)", {"a": (70, 200), "b": (200, 72)}, ("f32", "f16", "bf16", "f64", "i32", "i64")),
+    "odd_product": Case("y = MatMul(a, b)", {"a": (2, 13, 37), "b": (2, 37, 21)}),
+    "turned_product": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (88, 72), "b": (40, 88)}),
+    "linear": Case(
+        "p = MatMul(a, w1)  s = Add(p, w2)  g = Gelu(s)  y = Add(g, r)",
+        {"a": (2, 9, 640), "w1": (640, 40), "w2": (40,), "r": (2, 9, 40)},
+    ),
+    "one_row": Case("p = MatMul(a, w)  y = Relu(p)", {"a": (1, 520), "w": (520, 24)}),
+    "stem": Case("y = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(a, w)", {"a": (1, 3, 12, 12), "w": (16, 3, 5, 5)}),
+    "convolutions": Case(
+        "c = Conv(a, w1)  r = Relu(c)  y = Conv<pads = [1, 1, 1, 1]>(r, w2)",
+        {"a": (2, 8, 6, 6), "w1": (16, 8, 1, 1), "w2": (24, 16, 3, 3)},
+    ),
+    "grouped": Case("y = Conv<group = 2>(a, w)", {"a": (1, 8, 7, 7), "w": (16, 4, 2, 2)}),
+    "attention": Case(SOFTMAX, {"q": (2, 20, 64), "k": (2, 64, 150), "v": (2, 150, 64)}, ("f32", "f16", "bf16")),
+    "wide_heads": Case(SOFTMAX, {"q": (9, 136), "k": (136, 72), "v": (72, 136)}),
+    "double_attention": Case(SOFTMAX, {"q": (9, 16), "k": (16, 21), "v": (21, 8)}, ("f64",)),
+    "masked_attention": Case(
+        EXPORTED_ATTENTION,
+        {"q": (1, 2, 70, 32), "k": (1, 2, 136, 32), "v": (1, 2, 136, 32), "m": hidden(70, 136, TYPES["bf16"])},
+        ("bf16",),
+    ),
+    "causal_groups": Case(
+        "y = Attention<is_causal = 1>(q, k, v)", {"q": (1, 4, 70, 64), "k": (1, 2, 70, 64), "v": (1, 2, 70, 64)}
+    ),
+    "no_softmax": Case(
+        "s = MatMul(q, k)  r = Relu(s)  t = ReduceMax(s, last)  p = Sub(r, t)  y = MatMul(p, v)",
+        {"q": (20, 16), "k": (16, 40), "v": (40, 24)},
+    ),
+}
+
+# These fill a card, and so choose the largest tiles. They would take the interpreter hours.
+LARGE_CASES = {
+    "add": Case("y = Add(a, b)", {"a": (2100, 2048), "b": (2048,)}),
+    "softmax": Case("y = Softmax(a)", {"a": (600, 4096)}),
+    "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 1024)}),
+    "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
+    "attention": Case(SOFTMAX, {"q": (140, 250, 64), "k": (140, 64, 72), "v": (140, 72, 64)}, ("bf16",)),
+}
+
+
+def random_case(seed):
+    """A chain of steps on a tensor of three axes, each of which may take in an earlier value or a new one."""
+    random = np.random.default_rng(seed)
+
+    def length():
+        return int(random.choice([1, 2, 3, 5, 8, 12, 16, 33, 40]))
+
+    shape = (length(), length(), length())
+    operands, nodes, earlier = {"v0": shape}, [], {shape: "v0"}
+    for step in range(1, int(random.integers(3, 9))):
+        x, y, new, axis = f"v{step - 1}", f"v{step}", f"{random.choice(['w', 'x'])}{step}", int(random.integers(3))
+        resized = (*shape[:axis], length(), *shape[axis + 1 :])
+        match int(random.integers(9)):
+            case 0:
+                nodes.append(f"{y} = {random.choice(['Tanh', 'Relu', 'Sigmoid', 'Erf', 'Neg'])}({x})")
+            case 1:
+                operands[new] = tuple(int(random.choice([1, own])) for own in shape)
+                nodes.append(f"{y} = {random.choice(['Add', 'Mul', 'Max'])}({x}, {new})")
+            case 2:
+                nodes.append(f"{y} = Add({x}, {earlier[shape]})")
+            case 3:
+                order = random.permutation(3).tolist()
+                nodes.append(f"{y} = Transpose<perm = {order}>({x})")
+                shape = tuple(shape[own] for own in order)
+            case 4:
+                nodes.append(f"{y} = Softmax<axis = {axis}>({x})")
+            case 5:
+                operands[f"w{step}"] = np.array([axis])
+                nodes.append(f"r{step} = {random.choice(['ReduceMax', 'ReduceMean'])}({x}, w{step})")
+                nodes.append(f"{y} = Mul({x}, r{step})")
+            case 6:
+                operands[new] = resized
+                nodes.append(f"{y} = Concat<axis = {axis}>({x}, {new})")
+                shape = (*shape[:axis], shape[axis] + resized[axis], *shape[axis + 1 :])
+            case 7:
+                operands[new] = indices(shape[axis], resized[axis])
+                nodes.append(f"{y} = Gather<axis = {axis}>({x}, {new})")
+                shape = resized
+            case _:
+                operands[new] = (*shape[: int(random.integers(2))], shape[2], length())
+                nodes.append(f"{y} = MatMul({x}, {new})")
+                shape = (*shape[:2], operands[new][-1])
+        earlier.setdefault(shape, y)
+    return Case("  ".join([*nodes, f"y = Identity({y})"]), operands)

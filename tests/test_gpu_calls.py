@@ -1,0 +1,130 @@
+"""Calls on a GPU: other libraries' tensors, streams, graphs and faults."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import seamweld
+from support import ARITHMETIC, EXAMPLE, assert_close, compile_text, needs_card, normal, tokens, why_no_card
+
+LOOKUP = "(float[rows, 8] table, int64[count] i) => (float[count, 8] y) { y = Gather(table, i) }"
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def arithmetic():
+    return compile_text(ARITHMETIC, device="cuda")
+
+
+@pytest.mark.skipif(not why_no_card(), reason="there is a GPU")
+def test_a_missing_driver_is_named_and_the_cpu_still_works():
+    with pytest.raises(seamweld.DeviceError, match=r"NVIDIA driver|compute capability"):
+        compile_text(ARITHMETIC, device="cuda")
+    assert compile_text(ARITHMETIC).run(["sum"], {"x": [[1]], "y": [[2]]})[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"device": "cuda:x"}, seamweld.InvalidError, "expected cpu, cuda or cuda:N"),
+        ({"precision": "fp8"}, seamweld.InvalidError, "expected f32, tf32 or bf16"),
+        ({"precision": "bf16"}, seamweld.UnsupportedError, "needs the device cuda"),
+        ({"target": "sm_80"}, seamweld.InvalidError, "needs the device cuda"),
+        pytest.param({"device": "cuda:99"}, seamweld.DeviceError, "no device cuda:99", marks=needs_card),
+    ],
+)
+def test_wrong_options_are_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        compile_text(ARITHMETIC, **options)
+
+
+@pytest.mark.parametrize("interpret", [True, pytest.param(False, marks=needs_card)])
+def test_a_bad_index_is_reported_and_the_next_call_works(interpret):
+    model, table = compile_text(LOOKUP, device="cuda", interpret=interpret), normal(5, 8)
+    with pytest.raises(seamweld.OutOfRangeError, match="index 1099511627776 is out of range"):
+        model.run(None, {"table": table, "i": [0, 1 << 40, 2]})
+    np.testing.assert_array_equal(model.run(None, {"table": table, "i": [0, -1, 2]})[0], table[[0, -1, 2]])
+
+
+@needs_card
+def test_a_graph_follows_its_inputs_and_new_lengths_share_a_plan(torch):
+    model, reference, kept = seamweld.compile(EXAMPLE, device="cuda"), seamweld.compile(EXAMPLE), []
+    for length in (11, 13, 11, 15, 13, 11):
+        ids = np.random.default_rng(len(kept)).integers(64, size=(2, length))
+        on_card = torch.from_numpy(ids).cuda()
+        kept.append((ids, on_card, model.run(None, {"tokens": on_card})))
+    for ids, _, results in kept:
+        assert_close([result.cpu().numpy() for result in results], reference.run(None, {"tokens": ids}))
+    assert model.plans_built == 1
+
+
+@needs_card
+def test_work_is_ordered_on_the_callers_stream(torch, arithmetic):
+    x = torch.zeros(64, 64, device="cuda")
+    arithmetic.run(["sum"], {"x": x, "y": x})
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        x += 1
+        (total,) = arithmetic.run(["sum"], {"x": x, "y": x})
+        assert (total == 2).all().item()
+
+
+@needs_card
+def test_unaligned_strided_and_empty_tensors(torch, arithmetic):
+    x, y = torch.randn(193, device="cuda")[1:].view(8, 24), torch.randn(24, 8, device="cuda").t()
+    out = [torch.empty(195, device="cuda")[3:].view(8, 24), torch.empty(24, 8, device="cuda")]
+    assert arithmetic.run(None, {"x": x, "y": y}, out=out)[0] is out[0]
+    assert torch.equal(out[0], x + y)
+    assert torch.equal(out[1], x.t())
+    assert arithmetic.run(None, {"x": x[:0], "y": y[:0]})[1].shape == (24, 0)
+
+
+@needs_card
+def test_tensors_of_a_library_without_the_c_interface(torch, arithmetic):
+    class Plain:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    x = torch.randn(8, 24, device="cuda")
+    (total,) = arithmetic.run(["sum"], {"x": Plain(x), "y": Plain(x)})
+    assert (total.shape, total.dtype) == ((8, 24), "float32")
+    view = torch.from_dlpack(total)
+    del total
+    arithmetic.run(["turned"], {"x": Plain(x), "y": Plain(x)})
+    assert torch.equal(view, x + x)
+
+
+@needs_card
+def test_mistakes_with_tensors_are_named(torch, arithmetic):
+    x = torch.randn(8, 24, device="cuda")
+    for y in (x.cpu(), normal(8, 24)):
+        with pytest.raises(seamweld.InvalidError, match="'y' is on the CPU"):
+            arithmetic.run(None, {"x": x, "y": y})
+    with pytest.raises(seamweld.InvalidError, match="overlaps an input"):
+        arithmetic.run(["sum"], {"x": x, "y": x}, out=[x])
+    with pytest.raises(seamweld.InvalidError, match="DLPack device"):
+        compile_text(ARITHMETIC).run(None, {"x": x, "y": x})
+
+
+@needs_card
+def test_running_out_of_memory_leaves_the_card_usable(arithmetic):
+    text = "(float[n, 8] a, float[8, n] b) => (float[n, 1] y) { p = MatMul(a, b)  y = ReduceMax<axes = [1]>(p) }"
+    model = compile_text(text, opset=17, device="cuda")
+    with pytest.raises(seamweld.OutOfMemoryError, match="GPU is out of memory"):
+        model.run(None, {"a": normal(1 << 19, 8), "b": normal(8, 1 << 19)})
+    assert arithmetic.run(["sum"], {"x": [[1]], "y": [[2]]})[0] == 3
+
+
+@needs_card
+def test_threads_share_a_model():
+    model, feeds = seamweld.compile(EXAMPLE, device="cuda"), [tokens(2, 9 + length % 3) for length in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda feed: model.run(None, feed), feeds))
+    reference = seamweld.compile(EXAMPLE)
+    for feed, result in zip(feeds, results, strict=True):
+        assert_close(result, reference.run(None, feed))

@@ -1,0 +1,89 @@
+"""The GPU's kernels against the reference evaluator: in the interpreter everywhere, and on a card if there is one."""
+
+import importlib.util
+import subprocess
+from pathlib import Path
+
+import pytest
+import seamweld
+from gpu_cases import CASES, LARGE_CASES, random_case
+from support import needs_card
+
+TARGETS = ["sm_80", "sm_90a"]
+CARDS = [
+    pytest.param({}, id="card", marks=needs_card),
+    pytest.param({"target": "sm_80"}, id="card-sm_80", marks=needs_card),
+]
+everywhere = pytest.mark.parametrize("options", [pytest.param({"interpret": True}, id="interpreter"), *CARDS])
+
+
+def each_of(cases):
+    return pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in cases for dtype in cases[name].types])
+
+
+def verify(case, dtype, options, symbolic=False):
+    model, feeds = case.build(dtype, symbolic)
+    return seamweld.compile(model, device="cuda", **options).verify(None, feeds)
+
+
+@everywhere
+@each_of(CASES)
+def test_case(name, dtype, options):
+    verify(CASES[name], dtype, options)
+
+
+@everywhere
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "bf16" in case.types and name != "halves"])
+def test_case_with_symbolic_sizes(name, options):
+    verify(CASES[name], "bf16", options, symbolic=True)
+
+
+@pytest.mark.parametrize("options", CARDS)
+@each_of(LARGE_CASES)
+def test_large_case(name, dtype, options):
+    verify(LARGE_CASES[name], dtype, options)
+
+
+@everywhere
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graph(seed, options):
+    verify(random_case(seed), "f16" if seed % 2 else "f32", options, symbolic=seed % 3 == 0)
+
+
+@everywhere
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("name", ["product", "linear", "convolutions"])
+def test_precision_rounds_only_when_asked(name, precision, options):
+    (exact,) = verify(CASES[name], "f32", options)
+    (rounded,) = verify(CASES[name], "f32", options | {"precision": precision})
+    assert abs(rounded - exact).max() > 1e-5 * abs(exact).max()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", CASES)
+def test_ptxas_accepts_the_module(name, target, tmp_path):
+    package = importlib.util.find_spec("nvidia.cuda_nvcc")
+    ptxas = Path(package.submodule_search_locations[0]) / "bin" / "ptxas"
+    for dtype in CASES[name].types:
+        model, feeds = CASES[name].build(dtype)
+        model = seamweld.compile(model, device="cuda", target=target, interpret=True)
+        source = tmp_path / "module.ptx"
+        source.write_text(model.emit("ptx", {name: array.shape for name, array in feeds.items()}))
+        command = [ptxas, f"-arch={target}", source, "-o", tmp_path / "module.cubin"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        # It warns when it has to make one product of the tensor cores wait for another.
+        assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_aligned_accesses_are_sixteen_bytes_wide():
+    model, feeds = CASES["add"].build("bf16", symbolic=True)
+    ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": (5, 48), "b": feeds["b"].shape})
+    assert [ptx.count(f"{access}.global.v4.b32") for access in ("ld", "st")] == [2, 1]
+    assert ptx.count(".global") == 3
+
+
+@pytest.mark.parametrize(("name", "kernels"), [("masked_attention", 1), ("causal_groups", 1), ("no_softmax", 3)])
+def test_a_softmax_keeps_its_scores_in_registers(name, kernels):
+    model, feeds = CASES[name].build("bf16")
+    shapes = {name: array.shape for name, array in feeds.items()}
+    assert seamweld.compile(model, device="cuda", interpret=True).prepare(shapes).kernels == kernels
