@@ -1,7 +1,7 @@
 //! Turns finished drafts into groups: instances become terms, and coordinates become addresses.
 
 use rustc_hash::FxHashMap;
-use seamweld_graph::{Combiner, DType, Graph, Guards, Literal, Op, Size, Value};
+use seamweld_graph::{Combiner, Comparison, DType, Graph, Guards, Literal, Op, Size, Value};
 use smallvec::SmallVec;
 
 use crate::grouping::{Definition, Draft, Grouping, Instance, Lookup, Role};
@@ -114,7 +114,8 @@ impl Lowering<'_> {
             Definition::Pieces(pieces) => self.pieces(instance.value, pieces),
             Definition::Gathered(lookups, source) => {
                 lookups.iter().for_each(|lookup| self.lookup(lookup, &instance.conditions));
-                self.instance(*source)
+                let gathered = self.instance(*source);
+                lookups.iter().fold(gathered, |term, lookup| self.checked(term, lookup))
             }
             Definition::Product(Product { batch, rows, columns, depth }, lhs, rhs) => {
                 let [batch, rows, columns, depth] =
@@ -267,6 +268,20 @@ impl Lowering<'_> {
             Operation::Lookup { extent, conditions, fault: self.group.faults.len() as u32 - 1 };
         let term = self.add(operation, &[index], DType::I64);
         self.lookups.insert(lookup.variable, term);
+    }
+
+    /// `term`, made to depend on `lookup` if it does not, as when its source is a broadcast. An index out
+    /// of range is an error even where every position holds the same element.
+    fn checked(&mut self, term: TermId, lookup: &Lookup) -> TermId {
+        let body = &self.group.body;
+        if body.reachable([term], |_| true).contains(&self.lookups[&lookup.variable]) {
+            return term;
+        }
+        let dtype = body.term(term).dtype;
+        let position =
+            self.add(Operation::Index(self.access(lookup.variable.into())), &[], DType::I64);
+        let always = self.add(Operation::Compare(Comparison::Equal), &[position; 2], DType::Bool);
+        self.add(Operation::Select, &[always, term, term], dtype)
     }
 
     /// The conditions that bear on `variables`. The others cannot move an address out of range, and
