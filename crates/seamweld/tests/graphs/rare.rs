@@ -1,8 +1,9 @@
 //! Hard cases that the usual seeds of the random graphs are too few to meet.
 
-use seamweld::graph::{Attention, Combiner};
+use seamweld::View;
+use seamweld::graph::{Attention, Combiner, DType};
 
-use crate::support::{floats, model, verify};
+use crate::support::{floats, input, model, verify};
 
 #[test]
 fn a_scan_keeps_its_order_along_an_axis_that_a_reshape_joined() {
@@ -34,4 +35,18 @@ fn attention_whose_scores_are_an_output_and_whose_result_is_transposed() {
         let attended = graph.attention(heads, Attention::default())?;
         Ok(vec![graph.transpose(attended.output, 0, 1)?, attended.scores])
     }));
+}
+
+#[test]
+fn an_index_into_a_broadcast_is_checked() {
+    let model = model(|graph| {
+        let (x, indices) = (floats(graph, &[1])?, input(graph, DType::I64, &[2])?);
+        let repeated = graph.broadcast(x, &[5.into()])?;
+        Ok(vec![graph.take(repeated, 0, indices)?])
+    });
+    let run = |indices: [i64; 2]| {
+        model.run(&[("x0", View::new(&[1], &[7_f32])), ("x1", View::new(&[2], &indices))])
+    };
+    assert_eq!(run([4, -5]).unwrap()[0].to_vec::<f32>(), [7.0; 2]);
+    assert!(run([0, 5]).unwrap_err().to_string().contains("index 5 is out of range"));
 }
