@@ -152,7 +152,7 @@ impl Case {
         for (number, value) in self.outputs.iter().enumerate() {
             graph.output(format!("y{number}"), *value);
         }
-        Compiler::new(Source::Graph(Arc::new(graph)), backend, threads)
+        Compiler::new(Source::Graph(Arc::new(graph)), backend, None, threads)
     }
 
     fn needed(&self) -> Vec<Value> {
