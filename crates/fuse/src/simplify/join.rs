@@ -21,8 +21,7 @@ pub(super) fn join_projections(source: &Graph) -> Result<Option<Graph>, Error> {
     if families.is_empty() {
         return Ok(None);
     }
-    let mut graph = source.with_hints(source.guards.hints());
-    graph.guards = source.guards.clone();
+    let mut graph = super::restart(source);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
     // Weights go first, so that those of a whole family exist when its first member is reached.
     let (weights, others): (Vec<_>, Vec<_>) = source

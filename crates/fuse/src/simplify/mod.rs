@@ -3,11 +3,12 @@
 
 mod algebra;
 mod join;
+mod narrow;
 mod reductions;
 mod views;
 mod winograd;
 
-use seamweld_graph::{Error, Graph, Literal, Node, Op, Size, Value};
+use seamweld_graph::{Error, Graph, Literal, Node, Op, Port, Size, Value};
 use smallvec::SmallVec;
 
 /// The part of `source` that `outputs` need, simplified for sizes like `hints`.
@@ -17,24 +18,46 @@ pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Resu
     // Joining comes first and sees no sizes, so that every plan of a model shares the joined weights.
     let joined = join::join_projections(source)?;
     let source = joined.as_ref().unwrap_or(source);
-    let wanted: Vec<_> = outputs.iter().map(|index| source.outputs()[*index].value).collect();
-    let needed = source.needed_for(&wanted, |_| false);
-    let mut graph = source.with_hints(hints);
     let mut allowance = winograd::Allowance::of(source);
+    let outputs: Vec<_> = outputs.iter().map(|index| &source.outputs()[*index]).collect();
+    let graph = rewrite_all(source, &outputs, source.with_hints(hints), &mut allowance)?;
+    let Some(narrowed) = narrow::narrow(&graph) else { return Ok(graph) };
+    // Narrower nodes may have other best forms.
+    rewrite_all(
+        &narrowed,
+        &narrowed.outputs().iter().collect::<Vec<_>>(),
+        restart(&narrowed),
+        &mut allowance,
+    )
+}
+
+/// The inputs and guards of `source`, for a pass to build on.
+fn restart(source: &Graph) -> Graph {
+    let mut graph = source.with_hints(source.guards.hints());
+    graph.guards = source.guards.clone();
+    graph
+}
+
+/// Adds to `graph` what `outputs` need of `source`, a node at a time.
+fn rewrite_all(
+    source: &Graph,
+    outputs: &[&Port],
+    mut graph: Graph,
+    allowance: &mut winograd::Allowance,
+) -> Result<Graph, Error> {
+    let needed = source
+        .needed_for(&outputs.iter().map(|output| output.value).collect::<Vec<_>>(), |_| false);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
     for value in source.values().filter(|value| needed[value.index()]) {
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
-        let simpler = rewrite(&mut graph, &node, &mut allowance)
+        let simpler = rewrite(&mut graph, &node, allowance)
             .map_err(|error| error.within(format_args!("node '{}'", node.origin)))?;
         rebuilt[value.index()] = Some(simpler);
     }
-    for (index, value) in outputs.iter().zip(wanted) {
-        graph.output(
-            &source.outputs()[*index].name,
-            rebuilt[value.index()].expect("outputs are needed"),
-        );
-    }
+    outputs.iter().for_each(|output| {
+        graph.output(&output.name, rebuilt[output.value.index()].expect("outputs are needed"))
+    });
     Ok(graph)
 }
 
