@@ -8,6 +8,7 @@ mod dlpack;
 mod error;
 mod interrupt;
 mod model;
+mod transfer;
 
 /// Seamweld's compiled part. Import `seamweld` instead.
 #[pyo3::pymodule]

@@ -1,0 +1,153 @@
+"""The records and exceptions of `seamweld.transfer`, and how it finds the memory of Python's objects."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import seamweld
+
+
+class TransferError(seamweld.Error):
+    """The base of the transfer library's exceptions."""
+
+    link_survives = True
+    """Whether the peer is, for all that this error shows, still there to be used."""
+
+
+class InvalidError(TransferError, seamweld.InvalidError):
+    """An argument is wrong."""
+
+
+class OutOfRangeError(TransferError, seamweld.OutOfRangeError):
+    """A range or an index lies outside its region or list."""
+
+
+class DeniedError(TransferError, PermissionError):
+    """The secret is wrong, encryption is required, or the memory is read-only."""
+
+
+class StaleError(TransferError):
+    """The region was deregistered, or the lease has ended."""
+
+
+class NotFoundError(TransferError, LookupError):
+    """Nothing has that name."""
+
+
+class TimeoutError(TransferError, builtins.TimeoutError):
+    """The deadline passed."""
+
+
+class PeerLostError(TransferError, ConnectionError):
+    """The peer is unreachable, dead or restarted."""
+
+    link_survives = False
+
+
+class ExhaustedError(TransferError):
+    """A queue, a pool or the system has no room."""
+
+
+class UnsupportedError(TransferError, seamweld.UnsupportedError):
+    """The required transport cannot do this, the memory is not the host's, or the peer speaks another version."""
+
+
+class CancelledError(TransferError, seamweld.CancelledError):
+    """The transfer was cancelled, or its engine closed."""
+
+
+class Span(NamedTuple):
+    """Host memory given by its address. Whoever makes one promises that it stays valid while it is registered."""
+
+    address: int
+    nbytes: int
+    writable: bool = True
+    owner: object = None
+    """Kept alive for as long as the memory may be touched."""
+
+
+class Slice(NamedTuple):
+    """Part of a KV cache. Token `t` is in `blocks[t // tokens in a block]`."""
+
+    blocks: Sequence[int] | np.ndarray[Any, Any]
+    """A sequence's blocks in order, or its one row of a contiguous cache."""
+    tokens: range | None = None
+    """By default as many as the other side names, or else all that the blocks hold."""
+    layers: range | None = None
+    heads: range | None = None
+
+
+class _View(NamedTuple):
+    """A strided view. Its strides are in bytes, and its span runs from its first element to its last."""
+
+    dtype: str
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    span: Span
+
+
+def _view(value: Any) -> _View:
+    if hasattr(value, "untyped_storage"):
+        # PyTorch's own accessors serve bfloat16 and fp8 too, which NumPy cannot view.
+        if value.device.type != "cpu":
+            raise UnsupportedError(f"only host memory can be registered, and this tensor is on {value.device}")
+        itemsize = value.element_size()
+        strides = tuple(stride * itemsize for stride in value.stride())
+        address, writable, owner = value.data_ptr(), True, value.untyped_storage()
+    else:
+        value = _as_array(value)
+        itemsize, strides = value.itemsize, value.strides
+        address, writable, owner = value.__array_interface__["data"][0], value.flags.writeable, value
+    shape = tuple(value.shape)
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    if 0 not in shape and min(steps, default=0) < 0:
+        raise InvalidError("an array with a reversed axis cannot be registered")
+    memory = Span(address, 0 if 0 in shape else sum(steps) + itemsize, writable, owner)
+    return _View(str(value.dtype).removeprefix("torch."), itemsize, shape, strides, memory)
+
+
+def _as_array(value: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(value, np.ndarray):
+        value = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
+    if value.dtype.hasobject:
+        raise InvalidError("an array of Python objects cannot be registered")
+    array: np.ndarray[Any, Any] = value
+    return array
+
+
+def span(value: Any) -> Span:
+    """The memory of an array, a tensor or a buffer, which must have no gaps."""
+    if isinstance(value, Span):
+        return value
+    view = _view(value)
+    dense = view.itemsize
+    for stride, length in sorted(zip(view.strides, view.shape, strict=True)):
+        if length > 1 and stride != dense and view.span.nbytes:
+            raise InvalidError("an array with gaps cannot be registered; register its base, and use `blocks`")
+        dense *= length
+    return view.span
+
+
+def cache_layout(layers: Iterable[Iterable[Any]]) -> tuple[str, Sequence[int], Sequence[int], int, int, list[Span]]:
+    """The fields of a cache's layout, then its tensors' memory."""
+    nested = [[_view(tensor) for tensor in layer] for layer in layers]
+    views = [view for layer in nested for view in layer]
+    if not views or any(len(layer) != len(nested[0]) for layer in nested):
+        raise InvalidError("a cache needs layers, each with the same number of tensors")
+    first = views[0]
+    if len(first.shape) != 4 or (first.shape[3] > 1 and first.strides[3] != first.itemsize):
+        raise InvalidError(f"a cache's tensors need the axes block, token, head and dense channel, not {first.shape}")
+    for index, view in enumerate(views):
+        if (view.dtype, view.shape, view.strides) != (first.dtype, first.shape, first.strides):
+            raise InvalidError(f"tensor {index} of the cache differs from the first in type, shape or strides")
+    head_bytes = first.shape[3] * first.itemsize
+    return first.dtype, first.shape[:3], first.strides[:3], head_bytes, len(nested[0]), [view.span for view in views]
+
+
+def array_interface(address: int, nbytes: int) -> dict[str, Any]:
+    return {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (address, False)}

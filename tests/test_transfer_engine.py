@@ -1,0 +1,263 @@
+"""What does not depend on the transport: choice, safety, limits, namespaces and bad input."""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+
+import numpy as np
+import pytest
+from seamweld import transfer
+from seamweld.transfer import Batch, Engine
+from transfer_support import MIB, PATIENCE, SLACK, Process, eventually, pattern, resources, unshare
+
+SECRET = "sixteen or more bytes"
+
+
+def read(engine, peer, name="data"):
+    remote = peer.region(name)
+    array = np.zeros(remote.nbytes, np.uint8)
+    return peer.read(Batch().add(engine.register(array), remote)), array
+
+
+def dial(engine):
+    host, port = engine.address.rsplit(":", 1)
+    return socket.create_connection((host, int(port)), PATIENCE)
+
+
+def test_importing_seamweld_leaves_transfer_unloaded():
+    script = "import seamweld, sys; sys.exit(any('transfer' in name for name in sys.modules))"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_best_transport_is_chosen_or_the_required_one_refused():
+    with Engine() as target, Engine() as engine:
+        shared = transfer.zeros((4, 5000), np.float32)
+        shared[:] = np.arange(5000)
+        target.register(shared[1:3], "view")
+        target.register(pattern(9), "data")
+        peer = engine.connect(target.ticket)
+        path, array = read(engine, peer, "view")
+        assert (path, array.tobytes()) == ("mapped", shared[1:3].tobytes())
+        assert read(engine, peer)[0] in ("attach", "local")
+        with pytest.raises(transfer.UnsupportedError, match="'mapped' cannot reach"):
+            read(engine, engine.connect(target.ticket, transport="mapped"))
+
+
+def test_a_wrong_secret_is_denied_and_plain_text_can_be_forbidden():
+    with Engine(secret=SECRET) as target, Engine(secret=SECRET + "!") as wrong, Engine() as engine:
+        assert target.address.startswith("127.0.0.1:")
+        for transport in ("tcp", "tls"):
+            with pytest.raises(transfer.DeniedError, match="secret"):
+                wrong.connect(target.address, transport=transport)
+        with pytest.raises(transfer.DeniedError, match="secret"):
+            engine.connect(target.ticket[:-32] + bytes(32))
+        with pytest.raises(transfer.InvalidError, match="needs a secret"):
+            engine.connect(target.address)
+        with Engine(encrypt=True) as strict, pytest.raises(transfer.DeniedError, match="requires encryption"):
+            engine.connect(strict.ticket, transport="tcp")
+
+
+def test_strangers_are_bounded_and_harm_no_link():
+    with Engine() as target, Engine() as engine, contextlib.ExitStack() as silent:
+        target.register(pattern(99), "data")
+        peer, threads = engine.connect(target.ticket, transport="tcp"), resources()[1]
+        for seed in range(200):
+            start = [b"", b"SEAMWELD\x01\x01" + bytes(32), b"SEAMWELD\x01\x02" + bytes(32), b"SEAMWELD\x09"][seed % 4]
+            with dial(target) as stranger, contextlib.suppress(ConnectionError):
+                stranger.sendall(start + pattern(seed, seed).tobytes())
+        first, *_ = [silent.enter_context(dial(target)) for _ in range(200)]
+        assert first.recv(1) == b""
+        eventually(lambda: resources()[1] <= threads + 128)
+        for each in (peer, engine.connect(target.ticket, transport="tls")):
+            assert np.array_equal(read(engine, each)[1], pattern(99))
+
+
+def test_bad_ranges_are_refused_whole():
+    with Engine() as engine:
+        local, peer = engine.register(np.zeros(100, np.uint8), "data"), engine.connect(engine.ticket)
+        remote = peer.region("data")
+        batch = Batch().add(local, remote, [(0, 50, 10)])
+        for bad in [(0, 91, 10), (91, 0, 10), (-1, 0, 2), (1, 1, -1), (2**63 - 1, 0, 2**63 - 1)]:
+            with pytest.raises(transfer.OutOfRangeError, match=r"range 2, .* 'data'"):
+                batch.add(local, remote, [(10, 60, 5), bad])
+        with pytest.raises(transfer.OutOfRangeError, match="no block -1"):
+            batch.add_blocks(local.blocks(10), [0, -1], remote.blocks(10), [1, 2])
+        with pytest.raises(transfer.InvalidError, match="has 10 bytes, but remote block 1 has 20"):
+            batch.add_blocks(local.blocks(10), [0], remote.blocks(20), [1])
+        with pytest.raises(transfer.InvalidError, match="cannot pair"):
+            batch.add_blocks(local.blocks(10), [0], remote.blocks(10), None)
+        with pytest.raises(transfer.InvalidError, match="where ours belongs"):
+            batch.add(remote, local)
+        assert (len(batch), batch.nbytes) == (1, 10)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda engine: Engine(secret="short"), "at least 16"),
+        (lambda engine: Engine(listen=engine.address), "cannot listen"),
+        (lambda engine: Engine(listen="127.0.0.1"), "host:port"),
+        (lambda engine: Engine(timeout=-1), "seconds"),
+        (lambda engine: Engine(max_links=0), "cannot be 0"),
+        (lambda engine: engine.connect(b"junk"), "ticket"),
+        (lambda engine: engine.connect(engine.ticket[:-1]), "damaged"),
+        (lambda engine: engine.connect(engine.ticket, transport="rdma"), "not a transport"),
+        (lambda engine: engine.connect(engine.ticket).notify(bytes(MIB)), "over"),
+        (lambda engine: engine.register(np.zeros(9)[::2]), "gaps"),
+        (lambda engine: engine.register(np.zeros(9)[::-1]), "reversed"),
+        (lambda engine: engine.register(np.zeros(9, object)), "objects"),
+        (lambda engine: engine.register(b"fixed", writable=True), "read-only"),
+        (lambda engine: [engine.register(b"", "twice") for _ in range(2)], "already"),
+        (lambda engine: Engine().deregister(engine.register(b"x")), "another engine"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with Engine() as engine, pytest.raises(transfer.InvalidError, match=message):
+        mistake(engine)
+
+
+def test_a_registration_keeps_its_buffer():
+    with Engine() as engine:
+        array = pattern(MIB)
+        region, alive = engine.register(array, "data"), weakref.ref(array)
+        del array
+        gc.collect()
+        assert np.array_equal(read(engine, engine.connect(engine.ticket))[1], pattern(MIB))
+        engine.deregister(region)
+        assert alive() is None
+
+
+def test_many_regions_are_listed_in_order():
+    with Engine() as engine:
+        names = [engine.register(b"x", str(number)).name for number in range(2500)]
+        assert [region.name for region in engine.connect(engine.ticket).regions()] == names
+
+
+def test_idle_links_close_and_reopen_and_dead_peers_are_unmapped():
+    with Process() as target, Engine(idle_timeout=0) as brief, Engine() as engine:
+        target.serve("data", MIB, seed=1)
+        peer = brief.connect(target.ticket)
+        eventually(lambda: brief.open_links == 0)
+        assert np.array_equal(read(brief, peer)[1], pattern(MIB, 1))
+        brief.close()
+        gc.collect()
+        before, peer = resources()[2], engine.connect(target.ticket)
+        read(engine, peer)
+        target.kill()
+        eventually(lambda: engine.open_links == 0 and resources()[2] <= before)
+
+
+def test_full_queues_pools_and_inboxes_push_back():
+    with Process() as target, Engine(max_links=1, queue_depth=1) as engine:
+        other, peer = engine.connect(engine.ticket), engine.connect(target.ticket)
+        for _ in range(64):
+            peer.notify(bytes(MIB - 1024))
+        with pytest.raises(transfer.ExhaustedError, match="inbox"):
+            peer.notify(bytes(MIB - 1024))
+        target.stop()
+        posted = [peer.post_write(Batch(), notify=b"") for _ in range(2)]
+        with pytest.raises(transfer.ExhaustedError, match="queue"):
+            peer.post_write(Batch(), timeout=0.3)
+        with pytest.raises(transfer.ExhaustedError, match="busy"):
+            other.ping(timeout=0.1)
+        target.resume()
+        assert all(each.wait() for each in posted)
+
+
+def test_a_signal_cancels_a_blocking_call():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with Process() as target, Engine() as engine:
+        peer, previous = engine.connect(target.ticket), signal.signal(signal.SIGALRM, interrupt)
+        target.stop()
+        start = time.monotonic()
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            peer.ping(timeout=PATIENCE)
+        signal.signal(signal.SIGALRM, previous)
+        assert time.monotonic() - start < SLACK
+
+
+def test_a_forked_child_is_refused_and_leaves_its_parent_working():
+    with Process() as process:
+        script = """
+peer = engine.connect(engine.ticket, transport="tcp")
+if (child := os.fork()) == 0:
+    try:
+        peer.ping()
+    except transfer.InvalidError:
+        del peer, engine
+        os._exit(0)
+    os._exit(1)
+"""
+        assert process(script, "os.waitpid(child, 0)[1], peer.ping(), peer.counters['connections']") == (0, None, 1)
+
+
+def test_ipv6_and_an_advertised_address():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this system has no IPv6 loopback")
+    with Engine(listen="[::1]:0", advertise="[0:0::1]:0") as target, Engine() as engine:
+        target.register(pattern(9), "data")
+        assert target.address.startswith("[0:0::1]:")
+        assert np.array_equal(read(engine, engine.connect(target.ticket, transport="tcp"))[1], pattern(9))
+
+
+def test_containers_share_mapped_memory_and_fall_back_for_the_rest():
+    prefix = unshare("--pid", "--ipc", "--fork", "--kill-child")
+    with Process(prefix) as target, Process(prefix) as reader:
+        target.serve("shared", MIB, seed=1)
+        target.serve("private", MIB, seed=2, shared=False)
+        reader("peer, array = engine.connect(ticket), np.zeros(MIB, np.uint8)", ticket=target.ticket)
+        for name, transport in [("shared", "mapped"), ("private", "local")]:
+            reader("batch = transfer.Batch().add(engine.register(array), peer.region(name))", name=name)
+            assert reader("peer.read(batch), zlib.crc32(array)") == (transport, target.checksum(name))
+
+
+def test_another_user_gets_no_direct_access():
+    if os.geteuid() != 0:
+        pytest.skip("changing user needs privileges")
+    with Process() as target, Engine() as engine:
+        target.serve("data", 99, seed=1)
+        target("os.setuid(65534)")
+        path, array = read(engine, engine.connect(target.ticket))
+        assert (path, array.tobytes()) == ("local", pattern(99, 1).tobytes())
+
+
+def test_traffic_between_hosts_is_encrypted_and_a_cut_link_is_noticed():
+    prefix = unshare("--net")
+    with (
+        Process(prefix, "os.system('ip link set lo up')") as near,
+        Process(prefix, "os.system('ip link set lo up')") as far,
+    ):
+        if near(f"os.system('ip link add near type veth peer name far netns {far.child.pid}')"):
+            pytest.skip("this system cannot make a veth pair")
+        near("os.system('ip address add 10.0.0.1/30 dev near && ip link set near up')")
+        far("os.system('ip address add 10.0.0.2/30 dev far && ip link set far up')")
+        with pytest.raises(transfer.InvalidError, match="advertise"):
+            far("transfer.Engine(listen='0.0.0.0:0')")
+        ticket = far("engine = transfer.Engine(listen='0.0.0.0:0', advertise='10.0.0.2:0')", "engine.ticket")
+        far.serve("data", 4 * MIB, seed=1)
+        near("engine, array = transfer.Engine(peer_timeout=2), np.zeros(4 * MIB, np.uint8)", ticket=ticket)
+        with pytest.raises(transfer.DeniedError, match="requires encryption"):
+            near("engine.connect(ticket, transport='tcp')")
+        with pytest.raises(transfer.UnsupportedError, match="same host"):
+            near("engine.connect(ticket, transport='mapped')")
+        near("peer = engine.connect(ticket)", "pair = engine.register(array), peer.region('data')")
+        whole = "array.fill(0), peer.read(transfer.Batch().add(*pair)), zlib.crc32(array)"
+        assert near(whole) == (None, "tls", far.checksum("data"))
+
+        near("posted = peer.post_read(transfer.Batch().add(*pair, [(0, 0, 4 * MIB)] * 8192), timeout=600)")
+        far("os.system('ip link set far down')")
+        with pytest.raises(transfer.PeerLostError):
+            near("posted.wait()")
+        far("os.system('ip link set far up')")
+        assert near(whole) == (None, "tls", far.checksum("data"))
