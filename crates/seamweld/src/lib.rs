@@ -35,6 +35,7 @@ pub use file::write_atomically;
 pub use load::Options;
 pub use model::Model;
 pub use port::{Axis, Port};
+pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
     Architecture, Error, Interrupt, Layout, Precision, Prepared, Result, RunError, Stage, Verified,
     densify,

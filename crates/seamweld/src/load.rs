@@ -9,7 +9,9 @@ use seamweld_compiler::{Accelerator, Backend, Compiler, Source};
 use seamweld_device::Topology;
 use seamweld_graph::{Graph, swm};
 
-use crate::{Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Target};
+use crate::{
+    Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Target, aten,
+};
 
 /// How to compile and run a model. The default suits almost everyone.
 #[derive(Clone, Debug, Default)]
@@ -121,6 +123,25 @@ impl Model {
             hinted_shapes: Some(graph.inputs().iter().map(hinted).collect()),
             metadata: graph.metadata.clone(),
             compiler: options.compiler(Source::Graph(Arc::new(graph)))?,
+        })
+    }
+
+    /// Takes a program of PyTorch's ATen operators. Its outputs are named `out0`, `out1` and so on.
+    pub fn from_aten(program: aten::Program, options: &Options) -> Result<Self> {
+        let input = |input: &aten::Input| Port {
+            name: input.name.clone(),
+            dtype: input.dtype,
+            shape: None,
+        };
+        let output = |(index, dtype)| Port { name: format!("out{index}"), dtype, shape: None };
+        Ok(Self {
+            inputs: program.inputs.iter().map(input).collect(),
+            outputs: program.output_types()?.into_iter().enumerate().map(output).collect(),
+            all_outputs: (0..program.outputs.len()).collect(),
+            hinted_shapes: None,
+            metadata: <_>::default(),
+            compiler: options
+                .compiler(Source::Importer(Box::new(move |shapes| program.import(shapes))))?,
         })
     }
 

@@ -36,7 +36,7 @@ fn has_scalar_form(body: &Body, id: TermId) -> bool {
         && match &term.operation {
             Operation::Literal(_) | Operation::Index(_) => true,
             Operation::Load { conditions, .. } => conditions.is_empty(),
-            Operation::Cast => term.dtype == DType::I64 && has_scalar_form(body, term.operands[0]),
+            Operation::Cast => term.dtype.bytes() == 8 && has_scalar_form(body, term.operands[0]),
             _ => false,
         }
 }

@@ -1,0 +1,143 @@
+//! Reductions, scans, softmax and normalisation.
+
+use seamweld_graph::{Combiner, DType, Elementwise, Graph, Result, Size, Value};
+
+use super::Rule::{Many, One};
+use super::{DEFAULT, Row};
+use crate::call::{Call, working_type};
+use crate::program::Argument;
+
+pub(super) const ROWS: &[Row] = &[
+    ("sum", &["default", "dim_IntList"], One(|call| combine(call, Combiner::Sum))),
+    ("prod", &["default", "dim_int"], One(|call| combine(call, Combiner::Product))),
+    ("amax", DEFAULT, One(|call| combine(call, Combiner::Max))),
+    ("amin", DEFAULT, One(|call| combine(call, Combiner::Min))),
+    ("max", DEFAULT, One(|call| combine(call, Combiner::Max))),
+    ("min", DEFAULT, One(|call| combine(call, Combiner::Min))),
+    ("any", &["default", "dim", "dims"], One(any)),
+    ("mean", &["default", "dim"], One(mean)),
+    ("var", &["correction"], Many(variance)),
+    ("var_mean", &["correction"], Many(variance)),
+    ("argmax", DEFAULT, One(|call| position(call, Combiner::Max))),
+    ("argmin", DEFAULT, One(|call| position(call, Combiner::Min))),
+    (
+        "max",
+        &["dim"],
+        Many(|call| Ok(vec![combine(call, Combiner::Max)?, position(call, Combiner::Max)?])),
+    ),
+    (
+        "min",
+        &["dim"],
+        Many(|call| Ok(vec![combine(call, Combiner::Min)?, position(call, Combiner::Min)?])),
+    ),
+    ("cumsum", DEFAULT, One(|call| scan(call, Combiner::Sum))),
+    ("cumprod", DEFAULT, One(|call| scan(call, Combiner::Product))),
+    ("_softmax", DEFAULT, One(|call| row_wise(call, Graph::softmax))),
+    ("_log_softmax", DEFAULT, One(|call| row_wise(call, Graph::log_softmax))),
+    ("native_layer_norm", DEFAULT, Many(layer_norm)),
+];
+
+/// The reduced axes, in order. None, or an empty list, means all.
+fn reduced_axes(call: &mut Call) -> Result<Vec<usize>> {
+    let rank = call.graph.rank(call.tensor(0)?);
+    let mut axes =
+        if let Argument::DType(_) = call.argument(1) { Vec::new() } else { call.axes(1, rank)? };
+    axes.sort_unstable();
+    Ok(if axes.is_empty() { (0..rank).collect() } else { axes })
+}
+
+/// `reduced` with its `axes` put back, if the flag at `position` asks for that.
+fn keeping(call: &mut Call, position: usize, reduced: Value, axes: &[usize]) -> Result<Value> {
+    if call.flag(position) { call.graph.unsqueeze(reduced, axes) } else { Ok(reduced) }
+}
+
+/// The first argument in the result's type, and then in the type that it is computed in.
+fn source(call: &mut Call) -> Result<Value> {
+    let x = call.operand(0, call.dtype())?;
+    call.cast(x, working_type(call.dtype()))
+}
+
+fn combine(call: &mut Call, combiner: Combiner) -> Result<Value> {
+    let (x, axes) = (source(call)?, reduced_axes(call)?);
+    let combiner = match (call.dtype(), combiner) {
+        (DType::Bool, Combiner::Sum) => Combiner::Max,
+        (DType::Bool, Combiner::Product) => Combiner::Min,
+        _ => combiner,
+    };
+    let reduced = call.graph.reduce(x, combiner, &axes)?;
+    keeping(call, 2, reduced, &axes)
+}
+
+fn any(call: &mut Call) -> Result<Value> {
+    let x = call.operand(0, DType::Bool)?;
+    // Alone among reductions, it takes an empty list to mean no axes.
+    let axes = if matches!(call.argument(1), Argument::List(axes) if axes.is_empty()) {
+        Vec::new()
+    } else {
+        reduced_axes(call)?
+    };
+    let reduced = call.graph.reduce(x, Combiner::Max, &axes)?;
+    keeping(call, 2, reduced, &axes)
+}
+
+fn mean(call: &mut Call) -> Result<Value> {
+    let (x, axes) = (source(call)?, reduced_axes(call)?);
+    let mean = call.graph.mean(x, &axes)?;
+    keeping(call, 2, mean, &axes)
+}
+
+/// The variance, in two passes, and the mean.
+fn variance(call: &mut Call) -> Result<Vec<Value>> {
+    let (x, axes) = (source(call)?, reduced_axes(call)?);
+    let correction = if call.has(2) { call.number(2)? } else { 1.0 };
+    let count: Size = axes.iter().map(|axis| &call.graph.shape(x)[*axis]).product();
+    let (count, mean) = (call.graph.size(count)?, call.graph.mean(x, &axes)?);
+    let centre = call.graph.spread_like(mean, &axes, x)?;
+    let squares = call.graph.sum((x - centre) * (x - centre), &axes)?;
+    let variance =
+        call.graph.build(squares / (count.cast(call.graph.dtype(x)) - correction).maximum(0))?;
+    [variance, mean].into_iter().map(|reduced| keeping(call, 3, reduced, &axes)).collect()
+}
+
+fn position(call: &mut Call, extreme: Combiner) -> Result<Value> {
+    let (x, axes) = (call.tensor(0)?, reduced_axes(call)?);
+    let (x, axis) = match axes[..] {
+        [axis] => (x, axis),
+        _ => (call.graph.reshape(x, &[call.graph.shape(x).iter().product()])?, 0),
+    };
+    let position = call.graph.arg_extreme(x, extreme, axis, false)?;
+    keeping(call, 2, position, &axes)
+}
+
+fn scan(call: &mut Call, combiner: Combiner) -> Result<Value> {
+    let x = source(call)?;
+    call.axes(1, call.graph.rank(x))?
+        .into_iter()
+        .try_fold(x, |x, axis| call.graph.scan(x, combiner, axis))
+}
+
+fn row_wise(
+    call: &mut Call,
+    function: fn(&mut Graph, Value, &[usize]) -> Result<Value>,
+) -> Result<Value> {
+    let (x, axes) = (source(call)?, reduced_axes(call)?);
+    function(call.graph, x, &axes)
+}
+
+fn layer_norm(call: &mut Call) -> Result<Vec<Value>> {
+    let (x, epsilon) = (call.tensor(0)?, call.number(4)?);
+    let rank = call.graph.rank(x);
+    let axes: Vec<_> = (rank.saturating_sub(call.sizes(1)?.len())..rank).collect();
+    let normalized = call.graph.normalize(x, &axes, epsilon)?;
+    let result = call.graph.affine(
+        normalized.value,
+        call.optional_tensor(2)?,
+        call.optional_tensor(3)?,
+        call.dtype(),
+    )?;
+    Ok(vec![
+        result,
+        call.graph.unsqueeze(normalized.mean, &axes)?,
+        call.graph.unsqueeze(normalized.inverse_deviation, &axes)?,
+    ])
+}
