@@ -16,6 +16,8 @@ TOLERANCE = 1e-4
 # Long enough for every contender's spinning threads to go to sleep.
 PARKING_SECONDS = 0.1
 TURN_SECONDS = 0.06
+# A call this long needs no warming up, and short turns leave the machine less time to change its speed between them.
+LONG_CALL_SECONDS = 0.1
 
 
 def default_folder() -> Path:
@@ -68,6 +70,8 @@ def take_turn(call: Call) -> list[float]:
     """Warms up, then times batches of about two milliseconds, or single calls where they take longer."""
     warm = time.perf_counter() + TURN_SECONDS / 3
     estimate = seconds_a_call(call)
+    if estimate > LONG_CALL_SECONDS:
+        return [estimate]
     while time.perf_counter() < warm:
         estimate = seconds_a_call(call)
     count = max(1, round(2e-3 / estimate))

@@ -40,9 +40,17 @@ class Case:
             partial.replace(path)
         return path
 
-    def export(self, path: Path) -> None:
+    def module(self) -> Any:
+        """The pretrained model, for inference in f32."""
         import torch
         import transformers
+
+        pretrained = getattr(transformers, self.auto_class).from_pretrained(self.repository, dtype=torch.float32)
+        pretrained.config.use_cache = False
+        return pretrained.eval()
+
+    def export(self, path: Path) -> None:
+        import torch
 
         sample = {name: torch.from_numpy(array) for name, array in self.feeds(self.sizes[-1]).items()}
 
@@ -54,11 +62,9 @@ class Case:
             def forward(self, *tensors: torch.Tensor) -> Any:
                 return self.inner(**dict(zip(sample, tensors, strict=True)))[0]
 
-        pretrained = getattr(transformers, self.auto_class).from_pretrained(self.repository, dtype=torch.float32)
-        pretrained.config.use_cache = False
         symbolic = {0: "batch", 1: "sequence"} if self.sizes is TEXT_SIZES else {0: "batch"}
         torch.onnx.export(
-            Positional(pretrained).eval(),
+            Positional(self.module()).eval(),
             tuple(sample.values()),
             path,
             input_names=list(sample),

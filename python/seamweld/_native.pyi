@@ -6,7 +6,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from seamweld._types import Plan, Port
 
-__all__ = ["Cancellation", "DeviceArray", "Model", "__version__", "compile", "main"]
+__all__ = [
+    "Cancellation",
+    "DeviceArray",
+    "Model",
+    "__version__",
+    "aten_operators",
+    "check_aten",
+    "compile",
+    "compile_aten",
+    "main",
+]
 __version__: str
 
 class _DLPack(Protocol):
@@ -25,6 +35,9 @@ def compile(
     threads: int | None = None,
     interpret: bool = False,
 ) -> Model: ...
+def aten_operators() -> list[str]: ...
+def check_aten(program: tuple[Any, ...], shapes: list[list[int]]) -> list[list[int]]: ...
+def compile_aten(program: tuple[Any, ...], device: str, precision: str, threads: int | None) -> Model: ...
 def main(words: Sequence[str]) -> int: ...
 
 @final

@@ -1,6 +1,7 @@
 //! The native module of the Python package. `python/seamweld/_native.pyi` gives its types.
 
 mod array;
+mod aten;
 mod call;
 mod cuda;
 mod device_array;
@@ -17,6 +18,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::aten::{aten_operators, check_aten, compile_aten};
     #[pymodule_export]
     use crate::device_array::DeviceArray;
     #[pymodule_export]

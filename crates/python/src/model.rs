@@ -49,10 +49,15 @@ pub fn compile(
             py.detach(|| seamweld::Model::load(path, &options))
         }
     };
-    let inner = inner.map_err(raise)?;
-    let input_names =
-        inner.inputs().iter().map(|input| PyString::intern(py, &input.name).unbind()).collect();
-    Ok(Model { inner, input_names })
+    Ok(Model::new(py, inner.map_err(raise)?))
+}
+
+impl Model {
+    pub fn new(py: Python, inner: seamweld::Model) -> Self {
+        let input_names =
+            inner.inputs().iter().map(|input| PyString::intern(py, &input.name).unbind()).collect();
+        Self { inner, input_names }
+    }
 }
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
