@@ -72,8 +72,14 @@ pub struct Refusal {
 }
 
 /// Fuses the part of `graph` that `outputs` (indices into its outputs) need, for sizes like `hints`.
-pub fn fuse(graph: &Graph, hints: &[i64], outputs: &[usize]) -> Result<Fused, Error> {
-    let mut graph = simplify::simplify(graph, hints, outputs)?;
+/// Where products are as cheap as on a GPU, no memory traffic is spent on making them fewer.
+pub fn fuse(
+    graph: &Graph,
+    hints: &[i64],
+    outputs: &[usize],
+    has_cheap_products: bool,
+) -> Result<Fused, Error> {
+    let mut graph = simplify::simplify(graph, hints, outputs, has_cheap_products)?;
     let mut guards = graph.guards.clone();
     let facts = facts::gather(&graph);
     let mut grouping = grouping::group(&graph, &facts, &mut guards);

@@ -103,7 +103,8 @@ pub fn schedule(
     outputs: &[usize],
     machine: &Machine,
 ) -> Result<Schedule, Error> {
-    let Fused { graph, groups, storage, refusals } = seamweld_fuse::fuse(graph, hints, outputs)?;
+    let Fused { graph, groups, storage, refusals } =
+        seamweld_fuse::fuse(graph, hints, outputs, machine.gpu.is_some())?;
     let bytes = |value: Value| {
         graph.shape(value).iter().product::<Size>() * graph.dtype(value).bytes() as i64
     };

@@ -1,12 +1,12 @@
 //! Joins projections of one input into a single contraction, as with the queries, keys and values of
 //! attention.
 //!
-//! A joined projection gives up its epilogue, so only those are joined whose results go on into a
-//! product of computed values, which packs its operands and applies their bias at no cost.
+//! A joined projection gives up its epilogue, apart from a bias, so only those are joined whose results go
+//! on into a product of computed values, which can apply the rest to its operands.
 
 use std::collections::BTreeMap;
 
-use seamweld_graph::{Error, Graph, Op, Size, Value};
+use seamweld_graph::{Binary, Coordinate, Error, Graph, Op, Size, Value};
 
 use super::{copy, with_operands};
 use crate::facts::{self, is_elementwise, is_view};
@@ -31,7 +31,7 @@ pub(super) fn join_projections(source: &Graph) -> Result<Option<Graph>, Error> {
     for value in weights.into_iter().chain(others) {
         graph.set_origin(source.node(value).origin.clone());
         if let Some(family) = families.get(&value) {
-            join(source, family, &mut graph, &mut rebuilt)?;
+            join(source, &facts, family, &mut graph, &mut rebuilt)?;
         } else if rebuilt[value.index()].is_none() {
             rebuilt[value.index()] =
                 Some(copy(&mut graph, &with_operands(source.node(value), &rebuilt)));
@@ -77,6 +77,7 @@ fn families(graph: &Graph, facts: &[facts::Facts]) -> BTreeMap<Value, Vec<Value>
 
 fn join(
     source: &Graph,
+    facts: &[facts::Facts],
     family: &[Value],
     graph: &mut Graph,
     rebuilt: &mut [Option<Value>],
@@ -88,8 +89,22 @@ fn join(
     let depth = graph.rank(weights[0]) - 1;
     let joined_weights = graph.concat(&weights, depth)?;
     let joined = graph.contract(operand(&family[0], 0), joined_weights, 0, depth)?;
+    let biased: Option<(Vec<_>, Vec<_>)> =
+        family.iter().map(|member| bias(source, facts, *member)).collect();
+    let (results, joined) = match biased {
+        None => (family.to_vec(), joined),
+        Some((sums, biases)) => {
+            let biases: Vec<_> = biases
+                .iter()
+                .map(|bias| rebuilt[bias.index()].expect("weights come first"))
+                .collect();
+            let (biases, shape) = (graph.concat(&biases, 0)?, graph.node(joined).shape.clone());
+            let biases = graph.broadcast(biases, &shape)?;
+            (sums, graph.binary(Binary::Add, joined, biases)?)
+        }
+    };
     let mut start = Size::ZERO;
-    for (member, weights) in family.iter().zip(weights) {
+    for (member, weights) in results.iter().zip(weights) {
         let width = graph.shape(weights)[depth].clone();
         rebuilt[member.index()] = Some(graph.slice_axis(
             joined,
@@ -101,4 +116,20 @@ fn join(
         start = start + width;
     }
     Ok(())
+}
+
+/// The sum and the vector of weights, if all that happens to `projection` is that a bias is added.
+fn bias(graph: &Graph, facts: &[facts::Facts], projection: Value) -> Option<(Value, Value)> {
+    let sum = graph
+        .values()
+        .skip(projection.index())
+        .find(|value| graph.node(*value).operands.contains(&projection))?;
+    let other = *graph.node(sum).operands.iter().find(|operand| **operand != projection)?;
+    let (bias, last) = (*graph.node(other).operands.first()?, graph.rank(projection) - 1);
+    let is_bias = graph.node(sum).op == Op::Binary(Binary::Add)
+        && graph.node(other).op == Op::View(vec![Coordinate::axis(last)])
+        && graph.shape(bias) == &graph.shape(projection)[last..]
+        && facts[bias.index()].is_static;
+    (is_bias && facts[projection.index()].users == 1 && facts[sum.index()].users > 0)
+        .then_some((sum, bias))
 }

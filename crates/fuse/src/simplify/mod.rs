@@ -14,11 +14,20 @@ use smallvec::SmallVec;
 /// The part of `source` that `outputs` need, simplified for sizes like `hints`.
 ///
 /// Afterwards an axis is either the constant zero or guarded to be positive, and only outputs are empty.
-pub(crate) fn simplify(source: &Graph, hints: &[i64], outputs: &[usize]) -> Result<Graph, Error> {
+pub(crate) fn simplify(
+    source: &Graph,
+    hints: &[i64],
+    outputs: &[usize],
+    has_cheap_products: bool,
+) -> Result<Graph, Error> {
     // Joining comes first and sees no sizes, so that every plan of a model shares the joined weights.
     let joined = join::join_projections(source)?;
     let source = joined.as_ref().unwrap_or(source);
-    let mut allowance = winograd::Allowance::of(source);
+    let mut allowance = if has_cheap_products {
+        winograd::Allowance::NONE
+    } else {
+        winograd::Allowance::of(source)
+    };
     let outputs: Vec<_> = outputs.iter().map(|index| &source.outputs()[*index]).collect();
     let graph = rewrite_all(source, &outputs, source.with_hints(hints), &mut allowance)?;
     let Some(narrowed) = narrow::narrow(&graph) else { return Ok(graph) };

@@ -29,6 +29,8 @@ const FILTER: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5
 pub(super) struct Allowance(i64);
 
 impl Allowance {
+    pub const NONE: Self = Self(0);
+
     pub fn of(graph: &Graph) -> Self {
         let weights = graph.values().filter_map(|value| match &graph.node(value).op {
             Op::Constant(tensor) => Some(tensor.bytes().len() as i64),
