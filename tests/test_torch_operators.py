@@ -40,7 +40,8 @@ def samples(info):
 
 
 def outcome(function, tensors):
-    torch.manual_seed(0)
+    # OpInfo's wrappers give random operators this seed, and tracing drops that.
+    torch.manual_seed(42)
     return function(*[tensor.clone() for tensor in tensors])
 
 
