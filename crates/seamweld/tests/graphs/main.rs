@@ -2,6 +2,7 @@
 
 mod fusion;
 mod kinds;
+mod narrowing;
 mod random;
 mod rare;
 mod scale;

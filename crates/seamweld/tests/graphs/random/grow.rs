@@ -284,6 +284,23 @@ impl Grower {
         }
     }
 
+    /// A product and a few steps after it, of which only a part is used.
+    pub fn cropped_product(&mut self, x: Value) -> Result<Value> {
+        const PRODUCTS: &[Step] =
+            &[Grower::matmul, Grower::contract, Grower::convolution, Grower::attention];
+        const OTHERS: &[Step] =
+            &[Grower::permute, Grower::reshape, Grower::view, Grower::halves, Grower::matmul];
+        let mut value = self.dice.pick(PRODUCTS)(self, x)?;
+        for _ in 0..self.dice.below(4) {
+            let steps = self.dice.pick(&[ELEMENTWISE, REDUCTIONS, OTHERS]);
+            value = self.dice.pick(steps)(self, value).unwrap_or(value);
+        }
+        for _ in 0..self.dice.between(1, 3) {
+            value = self.slice(value).unwrap_or(value);
+        }
+        Ok(value)
+    }
+
     /// Joins some axes, and perhaps cuts them again where they were not cut before.
     pub fn reshape(&mut self, x: Value) -> Result<Value> {
         let (first, _) = self.axis(x)?;

@@ -64,6 +64,12 @@ fn attention() {
 }
 
 #[test]
+fn partly_used_products() {
+    const THEMES: &[grow::Step] = &[Grower::cropped_product];
+    check(&Family { theme_period: 1, themes: THEMES, steps: &[1, 2, 3], ..SMALL }, 300);
+}
+
+#[test]
 fn wide_convolutions() {
     check(
         &Family {
