@@ -21,6 +21,7 @@ pub struct Arguments {
 }
 
 pub fn compile(arguments: &Arguments) -> Result<()> {
+    arguments.model.check_output(arguments.output.as_deref())?;
     // Nothing runs, so asking for the interpreter lets any target be named on any processor.
     let mut options = arguments.model.options(true)?;
     if arguments.emit == Some(Stage::Ptx) || options.architecture.is_some() {

@@ -10,7 +10,7 @@ mod run;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser};
 use seamweld::{Device, Options, Precision};
@@ -55,6 +55,15 @@ impl ModelArguments {
         let mut options = Options { device, precision, threads, interpret, ..Options::default() };
         self.target.iter().try_for_each(|name| options.set_target(name))?;
         Ok(options)
+    }
+
+    /// Refuses to write over the model, which nothing could bring back.
+    fn check_output(&self, output: Option<&Path>) -> anyhow::Result<()> {
+        if let (Some(output), Ok(model)) = (output, self.path.canonicalize()) {
+            let is_model = output.canonicalize().is_ok_and(|output| output == model);
+            anyhow::ensure!(!is_model, "cannot write {}: it is the model", output.display());
+        }
+        Ok(())
     }
 }
 

@@ -58,6 +58,7 @@ struct Report<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    arguments.model.check_output(arguments.outputs.as_deref())?;
     let options = arguments.model.options(arguments.interpret)?;
     let (model, load) = timed(|| Model::load(&arguments.model.path, &options))?;
     let tensors = match &arguments.inputs {

@@ -45,7 +45,10 @@ fn replace(
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder);
     // The draft's random name would only confuse.
-    let draft = draft.map_err(|cause| io::Error::from(cause.kind()))?;
+    let draft = draft.map_err(|cause| match cause.kind() {
+        kind @ io::ErrorKind::NotFound => io::Error::new(kind, "its folder does not exist"),
+        kind => kind.into(),
+    })?;
     if let Some(metadata) = existing {
         draft.as_file().set_permissions(metadata.permissions())?;
     }

@@ -41,6 +41,24 @@ fn either_target_can_be_printed_on_any_processor() {
 }
 
 #[test]
+fn the_model_is_never_written_over() {
+    let (folder, bytes) =
+        (env!("CARGO_TARGET_TMPDIR"), include_bytes!("../../../../examples/block.onnx"));
+    let model = format!("{folder}/kept.onnx");
+    std::fs::write(&model, bytes).unwrap();
+    for (command, option) in [("compile", "-o"), ("run", "--outputs")] {
+        let output = Command::new(env!("CARGO_BIN_EXE_seamweld"))
+            .args([command, &model, option, "kept.onnx"])
+            .current_dir(folder)
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert_eq!(output.stderr, b"error: cannot write kept.onnx: it is the model\n");
+        assert!(std::fs::read(&model).unwrap() == bytes);
+    }
+}
+
+#[test]
 fn bad_input_gives_1_and_bad_usage_2() {
     for (line, expected, words) in [
         ("run absent.onnx", 1, "cannot read absent.onnx"),
@@ -57,10 +75,14 @@ fn bad_input_gives_1_and_bad_usage_2() {
         ),
         ("run examples/block.onnx --shape tokens=99999999x99999999", 1, "cannot allocate"),
         ("run examples/block.onnx --inputs Cargo.toml", 1, "not an .npz file"),
-        ("compile examples/block.onnx -o absent/block.swm", 1, "cannot write absent/block.swm"),
+        (
+            "compile examples/block.onnx -o absent/block.swm",
+            1,
+            "absent/block.swm: its folder does not exist",
+        ),
         ("run examples/block.onnx --shape tokens", 2, "such as input_ids=1x128"),
         ("run examples/block.onnx --threads 0", 2, "--threads"),
-        ("compile examples/block.onnx --emit all", 2, "expected graph, plan, kernel or asm"),
+        ("compile examples/block.onnx --emit all", 2, "graph, plan, kernel, asm or ptx"),
         ("", 2, "Usage"),
     ] {
         let (status, result, error) = seamweld(line);
