@@ -27,6 +27,8 @@ nixlInvalidParamError = InvalidError
 _LOCAL = ("NIXL_INIT_AGENT", "")
 # Scripts ask for NIXL's default back end by this name. The engine chooses the transport.
 _BACKEND = "UCX"
+# In seconds: the gap between checks that shows a busy loop, and the most that one such check waits.
+_HASTE, _NAP = 10e-6, 500e-6
 
 
 class nixl_thread_sync_t(enum.Enum):
@@ -90,6 +92,8 @@ class nixl_xfer_handle:
     notification: bytes
     posted: transfer.Transfer | None = None
     post_times: tuple[float, float] = (0, 0)
+    checked_at: float = 0
+    hasty_checks: int = 0
 
     def release(self) -> None:
         """Cancels the transfer if it is under way, and returns once nothing touches its memory."""
@@ -233,14 +237,18 @@ class nixl_agent:
             raise InvalidError("the transfer is still in progress")
         start, post = time.monotonic(), handle.peer.post_read if handle.reads else handle.peer.post_write
         handle.posted = post(handle.batch, notify=_bytes(notif_msg) or handle.notification or None)
-        handle.post_times = start, time.monotonic()
+        handle.post_times, handle.hasty_checks = (start, time.monotonic()), 0
         return self.check_xfer_state(handle)
 
     def check_xfer_state(self, handle: nixl_xfer_handle) -> str:
         """Gives "DONE" or "PROC". A transfer that has failed raises its error."""
         if handle.posted is None:
             raise InvalidError("the transfer has not been posted")
-        return "DONE" if handle.posted.poll() else "PROC"
+        # A caller that does nothing but ask would take a core from the transfer, so it is made to sleep instead.
+        handle.hasty_checks = handle.hasty_checks + 1 if time.monotonic() - handle.checked_at < _HASTE else 0
+        done = handle.posted.poll(_NAP if handle.hasty_checks > 8 else None)
+        handle.checked_at = time.monotonic()
+        return "DONE" if done else "PROC"
 
     def get_xfer_telemetry(self, handle: nixl_xfer_handle) -> nixlXferTelemetry:
         if handle.posted is None or handle.posted.duration is None:

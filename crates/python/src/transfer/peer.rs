@@ -181,9 +181,12 @@ pub struct Transfer {
 
 #[pymethods]
 impl Transfer {
-    /// Whether it has finished. Raises its error if it has failed.
-    fn poll(&self) -> PyResult<bool> {
-        Ok(self.transfer.poll().transpose().map_err(raise)?.is_some())
+    /// Whether it has finished, or does within `wait` seconds. Raises its error if it has failed.
+    #[pyo3(signature = (wait=None))]
+    fn poll(&self, py: Python, wait: Option<Seconds>) -> PyResult<bool> {
+        let patience = wait.map_or(Duration::ZERO, |it| it.0);
+        let outcome = in_steps(py, patience, |step| self.transfer.wait_for(step))?;
+        Ok(outcome.transpose().map_err(raise)?.is_some())
     }
 
     /// Waits for it to end, which it does by its deadline, and returns the name of the transport.
