@@ -261,3 +261,14 @@ def test_traffic_between_hosts_is_encrypted_and_a_cut_link_is_noticed():
             near("posted.wait()")
         far("os.system('ip link set far up')")
         assert near(whole) == (None, "tls", far.checksum("data"))
+
+
+def test_a_view_deep_in_shared_memory_maps_its_own_bytes():
+    with Engine() as engine:
+        shared = transfer.zeros(5 * MIB + 3)
+        shared[:] = pattern(shared.size)
+        peer = engine.connect(engine.ticket)
+        for name, view in [("tail", shared[3 * MIB + 1 :]), ("empty", shared[2 * MIB :][:0])]:
+            engine.register(view, name)
+            path, array = read(engine, peer, name)
+            assert (path, array.tobytes()) == ("mapped", view.tobytes())

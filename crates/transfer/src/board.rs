@@ -9,12 +9,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::{mem, ptr};
 
-use memmap2::MmapRaw;
 use parking_lot::Mutex;
 
 use crate::Region;
 use crate::error::{Result, ensure};
-use crate::memory::{SharedFile, map_file};
+use crate::mapping::{Mapping, SharedFile};
 use crate::region::{Key, Pin, stale};
 use crate::secret::random;
 
@@ -32,7 +31,7 @@ struct Words {
     places: [AtomicU64; PLACES],
 }
 
-fn words(map: &MmapRaw) -> &Words {
+fn words(map: &Mapping) -> &Words {
     // SAFETY: both callers map this many bytes at the start of a page, and any bits are valid atomics.
     unsafe { &*map.as_ptr().cast() }
 }
@@ -135,14 +134,14 @@ impl Board {
 }
 
 /// The peer's side.
-pub struct BoardView(MmapRaw);
+pub struct BoardView(Mapping);
 
 /// Leave to copy one region, until it is dropped.
 pub struct Visit<'a>(&'a AtomicU64);
 
 impl BoardView {
     pub fn map(file: &OwnedFd) -> Result<Self> {
-        map_file(file, 0, size_of::<Words>(), true).map(Self)
+        Mapping::new(file, 0, size_of::<Words>(), true).map(Self)
     }
 
     pub fn mark(&self) -> u64 {

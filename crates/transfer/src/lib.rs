@@ -36,6 +36,7 @@ mod inbox;
 pub mod kv;
 mod limit;
 mod link;
+mod mapping;
 mod memory;
 mod peer;
 mod queue;

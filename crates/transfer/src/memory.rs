@@ -4,16 +4,15 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::{Arc, Weak};
 
-use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
-use rustix::fs::{self, MemfdFlags, SealFlags};
 
 use crate::ErrorKind;
 use crate::error::{Result, ensure};
+use crate::mapping::SharedFile;
 
 /// A range of host memory, with whatever keeps it alive. Clones share it.
 #[derive(Clone)]
@@ -34,7 +33,7 @@ impl Memory {
         seamweld_device::require_memory(len)
             .map_err(|error| ErrorKind::Exhausted.because(error))?;
         let file = Arc::new(SharedFile::new(len.max(1))?);
-        let address = file.address();
+        let address = file.map.address;
         let mut shared = SHARED.lock();
         shared.retain(|_, file| file.strong_count() > 0);
         shared.insert(address, Arc::downgrade(&file));
@@ -54,7 +53,7 @@ impl Memory {
     ) -> Self {
         let address = start as usize;
         let below = SHARED.lock().range(..=address).rev().find_map(|(_, file)| file.upgrade());
-        let file = below.filter(|file| fits(address - file.address(), len, file.map.len()));
+        let file = below.filter(|file| fits(address - file.map.address, len, file.map.len));
         Self { address, len, writable, file, _owner: Some(Arc::new(owner)) }
     }
 
@@ -97,7 +96,7 @@ impl Memory {
 
     /// The file that holds it and its offset there, if it is shared.
     pub(crate) fn file(&self) -> Option<(BorrowedFd<'_>, usize)> {
-        self.file.as_ref().map(|file| (file.descriptor.as_fd(), self.address - file.address()))
+        self.file.as_ref().map(|file| (file.descriptor.as_fd(), self.address - file.map.address))
     }
 }
 
@@ -115,33 +114,4 @@ fn fits(offset: usize, len: usize, size: usize) -> bool {
 pub(crate) fn check_range(offset: usize, len: usize, size: usize) -> Result<()> {
     ensure!(fits(offset, len, size), OutOfRange, "{len} bytes at {offset} do not fit in {size}");
     Ok(())
-}
-
-/// An anonymous file and its mapping. Its size is sealed, so nobody who maps it can be made to fault.
-pub(crate) struct SharedFile {
-    pub descriptor: OwnedFd,
-    pub map: MmapRaw,
-}
-
-impl SharedFile {
-    pub fn new(len: usize) -> Result<Self> {
-        let descriptor =
-            fs::memfd_create("seamweld", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&descriptor, len as u64)?;
-        fs::fcntl_add_seals(&descriptor, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok(Self { map: map_file(&descriptor, 0, len, true)?, descriptor })
-    }
-
-    fn address(&self) -> usize {
-        self.map.as_ptr() as usize
-    }
-}
-
-/// Maps part of a [`SharedFile`], which may be a peer's.
-pub(crate) fn map_file(file: &OwnedFd, offset: usize, len: usize, write: bool) -> Result<MmapRaw> {
-    ensure!(fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK), PeerLost, "a file is unsealed");
-    check_range(offset, len, fs::fstat(file)?.st_size as usize)?;
-    let mut options = MmapOptions::new();
-    options.offset(offset as u64).len(len);
-    Ok(if write { options.map_raw(file) } else { options.map_raw_read_only(file) }?)
 }

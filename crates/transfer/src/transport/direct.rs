@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{io, ptr};
 
-use memmap2::MmapRaw;
 use parking_lot::{Mutex, RwLock};
 use seamweld_device::Pool;
 
@@ -16,7 +15,7 @@ use crate::board::BoardView;
 use crate::channel::Channel;
 use crate::error::{Result, ensure};
 use crate::limit::Limit;
-use crate::memory::map_file;
+use crate::mapping::Mapping;
 use crate::region::Key;
 use crate::wire::{self, RegionInfo, Reply, Request};
 
@@ -36,7 +35,7 @@ pub struct Direct {
 
 struct Grant {
     place: usize,
-    mapping: Option<MmapRaw>,
+    mapping: Option<Mapping>,
 }
 
 impl Direct {
@@ -70,7 +69,7 @@ impl Direct {
         };
         let mapping = file_offset.zip(control.stream.file.take());
         let mapping =
-            mapping.map(|(offset, file)| map_file(&file, offset, info.len, info.writable));
+            mapping.map(|(offset, file)| Mapping::new(&file, offset, info.len, info.writable));
         let grant = Arc::new(Grant { place, mapping: mapping.transpose()? });
         let mut grants = self.grants.write();
         if grants.len() == grants.capacity() {
