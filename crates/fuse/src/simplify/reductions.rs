@@ -130,6 +130,11 @@ pub(super) fn thin_contraction(
     let (rank, rows_end) = (node.shape.len(), graph.rank(lhs) - depth);
     let depth_shape = graph.shape(lhs)[rows_end..].to_vec();
     let (rows, columns) = (count(&node.shape[batch..rows_end]), count(&node.shape[rows_end..]));
+    // A sequence that attends to itself is thin only when it is tiny, and is then best left as one kernel.
+    if batch > 0 && rows.as_constant().is_none() && (rows == columns || rows == count(&depth_shape))
+    {
+        return Ok(None);
+    }
     // One row is worth a contraction only against weights, which are packed once.
     let is_thin = count(&depth_shape).is(1)
         || graph.guards.less(&columns, &FEWEST_COLUMNS.into())

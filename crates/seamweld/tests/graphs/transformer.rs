@@ -58,7 +58,7 @@ fn encoder(layers: usize, is_pre_norm: bool, [batch, length]: [i64; 2]) -> Model
 #[test]
 fn a_layer_is_at_most_seven_kernels() {
     for is_pre_norm in [false, true] {
-        for sizes in [[1, 4], [1, 16], [3, 37], [8, 512]] {
+        for sizes in [[1, 1], [2, 3], [1, 16], [3, 37], [8, 512]] {
             assert_kernels(&encoder(1, is_pre_norm, sizes), 7);
             assert_kernels(&encoder(3, is_pre_norm, sizes), 21);
         }
