@@ -233,7 +233,7 @@ def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, tr
                 target("engine.deregister(regions['data'], timeout=0.1)")
             assert target("alive() is not None")
         else:
-            target("engine.deregister(regions['data'])")
+            target("engine.deregister(regions['data'], timeout=600)")
         with pytest.raises(transfer.StaleError):
             link.peer.read(link.batch())
     eventually(lambda: target("engine.notifications(), alive() is None")[1])
