@@ -129,13 +129,18 @@ impl Domain {
 
     /// Whether `at` visits every element of `shape` exactly once, given that it stays in range.
     pub fn covers(&self, at: &[Affine], shape: &[Size]) -> bool {
+        self.dense_shape(at).is_some_and(|own| own == shape)
+    }
+
+    /// The box that `at` runs through, if it visits each point of one exactly once.
+    pub fn dense_shape(&self, at: &[Affine]) -> Option<Vec<Size>> {
         let mut seen = Variables::default();
-        !self.has_lookups(at)
-            && at.iter().zip(shape).all(|(coordinate, extent)| {
-                let is_fresh = !seen.meets(coordinate.variables());
-                seen = seen | coordinate.variables();
-                is_fresh && self.dense_count(coordinate).as_ref() == Some(extent)
-            })
+        let count = |coordinate: &Affine| {
+            let is_fresh = !seen.meets(coordinate.variables());
+            seen = seen | coordinate.variables();
+            self.dense_count(coordinate).filter(|_| is_fresh)
+        };
+        if self.has_lookups(at) { None } else { at.iter().map(count).collect() }
     }
 
     /// The number of values of `coordinate`, if its steps are the place values of a mixed radix.

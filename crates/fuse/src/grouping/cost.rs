@@ -62,10 +62,11 @@ impl Grouper<'_> {
         if let [site] = sites {
             self.claim_rows(value, *site);
         }
-        let elements = self.typical(&count(self.graph.shape(value)));
+        let size = count(self.graph.shape(value));
+        let elements = self.typical(&size);
         let visits: f64 = sites
             .iter()
-            .map(|site| self.typical(&self.result.drafts[site.draft].visits(site.instance)))
+            .map(|site| self.typical(&self.result.drafts[site.draft].visits(site.instance, &size)))
             .sum();
         let storing = elements * cost.saturating_add(STORE_COST) as f64 + LAUNCH_COST;
         // The slack admits a gather of one element a row beside a pass over the whole row.

@@ -127,11 +127,15 @@ impl Draft {
         self.domain.loops_in(&self.instances[instance].at)
     }
 
-    /// How many times `instance` would be evaluated.
-    pub fn visits(&self, instance: usize) -> Size {
-        let region = self.instances[instance].region;
-        let (outer, inner) = (self.outer(region), self.inner(region));
-        self.domain.count(if self.used(instance).meets(inner) { outer | inner } else { outer })
+    /// How many times `instance`, which has `elements`, would be evaluated. Padding around a single pass
+    /// does not count: a long reduction is padded to whole chunks, which dwarf a typical size.
+    pub fn visits(&self, instance: usize, elements: &Size) -> Size {
+        let Instance { region, at, conditions, .. } = &self.instances[instance];
+        let (outer, inner, used) = (self.outer(*region), self.inner(*region), self.used(instance));
+        let loops = if used.meets(inner) { outer | inner } else { outer };
+        let is_padded_pass =
+            !conditions.is_empty() && used == loops && self.domain.dense_shape(at).is_some();
+        if is_padded_pass { elements.clone() } else { self.domain.count(loops) }
     }
 
     /// Whether `instance` is evaluated exactly once for each element of `shape`.
