@@ -128,3 +128,12 @@ def test_threads_share_a_model():
     reference = seamweld.compile(EXAMPLE)
     for feed, result in zip(feeds, results, strict=True):
         assert_close(result, reference.run(None, feed))
+
+
+@pytest.mark.parametrize("interpret", [True, pytest.param(False, marks=needs_card)])
+def test_a_long_call_checks_its_indices_first(interpret):
+    model, table = compile_text(LOOKUP, device="cuda", interpret=interpret), normal(1 << 20, 8)
+    assert model.prepare({"table": table.shape, "i": [3]}).kernels == 2
+    with pytest.raises(seamweld.OutOfRangeError, match="index -1048577 is out of range"):
+        model.run(None, {"table": table, "i": [0, -1048577, 2]})
+    np.testing.assert_array_equal(model.run(None, {"table": table, "i": [0, -1, 2]})[0], table[[0, -1, 2]])

@@ -77,7 +77,8 @@ pub struct Launch {
     pub scratch_bytes: Size,
     /// Positive when the work is worth sharing among threads.
     pub parallel: Size,
-    /// By fault code: the node whose index was out of range. The fault's detail is the index.
+    /// By fault code: the node whose index was out of range. The fault's detail is the index. It is empty if an
+    /// earlier launch has made the same checks.
     pub faults: Vec<String>,
     /// One line that says what the launch does.
     pub summary: String,
@@ -148,7 +149,13 @@ pub fn schedule(
             buffer,
             strides: storage[buffer].strides.clone(),
         };
+        let first = schedule.launches.len();
         schedule.add(group, recipe, &context.kernels, completed.map(stored).collect());
+        if let Some(checks) =
+            gpu.and_then(|gpu| gpu::early_checks(group, &schedule.buffers, gpu, &mut context))
+        {
+            schedule.check_first(group, first, checks);
+        }
     }
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
@@ -190,6 +197,16 @@ struct Step {
 }
 
 impl Schedule {
+    /// Puts `checks` before all other launches. Those of `group`, from `first` on, then cannot be the first to fail.
+    fn check_first(&mut self, group: &Group, first: usize, checks: Vec<(Step, Size)>) {
+        self.launches[first..].iter_mut().for_each(|launch| launch.faults.clear());
+        for (step, bytes) in checks {
+            let buffers = [&group.slots[..], &[self.buffers.len()]].concat();
+            self.buffers.push(Buffer { home: Home::Arena, bytes });
+            self.launches.insert(0, step.launch(group, &buffers, Vec::new()));
+        }
+    }
+
     fn add(&mut self, group: &Group, recipe: &Recipe, kernels: &[Kernel], completes: Vec<Stored>) {
         let mut buffers = group.slots.clone();
         for (step, bytes) in &recipe.preparations {

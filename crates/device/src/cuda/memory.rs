@@ -90,7 +90,7 @@ impl Current {
         }
         let mut mailbox =
             Mailbox { card: self.card, address: idle.mailboxes.pop().expect("it was just filled") };
-        mailbox.take();
+        mailbox.clear();
         Ok(mailbox)
     }
 
@@ -198,14 +198,17 @@ impl Mailbox {
         self.address as u64
     }
 
-    /// Its words, which become zeros. Kernels that write them must have ended.
-    pub fn take(&mut self) -> [u64; 2] {
-        let words = std::ptr::with_exposed_provenance_mut::<[u64; 2]>(self.address);
+    /// What it holds.
+    pub fn words(&self) -> [u64; 2] {
         // SAFETY: the page is never freed, and these words of it are ours alone.
+        unsafe { std::ptr::with_exposed_provenance::<[u64; 2]>(self.address).read_volatile() }
+    }
+
+    /// Fills it with zeros.
+    pub fn clear(&mut self) {
+        // SAFETY: as for reading.
         unsafe {
-            let message = words.read_volatile();
-            words.write_volatile([0; 2]);
-            message
+            std::ptr::with_exposed_provenance_mut::<[u64; 2]>(self.address).write_volatile([0; 2])
         }
     }
 }

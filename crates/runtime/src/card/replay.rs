@@ -116,7 +116,7 @@ impl Replay {
             current.mark(event, stream)?;
             let outcome = rest.enqueue(&mut self.nodes, current, stream);
             current.wait_until(event)?;
-            self.fault(plan).and(outcome.map_err(Error::from))
+            self.fault(plan, current, stream).and(outcome.map_err(Error::from))
         }
     }
 
@@ -136,19 +136,24 @@ impl Replay {
             unsafe { current.launch(&self.nodes[index].launch(), stream) }?;
         }
         current.wait_for(stream)?;
-        self.fault(plan)
+        self.fault(plan, current, stream)
     }
 
-    fn fault(&mut self, plan: &Plan) -> Result<(), Error> {
-        match self.faults.as_mut().map(|(mailbox, _)| mailbox.take()) {
-            None | Some([0, _]) => Ok(()),
-            Some([name, index]) => Err(Error::IndexOutOfRange {
-                place: plan.schedule().launches[(name >> 32) as usize].faults
-                    [name as u32 as usize - 1]
-                    .clone(),
-                index: index as i64,
-            }),
-        }
+    /// The first fault of a call whose checks have ended.
+    fn fault(&mut self, plan: &Plan, current: &Current, stream: Stream) -> Result<(), Error> {
+        let Some((mailbox, _)) =
+            self.faults.as_mut().filter(|(mailbox, _)| mailbox.words()[0] != 0)
+        else {
+            return Ok(());
+        };
+        // Later launches may meet the same index, and must find the mailbox full.
+        current.wait_for(stream)?;
+        let [name, index] = mailbox.words();
+        mailbox.clear();
+        let place = plan.schedule().launches[(name >> 32) as usize].faults
+            [name as u32 as usize - 1]
+            .clone();
+        Err(Error::IndexOutOfRange { place, index: index as i64 })
     }
 }
 

@@ -4,6 +4,7 @@
 //! A thread whose point lies past the end evaluates the last point again and stores nothing, so that
 //! loads need no masks and no branch keeps them from being issued together.
 
+mod checks;
 mod facts;
 mod loops;
 mod product;
@@ -15,6 +16,7 @@ use seamweld_fuse::{Body, Nest};
 use seamweld_graph::Error;
 
 use crate::{Context, Recipe};
+pub(crate) use checks::early_checks;
 use facts::Facts;
 
 /// The limits of a GPU.

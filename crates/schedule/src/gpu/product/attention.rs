@@ -17,7 +17,7 @@ use crate::Step;
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
 use crate::gpu::space::{Evaluated, Space};
-use crate::tile::{Chunk, Tile};
+use crate::tile::{Chunk, Tile, working_type};
 
 const F32: DType = DType::F32;
 
@@ -33,6 +33,8 @@ struct Attention {
     size: [i64; 2],
     /// The depth of the scores, as so many panels of so many elements.
     panels: (i64, i64),
+    /// The keys of a step: a whole number of lines.
+    keys: i64,
 }
 
 /// What a thread knows of one of its two rows.
@@ -45,21 +47,21 @@ struct Running {
 /// The kernel, if the weights are a softmax and a tile fits the card.
 pub(super) fn step(body: &Body, form: &Form, scores: TermId, facts: &mut Facts) -> Option<Step> {
     let attention = Attention::new(body, form, scores, facts)?;
-    let Attention { unit, size, panels: (panels, _), .. } = attention;
+    let Attention { unit, size, panels: (panels, _), keys, .. } = attention;
     let query_bytes = panels * Operand::bytes(size[0]);
-    let buffer_bytes = attention.key_bytes() + Operand::bytes(size[1]);
-    let room = facts.gpu.shared_bytes as i64 - query_bytes;
-    let residents = if size[1] <= 64 { 256 / size[0] } else { 192 / size[0] };
-    let buffers = 3;
+    let buffer_bytes = attention.key_bytes() + keys / unit.line() * Operand::bytes(size[1]);
     let pipeline = Pipeline {
-        steps: attention.key.extent.ceil_div(unit.line()),
+        steps: attention.key.extent.ceil_div(keys),
         buffer_bytes,
-        buffers: (room / buffer_bytes).min(buffers),
+        buffers: 2,
         overlaps: false,
     };
-    if pipeline.buffers < 2 {
+    if query_bytes + pipeline.bytes() > facts.gpu.shared_bytes as i64 {
         return None;
     }
+    // A thread has its sums, its scores, their weights and about 48 other registers.
+    let registers = (size[1] / 2 + keys * 3 / 4) * working_type(unit.dtype).bytes() as i64 / 4 + 48;
+    let residents = ((1 << 16) / (epilogue::threads(size[0]) * registers)).min(4);
     let epilogue = Epilogue::new(body, form, unit, size, facts);
 
     let [batches, rows, columns, keys] = [&form.batch, &form.rows, &form.columns, &form.depth]
@@ -116,6 +118,7 @@ impl Attention {
         let is_tall = unit.has_tensor_cores()
             && guards.less(&64.into(), &rows)
             && guards.at_most(&(256 * facts.gpu.multiprocessors).into(), &(batches * &rows));
+        let keys = unit.line();
         let panel = power_of_two_above(depth).clamp(2 * unit.lanes(), unit.line());
         Some(Self {
             scores,
@@ -124,14 +127,15 @@ impl Attention {
             operands,
             rows: Space::new(axes::merge(body, &form.rows, &affines), 1),
             key,
+            keys,
             size: [if is_tall { 128 } else { 64 }, columns],
             panels: ((depth + panel - 1) / panel, panel),
         })
     }
 
-    /// The scratch memory of a block of keys. It has a line's worth of them, as its weights must.
+    /// The scratch memory of a step's keys.
     fn key_bytes(&self) -> i64 {
-        self.panels.0 * Operand::bytes(self.unit.line())
+        self.panels.0 * Operand::bytes(self.keys)
     }
 
     /// Stages `outer` rows of the queries or keys, panel after panel.
@@ -143,17 +147,20 @@ impl Attention {
         outer: i64,
         start: Pointer,
     ) {
-        let panels = tile.builder.int(self.panels.0);
-        tile.count_up(panels, 1, |tile, panel| {
-            let destination = tile.advance(start, panel, Operand::bytes(outer));
-            let block = Block {
-                numbers: [number, panel],
-                size: [outer, self.panels.1],
-                destination,
-                threads: epilogue::threads(self.size[0]),
-            };
-            self.operands[operand].stage(tile, &block);
-        });
+        let threads = epilogue::threads(self.size[0]);
+        for panel in 0..self.panels.0 {
+            let destination = offset(tile, start, panel * Operand::bytes(outer));
+            let numbers = [number, tile.builder.int(panel)];
+            self.operands[operand].stage(
+                tile,
+                &Block { numbers, size: [outer, self.panels.1], destination, threads },
+            );
+        }
+    }
+
+    /// Where the values for line number `line` of a step's weights are.
+    fn values(&self, tile: &mut Tile, buffer: Pointer, line: i64) -> Pointer {
+        offset(tile, buffer, self.key_bytes() + line * Operand::bytes(self.size[1]))
     }
 
     /// This thread's share of the tile's results.
@@ -164,18 +171,18 @@ impl Attention {
         numbers: [Scalar; 2],
         queries: Pointer,
     ) -> Vec<Vector> {
-        let ([height, columns], keys) = (self.size, self.unit.line());
+        let ([height, columns], keys, depth) = (self.size, self.keys, self.unit.line());
         self.stage_panels(tile, 0, numbers[0], height, queries);
         let stage = |tile: &mut Tile, step: Scalar, buffer: Pointer| {
             self.stage_panels(tile, 1, step, keys, buffer);
-            let destination = offset(tile, buffer, self.key_bytes());
-            let block = Block {
-                numbers: [numbers[1], step],
-                size: [columns, keys],
-                destination,
-                threads: epilogue::threads(height),
-            };
-            self.operands[2].stage(tile, &block);
+            for line in 0..keys / depth {
+                let (destination, first) =
+                    (self.values(tile, buffer, line), tile.times(step, keys / depth));
+                let (numbers, threads) =
+                    ([numbers[1], tile.plus(first, line)], epilogue::threads(height));
+                self.operands[2]
+                    .stage(tile, &Block { numbers, size: [columns, depth], destination, threads });
+            }
         };
         let (upper, _) = epilogue::seat(tile);
         let upper = tile.join(numbers[0], height, upper);
@@ -199,9 +206,13 @@ impl Attention {
                 );
                 state.copy_from_slice(&[running.maximum, running.sum]);
             }
-            let dot = self.unit.dot(columns, keys, [false, self.operands[2].is_transposed]);
-            let values = offset(tile, turn.buffer, self.key_bytes());
-            [&*states, &tile.builder.dot(dot, Factor::Vectors(&logits), values, sums)].concat()
+            let dot = self.unit.dot(columns, depth, [false, self.operands[2].is_transposed]);
+            let lines = (0..).zip(logits.chunks(logits.len() / (keys / depth) as usize));
+            let sums = lines.fold(sums.to_vec(), |sums, (line, weights)| {
+                let values = self.values(tile, turn.buffer, line);
+                tile.builder.dot(dot, Factor::Vectors(weights), values, &sums)
+            });
+            [&*states, &sums].concat()
         });
         let states: Vec<_> = sums.drain(..4).collect();
         for (half, state) in states.chunks(2).enumerate() {
@@ -221,7 +232,7 @@ impl Attention {
         queries: Pointer,
         rows: [Scalar; 2],
     ) -> Vec<Vector> {
-        let (body, keys) = (tile.body, self.unit.line());
+        let (body, keys) = (tile.body, self.keys);
         let dot = self.unit.dot(keys, self.panels.1, [self.operands[0].is_transposed, false]);
         let mut scores =
             vec![tile.zero(F32); Dot::vectors(keys as usize, self.unit.lanes() as usize)];
@@ -270,7 +281,7 @@ impl Attention {
         rows: [Scalar; 2],
         vector: usize,
     ) -> Chunk {
-        let ((_, place), keys, lanes) = (epilogue::seat(tile), self.unit.line(), self.unit.lanes());
+        let ((_, place), keys, lanes) = (epilogue::seat(tile), self.keys, self.unit.lanes());
         self.rows.bind(tile, rows[vector % 2]);
         let within = tile.times(place, lanes);
         let first = tile.join(step, keys, within);
