@@ -160,8 +160,8 @@ impl<'c> Facts<'c> {
     }
 }
 
-/// Whether all results are 16-bit floats, and nothing magnifies an error in the last place of an `F32`
-/// as `floor(6 / 3)` would.
+/// Whether all results are 16-bit floats or reductions of such, and nothing magnifies an error in the last
+/// place of an `F32` as `floor(6 / 3)` would.
 fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
     let is_sharp = |id: &TermId| {
         let term = body.term(*id);
@@ -186,7 +186,19 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
                     | Operation::Unary(Unary::Sqrt | Unary::Exp | Unary::Sigmoid)
             )
     };
-    body.stores.iter().all(|store| matches!(body.term(store.value).dtype, DType::F16 | DType::BF16))
+    let is_half = |id: TermId| matches!(body.term(id).dtype, DType::F16 | DType::BF16);
+    let is_wider_source = |id: &TermId| match body.term(*id).operation {
+        Operation::Load { .. } | Operation::Product(_) => {
+            body.term(*id).dtype.is_float() && !is_half(*id)
+        }
+        Operation::Binary(Binary::Div) | Operation::Unary(Unary::Sqrt) => true,
+        _ => false,
+    };
+    let is_statistic = |id: TermId| {
+        matches!(body.term(id).operation, Operation::Reduce(_))
+            && !terms.iter().any(is_wider_source)
+    };
+    body.stores.iter().all(|store| is_half(store.value) || is_statistic(store.value))
         && !body
             .reachable(terms.iter().copied().filter(is_sharp), |_| true)
             .into_iter()
