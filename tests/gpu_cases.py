@@ -140,6 +140,7 @@ LARGE_CASES = {
     "softmax": Case("y = Softmax(a)", {"a": (600, 4096)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 1024)}),
     "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
+    "long_attention": Case(SOFTMAX, {"q": (17, 2000, 16), "k": (17, 16, 1030), "v": (17, 1030, 16)}, ("bf16",)),
     "attention": Case(SOFTMAX, {"q": (140, 250, 64), "k": (140, 64, 72), "v": (140, 72, 64)}, ("bf16",)),
 }
 

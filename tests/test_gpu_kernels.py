@@ -1,12 +1,14 @@
 """The GPU's kernels against the reference evaluator: in the interpreter everywhere, and on a card if there is one."""
 
 import importlib.util
+import math
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import seamweld
-from gpu_cases import CASES, LARGE_CASES, random_case
+from gpu_cases import CASES, LARGE_CASES, Case, random_case
 from support import needs_card
 
 TARGETS = ["sm_80", "sm_90a"]
@@ -87,3 +89,16 @@ def test_a_softmax_keeps_its_scores_in_registers(name, kernels):
     model, feeds = CASES[name].build("bf16")
     shapes = {name: array.shape for name, array in feeds.items()}
     assert seamweld.compile(model, device="cuda", interpret=True).prepare(shapes).kernels == kernels
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("operator", "exact"), [("Erf", math.erf), ("Exp", math.exp), ("Sigmoid", lambda x: 1 / (1 + math.exp(-x)))]
+)
+def test_fast_functions_round_to_a_neighbour(operator, exact, options):
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    arguments = every[abs(every) < 11]
+    model, feeds = Case(f"y = {operator}(a)", {"a": arguments}).build("f16")
+    (results,) = seamweld.compile(model, device="cuda", **options).run(None, feeds)
+    expected = np.array([exact(x) for x in arguments.tolist()])
+    assert (abs(results - expected) <= np.maximum((2**-11 + 2**-15) * abs(expected), 2**-24)).all()

@@ -25,8 +25,8 @@ pub struct Block {
     pub threads: usize,
     /// How many blocks should fit a multiprocessor at once, which limits their registers.
     pub residents: usize,
-    /// The results or their sources have only 16 bits, so `F32` division, roots and exponentials may be off
-    /// by a few parts in a million, and may flush denormals.
+    /// The results or their sources have only 16 bits, so `F32` division, roots and math functions may be off
+    /// by 2^-15 of their value, and may flush denormals.
     pub is_coarse: bool,
     /// Every scalar that matters fits 32 bits, unless it comes from memory or from a vector.
     pub is_narrow: bool,

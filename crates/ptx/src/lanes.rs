@@ -75,7 +75,10 @@ impl Emitter<'_> {
     }
 
     fn lane(&mut self, instruction: &Instruction, [a, b, c]: [Register; 3]) -> Register {
-        let class = Class::of(instruction.kind);
+        let (class, kernel) = (Class::of(instruction.kind), self.kernel);
+        let is_constant = |slot: usize, bits: u32| {
+            kernel[instruction.operand(slot)].op == Op::Constant(bits.into())
+        };
         match instruction.op {
             Op::Select => define!(self, class, "selp.{class}", b, c, a),
             Op::Convert(conversion) => self.convert(conversion, class, a),
@@ -90,14 +93,23 @@ impl Emitter<'_> {
                 let dtype = type_name(dtype);
                 define!(self, class, "setp.{name}.{dtype}", a, b)
             }
-            Op::Lanewise(LaneOp::ShiftLeft, _)
-                if self.kernel[instruction.operand(1)].op == Op::Constant(16) =>
-            {
+            Op::Lanewise(LaneOp::ShiftLeft, _) if is_constant(1, 16) => {
                 match self.halves.get(&a).copied() {
                     Some(Half::Low(word)) => define!(self, class, "shl.b32", word, 16),
                     Some(Half::High(word)) => define!(self, class, "and.b32", word, "0xffff0000"),
                     _ => define!(self, class, "shl.{class}", a, 16),
                 }
+            }
+            // The assembler folds `abs` into the instruction that uses it.
+            Op::Lanewise(LaneOp::And, DType::F32)
+                if self.block.is_coarse && is_constant(1, 0x7fff_ffff) =>
+            {
+                define!(self, class, "abs.f32", a)
+            }
+            Op::Lanewise(LaneOp::Div, DType::F32)
+                if self.block.is_coarse && is_constant(0, 1_f32.to_bits()) =>
+            {
+                define!(self, class, "rcp.approx.ftz.f32", b)
             }
             Op::Lanewise(LaneOp::And, _) => self.and(a, b),
             Op::Lanewise(LaneOp::Or, _) => define!(self, class, "or.{class}", a, b),

@@ -33,6 +33,9 @@ const ERF: OddRational = OddRational {
     limit: 3.6234071,
 };
 
+/// `log2(1 - erf(x)) / x`, for `0 <= x <= 4`. Beyond that it keeps falling.
+const ERF_COARSE: &[f64] = &[-1.6279082, -0.91837657, -0.14893663, 0.029796768, -0.0029958];
+
 /// `erf(x) / x - 1` in `x^2`, for `|x| <= 1`.
 const ERF_NEAR: &[f64] = &[
     0.12837916709551256,
@@ -84,8 +87,15 @@ pub(crate) fn tanh(x: Term<'_>) -> Term<'_> {
     (grown / (grown + 2.0)) | x.sign()
 }
 
-/// Within 6.5 ULP for `F32` and 2 ULP for `F64`, and never outside [-1, 1].
+/// Within 6.5 ULP for `F32` and 2 ULP for `F64`, and never outside [-1, 1]. In a coarse kernel, within
+/// 2^-15 of the result.
 pub(crate) fn erf(x: Term<'_>) -> Term<'_> {
+    if x.is_coarse() {
+        let size = x.abs();
+        let far = x.like(1.0) - (size * polynomial(size, ERF_COARSE)).exp2();
+        // Near zero that difference has lost its digits, and the first term of the series is enough.
+        return size.less(0.008).select(x * std::f64::consts::FRAC_2_SQRT_PI, far | x.sign());
+    }
     if !x.is_wide() {
         return ERF.at(x);
     }

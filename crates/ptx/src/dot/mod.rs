@@ -8,7 +8,7 @@ mod warp;
 mod warpgroup;
 
 use seamweld_kernel::block::{BlockOp, Dot};
-use seamweld_kernel::ir::{Instruction, Kind, Op, Value};
+use seamweld_kernel::ir::{Instruction, Kind, LaneOp, Op, Value};
 
 use crate::code::{Class, Register, define, emit};
 use crate::{Architecture, Emitter};
@@ -53,7 +53,7 @@ impl Emitter<'_> {
             sums.extend(match () {
                 _ if starts_empty => self.code.registers(Class::Word, lanes.len()),
                 _ if self.may_overwrite(vector) => lanes,
-                _ => self.copy_of(&lanes),
+                _ => self.move_to_own_registers(vector, &lanes),
             });
         }
         let lhs = if self.kernel[lhs].kind == Kind::Pointer {
@@ -130,6 +130,24 @@ impl Emitter<'_> {
             Op::Block(BlockOp::Part(_)) => vector.index() > head && self.uses[vector.index()] == 1,
             _ => false,
         }
+    }
+
+    /// A copy of sums for a dot to update. Sums that are a carry rescaled go back to the carry's registers,
+    /// or the assembler would move them out and in again on every trip.
+    fn move_to_own_registers(&mut self, vector: Value, lanes: &[Register]) -> Vec<Register> {
+        let instruction = self.kernel[vector];
+        let is_spent =
+            |operand: &Value| self.kernel[*operand].op == Op::Carry && self.may_overwrite(*operand);
+        let is_rescaled = matches!(instruction.op, Op::Lanewise(LaneOp::Mul, _));
+        let Some(carry) = instruction.inputs().find(is_spent).filter(|_| is_rescaled) else {
+            return self.copy_of(lanes);
+        };
+        let registers = self.lanes(carry);
+        registers
+            .iter()
+            .zip(lanes)
+            .for_each(|(to, from)| emit!(self, "mov.{} {to}, {from}", to.class));
+        registers
     }
 
     fn in_hardware_order(&self, registers: &[Register]) -> Vec<Register> {

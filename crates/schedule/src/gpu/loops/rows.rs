@@ -42,8 +42,11 @@ pub(super) fn step(work: &Work, outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut 
         work.terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)));
     let length = facts.class(&inner.count(), 32, LONGEST);
     let rows = outer.count().as_constant().unwrap_or_else(|| {
-        let is_few = facts.context.guards.at_most(&outer.count(), &512.into());
-        if is_few { 512 } else { ENOUGH_THREADS / 16 }
+        let mut limits = [512, ENOUGH_THREADS].into_iter();
+        match limits.find(|limit| facts.context.guards.at_most(&outer.count(), &(*limit).into())) {
+            Some(limit) => limit.min(ENOUGH_THREADS / 16),
+            None => ENOUGH_THREADS,
+        }
     });
     let team = Team::new(is_along, is_scan, rows, length);
     let (lanes, count) = (outer.width * inner.width, team.size * team.rows);

@@ -59,8 +59,8 @@ pub(super) fn step(body: &Body, form: &Form, scores: TermId, facts: &mut Facts) 
     if query_bytes + pipeline.bytes() > facts.gpu.shared_bytes as i64 {
         return None;
     }
-    // A thread has its sums, its scores, their weights and about 48 other registers.
-    let registers = (size[1] / 2 + keys * 3 / 4) * working_type(unit.dtype).bytes() as i64 / 4 + 48;
+    // A thread has its sums, its scores, their weights and about 40 other registers.
+    let registers = (size[1] / 2 + keys * 3 / 4) * working_type(unit.dtype).bytes() as i64 / 4 + 40;
     let residents = ((1 << 16) / (epilogue::threads(size[0]) * registers)).min(4);
     let epilogue = Epilogue::new(body, form, unit, size, facts);
 
@@ -112,13 +112,21 @@ impl Attention {
         ];
         let columns = power_of_two_above(body.count(&form.columns).as_constant()?)
             .clamp(operands[2].granule(), 2 * unit.line());
-        // Twice the rows halve the reading of keys and values, if there are tiles enough.
-        let (batches, rows) = (body.count(&form.batch), body.count(&form.rows));
-        let guards = &mut facts.context.guards;
-        let is_tall = unit.has_tensor_cores()
-            && guards.less(&64.into(), &rows)
+        // Masks are then loaded in whole pieces.
+        facts.width(std::slice::from_ref(&key), unit.lanes());
+        // Measured on an H100: small tiles keep more warps busy, unless the sums fill the registers anyway.
+        let (batches, rows, guards) =
+            (body.count(&form.batch), body.count(&form.rows), &mut facts.context.guards);
+        let is_long = unit.has_tensor_cores()
+            && depth <= 128
+            && facts.gpu.shared_bytes >= 160 << 10
+            && guards.at_most(&1024.into(), &key.extent)
             && guards.at_most(&(256 * facts.gpu.multiprocessors).into(), &(batches * &rows));
-        let keys = unit.line();
+        let has_mask = axes::nest_terms(body, [softmax.logits])
+            .iter()
+            .any(|id| matches!(body.term(*id).operation, Operation::Load { .. }));
+        let is_tall = is_long && columns > 64;
+        let keys = if is_tall || (is_long && !has_mask) { 2 * unit.line() } else { unit.line() };
         let panel = power_of_two_above(depth).clamp(2 * unit.lanes(), unit.line());
         Some(Self {
             scores,
@@ -224,7 +232,7 @@ impl Attention {
         sums
     }
 
-    /// What the softmax is taken of, for this step's keys. Those past the end get minus infinity.
+    /// What the softmax is taken of, for this step's keys.
     fn logits<'b>(
         &self,
         tile: &mut Tile<'b>,
@@ -259,18 +267,51 @@ impl Attention {
         tile.builder.await_dots(0);
         let evaluate = |tile: &mut Tile, vector: usize| {
             let chunk = self.bind_scores(tile, turn.step, rows, vector);
-            let scaled = epilogue::scaled(
-                tile,
-                scores[vector],
-                self.operands[0].factor * self.operands[1].factor,
-            );
             tile.assume_all(&loaded[vector]);
-            tile.assume(self.scores, scaled);
-            let (logits, lowest) =
-                (tile.vector(self.softmax.logits, chunk), constant(tile, f64::NEG_INFINITY));
-            chunk.tail.map_or(logits, |exists| tile.builder.select(exists, logits, lowest))
+            self.assume_scores(tile, scores[vector], chunk);
+            tile.vector(self.softmax.logits, chunk)
         };
-        (0..scores.len()).map(|vector| tile.scoped(|tile| evaluate(tile, vector))).collect()
+        let logits: Vec<_> =
+            (0..scores.len()).map(|vector| tile.scoped(|tile| evaluate(tile, vector))).collect();
+        self.without_excess(tile, turn.step, rows, &logits)
+    }
+
+    /// Makes the scores known, from the dots' `sums`. A bias is added by the instruction that scales them.
+    fn assume_scores(&self, tile: &mut Tile, sums: Vector, chunk: Chunk) {
+        let (body, factor) =
+            (tile.body, constant(tile, self.operands[0].factor * self.operands[1].factor));
+        let scores = tile.builder.binary(Binary::Mul, F32, sums, factor);
+        tile.assume(self.scores, scores);
+        for id in axes::nest_terms(body, [self.softmax.logits]) {
+            if let (Operation::Binary(Binary::Add), &[first, bias]) =
+                (&body.term(id).operation, &body.term(id).operands[..])
+                && first == self.scores
+            {
+                let bias = tile.vector(bias, chunk);
+                let biased = tile.builder.multiply_add(F32, sums, factor, bias);
+                tile.assume(id, biased);
+            }
+        }
+    }
+
+    /// `logits` with minus infinity for the keys past the end, which only the last step can have.
+    fn without_excess(
+        &self,
+        tile: &mut Tile,
+        step: Scalar,
+        rows: [Scalar; 2],
+        logits: &[Vector],
+    ) -> Vec<Vector> {
+        let whole_steps = tile.size(&self.key.extent.floor_div(self.keys));
+        let (is_partial, lowest) =
+            (tile.builder.equal(step, whole_steps), constant(tile, f64::NEG_INFINITY));
+        tile.builder.begin_if(is_partial, logits);
+        let cut = |(vector, logits): (usize, &Vector)| {
+            let exists = tile.scoped(|tile| self.bind_scores(tile, step, rows, vector).tail);
+            exists.map_or(*logits, |exists| tile.builder.select(exists, *logits, lowest))
+        };
+        let kept: Vec<_> = logits.iter().enumerate().map(cut).collect();
+        tile.builder.end_if(&kept)
     }
 
     /// Binds the row and the keys of one of this thread's vectors of scores.

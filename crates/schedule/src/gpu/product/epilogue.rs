@@ -39,7 +39,7 @@ pub(super) fn threads(rows: i64) -> i64 {
     rows / WARP_ROWS * WARP as i64
 }
 
-pub(super) fn scaled(tile: &mut Tile, sums: Vector, factor: f64) -> Vector {
+fn scaled(tile: &mut Tile, sums: Vector, factor: f64) -> Vector {
     let factor = tile.builder.constant(Literal::from_f64(DType::F32, factor));
     tile.builder.binary(Binary::Mul, DType::F32, sums, factor)
 }

@@ -38,8 +38,12 @@ impl Grid {
     pub fn each(&self, tile: &mut Tile, most: i64, visit: impl FnOnce(&mut Tile, &[Spot])) {
         let trips =
             [0, 1].map(|side| (self.size[side] + self.threads[side] - 1) / self.threads[side]);
-        let total = trips[0] * trips[1];
-        let together = (1..=most).rev().find(|count| total % count == 0).unwrap_or(1);
+        let factor =
+            |trips: i64, most: i64| (1..=most).rev().find(|count| trips % count == 0).unwrap_or(1);
+        // A thread that keeps its lines works out their addresses once.
+        let lines = factor(trips[0], most);
+        let together = [lines, factor(trips[1], most / lines)];
+        let groups = [0, 1].map(|side| trips[side] / together[side]);
         let thread = tile.builder.thread();
         let own: [Scalar; 2] = match self.is_down_lines {
             true => {
@@ -48,14 +52,19 @@ impl Grid {
             }
             false => tile.split(thread, self.threads[1]).into(),
         };
-        let total = tile.builder.int(total);
-        tile.count_up(total, together, |tile, first| {
+        let total = tile.builder.int(groups[0] * groups[1]);
+        tile.count_up(total, 1, |tile, group| {
+            let group: [Scalar; 2] = if groups[0] == 1 {
+                [tile.builder.int(0), group]
+            } else {
+                tile.split(group, groups[1]).into()
+            };
             let spot = |copy: i64| {
-                let trip = tile.plus(first, copy);
-                let steps: [Scalar; 2] = tile.split(trip, trips[1]).into();
                 let mut exists = tile.builder.int(1);
                 let [line, point] = [0, 1].map(|side| {
-                    let position = tile.join(steps[side], self.threads[side], own[side]);
+                    let within = tile.builder.int([copy % lines, copy / lines][side]);
+                    let step = tile.join(group[side], together[side], within);
+                    let position = tile.join(step, self.threads[side], own[side]);
                     if self.size[side] % self.threads[side] != 0 {
                         let is_inside = tile.is_below(position, self.size[side]);
                         exists = tile.builder.and(exists, is_inside);
@@ -66,7 +75,7 @@ impl Grid {
                     tile.split(if self.threads[0] % 8 == 0 { own[0] } else { line }, 8);
                 Spot { line, phase, point, exists }
             };
-            let spots: Vec<_> = (0..together).map(spot).collect();
+            let spots: Vec<_> = (0..together[0] * together[1]).map(spot).collect();
             visit(tile, &spots);
         });
     }

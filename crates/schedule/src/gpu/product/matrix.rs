@@ -147,7 +147,7 @@ impl Shape {
         let wanted =
             (Self::tiles(size, classes) as u64).div_ceil(gpu.multiprocessors as u64) as i64;
         let residents = (1..=by_registers.min(wanted)).rev().find(fits)?;
-        Some(Self { size, residents, buffers: (room(residents) / buffer_bytes).min(8) })
+        Some(Self { size, residents, buffers: (room(residents) / buffer_bytes).min(12) })
     }
 
     /// An estimate for the busiest multiprocessor.

@@ -25,7 +25,7 @@ pub(super) struct Operand {
     spaces: [Space; 2],
     pub is_transposed: bool,
     is_copied: bool,
-    /// Memory is contiguous from one line to the next, and not along a line.
+    /// Memory is closer from one line to the next than along a line.
     is_down_lines: bool,
     /// The side that is shuffled so that each thread's lanes of the sums are neighbours.
     shuffled: Option<usize>,
@@ -83,18 +83,12 @@ impl Operand {
             }
             _ => false,
         };
+        // The windows of a convolution with few channels are short runs, but neighbouring windows are close.
+        let is_window = width == 1 && sides[DEPTH].len() > 1;
+        let is_down_lines = (prefers_outer || is_window) && !is_transposed;
         let mut spaces = sides.map(|axes| Space::new(axes, 1));
         spaces[along].width = width;
-        Self {
-            term,
-            factor,
-            unit,
-            spaces,
-            is_transposed,
-            is_copied,
-            is_down_lines: prefers_outer && !is_transposed,
-            shuffled,
-        }
+        Self { term, factor, unit, spaces, is_transposed, is_copied, is_down_lines, shuffled }
     }
 
     /// The fewest rows or columns that a block can have.
