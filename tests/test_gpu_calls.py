@@ -137,3 +137,31 @@ def test_a_long_call_checks_its_indices_first(interpret):
     with pytest.raises(seamweld.OutOfRangeError, match="index -1048577 is out of range"):
         model.run(None, {"table": table, "i": [0, -1048577, 2]})
     np.testing.assert_array_equal(model.run(None, {"table": table, "i": [0, -1, 2]})[0], table[[0, -1, 2]])
+
+
+@needs_card
+@pytest.mark.parametrize("use", ["y = Softmax(g)", "y = MatMul(g, square)"])
+def test_a_bad_index_in_threads_that_cooperate(use):
+    operands = "float16[9, 512] table, int64[70, 512] i, float16[512, 512] square"
+    model = compile_text(
+        f"({operands}) => (float16[70, 512] y) {{ g = GatherElements(table, i)  {use} }}", device="cuda"
+    )
+    feeds = {"table": normal(9, 512).astype("f2"), "square": normal(512, 512).astype("f2")}
+    good, bad = np.zeros((2, 70, 512), np.int64)
+    bad[33, 5] = 9
+    with pytest.raises(seamweld.OutOfRangeError, match="index 9 is out of range"):
+        model.run(None, feeds | {"i": bad})
+    model.verify(None, feeds | {"i": good})
+
+
+@needs_card
+def test_offsets_past_32_bits(torch):
+    nodes = "n = Neg(x)  s = Softmax(x)  p = MatMul(x, w)"
+    outputs = "float16[r, 2048] n, float16[r, 2048] s, float16[r, 64] p"
+    model = compile_text(f"(float16[r, 2048] x, float16[2048, 64] w) => ({outputs}) {{ {nodes} }}", device="cuda")
+    x, w = (torch.randn(shape, dtype=torch.float16, device="cuda") for shape in [(1_100_000, 2048), (2048, 64)])
+    results = model.run(None, {"x": x, "w": w})
+    for rows in (slice(0, 99), slice(-99, None)):
+        exact = x[rows].double()
+        for result, expected in zip(results, [-exact, exact.softmax(-1), exact @ w.double()], strict=True):
+            assert torch.dist(result[rows].double(), expected) < 1e-3 * expected.norm()

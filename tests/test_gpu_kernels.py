@@ -61,13 +61,16 @@ def test_precision_rounds_only_when_asked(name, precision, options):
     assert abs(rounded - exact).max() > 1e-5 * abs(exact).max()
 
 
+ASSEMBLED = CASES | {f"large_{name}": case for name, case in LARGE_CASES.items()}
+
+
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ASSEMBLED)
 def test_ptxas_accepts_the_module(name, target, tmp_path):
     package = importlib.util.find_spec("nvidia.cuda_nvcc")
     ptxas = Path(package.submodule_search_locations[0]) / "bin" / "ptxas"
-    for dtype in CASES[name].types:
-        model, feeds = CASES[name].build(dtype)
+    for dtype in ASSEMBLED[name].types:
+        model, feeds = ASSEMBLED[name].build(dtype)
         model = seamweld.compile(model, device="cuda", target=target, interpret=True)
         source = tmp_path / "module.ptx"
         source.write_text(model.emit("ptx", {name: array.shape for name, array in feeds.items()}))

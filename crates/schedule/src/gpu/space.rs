@@ -1,6 +1,6 @@
 //! Points that threads count through, and the arithmetic of doing so.
 
-use seamweld_fuse::TermId;
+use seamweld_fuse::{Operation, TermId};
 use seamweld_graph::Size;
 use seamweld_kernel::{Combiner, DType, Scalar, Vector};
 
@@ -104,6 +104,25 @@ impl Tile<'_> {
 
     pub(super) fn vector(&mut self, term: TermId, chunk: Chunk) -> Vector {
         self.vectors(term, chunk)[0]
+    }
+
+    /// Issues those of `terms` that are loads at no looked-up position, for the point that `bind` binds.
+    /// Whoever assumes the result later does not wait for memory then.
+    pub(super) fn load_ahead(
+        &mut self,
+        terms: &[TermId],
+        bind: impl FnOnce(&mut Self) -> Chunk,
+    ) -> Evaluated {
+        let body = self.body;
+        let is_plain = |id: &&TermId| {
+            matches!(body.term(**id).operation, Operation::Load { .. })
+                && body.term(**id).operands.is_empty()
+        };
+        self.scoped(|tile| {
+            let chunk = bind(tile);
+            terms.iter().filter(is_plain).for_each(|id| _ = tile.vector(*id, chunk));
+            tile.evaluated()
+        })
     }
 
     pub(super) fn assume_all(&mut self, evaluated: &Evaluated) {

@@ -65,7 +65,9 @@ pub(super) fn step(work: &Work, outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut 
     let points = vec![Vec::new(); points.min(most_points) as usize];
     let mut row = Row { inner: &inner, team, member, chunk, exists: point.exists, points };
     if is_resident && row.points.len() == 1 {
-        row.load_ahead(&mut tile, &work.terms);
+        // With what later passes need too, a short row waits for memory once.
+        let start = tile.builder.int(0);
+        row.points[0] = tile.load_ahead(&work.terms, |tile| row.bind(tile, start, 0).0);
     }
     passes.passes.iter().for_each(|pass| row.pass(&mut tile, pass, is_resident));
     let is_first = tile.is_below(member, 1);
@@ -101,20 +103,6 @@ impl Row<'_> {
         let point = self.inner.point(tile, number, self.team.size * self.points.len() as i64);
         let chunk = self.inner.bind(tile, point.number);
         (if self.team.is_along { chunk } else { self.chunk }, point.exists)
-    }
-
-    /// Loads what later passes need too, so that a short row waits for memory once.
-    fn load_ahead(&mut self, tile: &mut Tile, terms: &[TermId]) {
-        let (body, start) = (tile.body, tile.builder.int(0));
-        let is_plain = |id: &&TermId| {
-            matches!(body.term(**id).operation, Operation::Load { .. })
-                && body.term(**id).operands.is_empty()
-        };
-        self.points[0] = tile.scoped(|tile| {
-            let (chunk, _) = self.bind(tile, start, 0);
-            terms.iter().filter(is_plain).for_each(|id| _ = tile.vector(*id, chunk));
-            tile.evaluated()
-        });
     }
 
     fn pass(&mut self, tile: &mut Tile, pass: &Pass, is_resident: bool) {

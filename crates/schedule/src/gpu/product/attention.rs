@@ -16,7 +16,7 @@ use super::softmax::Softmax;
 use crate::Step;
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
-use crate::gpu::space::{Evaluated, Space};
+use crate::gpu::space::Space;
 use crate::tile::{Chunk, Tile, working_type};
 
 const F32: DType = DType::F32;
@@ -251,18 +251,11 @@ impl Attention {
             scores = tile.builder.dot(dot, lhs, rhs, &scores);
         }
         // Masks are loaded while the dots run.
-        let mut loads = axes::nest_terms(body, [self.softmax.logits]);
-        loads.retain(|id| {
-            matches!(body.term(*id).operation, Operation::Load { .. })
-                && body.term(*id).operands.is_empty()
-        });
-        let load = |tile: &mut Tile, vector: usize| {
-            let chunk = self.bind_scores(tile, turn.step, rows, vector);
-            loads.iter().for_each(|id| _ = tile.vector(*id, chunk));
-            tile.evaluated()
+        let terms = axes::nest_terms(body, [self.softmax.logits]);
+        let load = |vector: usize| {
+            tile.load_ahead(&terms, |tile| self.bind_scores(tile, turn.step, rows, vector))
         };
-        let loaded: Vec<Evaluated> =
-            (0..scores.len()).map(|vector| tile.scoped(|tile| load(tile, vector))).collect();
+        let loaded: Vec<_> = (0..scores.len()).map(load).collect();
         (turn.refill)(tile);
         tile.builder.await_dots(0);
         let evaluate = |tile: &mut Tile, vector: usize| {

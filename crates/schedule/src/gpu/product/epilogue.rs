@@ -24,6 +24,8 @@ pub(super) struct Epilogue {
     dtype: DType,
     /// How many points a thread works on side by side.
     together: i64,
+    /// The terms that are the same in every row, such as a bias.
+    column_terms: Vec<TermId>,
 }
 
 /// The upper of the two rows in which this thread holds sums, and its place among the four that share them.
@@ -52,16 +54,17 @@ impl Epilogue {
         let [rows, columns] =
             [&form.rows, &form.columns].map(|variables| axes::merge(body, variables, &affines));
         let width = facts.width(&columns, unit.lanes());
-        let waits_for_memory = terms.iter().map(|id| body.term(*id)).any(|term| {
-            matches!(term.operation, Operation::Load { .. })
-                && term.variables.meets(axes::variables(&rows))
-        });
+        let (row_terms, column_terms): (Vec<TermId>, Vec<TermId>) =
+            terms.iter().partition(|id| body.term(**id).variables.meets(axes::variables(&rows)));
+        let waits_for_memory =
+            row_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Load { .. }));
         Self {
             term: form.term,
             spaces: [Space::new(rows, 1), Space::new(columns, width)],
             size,
             dtype: working_type(unit.dtype),
             together: if waits_for_memory { 4 } else { 2 },
+            column_terms,
         }
     }
 
@@ -83,19 +86,27 @@ impl Epilogue {
         numbers: [Scalar; 2],
         scratch: Pointer,
     ) {
-        self.spill(tile, sums, scratch);
-        tile.builder.barrier();
         let (outputs, width) = (tile.outputs(), self.spaces[1].width);
         let size = [self.size[0], self.size[1] / width];
-        Grid::new(size, threads(size[0]), false).each(tile, self.together, |tile, spots| {
+        let bind = |tile: &mut Tile, side: usize, within: Scalar| {
+            let number = tile.join(numbers[side], size[side], within);
+            let point = self.spaces[side].point(tile, number, size[side]);
+            (self.spaces[side].bind(tile, point.number), point.exists)
+        };
+        let grid = Grid::new(size, threads(size[0]), false);
+        if let Some(point) = grid.only_point(tile) {
+            let loaded = tile.load_ahead(&self.column_terms, |tile| bind(tile, 1, point).0);
+            tile.assume_all(&loaded);
+        }
+        self.spill(tile, sums, scratch);
+        tile.builder.barrier();
+        grid.each(tile, self.together, |tile, spots| {
             tile.store_points(&outputs, spots.len(), |tile, index| {
-                let (spot, mut exists) = (spots[index], spots[index].exists);
-                let [_, chunk] = [(0, spot.line), (1, spot.point)].map(|(side, within)| {
-                    let number = tile.join(numbers[side], size[side], within);
-                    let point = self.spaces[side].point(tile, number, size[side]);
-                    exists = tile.builder.and(exists, point.exists);
-                    self.spaces[side].bind(tile, point.number)
-                });
+                let spot = spots[index];
+                let ((_, has_row), (chunk, has_column)) =
+                    (bind(tile, 0, spot.line), bind(tile, 1, spot.point));
+                let exists = tile.builder.and(has_row, has_column);
+                let exists = tile.builder.and(exists, spot.exists);
                 let column = tile.times(spot.point, width);
                 let index = Some(tile.join(spot.line, Self::pitch(self.size[1]), column));
                 let sum = tile.builder.load(

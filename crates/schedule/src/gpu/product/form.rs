@@ -68,7 +68,13 @@ impl Unit {
         let dtype = body.term(operands[0]).dtype;
         let sources: Vec<_> =
             operands.iter().map(|id| body.term(source(body, *id).0).dtype).collect();
+        // A thread that meets a bad index ends, and the tensor cores need every thread of a warp.
+        let may_end_early = Form::terms(body)
+            .iter()
+            .any(|id| matches!(body.term(*id).operation, Operation::Lookup { .. }));
+        let precision = if may_end_early { Precision::F32 } else { precision };
         let dtype = match dtype {
+            DType::F16 | DType::BF16 | DType::F32 if may_end_early => DType::F32,
             _ if is_half(sources[0]) && sources.iter().all(|source| *source == sources[0]) => {
                 sources[0]
             }

@@ -34,6 +34,13 @@ impl Grid {
         Self { size, threads: [count / points, points], is_down_lines }
     }
 
+    /// This thread's point, if it has the same one in all its lines.
+    pub fn only_point(&self, tile: &mut Tile) -> Option<Scalar> {
+        let thread = tile.builder.thread();
+        (!self.is_down_lines && self.size[1] == self.threads[1])
+            .then(|| tile.split(thread, self.threads[1]).1)
+    }
+
     /// Gives `visit` all of this thread's spots, up to `most` at a time.
     pub fn each(&self, tile: &mut Tile, most: i64, visit: impl FnOnce(&mut Tile, &[Spot])) {
         let trips =
