@@ -4,6 +4,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import harness
@@ -31,9 +32,14 @@ def graphed(function: Callable[..., Any], tensors: list[Tensor]) -> Callable[[],
     return call
 
 
-def peer(name: str, module: Any, tensors: list[Tensor]) -> Callable[[], Any]:
-    function = torch.compile(module, dynamic=False) if name.startswith("compiled") else module
-    return graphed(function, tensors) if name.endswith("graph") else lambda: function(*tensors)
+def peers(names: list[str], module: Any, tensors: list[Tensor]) -> dict[str, Callable[[], Any]]:
+    torch.compiler.reset()
+    functions = {"eager": module, "compiled": torch.compile(module, dynamic=False)}
+    return {
+        name: graphed(function, tensors) if name.endswith("-graph") else partial(function, *tensors)
+        for name in names
+        for function in [functions[name.removesuffix("-graph")]]
+    }
 
 
 def seconds_a_call(call: Callable[[], Any], count: int) -> float:
@@ -71,10 +77,7 @@ def measure(workload: Workload, module: Any, size: str, settings: argparse.Names
             module.to(memory_format=torch.channels_last),
             [x.to(memory_format=torch.channels_last) for x in tensors],
         )
-    torch.compiler.reset()
-    calls = {harness.OURS: lambda: model.run(None, feeds)} | {
-        name: peer(name, module, tensors) for name in settings.peers
-    }
+    calls = {harness.OURS: partial(model.run, None, feeds), **peers(settings.peers, module, tensors)}
     return race(calls, settings.rounds), first
 
 
