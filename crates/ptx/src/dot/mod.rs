@@ -86,23 +86,6 @@ impl Emitter<'_> {
         ops.any(|op| matches!(op, Op::Block(BlockOp::Dot(dot)) if self.is_asynchronous(dot)))
     }
 
-    /// Whether anything but a copy writes to scratch memory while dots are still to come.
-    fn stores_operands(&self) -> bool {
-        let root = |pointer: Value| {
-            let advances = |pointer: &Value| {
-                Some(self.kernel[*pointer])
-                    .filter(|own| own.op == Op::Advance)
-                    .map(|own| own.operand(0))
-            };
-            std::iter::successors(Some(pointer), advances).last().map(|root| self.kernel[root].op)
-        };
-        let backwards = self.kernel.instructions().iter().rev();
-        let mut earlier =
-            backwards.skip_while(|own| !matches!(own.op, Op::Block(BlockOp::AwaitDots(_))));
-        earlier
-            .any(|own| matches!(own.op, Op::Store(_)) && root(own.operand(0)) == Some(Op::Scratch))
-    }
-
     pub(crate) fn await_dots(&mut self, pending: u8) {
         if self.has_asynchronous_dots() {
             emit!(self, "wgmma.wait_group.sync.aligned {pending}");
@@ -110,9 +93,9 @@ impl Emitter<'_> {
     }
 
     pub(crate) fn barrier(&mut self) {
-        // Hopper's tensor cores read shared memory by a path of their own, which ordinary stores must be
-        // fenced for. Copies that have been awaited are seen without; fencing them costs a small product 10%.
-        if self.has_asynchronous_dots() && self.stores_operands() {
+        // Hopper's tensor cores read shared memory by a path of their own, so PTX requires a fence after
+        // stores and `cp.async` alike.
+        if self.has_asynchronous_dots() {
             emit!(self, "fence.proxy.async.shared::cta");
         }
         emit!(self, "bar.sync 0");
