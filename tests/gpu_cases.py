@@ -97,6 +97,9 @@ CASES = {
     "argmax": Case("y = ArgMax<axis = 1>(a)", {"a": (6, 300)}),
     "pool": Case("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)", {"a": (2, 3, 9, 9)}),
     "scan": Case("y = CumSum(a, w)", {"a": (5, 1304), "w": np.array(1)}, ("f32", "i64")),
+    "scan_in_parts": Case(
+        "t = Transpose(a)  f = Flatten<axis = 0>(t)  y = CumSum(f, w)", {"a": (6, 10), "w": np.array(1)}, ("i64",)
+    ),
     "short_scan": Case("y = CumSum(a, w)", {"a": (50, 6), "w": np.array(1)}, ("f32", "i32")),
     "scan_down": Case("y = CumSum(a, w)", {"a": (21, 24), "w": np.array(0)}, ("f32", "i64")),
     "scatter": Case("y = ScatterElements<axis = 1>(a, i, u)", {"a": (6, 9), "i": indices(9, 6, 20), "u": (6, 20)}),

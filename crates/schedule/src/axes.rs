@@ -87,6 +87,11 @@ pub(crate) fn nest_terms(body: &Body, roots: impl IntoIterator<Item = TermId>) -
     body.reachable(roots, |id| !matches!(body.term(id).operation, Operation::Product(_)))
 }
 
+/// Whether one of `terms` is a scan. It keeps the order of its axis, even where a reshape has cut that in parts.
+pub(crate) fn has_scan(body: &Body, terms: &[TermId]) -> bool {
+    terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)))
+}
+
 pub(crate) fn affines_of<'a>(body: &'a Body, terms: &[TermId]) -> Vec<&'a Affine> {
     terms.iter().flat_map(|id| body.term(*id).operation.affines()).collect()
 }

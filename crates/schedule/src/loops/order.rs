@@ -62,8 +62,7 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     let loads = axes::load_addresses(body, &terms, symbol_count);
     let guides = if inner.is_empty() { [stores, loads].concat() } else { [loads, stores].concat() };
     let sorted = |variables| axes::in_memory_order(variables, &guides, symbol_count);
-    // A scan keeps the order of its axis, even where a reshape has cut that in parts.
-    let is_scan = terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)));
+    let is_scan = axes::has_scan(body, &terms);
     let inner = if is_scan { inner.clone() } else { sorted(inner) };
     let [outer, inner] = [sorted(outer), inner].map(|order| axes::merge(body, &order, &affines));
     let model = Model {

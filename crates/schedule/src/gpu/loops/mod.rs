@@ -37,9 +37,12 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
             work.elementwise(ordered(outer, [&stores, &loads]), facts)
         }
         Nest::Rows { outer, inner } => {
-            let [outer, inner] =
-                [outer, inner].map(|variables| ordered(variables, [&loads, &stores]));
-            rows::step(&work, outer, inner, facts)
+            let inner = if axes::has_scan(body, &work.terms) {
+                work.merge(inner)
+            } else {
+                ordered(inner, [&loads, &stores])
+            };
+            rows::step(&work, ordered(outer, [&loads, &stores]), inner, facts)
         }
         Nest::Serial(variables) => work.scatter(variables, facts),
         Nest::Product(_) => unreachable!("products have their own schedule"),

@@ -38,8 +38,7 @@ pub(super) fn step(work: &Work, outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut 
         true => (Space::new(outer, 1), work.vectors_along(inner, facts)),
         false => (work.vectors_along(outer, facts), Space::new(inner, 1)),
     };
-    let is_scan =
-        work.terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)));
+    let is_scan = axes::has_scan(body, &work.terms);
     let length = facts.class(&inner.count(), 32, LONGEST);
     let rows = outer.count().as_constant().unwrap_or_else(|| {
         let mut limits = [512, ENOUGH_THREADS].into_iter();
