@@ -77,7 +77,8 @@ def measure(workload: Workload, module: Any, size: str, settings: argparse.Names
             module.to(memory_format=torch.channels_last),
             [x.to(memory_format=torch.channels_last) for x in tensors],
         )
-    calls = {harness.OURS: partial(model.run, None, feeds), **peers(settings.peers, module, tensors)}
+    calls: dict[str, Callable[[], Any]] = {harness.OURS: partial(model.run, None, feeds)}
+    calls.update(peers(settings.peers, module, tensors))
     return race(calls, settings.rounds), first
 
 

@@ -154,6 +154,7 @@ impl<'a, 'py> Call<'a, 'py> {
             {
                 format!("{}{:?}", array.type_name(), array.object.shape())
             }
+            Some(array) if repeats_elements(&array) => "one whose elements overlap".to_owned(),
             Some(array) if !array.is_writable() => "a read-only one".to_owned(),
             Some(array) => return Ok(array),
         };
@@ -194,6 +195,11 @@ impl<'a, 'py> Call<'a, 'py> {
         signals.finish()?;
         outcome.map_err(raise)
     }
+}
+
+fn repeats_elements(array: &Array) -> bool {
+    let mut axes = array.object.shape().iter().zip(array.object.strides());
+    !array.object.is_empty() && axes.any(|(length, stride)| *length > 1 && *stride == 0)
 }
 
 pub fn check_count(outputs: usize, given: usize) -> PyResult<()> {
