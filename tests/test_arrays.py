@@ -127,6 +127,7 @@ def test_outputs_may_interleave_but_not_overlap(model):
         ([np.zeros((2, 3))], r"not f64\[2, 3\]"),
         ([read_only(normal(2, 3))], "read-only"),
         ([Exported(read_only(normal(2, 3)))], "read-only"),
+        ([np.lib.stride_tricks.as_strided(normal(3), (2, 3), (0, 4))], "elements overlap"),
         ([[0.0] * 6], "not a list"),
     ],
 )
