@@ -47,12 +47,6 @@ pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Code> {
     Code::new(&emit::translate(kernel, isa.target()), kernel)
 }
 
-/// Builds the encoder's tables, which otherwise adds most of a millisecond to the first [`compile`]
-/// of a process. Another thread can do this while a model is being read.
-pub fn warm_up() {
-    assembler::x86!(assembler::Assembler::new(false, 0), Retnq);
-}
-
 /// The assembly that `kernel` compiles to for `target`, which this CPU need not support.
 /// Each line starts with its offset; the constants lie before the first.
 ///
