@@ -1,7 +1,7 @@
 //! Turns finished drafts into groups: instances become terms, and coordinates become addresses.
 
 use rustc_hash::FxHashMap;
-use seamweld_graph::{Combiner, Comparison, DType, Graph, Guards, Literal, Op, Size, Value};
+use seamweld_graph::{Combiner, Comparison, DType, Graph, Guard, Guards, Literal, Op, Size, Value};
 use smallvec::SmallVec;
 
 use crate::grouping::{Definition, Draft, Grouping, Instance, Lookup, Role};
@@ -299,10 +299,20 @@ impl Lowering<'_> {
         for (variable, step) in position.steps() {
             match self.lookups.get(variable) {
                 Some(lookup) => access.lookups.push((*lookup, Size::clone(step))),
-                None => access.at.add_step(*variable, step.clone()),
+                None => access.at.add_step(*variable, self.settled(step)),
             }
         }
         access
+    }
+
+    /// `size` as a constant, if a guard has fixed it.
+    fn settled(&self, size: &Size) -> Size {
+        let fixed = self.guards.recorded().iter().find_map(|guard| match guard {
+            Guard::Equal(first, second) if first == size => second.as_constant(),
+            Guard::Equal(first, second) if second == size => first.as_constant(),
+            _ => None,
+        });
+        size.as_constant().or(fixed).map_or_else(|| size.clone(), Size::from)
     }
 
     fn resolved(&self, affines: &[Affine]) -> Vec<Affine> {

@@ -135,9 +135,14 @@ pub(super) fn thin_contraction(
     {
         return Ok(None);
     }
+    let has_few_columns = graph.guards.less(&columns, &FEWEST_COLUMNS.into());
+    if has_few_columns {
+        // It is the second operand's stride, and only a known one is loaded without a gather.
+        graph.guards.fix(&columns);
+    }
     // One row is worth a contraction only against weights, which are packed once.
     let is_thin = count(&depth_shape).is(1)
-        || graph.guards.less(&columns, &FEWEST_COLUMNS.into())
+        || has_few_columns
         || (!is_weights(graph, rhs) && graph.guards.at_most(&rows, &Size::ONE));
     if !is_thin {
         return Ok(None);
