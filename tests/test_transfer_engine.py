@@ -260,6 +260,10 @@ def test_traffic_between_hosts_is_encrypted_and_a_cut_link_is_noticed():
         with pytest.raises(transfer.PeerLostError):
             near("posted.wait()")
         far("os.system('ip link set far up')")
+        # The kernel brings a link back, and forgets the failed ARP lookups, some time after it is asked to.
+        near("import socket, time", "None", server=("10.0.0.2", int(far("engine.address").rpartition(":")[2])))
+        probe = "with socket.socket() as plain: failure = plain.connect_ex(server)"
+        assert any(near("time.sleep(0.2)", probe, "failure") == 0 for _ in range(15))
         assert near(whole) == (None, "tls", far.checksum("data"))
 
 
