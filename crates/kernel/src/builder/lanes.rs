@@ -102,7 +102,8 @@ impl Builder {
         (bits == 0 || bits == self.all_ones(Kind::Mask)).then_some(bits != 0)
     }
 
-    pub(super) fn lanewise(&mut self, op: LaneOp, dtype: DType, operands: &[Vector]) -> Vector {
+    /// One instruction of the IR on vectors of a 32- or 64-bit type, folded if it can be.
+    pub fn lanewise(&mut self, op: LaneOp, dtype: DType, operands: &[Vector]) -> Vector {
         let kind = Kind::of(dtype);
         let mut vectors: [Vector; 3] = std::array::from_fn(|slot| operands[slot % operands.len()]);
         let known = vectors.map(|vector| self.known_bits(vector));

@@ -12,6 +12,8 @@
 
 mod exponential;
 mod logarithm;
+mod philox;
+mod product;
 mod remainder;
 mod saturating;
 mod trigonometric;

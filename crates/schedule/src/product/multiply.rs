@@ -5,7 +5,7 @@
 
 use seamweld_fuse::{Body, Store};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Binary, Cache, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Binary, Builder, Cache, Pointer, Scalar, Vector};
 
 use super::form::Form;
 use super::mask::Summary;
@@ -252,31 +252,28 @@ fn multiply_in_registers(
     let dtype = working_type(form.dtype);
     let (zero, start) = (tile.zero(dtype), tile.builder.int(0));
     let lhs_rows: Vec<_> = (0..height).map(|row| lhs.row(tile, row)).collect();
-    let (step, mut totals) = tile.builder.begin_loop(
-        start,
-        block.depth.length,
-        1,
-        &vec![zero; (height * form.vectors) as usize],
-    );
-    let line = Address::from(tile.advance(block.lines, step, form.line_bytes()));
-    let rhs: Vec<Vector> = (0..form.vectors)
-        .map(|vector| tile.builder.load(form.dtype, line.plus(vector * form.lanes), None))
-        .collect();
-    if let Some((pointer, bytes)) = strip.prefetch {
-        let distance = tile.builder.mul(step, bytes);
-        let pointer = tile.builder.advance(pointer, distance);
-        // The hardware sees a single strip's stream by itself, and more prefetches slow the others down.
-        for line in (0..form.line_bytes().min(2 * CACHE_LINE)).step_by(CACHE_LINE as usize) {
-            tile.builder.prefetch(pointer, line, Cache::Second);
+    let line = |builder: &mut Builder, step| {
+        let line_bytes = builder.int(form.line_bytes());
+        let distance = builder.mul(step, line_bytes);
+        let line = Address::from(builder.advance(block.lines, distance));
+        let rhs: Vec<Vector> = (0..form.vectors)
+            .map(|vector| builder.load(form.dtype, line.plus(vector * form.lanes), None))
+            .collect();
+        if let Some((pointer, bytes)) = strip.prefetch {
+            let distance = builder.mul(step, bytes);
+            let pointer = builder.advance(pointer, distance);
+            // The hardware sees a single strip's stream by itself, and more prefetches slow the others down.
+            for line in (0..form.line_bytes().min(2 * CACHE_LINE)).step_by(CACHE_LINE as usize) {
+                builder.prefetch(pointer, line, Cache::Second);
+            }
         }
-    }
-    for (row, totals) in lhs_rows.iter().zip(totals.chunks_mut(rhs.len())) {
-        let factor = tile.builder.load_splat(dtype, Address { index: Some(step), ..*row });
-        totals.iter_mut().zip(&rhs).for_each(|(total, rhs)| {
-            *total = tile.builder.multiply_add(dtype, factor, *rhs, *total)
-        });
-    }
-    let totals = tile.builder.end_loop(&totals);
+        rhs
+    };
+    let factor = |builder: &mut Builder, step, row: usize| {
+        builder.load_splat(dtype, Address { index: Some(step), ..lhs_rows[row] })
+    };
+    let zeros = vec![zero; (height * form.vectors) as usize];
+    let totals = tile.builder.sum_outer_products(dtype, block.depth.length, &zeros, line, factor);
 
     let addresses: Vec<_> = (0..height)
         .map(|row| sums.row(tile, row))

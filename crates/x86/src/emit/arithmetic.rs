@@ -152,16 +152,19 @@ impl Emitter<'_> {
     }
 
     fn multiply_high(&mut self, a: Value, b: Value) {
+        let is_uniform = self.known_bits(b).is_some();
         let (a, b) = (self.register(a), self.register(b));
         let [even, odd] = [(); 2].map(|()| self.vector_temporary(a.size()));
         avx!(self.assembler, PSRLQ, odd, a, 32);
-        avx!(self.assembler, PSRLQ, even, b, 32);
-        avx!(self.assembler, PMULUDQ, odd, odd, even);
-        avx!(self.assembler, ANDPS, odd, odd, self.assembler.lanes(true, |_| u64::MAX << 32));
+        if !is_uniform {
+            avx!(self.assembler, PSRLQ, even, b, 32);
+        }
+        avx!(self.assembler, PMULUDQ, odd, odd, if is_uniform { b } else { even });
         avx!(self.assembler, PMULUDQ, even, a, b);
-        avx!(self.assembler, PSRLQ, even, even, 32);
+        // The high halves of each block of four lanes, in the order 0, 2, 1, 3, and then in place.
+        avx!(self.assembler, SHUFPS, even, even, odd, 0b11_01_11_01);
         let result = self.result();
-        avx!(self.assembler, ORPS, result, even, odd);
+        avx!(self.assembler, PERMILPS, result, even, 0b11_01_10_00);
     }
 
     fn multiply_by_halves(&mut self, a: Value, b: Value) {
