@@ -4,6 +4,8 @@
 
 pub mod cuda;
 mod memory;
+pub mod numa;
+pub mod pci;
 mod pool;
 mod recycle;
 mod topology;

@@ -44,7 +44,7 @@ impl Topology {
     }
 }
 
-fn allowed_processors() -> Vec<usize> {
+pub(crate) fn allowed_processors() -> Vec<usize> {
     // SAFETY: all zeros is an empty set, the call is told its size, and every number asked about is within it.
     unsafe {
         let mut set: libc::cpu_set_t = mem::zeroed();
@@ -108,6 +108,6 @@ fn group_memory_limit(line: &str) -> Option<usize> {
         .min()
 }
 
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }

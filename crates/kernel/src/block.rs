@@ -58,6 +58,10 @@ pub enum BlockOp {
     Part(u8),
     /// Waits until at most this many dots are unfinished.
     AwaitDots(u8),
+    /// The card's time in nanoseconds, as a scalar. The interpreter's stands still.
+    Clock,
+    /// Waits until the host and every card can see this thread's stores.
+    Fence,
 }
 
 impl BlockOp {

@@ -384,7 +384,7 @@ pub enum Layout {
     Splat,
     /// `index + lane`.
     Contiguous,
-    /// `index + lane`, stored past the caches where possible, and visible once the tile ends. No mask.
+    /// `index + lane`, past the caches where possible. A store is visible once the tile ends. No mask.
     Streaming,
     /// `index * lane`.
     Strided,

@@ -15,7 +15,7 @@ mod program;
 mod semantics;
 mod verify;
 
-pub use builder::{Address, Builder, Factor, Pointer, Scalar, Vector};
+pub use builder::{Address, Builder, Factor, Pointer, Route, Scalar, Streaming, Vector};
 pub use element::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use interpreter::Interpreter;
 pub use ir::{Cache, Kernel};

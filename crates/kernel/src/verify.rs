@@ -63,7 +63,7 @@ impl Kernel {
                 false
             }
             Op::Block(op) => match op {
-                BlockOp::Thread => is(&[], Scalar),
+                BlockOp::Thread | BlockOp::Clock => is(&[], Scalar),
                 BlockOp::Exchange => is_bits && is(&[kind, Scalar], kind),
                 BlockOp::Copy => is(&[Pointer, Pointer, Scalar], Nothing),
                 BlockOp::Bundle => [Bits32, Bits64]
@@ -76,6 +76,7 @@ impl Kernel {
                 }
                 BlockOp::Part(_) => is_bits && is(&[Bundle], kind),
                 BlockOp::Barrier
+                | BlockOp::Fence
                 | BlockOp::Commit
                 | BlockOp::AwaitCopies(_)
                 | BlockOp::AwaitDots(_) => is(&[], Nothing),
@@ -114,9 +115,7 @@ impl Kernel {
             Op::Load(access) => {
                 let result =
                     if access.layout == Layout::Scalar { Scalar } else { Kind::of(access.dtype) };
-                access.layout != Layout::Streaming
-                    && addresses(access, kinds)
-                    && (kinds[3], kind) == (Nothing, result)
+                addresses(access, kinds) && (kinds[3], kind) == (Nothing, result)
             }
             Op::Store(access) => {
                 matches!(access.layout, Layout::Contiguous | Layout::Streaming | Layout::Strided)

@@ -207,7 +207,12 @@ impl<'a> Emitter<'a> {
                 let (lanes, all) = (self.kernel.lanes(), self.lanes(operand(0)));
                 return Held::Vector(all[usize::from(number) * lanes..][..lanes].to_vec());
             }
+            BlockOp::Clock => {
+                let time = define!(self, Class::Double, "mov.u64", "%globaltimer");
+                return Held::Scalar(Scalar::new(time, 0));
+            }
             BlockOp::Bundle => {}
+            BlockOp::Fence => emit!(self, "fence.acq_rel.sys"),
             BlockOp::Barrier => self.barrier(),
             BlockOp::Copy => self.copy(operand(0), operand(1), operand(2)),
             BlockOp::Commit => emit!(self, "cp.async.commit_group"),

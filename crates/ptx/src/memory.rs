@@ -36,6 +36,14 @@ impl Pointer {
         if self.base.class == Class::Word { "shared" } else { "global" }
     }
 
+    /// The space with the cache operator of `access`.
+    fn qualifiers(self, access: Access) -> &'static str {
+        match (self.space(), access.layout) {
+            ("global", Layout::Streaming) => "global.cs",
+            (space, _) => space,
+        }
+    }
+
     /// Up to a piece.
     fn alignment(self) -> usize {
         1 << self.zeros.min(self.offset.trailing_zeros()).min(PIECE_BYTES.ilog2())
@@ -147,7 +155,8 @@ impl Emitter<'_> {
                 words.iter().for_each(|word| emit!(self, "mov.{class} {word}, 0"));
             }
             if guard.0 != FALSE {
-                emit!(self, "{guard}ld.{}.{name} {}, {pointer}", pointer.space(), List(&words));
+                let space = pointer.qualifiers(access);
+                emit!(self, "{guard}ld.{space}.{name} {}, {pointer}", List(&words));
             }
             lanes.extend(self.unpack(access.dtype, words, range.len()));
         }
@@ -194,7 +203,8 @@ impl Emitter<'_> {
                 let (name, ..) = form(access.dtype, range.len() * bytes);
                 let words = lanes[range].chunks((4 / bytes).max(1));
                 let words: Vec<_> = words.map(|elements| self.pack(elements, 8 * bytes)).collect();
-                emit!(self, "{guard}st.{}.{name} {pointer}, {}", pointer.space(), List(&words));
+                let space = pointer.qualifiers(access);
+                emit!(self, "{guard}st.{space}.{name} {pointer}, {}", List(&words));
             }
         }
     }

@@ -47,6 +47,8 @@ macro_rules! functions {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> c_int,)*
             /// Since CUDA 12.3.
             pub add_edges: Option<AddEdges>,
+            /// Since CUDA 12.8.
+            pub copy_batch: Option<CopyBatch>,
         }
 
         impl Driver {
@@ -56,6 +58,8 @@ macro_rules! functions {
                     $($name: unsafe { function(library, $symbol) }.ok_or_else(|| Error::NoDriver(format!("it lacks {:?}", $symbol)))?,)*
                     // SAFETY: as above.
                     add_edges: unsafe { function(library, c"cuGraphAddDependencies_v2") },
+                    // SAFETY: as above.
+                    copy_batch: unsafe { function(library, c"cuMemcpyBatchAsync") },
                 })
             }
         }
@@ -64,6 +68,19 @@ macro_rules! functions {
 
 type AddEdges =
     unsafe extern "C" fn(Handle, *const Handle, *const Handle, *const [u8; 8], usize) -> c_int;
+
+/// The first version, which later drivers keep. Its last but one parameter receives the copy that failed.
+type CopyBatch = unsafe extern "C" fn(
+    *const u64,
+    *const u64,
+    *const usize,
+    usize,
+    *const [c_uint; 6],
+    *const usize,
+    usize,
+    *mut usize,
+    Handle,
+) -> c_int;
 
 functions! {
     init = c"cuInit"(c_uint);
@@ -100,6 +117,29 @@ functions! {
     launch_graph = c"cuGraphLaunch"(Handle, Handle);
     destroy_executable = c"cuGraphExecDestroy"(Handle);
     destroy_graph = c"cuGraphDestroy"(Handle);
+    device_bus = c"cuDeviceGetPCIBusId"(*mut u8, c_int, c_int);
+    device_memory = c"cuDeviceTotalMem_v2"(*mut usize, c_int);
+    can_reach_peer = c"cuDeviceCanAccessPeer"(*mut c_int, c_int, c_int);
+    reach_peer = c"cuCtxEnablePeerAccess"(Handle, c_uint);
+    create_stream = c"cuStreamCreate"(*mut Handle, c_uint);
+    destroy_stream = c"cuStreamDestroy_v2"(Handle);
+    elapsed_time = c"cuEventElapsedTime"(*mut f32, Handle, Handle);
+    free_memory = c"cuMemGetInfo_v2"(*mut usize, *mut usize);
+    allocate_managed = c"cuMemAllocManaged"(*mut u64, usize, c_uint);
+    pin = c"cuMemHostRegister_v2"(usize, usize, c_uint);
+    unpin = c"cuMemHostUnregister"(usize);
+    copy_anywhere = c"cuMemcpyAsync"(u64, u64, usize, Handle);
+    fill = c"cuMemsetD8Async"(u64, u8, usize, Handle);
+    granularity = c"cuMemGetAllocationGranularity"(*mut usize, *const [u64; 4], c_uint);
+    create_physical = c"cuMemCreate"(*mut u64, usize, *const [u64; 4], u64);
+    release_physical = c"cuMemRelease"(u64);
+    export_physical = c"cuMemExportToShareableHandle"(*mut u8, u64, c_uint, u64);
+    import_physical = c"cuMemImportFromShareableHandle"(*mut u64, *const u8, c_uint);
+    reserve_addresses = c"cuMemAddressReserve"(*mut u64, usize, usize, u64, u64);
+    free_addresses = c"cuMemAddressFree"(u64, usize);
+    map = c"cuMemMap"(u64, usize, usize, u64, u64);
+    unmap = c"cuMemUnmap"(u64, usize);
+    set_access = c"cuMemSetAccess"(u64, usize, *const [c_uint; 3], usize);
 }
 
 /// Calls the driver, and turns a failure into an error that names the function.

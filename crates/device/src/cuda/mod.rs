@@ -4,8 +4,12 @@
 //! their memory and streams are ours as well.
 
 mod driver;
+mod fabric;
 mod launch;
 mod memory;
+mod reach;
+mod survey;
+mod timing;
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
@@ -13,8 +17,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use driver::{Driver, Handle, call};
 
+pub use fabric::{FabricMemory, FabricTicket};
 pub use launch::{Event, Function, Graph, Launch};
 pub use memory::{Mailbox, Memory};
+pub use reach::{Copies, Managed, Pinned};
+pub use survey::{Description, survey};
+pub use timing::TimedStream;
 
 /// A result with this module's error.
 pub type Result<T> = std::result::Result<T, Error>;

@@ -35,6 +35,16 @@ impl Builder {
         self.block_op(BlockOp::Barrier, Kind::Nothing, &[]);
     }
 
+    /// The card's time in nanoseconds.
+    pub fn clock(&mut self) -> Scalar {
+        Scalar(self.block_op(BlockOp::Clock, Kind::Scalar, &[]))
+    }
+
+    /// Waits until the host and every card can see this thread's stores.
+    pub fn fence(&mut self) {
+        self.block_op(BlockOp::Fence, Kind::Nothing, &[]);
+    }
+
     /// The `vector` of thread number `source` of this warp. The whole warp must take part.
     pub fn exchange(&mut self, vector: Vector, source: Scalar) -> Vector {
         if self.kind(vector) == Kind::Mask {

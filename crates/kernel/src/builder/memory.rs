@@ -60,6 +60,13 @@ impl Builder {
         self.decode(dtype, stored)
     }
 
+    /// Consecutive elements that will not be read again soon. Only a GPU takes the hint.
+    pub fn load_streaming(&mut self, dtype: DType, address: Address) -> Vector {
+        let place = self.locate(dtype, Layout::Streaming, address);
+        let stored = self.read(place, None);
+        self.decode(dtype, stored)
+    }
+
     /// One element in every lane.
     pub fn load_splat(&mut self, dtype: DType, address: Address) -> Vector {
         let place = self.locate(dtype, Layout::Splat, address);

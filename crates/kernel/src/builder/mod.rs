@@ -10,6 +10,7 @@ mod across;
 mod block;
 mod cast;
 mod control;
+mod copy;
 mod elementwise;
 mod finish;
 mod lanes;
@@ -20,6 +21,7 @@ mod term;
 use rustc_hash::FxHashMap;
 
 pub use block::Factor;
+pub use copy::{Route, Streaming};
 pub use memory::Address;
 pub(crate) use term::Term;
 

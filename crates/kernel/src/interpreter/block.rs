@@ -142,7 +142,8 @@ impl Thread<'_> {
         match op {
             BlockOp::Barrier | BlockOp::Exchange | BlockOp::Dot(_) => return false,
             BlockOp::Thread => self.values[self.position] = pair(self.number as u64, 0),
-            BlockOp::Bundle => {}
+            BlockOp::Clock => self.values[self.position] = pair(0, 0),
+            BlockOp::Bundle | BlockOp::Fence => {}
             BlockOp::Part(number) => {
                 self.values[self.position] = self.pending.sums[usize::from(number)]
             }

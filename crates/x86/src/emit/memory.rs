@@ -25,7 +25,7 @@ impl Emitter<'_> {
                 let address = self.address(access, instruction);
                 self.load_splat(dtype, address);
             }
-            Layout::Contiguous if self.can_mask(dtype, mask) => {
+            Layout::Contiguous | Layout::Streaming if self.can_mask(dtype, mask) => {
                 let address = self.address(access, instruction);
                 self.load_contiguous(dtype, address, mask);
             }
