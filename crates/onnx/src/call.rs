@@ -189,10 +189,7 @@ impl<'a, 'program> Call<'a, 'program> {
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let given = self.text(name)?.unwrap_or(choices[0].0);
         let chosen = choices.iter().find(|(text, _)| *text == given).map(|&(_, choice)| choice);
-        chosen.ok_or_else(|| {
-            let known = choices.iter().map(|&(text, _)| text).collect::<Vec<_>>().join(", ");
-            Error::unsupported(format!("{name} '{given}' is not supported; these are: {known}"))
-        })
+        chosen.ok_or_else(|| Error::invalid(format!("{name} cannot be '{given}' in this opset")))
     }
 
     /// Imports the subgraph in an attribute.

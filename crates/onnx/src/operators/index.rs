@@ -11,9 +11,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("GatherND", 2, "batch_dims", gather_tuples),
     one("ReverseSequence", 2, "batch_axis time_axis", reverse_sequence),
     one("Scatter", 3, "axis", scatter_elements),
-    one("ScatterElements", 3, "axis reduction", scatter_elements),
-    one("ScatterND", 3, "reduction", scatter_tuples),
-    one("TensorScatter", 3, "axis mode", tensor_scatter),
+    one("ScatterElements", 3, "axis reduction=none|add|mul|min|max|mean", scatter_elements),
+    one("ScatterND", 3, "reduction=none|add|mul|min|max|mean", scatter_tuples),
+    one("TensorScatter", 3, "axis mode=linear|circular", tensor_scatter),
 ];
 
 fn gather(call: &mut Call) -> Result<Value> {

@@ -70,7 +70,8 @@ pub(crate) struct Operator {
     pub name: &'static str,
     /// The most inputs that it takes.
     pub inputs: usize,
-    /// The attributes that it understands in any opset, with spaces between them.
+    /// The attributes that it understands in any opset, with spaces between them. One that takes only some
+    /// texts lists them, as in `mode=edge|wrap`, so that others are refused when a model is opened.
     attributes: &'static str,
     builder: Builder,
 }
@@ -82,8 +83,10 @@ enum Builder {
 }
 
 impl Operator {
-    pub fn attributes(&self) -> impl Iterator<Item = &'static str> {
-        self.attributes.split_ascii_whitespace()
+    /// Each attribute's name, and the texts that it may hold if it is a choice.
+    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+        let split = |entry: &'static str| entry.split_once('=').map_or((entry, None), |(name, texts)| (name, Some(texts)));
+        self.attributes.split_ascii_whitespace().map(split)
     }
 
     pub fn build(&self, call: &mut Call) -> Result<Vec<Item>> {

@@ -18,12 +18,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LogSoftmax", 1, "axis", |call| along_axis(call, Graph::log_softmax)),
     one("LpNormalization", 1, "axis p", lp_norm),
     one("MeanVarianceNormalization", 1, "axes epsilon", mean_variance_norm),
-    one("NegativeLogLikelihoodLoss", 3, "ignore_index reduction", |call| {
+    one("NegativeLogLikelihoodLoss", 3, "ignore_index reduction=mean|sum|none", |call| {
         loss(call, call.operand(0)?)
     }),
     one("RMSNormalization", 2, "axis epsilon stash_type", rms_norm),
     one("Softmax", 1, "axis", |call| along_axis(call, Graph::softmax)),
-    several("SoftmaxCrossEntropyLoss", 3, "ignore_index reduction", cross_entropy),
+    several("SoftmaxCrossEntropyLoss", 3, "ignore_index reduction=mean|sum|none", cross_entropy),
 ];
 
 /// Before opset 13 these operators work on all axes from `axis` on.

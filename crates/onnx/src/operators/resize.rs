@@ -7,12 +7,15 @@ use seamweld_graph::{
 use super::{Operator, one};
 use crate::call::Call;
 
-const RESIZE: &str = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside \
-    extrapolation_value keep_aspect_ratio_policy mode nearest_mode";
+const RESIZE: &str = "antialias axes cubic_coeff_a exclude_outside extrapolation_value \
+    coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|\
+    asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize \
+    keep_aspect_ratio_policy=stretch|not_larger|not_smaller mode=nearest|linear|cubic \
+    nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Resize", 4, RESIZE, |call| if call.opset() < 11 { upsample(call) } else { resize(call) }),
-    one("Upsample", 2, "mode scales", upsample),
+    one("Upsample", 2, "mode=nearest|linear|bilinear scales", upsample),
 ];
 
 /// A new length, and the scale if that is not exactly the ratio of the lengths.

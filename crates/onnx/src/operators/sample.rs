@@ -10,13 +10,15 @@ use super::{Operator, one};
 use crate::call::Call;
 
 const DEFORMABLE: &str = "dilations group kernel_shape offset_group pads strides";
-const REGIONS: &str =
-    "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale";
+const GRID: &str = "align_corners mode=linear|bilinear|nearest|cubic|bicubic \
+    padding_mode=zeros|border|reflection";
+const REGIONS: &str = "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg \
+    output_height output_width sampling_ratio spatial_scale";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AffineGrid", 2, "align_corners", affine_grid),
     one("DeformConv", 5, DEFORMABLE, deformable_convolution),
-    one("GridSample", 2, "align_corners mode padding_mode", grid_sample),
+    one("GridSample", 2, GRID, grid_sample),
     one("RoiAlign", 3, REGIONS, align_regions),
 ];
 
@@ -112,7 +114,7 @@ fn deformable_convolution(call: &mut Call) -> Result<Value> {
 
 fn align_regions(call: &mut Call) -> Result<Value> {
     let ([x, regions, images], ratio) = (call.operands()?, call.int("sampling_ratio", 0)?);
-    call.choice("mode", &[("avg", ())])?;
+    
     if ratio <= 0 {
         return Err(Error::unsupported(
             "a sampling ratio that depends on the regions is not supported",

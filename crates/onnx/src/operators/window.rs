@@ -7,22 +7,28 @@ use seamweld_graph::{
 use super::{Operator, one, several};
 use crate::call::{Call, missing};
 
-pub(super) const CONVOLUTION: &str = "auto_pad dilations group kernel_shape pads strides";
+pub(super) const CONVOLUTION: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    dilations group kernel_shape pads strides";
 const TRANSPOSED: &str =
-    "auto_pad dilations group kernel_shape output_padding output_shape pads strides";
-const AVERAGE: &str = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides";
-const MAXIMUM: &str = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides";
+    "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    dilations group kernel_shape output_padding output_shape pads strides";
+const AVERAGE: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    ceil_mode count_include_pad dilations kernel_shape pads strides";
+const NORM: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    ceil_mode dilations kernel_shape p pads strides";
+const MAXIMUM: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    ceil_mode dilations kernel_shape pads storage_order strides";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, AVERAGE, average_pool),
-    several("CausalConvWithState", 4, "activation dilation", causal_convolution),
+    several("CausalConvWithState", 4, "activation=none|silu|swish dilation", causal_convolution),
     one("Col2Im", 3, "dilations pads strides", columns_to_image),
     one("Conv", 3, CONVOLUTION, |call| convolution(call, call.operands()?, call.optional(2)?)),
     one("ConvTranspose", 3, TRANSPOSED, transposed_convolution),
     one("GlobalAveragePool", 1, "", |call| global(call, Graph::mean)),
     one("GlobalLpPool", 1, "p", global_lp_pool),
     one("GlobalMaxPool", 1, "", global_max_pool),
-    one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
+    one("LpPool", 1, NORM, lp_pool),
     several("MaxPool", 1, MAXIMUM, max_pool),
     one("MaxUnpool", 3, "kernel_shape pads strides", max_unpool),
 ];

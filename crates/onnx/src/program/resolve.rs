@@ -205,9 +205,13 @@ impl<'a> Resolver<'a> {
     ) -> Result<Vec<(&'static str, Attribute)>> {
         let mut attributes = Vec::with_capacity(node.attribute.len());
         for (key, attribute) in scope.context.attributes_of(node) {
-            let known = operator.attributes().find(|known| known.as_bytes() == key);
+            let known = operator.attributes().find(|(known, _)| known.as_bytes() == key);
             let resolved = match known {
-                Some(key) => self.attribute(key, attribute, scope).map(|value| (key, value)),
+                Some((key, Some(texts))) if !texts.split('|').any(|known| known.as_bytes() == attribute.s) => {
+                    let (given, operator) = (text(&attribute.s), operator.name);
+                    Err(Error::unsupported(format!("{key} '{given}' of {operator} is not one of {texts}")))
+                }
+                Some((key, _)) => self.attribute(key, attribute, scope).map(|value| (key, value)),
                 None => Err(Error::unsupported(format!(
                     "attribute '{}' of {} is not supported",
                     text(key),

@@ -65,14 +65,16 @@ fn a_damaged_model_is_refused_or_well_formed() {
 
 #[test]
 fn everything_unsupported_is_listed_at_once() {
-    let mut all = nodes("a = NonZero x; b = NonZero x; c = com.example.Magic x");
+    let mut all = nodes("a = ImageDecoder x; b = ImageDecoder x; c = com.example.Magic x");
     all.extend([node("d = Relu x", &[int("speed", 1)]), node("y = Cast x", &[int("to", 17)])]);
-    let error =
-        decode(&model("n", all, vec![proto::Tensor { data_type: 8, ..floats("words", &[]) }]))
+    let mirror = proto::Attribute { r#type: proto::Attribute::STRING, s: name("mirror"), ..int("mode", 0) };
+    all.push(node("e = Pad x x", &[mirror]));
+    let error = decode(&model("n", all, vec![proto::Tensor { data_type: 8, ..floats("words", &[]) }]))
             .unwrap_err();
     let expected = "the model cannot be imported:
   attribute 'speed' of Relu is not supported: 'd'
-  operator NonZero is not supported: 'a', 'b'
+  mode 'mirror' of Pad is not one of constant|edge|reflect|wrap: 'e'
+  operator ImageDecoder is not supported: 'a', 'b'
   operator com.example.Magic is not supported: 'c'
   tensors of floats of 8 bits or fewer are not supported: 'y'
   tensors of strings are not supported: 'words'";
