@@ -22,6 +22,8 @@ ROUNDING = {
 }
 # The standard counts what overhangs the padding, and ONNX Runtime does not. See docs/onnx.md.
 AS_IN_ONNXRUNTIME = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# These expect the very numbers of NumPy's generator. test_control.py checks the distributions.
+RANDOM = r"test_bernoulli|test_training_dropout(?!_zero_ratio)"
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +31,11 @@ def cases():
     with warnings.catch_warnings():
         # Making the cases overflows and divides by zero on purpose.
         warnings.simplefilter("ignore")
-        return node.collect_testcases(None)
+        return [case for case in node.collect_testcases(None) if is_everyday(case) and not re.match(RANDOM, case.name)]
 
 
-def test_no_node_case_is_wrong_and_few_are_refused(cases, subtests, tmp_path):
+@pytest.mark.parametrize("fed", [None, 1], ids=["inputs", "constants"])
+def test_no_node_case_is_wrong_and_few_are_refused(cases, fed, subtests, tmp_path):
     refused = 0
     for case in cases:
         inputs, expected = ([as_array(item) for item in items] for items in case.data_sets[0])
@@ -40,30 +43,31 @@ def test_no_node_case_is_wrong_and_few_are_refused(cases, subtests, tmp_path):
             onnx.save(case.model, tmp_path / "case.onnx")
             expected = onnxruntime_session(tmp_path / "case.onnx")({"x": inputs[0]})
         try:
-            assert_conforms(case, run(case.model, inputs), expected)
+            assert_conforms(case, run(case.model, inputs, fed or len(inputs)), expected)
         except seamweld.UnsupportedError:
             refused += 1
         except (AssertionError, seamweld.Error):
             with subtests.test(case.name):
                 raise
-    assert refused < len(cases) / 5
+    assert refused < len(cases) / 50
 
 
 def as_array(item):
     return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item
 
 
-def run(model, inputs):
-    """Shapes may not depend on the contents of inputs, so as many inputs as it takes become constants."""
+def run(model, inputs, fed):
+    """The first `fed` inputs are given to the call, and the others become constants."""
     names = [port.name for port in model.graph.input]
-    for fed in range(len(inputs), -1, -1):
-        fixed = onnx.ModelProto.FromString(model.SerializeToString())
-        fixed.graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, inputs[fed:]), names[fed:]))
-        try:
-            return seamweld.compile(fixed.SerializeToString()).run(None, dict(zip(names[:fed], inputs, strict=False)))
-        except seamweld.UnsupportedError as error:
-            if fed == 0 or "contents of an input" not in str(error):
-                raise
+    fixed = onnx.ModelProto.FromString(model.SerializeToString())
+    fixed.graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, inputs[fed:]), names[fed:]))
+    return seamweld.compile(fixed.SerializeToString()).run(None, dict(zip(names[:fed], inputs, strict=False)))
+
+
+def is_everyday(case):
+    """Whether all its inputs and outputs are tensors of the types that Seamweld has."""
+    types = {*range(1, 8), *range(9, 14), onnx.TensorProto.BFLOAT16}
+    return all(port.type.tensor_type.elem_type in types for port in [*case.model.graph.input, *case.model.graph.output])
 
 
 def assert_conforms(case, actual, expected):

@@ -32,7 +32,6 @@ def test_a_missing_driver_is_named_and_the_cpu_still_works():
     [
         ({"device": "cuda:x"}, seamweld.InvalidError, "expected cpu, cuda or cuda:N"),
         ({"precision": "fp8"}, seamweld.InvalidError, "expected f32, tf32 or bf16"),
-        ({"precision": "bf16"}, seamweld.UnsupportedError, "needs the device cuda"),
         ({"target": "sm_80"}, seamweld.InvalidError, "needs the device cuda"),
         pytest.param({"device": "cuda:99"}, seamweld.DeviceError, "no device cuda:99", marks=needs_card),
     ],

@@ -25,7 +25,9 @@ pub fn choose_shapes(model: &Model, asked: &[(String, Vec<usize>)]) -> Result<Ve
     let mut lengths: HashMap<&str, usize> = HashMap::new();
     for (name, shape) in asked {
         let position = model.input_position(name)?;
-        given[position] = Some(shape);
+        if given[position].replace(shape).is_some() {
+            bail!("--shape is given twice for '{name}'");
+        }
         for (axis, &length) in model.inputs()[position].shape.iter().flatten().zip(shape) {
             if let Axis::Named(symbol) = axis {
                 lengths.insert(symbol, length);

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use seamweld_device::{Pool, Topology};
-use seamweld_kernel::{Interpreter, Kernel, Target};
+use seamweld_kernel::{Dots, Interpreter, Kernel, Target};
 use seamweld_runtime::Code;
 use seamweld_schedule::Machine;
 use seamweld_x86::Isa;
 
-use crate::{Accelerator, Error, Result};
+use crate::{Accelerator, Error, Precision, Result};
 
 /// What runs kernels.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +43,12 @@ impl Backend {
         }
     }
 
-    pub(crate) fn machine(self, threads: usize, accelerator: Option<Accelerator>) -> Machine {
+    pub(crate) fn machine(
+        self,
+        threads: usize,
+        accelerator: Option<Accelerator>,
+        precision: Precision,
+    ) -> Machine {
         let &Topology { l1_bytes, l2_bytes, l3_bytes, .. } = Topology::get();
         Machine {
             target: self.target(),
@@ -51,6 +56,13 @@ impl Backend {
             l1_bytes,
             l2_bytes,
             l3_bytes,
+            dots: match self {
+                Self::Native(isa) => isa.dots(),
+                Self::Interpreter(target) => {
+                    Dots { bytes: target == Target::AVX512, bf16: target == Target::AVX512 }
+                }
+            },
+            precision,
             gpu: accelerator.map(|accelerator| accelerator.gpu),
         }
     }

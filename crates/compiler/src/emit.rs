@@ -41,36 +41,48 @@ impl FromStr for Stage {
     }
 }
 
-pub(crate) struct Listing<'a> {
-    pub schedule: &'a Schedule,
-    pub symbols: &'a [i64],
-    pub target: Target,
-    pub architecture: Option<Architecture>,
-    pub stage: Stage,
+/// The schedules of a model's stages, one after another.
+pub(crate) fn text(
+    schedules: &[Schedule],
+    symbols: &[i64],
+    target: Target,
+    architecture: Option<Architecture>,
+    stage: Stage,
+) -> String {
+    if let (Stage::Asm | Stage::Ptx, Some(architecture)) = (stage, architecture) {
+        let kernels = Vec::from_iter(schedules.iter().flat_map(|schedule| &schedule.kernels));
+        let names = Vec::from_iter((0..kernels.len()).map(|index| format!("k{index}")));
+        let entries = names.iter().map(String::as_str).zip(kernels);
+        return seamweld_ptx::module(
+            entries.filter(|(_, kernel)| kernel.block.is_some()),
+            architecture,
+        );
+    }
+    let listings = schedules
+        .iter()
+        .map(|schedule| Listing { schedule, symbols, target, architecture, stage }.to_string());
+    Vec::from_iter(listings).join("\n")
+}
+
+struct Listing<'a> {
+    schedule: &'a Schedule,
+    symbols: &'a [i64],
+    target: Target,
+    architecture: Option<Architecture>,
+    stage: Stage,
 }
 
 impl Display for Listing<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        match (self.stage, self.architecture) {
-            (Stage::Graph, _) => self.schedule.graph.fmt(out),
-            (Stage::Plan, _) => self.plan(out),
-            (Stage::Asm | Stage::Ptx, Some(architecture)) => self.module(out, architecture),
+        match self.stage {
+            Stage::Graph => self.schedule.graph.fmt(out),
+            Stage::Plan => self.plan(out),
             _ => self.kernels(out),
         }
     }
 }
 
 impl Listing<'_> {
-    fn module(&self, out: &mut Formatter, architecture: Architecture) -> fmt::Result {
-        let kernels = &self.schedule.kernels;
-        let names: Vec<_> = (0..kernels.len()).map(|index| format!("k{index}")).collect();
-        let entries = names.iter().map(String::as_str).zip(kernels);
-        out.write_str(&seamweld_ptx::module(
-            entries.filter(|(_, kernel)| kernel.block.is_some()),
-            architecture,
-        ))
-    }
-
     fn kernels(&self, out: &mut Formatter) -> fmt::Result {
         let mut summaries = vec![""; self.schedule.kernels.len()];
         for launch in self.schedule.setup.iter().chain(&self.schedule.launches).rev() {

@@ -9,20 +9,24 @@ mod backend;
 mod emit;
 mod prepared;
 mod recent;
+mod staged;
 mod symbols;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod workshop;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::cell::RefCell;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use seamweld_graph::Graph;
-use seamweld_runtime::{Plan, WeightCache};
-use seamweld_schedule::{Machine, Schedule, schedule};
+use seamweld_graph::{Graph, Oracle, Value};
+use seamweld_runtime::Plan;
+use seamweld_schedule::{Machine, schedule};
 
-use crate::backend::CodeCache;
 use crate::recent::Recent;
+use crate::staged::{Course, Progress, Staged, Walk};
+use crate::workshop::Workshop;
 
 pub use accelerator::Accelerator;
 pub use backend::Backend;
@@ -31,6 +35,7 @@ pub use prepared::{Layout, Prepared};
 pub use seamweld_ptx::Architecture;
 pub use seamweld_runtime::{Error as RunError, Finished, Interrupt};
 pub use seamweld_schedule::Precision;
+pub use staged::Contents;
 pub use verify::{Verified, densify};
 
 /// A result with this crate's error.
@@ -55,10 +60,17 @@ impl Error {
     pub fn invalid(message: impl Into<String>) -> Self {
         seamweld_graph::Error::invalid(message).into()
     }
+
+    /// This error in a form that can pass through a front end.
+    fn for_importer(&self) -> seamweld_graph::Error {
+        seamweld_graph::Error::invalid(self.to_string())
+    }
 }
 
-/// A front end with a model in hand: gives its graph for inputs of these shapes.
-pub type Importer = Box<dyn Fn(&[Vec<usize>]) -> seamweld_graph::Result<Graph> + Send + Sync>;
+/// A front end with a model in hand: gives its graph for inputs of these shapes. It may ask the oracle about
+/// their contents.
+pub type Importer =
+    Box<dyn Fn(&[Vec<usize>], Option<Oracle>) -> seamweld_graph::Result<Graph> + Send + Sync>;
 
 /// Where graphs come from.
 pub enum Source {
@@ -71,27 +83,34 @@ pub enum Source {
 /// Compiles one model for whatever shapes it meets. Any number of threads may use it at once.
 pub struct Compiler {
     source: Source,
-    machine: Machine,
-    backend: Backend,
-    accelerator: Option<Accelerator>,
-    /// Apart from `caches`, so that calls with known shapes never wait for a compile.
+    workshop: Arc<Workshop>,
+    /// These two are apart from `caches`, so that calls with known shapes never wait for a compile.
     prepared: Mutex<Recent<Arc<Prepared>, 128>>,
+    /// The graphs with stages, each for one choice of outputs.
+    courses: Mutex<Recent<(Arc<Course>, Vec<usize>), 32>>,
     caches: Mutex<Caches>,
-    plans_built: AtomicUsize,
 }
 
 #[derive(Default)]
 struct Caches {
+    /// Those that measure nothing.
     graphs: Recent<Arc<Graph>, 16>,
     plans: Recent<CachedPlan, 64>,
-    code: CodeCache,
-    weights: WeightCache,
 }
 
 struct CachedPlan {
     graph: Arc<Graph>,
     outputs: Vec<usize>,
     plan: Arc<Plan>,
+}
+
+/// What a call wants prepared.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    shapes: &'a [&'a [usize]],
+    outputs: &'a [usize],
+    /// The inputs, and the number of the call.
+    data: Option<(&'a Contents<'a>, u64)>,
 }
 
 impl Compiler {
@@ -102,34 +121,47 @@ impl Compiler {
         accelerator: Option<Accelerator>,
         threads: usize,
     ) -> Self {
-        let machine = backend.machine(threads, accelerator);
+        let precision = accelerator.map_or(Precision::F32, |accelerator| accelerator.gpu.precision);
+        Self::with_precision(source, backend, accelerator, threads, precision)
+    }
+
+    /// The same, where a processor too may round the operands of `f32` contractions.
+    pub fn with_precision(
+        source: Source,
+        backend: Backend,
+        accelerator: Option<Accelerator>,
+        threads: usize,
+        precision: Precision,
+    ) -> Self {
+        let workshop =
+            Workshop::new(backend.machine(threads, accelerator, precision), backend, accelerator)
+                .into();
         Self {
             source,
-            machine,
-            backend,
-            accelerator,
+            workshop,
             prepared: <_>::default(),
+            courses: <_>::default(),
             caches: <_>::default(),
-            plans_built: 0.into(),
         }
     }
 
     /// The machine that plans are made for.
     pub fn machine(&self) -> &Machine {
-        &self.machine
+        &self.workshop.machine
     }
 
     /// The GPU that plans are made for, if they are.
     pub fn accelerator(&self) -> Option<Accelerator> {
-        self.accelerator
+        self.workshop.accelerator
     }
 
     /// How many plans have been built, whether or not they are still cached.
     pub fn plans_built(&self) -> usize {
-        self.plans_built.load(Ordering::Relaxed)
+        self.workshop.plans_built.load(Ordering::Relaxed)
     }
 
-    /// What [`Self::prepare`] gave for these arguments, if that was recent. This takes nanoseconds.
+    /// What [`Self::prepare`] gave for these arguments, if that was recent and depended on no data. This takes
+    /// nanoseconds.
     #[inline]
     pub fn recent(&self, shapes: &[&[usize]], outputs: &[usize]) -> Option<Arc<Prepared>> {
         lock(&self.prepared)
@@ -138,63 +170,141 @@ impl Compiler {
 
     /// Makes the model ready to compute the outputs at these positions from inputs of these shapes.
     pub fn prepare(&self, shapes: &[&[usize]], outputs: &[usize]) -> Result<Arc<Prepared>> {
-        let mut caches = lock(&self.caches);
-        if let Some(prepared) = self.recent(shapes, outputs) {
-            return Ok(prepared);
-        }
-        let (graph, symbols, plan) = match caches
-            .plans
-            .find(|cached| cached.serving(shapes, outputs))
-        {
-            Some(found) => found,
-            None => {
-                let (graph, symbols) = self.find_graph(&mut caches, shapes)?;
-                prepared::output_layouts(&graph, &symbols, outputs)?;
-                let plan = self
-                    .build_plan(&mut caches, schedule(&graph, &symbols, outputs, &self.machine)?)?;
-                caches.plans.insert(CachedPlan {
-                    graph: graph.clone(),
-                    outputs: outputs.to_vec(),
-                    plan: plan.clone(),
-                });
-                (graph, symbols, plan)
-            }
+        self.prepare_with(shapes, outputs, None)
+    }
+
+    /// The same. If the model's shapes or branches depend on data, this needs the inputs' `contents` and runs part
+    /// of the call. The result then serves those inputs only.
+    pub fn prepare_with(
+        &self,
+        shapes: &[&[usize]],
+        outputs: &[usize],
+        contents: Option<&Contents>,
+    ) -> Result<Arc<Prepared>> {
+        let request = Request {
+            shapes,
+            outputs,
+            data: contents.map(|contents| (contents, self.workshop.next_call())),
         };
-        let precision = self.machine.gpu.map_or(Precision::F32, |gpu| gpu.precision);
-        let prepared = Arc::new(Prepared::new(graph, symbols, plan, outputs, precision)?);
-        let evicted = lock(&self.prepared).insert(prepared.clone());
-        // Outside the lock, since it may be the last owner of a plan's weights.
-        drop(evicted);
+        let prepared = match self.prepare_known_course(request)? {
+            Some(prepared) => prepared,
+            None => self.prepare_anew(request)?,
+        };
+        if prepared.graph.measurements().is_empty() {
+            let evicted = lock(&self.prepared).insert(prepared.clone());
+            // Outside the lock, since it may be the last owner of a plan's weights.
+            drop(evicted);
+        }
         Ok(prepared)
     }
 
     /// The model's graph for inputs of these shapes.
     pub fn graph(&self, shapes: &[&[usize]]) -> Result<Arc<Graph>> {
-        Ok(self.find_graph(&mut lock(&self.caches), shapes)?.0)
+        Ok(self.find_graph(&mut lock(&self.caches), shapes, None)?.0)
     }
 
     /// One stage of compiling for these shapes, as text. No weight is packed, and nothing runs.
     pub fn emit(&self, shapes: &[&[usize]], stage: Stage) -> Result<String> {
-        if stage == Stage::Ptx && self.accelerator.is_none() {
+        let architecture = self.accelerator().map(|accelerator| accelerator.architecture);
+        if stage == Stage::Ptx && architecture.is_none() {
             return Err(Error::invalid("only a model for a GPU has PTX: choose the device cuda"));
         }
-        let (graph, symbols) = self.find_graph(&mut lock(&self.caches), shapes)?;
-        let outputs: Vec<usize> = (0..graph.outputs().len()).collect();
-        let schedule = schedule(&graph, &symbols, &outputs, &self.machine)?;
-        Ok(emit::Listing {
-            schedule: &schedule,
-            symbols: &symbols,
-            target: self.machine.target,
-            architecture: self.accelerator.map(|accelerator| accelerator.architecture),
-            stage,
+        let (graph, symbols) = self.find_graph(&mut lock(&self.caches), shapes, None)?;
+        let all = |graph: &Graph| Vec::from_iter(0..graph.outputs().len());
+        let graphs = match graph.has_stages() {
+            true => course(&graph, &all(&graph))?
+                .units(0)
+                .iter()
+                .map(|unit| unit.graph.clone())
+                .collect(),
+            false => vec![graph],
+        };
+        let schedules =
+            graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
+        let (schedules, target) =
+            (schedules.collect::<Result<Vec<_>, _>>()?, self.machine().target);
+        Ok(emit::text(&schedules, &symbols, target, architecture, stage))
+    }
+
+    fn prepare_known_course(&self, request: Request) -> Result<Option<Arc<Prepared>>> {
+        let fits = |(course, outputs): &(Arc<Course>, Vec<usize>)| {
+            (outputs == request.outputs).then(|| course.clone())
+        };
+        let candidates = Vec::from_iter(lock(&self.courses).iter().filter_map(fits));
+        for course in candidates {
+            if let Some(prepared) = self.begin(&course, request)? {
+                lock(&self.courses).find(|(own, _)| Arc::ptr_eq(own, &course).then_some(()));
+                return Ok(Some(prepared));
+            }
         }
-        .to_string())
+        Ok(None)
+    }
+
+    fn prepare_anew(&self, request: Request) -> Result<Arc<Prepared>> {
+        let (Request { shapes, outputs, .. }, mut caches) = (request, lock(&self.caches));
+        if let Some((graph, symbols, plan)) =
+            caches.plans.find(|cached| cached.serving(shapes, outputs))
+        {
+            return Ok(Prepared::planned(graph, symbols, plan, outputs, &self.workshop)?.into());
+        }
+        // The plans that last answered the importer stay until the next exist, to share their packed weights.
+        let (trial, failure) = (&RefCell::new(None), &RefCell::new(None));
+        let oracle = request.data.map(|(contents, number)| {
+            move |graph: &Graph, value: Value| {
+                let found = self.walk(contents, |walk| walk.evaluate(graph, value, number));
+                let (tensor, course) =
+                    found.map_err(|error| failure.borrow_mut().insert(error).for_importer())?;
+                trial.replace(Some(course));
+                Ok(tensor)
+            }
+        });
+        let found =
+            self.find_graph(&mut caches, shapes, oracle.as_ref().map(|oracle| oracle as Oracle));
+        let (graph, symbols) = found.map_err(|error| failure.take().unwrap_or(error))?;
+        if graph.has_stages() {
+            let course = Arc::new(course(&graph, outputs)?);
+            lock(&self.courses).insert((course.clone(), outputs.to_vec()));
+            let unsteady =
+                || Error::invalid("a shape or a branch depends on how a computed value is rounded");
+            return self.begin(&course, request)?.ok_or_else(unsteady);
+        }
+        let plan = self.workshop.plan(&graph, &symbols, outputs)?;
+        caches.plans.insert(CachedPlan {
+            graph: graph.clone(),
+            outputs: outputs.to_vec(),
+            plan: plan.clone(),
+        });
+        Ok(Prepared::planned(graph, symbols, plan, outputs, &self.workshop)?.into())
+    }
+
+    /// Runs a call as far as the last measurement of `course`, unless it turns out to need another graph.
+    fn begin(&self, course: &Arc<Course>, request: Request) -> Result<Option<Arc<Prepared>>> {
+        let Ok(symbols) = symbols::solve(&course.graph, request.shapes) else { return Ok(None) };
+        let mut progress = Progress::new(course, &[], symbols, 0);
+        if course.measuring_steps() > 0 {
+            let Some((contents, number)) = request.data else { return Ok(None) };
+            progress = Progress::new(course, &contents.inputs, progress.symbols, number);
+            if !self.walk(contents, |walk| walk.measure(course, &mut progress))? {
+                return Ok(None);
+            }
+        }
+        let (graph, symbols) = (course.graph.clone(), progress.symbols.clone());
+        let staged = Staged::new(course.clone(), self.workshop.clone(), progress)?;
+        Ok(Some(Prepared::staged(graph, symbols, staged, request.outputs)?.into()))
+    }
+
+    fn walk<T>(&self, contents: &Contents, action: impl FnOnce(&mut Walk) -> T) -> T {
+        let on_host = &mut |prepared: &Prepared, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
+            prepared.run(inputs, outputs, contents.interrupt)
+        };
+        action(&mut Walk { workshop: &self.workshop, contents, on_host })
     }
 
     fn find_graph(
         &self,
         caches: &mut Caches,
         shapes: &[&[usize]],
+        oracle: Option<Oracle>,
     ) -> Result<(Arc<Graph>, Vec<i64>)> {
         let with_symbols = |graph: &Arc<Graph>| {
             Ok((
@@ -211,27 +321,20 @@ impl Compiler {
         {
             return Ok(found);
         }
-        let graph =
-            Arc::new(import(&shapes.iter().map(|shape| shape.to_vec()).collect::<Vec<_>>())?);
-        caches.graphs.insert(graph.clone());
+        let graph = Arc::new(import(
+            &shapes.iter().map(|shape| shape.to_vec()).collect::<Vec<_>>(),
+            oracle,
+        )?);
+        if graph.measurements().is_empty() {
+            caches.graphs.insert(graph.clone());
+        }
         with_symbols(&graph)
     }
+}
 
-    fn build_plan(&self, caches: &mut Caches, schedule: Schedule) -> Result<Arc<Plan>> {
-        let programs = caches.code.programs(
-            &schedule.kernels,
-            self.backend,
-            self.accelerator,
-            self.machine.threads,
-        )?;
-        let card = self.accelerator.and_then(|accelerator| accelerator.card);
-        // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
-        let plan = unsafe {
-            Plan::new(schedule, programs, card, self.machine.threads, &mut caches.weights)
-        }?;
-        self.plans_built.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(plan))
-    }
+fn course(graph: &Arc<Graph>, outputs: &[usize]) -> Result<Course> {
+    let wanted = outputs.iter().map(|&position| Ok(prepared::output(graph, position)?.value));
+    Course::new(graph.clone(), &wanted.collect::<Result<Vec<_>>>()?, true)
 }
 
 impl CachedPlan {

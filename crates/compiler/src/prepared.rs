@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use seamweld_device::cuda::Stream;
 use seamweld_device::require_memory;
-use seamweld_graph::{DType, ErrorKind, Graph, Value};
-use seamweld_runtime::{Binding, Finished, Interrupt, Plan};
+use seamweld_graph::{DType, ErrorKind, Graph, Port, Value};
+use seamweld_runtime::{Binding, Finished, Interrupt, Observer, Plan};
 
-use crate::{Error, Precision, Result, RunError};
+use crate::staged::{self, OnHost, Staged};
+use crate::workshop::Workshop;
+use crate::{Contents, Error, Precision, Result, RunError};
 
 /// The type and shape of a dense, row-major tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +44,13 @@ impl Layout {
     }
 }
 
+pub(crate) fn output(graph: &Graph, position: usize) -> Result<&Port> {
+    graph
+        .outputs()
+        .get(position)
+        .ok_or_else(|| Error::invalid(format!("the model has no output {position}")))
+}
+
 /// The layouts of the outputs at these positions, if they exist and could be allocated.
 pub(crate) fn output_layouts(
     graph: &Graph,
@@ -49,36 +58,58 @@ pub(crate) fn output_layouts(
     outputs: &[usize],
 ) -> Result<Vec<Layout>> {
     let layout = |&position: &usize| {
-        let output = graph
-            .outputs()
-            .get(position)
-            .ok_or_else(|| Error::invalid(format!("the model has no output {position}")))?;
-        let layout = Layout::of(graph, symbols, output.value)?;
+        let layout = Layout::of(graph, symbols, output(graph, position)?.value)?;
         require_memory(layout.bytes).map_err(RunError::from)?;
         Ok(layout)
     };
     outputs.iter().map(layout).collect()
 }
 
-/// A model made ready for one set of input shapes and one choice of outputs. Running it allocates nothing.
+/// A model made ready for one set of input shapes and one choice of outputs. Running it allocates nothing,
+/// unless it has loops, random numbers or shapes that depend on data.
 pub struct Prepared {
     pub(crate) graph: Arc<Graph>,
     pub(crate) symbols: Vec<i64>,
-    pub(crate) binding: Binding,
+    pub(crate) work: Work,
     /// The positions of the wanted outputs among the graph's.
     pub(crate) positions: Vec<usize>,
-    pub(crate) precision: Precision,
     inputs: Vec<Layout>,
     outputs: Vec<Layout>,
 }
 
+pub(crate) enum Work {
+    Plan(Box<Binding>, Precision),
+    Stages(Box<Staged>),
+}
+
 impl Prepared {
-    pub(crate) fn new(
+    pub(crate) fn planned(
         graph: Arc<Graph>,
         symbols: Vec<i64>,
         plan: Arc<Plan>,
         positions: &[usize],
-        precision: Precision,
+        workshop: &Workshop,
+    ) -> Result<Self> {
+        let work = |symbols: &[i64]| {
+            Ok(Work::Plan(Binding::new(plan, symbols)?.into(), workshop.machine.precision))
+        };
+        Self::new(graph, symbols, positions, work)
+    }
+
+    pub(crate) fn staged(
+        graph: Arc<Graph>,
+        symbols: Vec<i64>,
+        staged: Staged,
+        positions: &[usize],
+    ) -> Result<Self> {
+        Self::new(graph, symbols, positions, |_| Ok(Work::Stages(staged.into())))
+    }
+
+    fn new(
+        graph: Arc<Graph>,
+        symbols: Vec<i64>,
+        positions: &[usize],
+        work: impl FnOnce(&[i64]) -> Result<Work>,
     ) -> Result<Self> {
         Ok(Self {
             inputs: graph
@@ -87,9 +118,8 @@ impl Prepared {
                 .map(|input| Layout::of(&graph, &symbols, input.value))
                 .collect::<Result<_>>()?,
             outputs: output_layouts(&graph, &symbols, positions)?,
-            binding: Binding::new(plan, &symbols)?,
+            work: work(&symbols)?,
             positions: positions.to_vec(),
-            precision,
             graph,
             symbols,
         })
@@ -113,19 +143,25 @@ impl Prepared {
         &self.outputs
     }
 
-    /// How many kernels a call launches.
+    /// How many kernels a call launches, counting those of a loop once.
     pub fn kernel_count(&self) -> usize {
-        self.binding.plan().schedule().launches.len()
+        match &self.work {
+            Work::Plan(binding, _) => binding.plan().schedule().launches.len(),
+            Work::Stages(staged) => staged.kernels,
+        }
     }
 
     /// The memory that a call needs for its intermediates.
     pub fn arena_bytes(&self) -> usize {
-        self.binding.arena_bytes()
+        match &self.work {
+            Work::Plan(binding, _) => binding.arena_bytes(),
+            Work::Stages(staged) => staged.arena_bytes,
+        }
     }
 
     /// Whether a call is over in microseconds, so that it is not worth giving up a lock or watching for interrupts.
     pub fn is_brief(&self) -> bool {
-        self.binding.is_brief()
+        matches!(&self.work, Work::Plan(binding, _) if binding.is_brief())
     }
 
     /// Computes the outputs. Each buffer has its layout's size, and needs no alignment.
@@ -136,7 +172,16 @@ impl Prepared {
         outputs: &mut [&mut [u8]],
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
-        Ok(self.binding.run(inputs, outputs, interrupt, None)?)
+        match &self.work {
+            Work::Plan(binding, _) => Ok(binding.run(inputs, outputs, interrupt, None)?),
+            Work::Stages(staged) => self.run_stages(
+                staged,
+                inputs,
+                outputs,
+                interrupt,
+                &mut |stage, inputs, outputs| stage.run(inputs, outputs, interrupt),
+            ),
+        }
     }
 
     /// Puts the call on a GPU's `stream`, with buffers that are on the card already. It waits only for the kernels
@@ -149,8 +194,25 @@ impl Prepared {
     /// # Panics
     /// If the model has no card.
     pub unsafe fn enqueue(&self, inputs: &[u64], outputs: &[u64], stream: Stream) -> Result<()> {
-        // SAFETY: as the caller promises.
-        Ok(unsafe { self.binding.enqueue(inputs, outputs, stream) }?)
+        let staged = match &self.work {
+            Work::Plan(binding, _) => {
+                // SAFETY: as the caller promises.
+                return Ok(unsafe { binding.enqueue(inputs, outputs, stream) }?);
+            }
+            Work::Stages(staged) => staged,
+        };
+        let card =
+            staged.workshop().accelerator.and_then(|own| own.card).expect("the model has a card");
+        let [inputs, outputs] =
+            [(inputs, &self.inputs), (outputs, &self.outputs)].map(|(addresses, layouts)| {
+                let sized =
+                    addresses.iter().zip(layouts).map(|(address, layout)| (*address, layout.bytes));
+                // SAFETY: as the caller promises.
+                unsafe { Contents::on_card(sized, card, stream) }
+            });
+        staged.run(&self.symbols, &inputs, &outputs.inputs, &mut |_, _, _| {
+            unreachable!("all is on the card")
+        })
     }
 
     /// As [`Self::run`], and tells `observer` of each launch as it finishes.
@@ -161,6 +223,51 @@ impl Prepared {
         interrupt: Option<Interrupt>,
         mut observer: impl FnMut(Finished),
     ) -> Result<()> {
-        Ok(self.binding.run(inputs, outputs, interrupt, Some(&mut observer))?)
+        self.observe(inputs, outputs, interrupt, &mut observer)
+    }
+
+    fn observe(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+        observer: Observer,
+    ) -> Result<()> {
+        match &self.work {
+            Work::Plan(binding, _) => {
+                Ok(binding.run(inputs, outputs, interrupt, Some(observer))?)
+            }
+            Work::Stages(staged) => {
+                staged.rewind();
+                self.run_stages(
+                    staged,
+                    inputs,
+                    outputs,
+                    interrupt,
+                    &mut |stage, inputs, outputs| {
+                        stage.observe(inputs, outputs, interrupt, observer)
+                    },
+                )
+            }
+        }
+    }
+
+    pub(crate) fn run_stages(
+        &self,
+        staged: &Staged,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+        on_host: OnHost,
+    ) -> Result<()> {
+        if !inputs.iter().map(|input| input.len()).eq(self.inputs.iter().map(|input| input.bytes)) {
+            return Err(Error::invalid("the inputs do not have the sizes that were prepared for"));
+        }
+        staged.run(
+            &self.symbols,
+            &Contents::on_host(inputs, interrupt),
+            &staged::writable(outputs),
+            on_host,
+        )
     }
 }

@@ -21,6 +21,10 @@ impl<T, const LIMIT: usize> Recent<T, LIMIT> {
         Some(answer)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter()
+    }
+
     /// Adds an item, and returns the one that makes way for it.
     pub fn insert(&mut self, item: T) -> Option<T> {
         self.0.insert(0, item);

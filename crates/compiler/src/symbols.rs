@@ -36,7 +36,7 @@ pub(crate) fn solve(graph: &Graph, shapes: &[&[usize]]) -> Result<Vec<i64>, Misf
     }
     graph
         .guards
-        .first_failing(&symbols)
+        .first_failing_among(&symbols, graph.input_symbols())
         .map_or(Ok(symbols), |guard| Err(Misfit::Guard(guard.clone())))
 }
 

@@ -2,6 +2,7 @@
 
 use seamweld_graph::{Binary, DType, Tensor, Unary};
 use seamweld_kernel::Target;
+use seamweld_schedule::Schedule;
 
 use super::*;
 
@@ -30,12 +31,12 @@ fn verify([source, scheduled, executed]: [Unary; 3]) -> Result<Verified> {
         1,
     );
     let schedule =
-        |between| schedule(&two_products(between), &[], &[0], &compiler.machine).unwrap();
+        |between| schedule(&two_products(between), &[], &[0], compiler.machine()).unwrap();
     let mixed = Schedule { kernels: schedule(executed).kernels, ..schedule(scheduled) };
-    let plan = compiler.build_plan(&mut Caches::default(), mixed)?;
+    let plan = compiler.workshop.build(mixed)?;
     let input: Vec<u8> =
         (0..400).flat_map(|index| (index as f32 / 100.0).sin().to_le_bytes()).collect();
-    Prepared::new(two_products(source), Vec::new(), plan, &[0], crate::Precision::F32)?.verify(
+    Prepared::planned(two_products(source), Vec::new(), plan, &[0], &compiler.workshop)?.verify(
         &[&input],
         &mut [&mut [0; 1600]],
         None,

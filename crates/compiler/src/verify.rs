@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use seamweld_graph::{DType, Graph, Op, Tensor, Value, evaluate};
 use seamweld_runtime::{Finished, Interrupt};
 
+use crate::prepared::Work;
 use crate::{Error, Layout, Precision, Prepared, Result};
 
 /// What a successful verification compared.
@@ -27,6 +28,29 @@ impl Prepared {
         outputs: &mut [&mut [u8]],
         interrupt: Option<Interrupt>,
     ) -> Result<Verified> {
+        let (binding, precision) = match &self.work {
+            Work::Plan(binding, precision) => (binding, *precision),
+            Work::Stages(staged) => {
+                let mut all = Verified { kernels: 0, error: 0.0 };
+                staged.rewind();
+                self.run_stages(
+                    staged,
+                    inputs,
+                    outputs,
+                    interrupt,
+                    &mut |stage, inputs, outputs| {
+                        let Verified { kernels, error } =
+                            stage.verify(inputs, outputs, interrupt)?;
+                        all = Verified {
+                            kernels: all.kernels + kernels,
+                            error: all.error.max(error),
+                        };
+                        Ok(())
+                    },
+                )?;
+                return Ok(all);
+            }
+        };
         let copy = |layout: &Layout, bytes: &[u8]| {
             Tensor::new(layout.dtype, layout.shape.clone(), bytes.to_vec().into())
         };
@@ -40,12 +64,12 @@ impl Prepared {
             graph.inputs().iter().map(|input| input.value).zip(tensors.clone()).collect()
         };
 
-        let plan = self.binding.plan();
+        let plan = binding.plan();
         let graph = &plan.schedule().graph;
         let mut checker = Checker {
             graph,
             symbols: &self.symbols,
-            precision: self.precision,
+            precision,
             known: given(graph),
             kernels: 0,
             outcome: Ok(()),
@@ -64,11 +88,8 @@ impl Prepared {
             self.positions.iter().map(|&position| &self.graph.outputs()[position]).collect();
         let wanted: Vec<Value> = ports.iter().map(|port| port.value).collect();
         let expected = evaluate(&self.graph, &self.symbols, &given(&self.graph), &wanted)?;
-        let coarsest = coarsest_tolerance(
-            &self.graph,
-            &self.graph.needed_for(&wanted, |_| false),
-            self.precision,
-        );
+        let coarsest =
+            coarsest_tolerance(&self.graph, &self.graph.needed_for(&wanted, |_| false), precision);
         let mut error = 0_f64;
         for (index, expected) in expected.iter().enumerate() {
             let actual = copy(&self.outputs()[index], outputs[index])?;

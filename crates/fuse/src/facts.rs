@@ -72,6 +72,7 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
         Op::Literal(_) | Op::Size(_) => own.is_uniform = true,
         Op::Contract { .. } => own.product = Some(value),
         Op::Reduce { .. } => own.reduction = Some(value),
+        Op::Pack => {}
         _ if own.cost == UNBOUNDED => {}
         _ => {
             own.is_uniform = (is_elementwise(&node.op) || is_view(&node.op))
@@ -160,6 +161,7 @@ pub(crate) fn binary_cost(binary: Binary) -> usize {
     match binary {
         Binary::Div => 8,
         Binary::Rem | Binary::Pow => 40,
+        Binary::Philox => 150,
         _ => 1,
     }
 }

@@ -71,15 +71,27 @@ pub struct Refusal {
     pub reason: &'static str,
 }
 
+/// How a device multiplies matrices.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Products {
+    /// So quickly that no memory traffic should be spent on making products fewer.
+    pub are_cheap: bool,
+    /// It takes 8-bit integers four to a word.
+    pub pack_bytes: bool,
+    /// It takes `bf16` two to a word.
+    pub pack_bf16: bool,
+    /// The operands of `f32` products may be rounded to `bf16`.
+    pub round_to_bf16: bool,
+}
+
 /// Fuses the part of `graph` that `outputs` (indices into its outputs) need, for sizes like `hints`.
-/// Where products are as cheap as on a GPU, no memory traffic is spent on making them fewer.
 pub fn fuse(
     graph: &Graph,
     hints: &[i64],
     outputs: &[usize],
-    has_cheap_products: bool,
+    products: Products,
 ) -> Result<Fused, Error> {
-    let mut graph = simplify::simplify(graph, hints, outputs, has_cheap_products)?;
+    let mut graph = simplify::simplify(graph, hints, outputs, products)?;
     let mut guards = graph.guards.clone();
     let facts = facts::gather(&graph);
     let mut grouping = grouping::group(&graph, &facts, &mut guards);

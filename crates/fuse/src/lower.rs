@@ -102,11 +102,9 @@ impl Lowering<'_> {
             Definition::Alias(other) => self.instance(*other),
             Definition::Load => {
                 let strides = &self.storage[self.storage_of(instance.value)].strides;
-                self.load(instance.value, Affine::dot(&instance.at, strides), &instance.conditions)
+                self.load(instance.value, Affine::dot(&instance.at, strides), instance)
             }
-            Definition::Flat(position) => {
-                self.load(node.operands[0], position.clone(), &instance.conditions)
-            }
+            Definition::Flat(position) => self.load(node.operands[0], position.clone(), instance),
             Definition::Computed(operands) => {
                 let operands = operands.iter().map(|operand| self.instance(*operand)).collect();
                 self.computed(instance, operands)
@@ -247,11 +245,16 @@ impl Lowering<'_> {
         result
     }
 
-    fn load(&mut self, value: Value, position: Affine, conditions: &[Affine]) -> TermId {
+    /// Reads `instance` from the storage of `value`.
+    fn load(&mut self, value: Value, position: Affine, instance: &Instance) -> TermId {
         let slot = self.slot(self.storage_of(value));
         let access = self.access(position);
-        let conditions = self.conditions_on(access.at.variables(), conditions);
-        self.add(Operation::Load { slot, access, conditions }, &[], self.graph.dtype(value))
+        let conditions = self.conditions_on(access.at.variables(), &instance.conditions);
+        self.add(
+            Operation::Load { slot, access, conditions },
+            &[],
+            self.graph.dtype(instance.value),
+        )
     }
 
     fn lookup(&mut self, lookup: &Lookup, conditions: &[Affine]) {

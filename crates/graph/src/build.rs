@@ -285,6 +285,26 @@ impl Graph {
         self.push_checked(Op::Contract { batch, depth }, &operands, self.dtype(left), shape.into())
     }
 
+    /// The positions along `axis` of the first `count` elements in sorted order.
+    pub fn sort(
+        &mut self,
+        x: Value,
+        axis: usize,
+        is_descending: bool,
+        count: Size,
+    ) -> Result<Value> {
+        let (length, mut shape) = (self.length(x, axis)?, self.shape(x).to_vec());
+        let [wanted, found] = [&count, &length].map(|size| self.guards.hint(size));
+        ensure!(wanted <= found, "cannot take the first {wanted} of {found} elements");
+        shape[axis] = count;
+        self.push_checked(Op::Sort { axis, is_descending }, &[x], DType::I64, shape.into())
+    }
+
+    /// How many calls of the model came before this one, as a `u64` of rank 0.
+    pub fn call_number(&mut self) -> Result<Value> {
+        self.push_checked(Op::Call, &[], DType::U64, Shape::default())
+    }
+
     /// The length of one axis of `x`.
     pub fn length(&self, x: Value, axis: usize) -> Result<Size> {
         self.shape(x).get(axis).cloned().ok_or_else(|| {

@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Invalid,
     /// Something is well formed, but Seamweld cannot do it.
     Unsupported,
+    /// A shape or a decision changes from trip to trip of a loop, which must therefore be unrolled.
+    Varies,
     /// An index read from data lies outside its axis.
     OutOfRange,
     /// A tensor cannot be allocated.

@@ -1,6 +1,7 @@
-//! What a value is when it depends on no input: how a front end turns shape arithmetic into sizes.
+//! What a value is before the model runs: how a front end turns shape arithmetic into sizes.
 //!
-//! A front end builds that arithmetic as ordinary nodes and asks here when it needs a shape.
+//! A front end builds that arithmetic as ordinary nodes and asks here when it needs a shape. What depends on the
+//! contents of an input is measured.
 //! Elements stay symbolic through movement and exact arithmetic. Anything else fixes the sizes that
 //! it reads, with guards, and goes to the reference evaluator.
 
@@ -8,20 +9,23 @@ use hashbrown::HashMap;
 
 use crate::evaluate::compute;
 use crate::{
-    Binary, Combiner, Comparison, DType, Error, Graph, Guards, Literal, Node, Op, Result, Size,
-    Tensor, Unary, Value,
+    Binary, Combiner, Comparison, DType, Error, Graph, Guards, Literal, Node, Op, Oracle, Result,
+    Size, Tensor, Unary, Value,
 };
 
 /// The most elements that stay symbolic, and that pruning folds. A shape has no more.
 const SMALL: usize = 2 * crate::MAX_RANK;
 /// The most elements of any value on the way to a shape.
 const LARGEST: usize = 1 << 24;
+/// The most elements of a measured value, each of which takes a symbol.
+const LARGEST_MEASURED: usize = 1 << 12;
 /// A size with more parts than this is fixed, long before it could saturate.
 const INTRICATE: usize = 128;
 
-/// Computes the values of one growing graph that depend on no input, each once.
+/// Computes values of one growing graph, each once.
 #[derive(Default)]
-pub struct Folder {
+pub struct Folder<'a> {
+    oracle: Option<Oracle<'a>>,
     is_static: Vec<bool>,
     known: HashMap<Value, Known>,
 }
@@ -38,37 +42,112 @@ enum Known {
     },
 }
 
-impl Folder {
+impl<'a> Folder<'a> {
+    /// A folder that asks `oracle` for what depends on inputs, and refuses that if there is none.
+    pub fn new(oracle: Option<Oracle<'a>>) -> Self {
+        Self { oracle, ..Self::default() }
+    }
+
     /// Whether `value` depends on no input's contents.
     pub fn is_static(&mut self, graph: &Graph, value: Value) -> bool {
         for node in graph.nodes().iter().take(value.index() + 1).skip(self.is_static.len()) {
             let operands = node.operands.iter().all(|operand| self.is_static[operand.index()]);
-            self.is_static.push(operands && !matches!(node.op, Op::Input(_)));
+            self.is_static.push(operands && !node.op.is_given());
         }
         self.is_static[value.index()]
     }
 
-    /// The elements of a static value as sizes. Floats are truncated.
-    pub fn sizes(&mut self, graph: &mut Graph, value: Value) -> Result<Vec<Size>> {
+    /// The elements of a value as sizes. Floats are truncated.
+    pub fn sizes(&mut self, graph: &mut Graph, mut value: Value) -> Result<Vec<Size>> {
+        if graph.dtype(value).is_float() && !self.is_static(graph, value) {
+            value = graph.cast(value, DType::I64)?;
+        }
         Ok(match self.fold(graph, value)? {
             Known::Symbolic { numerators, shift: 0, .. } => numerators.clone(),
             known => known.fix(&mut graph.guards)?.iter().map(|x| x.to_i64().into()).collect(),
         })
     }
 
-    /// The contents of a static value, with guards that fix the sizes it depends on.
+    /// The contents of a value, with guards that fix the sizes it depends on.
     pub fn tensor(&mut self, graph: &mut Graph, value: Value) -> Result<Tensor> {
         self.fold(graph, value)?.fix(&mut graph.guards)
     }
 
-    fn fold(&mut self, graph: &mut Graph, value: Value) -> Result<&Known> {
-        if !self.is_static(graph, value) {
+    /// Has `value` read while the model runs, even if it depends only on sizes: folding it would fix those.
+    pub fn measure(&mut self, graph: &mut Graph, value: Value) -> Result<()> {
+        if self.known.contains_key(&value) {
+            return Ok(());
+        }
+        let Some(oracle) = self.oracle else {
             return Err(Error::unsupported(
-                "this depends on the contents of an input, but must be known before the model runs",
+                "this depends on the contents of an input, so shapes alone cannot plan the model",
+            ));
+        };
+        if graph.is_in_loop(value) {
+            return Err(Error::new(
+                crate::ErrorKind::Varies,
+                "this changes from trip to trip of a loop",
             ));
         }
+        let found = oracle(graph, value)?;
+        if found.len() > LARGEST_MEASURED {
+            return Err(Error::unsupported(format!(
+                "a shape is read from {} elements",
+                found.len()
+            )));
+        }
+        let known = match graph.measure(value, &found)? {
+            Some(numerators) => Known::Symbolic {
+                shape: found.shape().to_vec(),
+                dtype: found.dtype(),
+                numerators,
+                shift: 0,
+            },
+            None => Known::Exact(found),
+        };
+        self.known.insert(value, known);
+        Ok(())
+    }
+
+    /// Measures the parts of `value` that cannot be folded. It looks through lists, whose other elements may be
+    /// known sizes.
+    fn measure_parts(&mut self, graph: &mut Graph, value: Value) -> Result<()> {
+        let mut pending = vec![value];
+        while let Some(part) = pending.pop() {
+            if self.can_fold(graph, part) {
+                continue;
+            }
+            let node = graph.node(part);
+            let is_list = match node.op {
+                Op::Cast => node.dtype.is_integer() && graph.dtype(node.operands[0]).is_integer(),
+                _ => matches!(node.op, Op::Concat { .. } | Op::View(_) | Op::Reshape),
+            };
+            if is_list && node.operands.iter().all(|operand| is_small(graph.node(*operand))) {
+                pending.extend(&node.operands);
+            } else {
+                self.measure(graph, part)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `value` follows from what is static or measured, through small values only.
+    fn can_fold(&mut self, graph: &Graph, value: Value) -> bool {
+        if self.is_static(graph, value) {
+            return true;
+        }
+        let is_known =
+            |value: Value| self.is_static[value.index()] || self.known.contains_key(&value);
+        let needed = graph.needed_for(&[value], is_known);
+        let mut open = graph.values().filter(|value| needed[value.index()] && !is_known(*value));
+        open.all(|value| !graph.node(value).op.is_given() && is_small(graph.node(value)))
+    }
+
+    fn fold(&mut self, graph: &mut Graph, value: Value) -> Result<&Known> {
+        self.measure_parts(graph, value)?;
         let (nodes, guards) = graph.nodes_and_guards();
         let mut pending = vec![value];
+        pending.retain(|value| !self.known.contains_key(value));
         while let Some(&next) = pending.last() {
             let (node, waiting) = (&nodes[next.index()], pending.len());
             pending.extend(node.operands.iter().filter(|&x| !self.known.contains_key(x)));
@@ -113,7 +192,9 @@ impl Graph {
     /// This graph with only what its outputs need, and with small static values that take no new
     /// guard written as constants and sizes.
     pub fn pruned(&self) -> Result<Graph> {
-        let outputs: Vec<Value> = self.outputs().iter().map(|port| port.value).collect();
+        let outputs: Vec<Value> = (self.outputs().iter().map(|port| port.value))
+            .chain(self.measurements.iter().map(|measurement| measurement.value))
+            .collect();
         let folded = self.fold_small_values(&self.needed_for(&outputs, |_| false));
         let needed = self.needed_for(&outputs, |value| folded.contains_key(&value));
         let mut graph = self.with_hints(self.guards.hints());
@@ -134,6 +215,8 @@ impl Graph {
                 }
             };
         }
+        graph.measurements = self.measurements.clone();
+        graph.measurements.iter_mut().for_each(|own| own.value = moved[own.value.index()]);
         for port in self.outputs() {
             graph.output(&port.name, moved[port.value.index()]);
         }
@@ -144,10 +227,8 @@ impl Graph {
         let (mut folder, mut guards) = (Folder::default(), self.guards.clone());
         for value in self.values().filter(|value| needed[value.index()]) {
             let node = self.node(value);
-            let count =
-                node.shape.iter().try_fold(1, |count, size| Some(count * size.as_constant()?));
-            if matches!(node.op, Op::Input(_))
-                || count.is_none_or(|count| count > SMALL as i64)
+            if node.op.is_given()
+                || !is_small(node)
                 || !node.operands.iter().all(|operand| folder.known.contains_key(operand))
             {
                 continue;
@@ -170,6 +251,12 @@ impl Graph {
         });
         folder.known
     }
+}
+
+fn is_small(node: &Node) -> bool {
+    let count =
+        node.shape.iter().try_fold(1_i64, |count, size| count.checked_mul(size.as_constant()?));
+    count.is_some_and(|count| count <= SMALL as i64)
 }
 
 impl Known {

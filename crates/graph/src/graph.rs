@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use crate::{DType, Guards, Node, Op, Result, Shape, Size, Value, ensure};
+use crate::{DType, Guards, Measurement, Node, Op, Result, Shape, Size, Value, ensure};
 
 /// A program over tensors, with named inputs and outputs.
 ///
@@ -18,6 +18,7 @@ pub struct Graph {
     pub guards: Guards,
     /// What the model says about itself.
     pub metadata: BTreeMap<String, String>,
+    pub(crate) measurements: Vec<Measurement>,
     symbol_names: Vec<String>,
     nodes: Vec<Node>,
     inputs: Vec<Port>,
@@ -133,18 +134,33 @@ impl Graph {
     /// Where a rewriting pass starts: the same symbols, inputs and metadata, with no other nodes,
     /// no outputs and no guards.
     pub fn with_hints(&self, hints: &[i64]) -> Graph {
-        let mut graph = Self {
-            guards: Guards::new(hints.to_vec()),
-            metadata: self.metadata.clone(),
-            symbol_names: self.symbol_names.clone(),
-            ..Self::default()
-        };
+        let mut graph = Self { metadata: self.metadata.clone(), ..self.with_symbols(hints) };
         for port in &self.inputs {
             let node = self.node(port.value);
-            let value = graph.push(node.op.clone(), &[], node.dtype, node.shape.clone());
-            graph.inputs.push(Port { name: port.name.clone(), value });
+            graph.push_input(port.name.clone(), node.dtype, node.shape.clone());
         }
         graph
+    }
+
+    /// The values that are read while a call runs, in order.
+    pub fn measurements(&self) -> &[Measurement] {
+        &self.measurements
+    }
+
+    /// How many symbols are the lengths of inputs. They precede those that are measured.
+    pub fn input_symbols(&self) -> usize {
+        self.measurements.first().map_or(self.symbol_names.len(), |first| first.known_symbols)
+    }
+
+    pub(crate) fn with_symbols(&self, hints: &[i64]) -> Graph {
+        let (guards, symbol_names) = (Guards::new(hints.to_vec()), self.symbol_names.clone());
+        Self { guards, symbol_names, ..Self::default() }
+    }
+
+    pub(crate) fn push_input(&mut self, name: String, dtype: DType, shape: Shape) -> Value {
+        let value = self.push(Op::Input(self.inputs.len()), &[], dtype, shape);
+        self.inputs.push(Port { name, value });
+        value
     }
 
     /// Adds a node without checking it, or finds the equal one that is there already.

@@ -114,6 +114,20 @@ impl Guards {
         self.recorded.iter().chain(&self.limits).find(|guard| !guard.holds(symbols))
     }
 
+    /// The first assumption about only the first `known` symbols that does not hold.
+    pub fn first_failing_among(&self, symbols: &[i64], known: usize) -> Option<&Guard> {
+        let is_decided = |guard: &Guard| {
+            let (Guard::Equal(left, right)
+            | Guard::NotEqual(left, right)
+            | Guard::AtMost(left, right)) = guard;
+            left.symbols_needed().max(right.symbols_needed()) <= known
+        };
+        self.recorded
+            .iter()
+            .chain(&self.limits)
+            .find(|guard| !guard.holds(symbols) && is_decided(guard))
+    }
+
     /// Adds an assumption, which should hold for the hints.
     pub fn record(&mut self, guard: Guard) {
         if !self.recorded.contains(&guard) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Binary, Combiner, Comparison, DType, Literal, Size, Tensor, Unary};
+use crate::{Binary, Combiner, Comparison, DType, Literal, Repetition, Size, Tensor, Unary};
 
 /// A node of one graph, and the tensor that it computes. Operands precede their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -109,6 +109,42 @@ pub enum Op {
         /// The number of depth axes.
         depth: usize,
     },
+    /// The `i64` positions along an axis of the operand's elements in sorted order, or of as many of the first as
+    /// the node's shape has there. Equal elements keep their order, and NaN is above all others.
+    Sort {
+        /// The axis.
+        axis: usize,
+        /// Whether the greatest come first.
+        is_descending: bool,
+    },
+    /// How many calls of the model came before this one, as a `u64` of rank 0.
+    Call,
+    /// In a loop's body: the operand on the first trip, and later what the trip before gave. The number only
+    /// tells carries apart.
+    Carry(usize),
+    /// In a loop's body: this trip's slice of the operand along its first axis. The number only tells slices apart.
+    Slice(usize),
+    /// One result of a loop.
+    Repeat {
+        /// The loop.
+        repetition: Arc<Repetition>,
+        /// Which result.
+        result: usize,
+    },
+    /// The bytes along the operand's last axis, four at a time, as `u32`. Only the compiler makes this, as an
+    /// operand of a contraction. One that gives `i32` multiplies unsigned bytes by signed ones, and one that gives
+    /// `f32` multiplies `bf16` halves.
+    Pack,
+}
+
+impl Op {
+    /// Whether the result does not follow from the operands alone.
+    pub fn is_given(&self) -> bool {
+        matches!(
+            self,
+            Self::Input(_) | Self::Call | Self::Carry(_) | Self::Slice(_) | Self::Repeat { .. }
+        )
+    }
 }
 
 /// A position along one axis of a view's operand: an offset plus multiples of result positions.

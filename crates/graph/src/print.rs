@@ -74,6 +74,12 @@ impl Op {
             Self::Reduce { .. } => "reduce",
             Self::Scan { .. } => "scan",
             Self::Contract { .. } => "contract",
+            Self::Sort { .. } => "sort",
+            Self::Call => "call",
+            Self::Carry(_) => "carry",
+            Self::Slice(_) => "slice",
+            Self::Repeat { .. } => "repeat",
+            Self::Pack => "pack",
         }
         .into()
     }
@@ -105,6 +111,21 @@ impl Op {
                 write!(formatter, "({}, axis {axis})", lowercase(combiner))
             }
             Self::Contract { batch, depth } => write!(formatter, "(batch {batch}, depth {depth})"),
+            Self::Sort { axis, is_descending } => {
+                write!(
+                    formatter,
+                    "(axis {axis}, {})",
+                    if *is_descending { "descending" } else { "ascending" }
+                )
+            }
+            Self::Repeat { repetition, result } => {
+                let bound = if repetition.is_conditional { "at most " } else { "" };
+                write!(
+                    formatter,
+                    "({bound}{} trips, result {result})",
+                    repetition.trips.named(names)
+                )
+            }
             _ => Ok(()),
         }
     }

@@ -49,6 +49,9 @@ impl Graph {
         for node in nodes {
             match &node.op {
                 Op::Size(size) => add(size),
+                Op::Repeat { repetition, .. } if !repetition.trips.is(i64::MAX) => {
+                    add(&repetition.trips)
+                }
                 Op::View(coordinates) => coordinates.iter().for_each(|at| add(&at.offset)),
                 Op::Pad { before, .. } => before.iter().for_each(&mut add),
                 _ => {}
@@ -79,6 +82,14 @@ pub(crate) fn check(
         operands.iter().all(|operand| operand.index() < nodes.len()),
         "an operand does not precede its user"
     );
+    if let Op::Repeat { repetition, result } = op {
+        let (like, expected) = repetition.check(nodes, operands, *result)?;
+        ensure!(
+            like.dtype == dtype && expected == shape,
+            "a loop's result has the wrong type or shape"
+        );
+        return Checker { guards, dtype, shape }.lengths();
+    }
     let operands: smallvec::SmallVec<[&Node; 4]> =
         operands.iter().map(|operand| &nodes[operand.index()]).collect();
     let mut checker = Checker { guards, dtype, shape };
@@ -125,6 +136,9 @@ impl Checker<'_> {
                 alike(operands) && combines(*combiner)
             }
             (Op::Contract { .. }, [_, _]) => alike(operands) && dtype != DType::Bool,
+            (Op::Sort { .. }, [_]) => dtype == DType::I64,
+            (Op::Call, []) => dtype == DType::U64,
+            (Op::Carry(_) | Op::Slice(_), [_]) => alike(operands),
             _ => false,
         };
         ensure!(valid, "{} cannot take ({}) and give {dtype}", op.name(), {
@@ -148,7 +162,11 @@ impl Checker<'_> {
             Op::Constant(tensor) => {
                 tensor.shape().iter().map(|&n| Size::from(n)).eq(shape.to_vec())
             }
-            Op::Literal(_) => shape.is_empty(),
+            Op::Literal(_) | Op::Call => shape.is_empty(),
+            Op::Carry(_) => all_have_shape(operands, shape),
+            Op::Slice(_) => operands[0].shape.get(1..) == Some(shape),
+            Op::Sort { axis, .. } => self.sort(*axis, &operands[0].shape),
+            Op::Repeat { .. } | Op::Pack => false,
             Op::Size(size) => {
                 let known = size.checked_evaluate(self.guards.hints()).is_some();
                 ensure!(known, "the size {size} overflows");
@@ -259,6 +277,14 @@ impl Checker<'_> {
             && parts.iter().map(|part| &part.shape[axis]).sum::<Size>() == shape[axis]
     }
 
+    fn sort(&mut self, axis: usize, source: &[Size]) -> bool {
+        let shape = self.shape;
+        axis < shape.len()
+            && source.len() == shape.len()
+            && (0..shape.len()).all(|other| other == axis || source[other] == shape[other])
+            && self.guards.at_most(&shape[axis], &source[axis])
+    }
+
     /// Whether walking the shape `walked` picks valid positions in the shape `indexed`.
     fn picks(
         &mut self,
@@ -324,6 +350,7 @@ fn binary_takes(binary: Binary, dtype: DType) -> bool {
         Binary::Min | Binary::Max => true,
         Binary::And | Binary::Or | Binary::Xor => !dtype.is_float(),
         Binary::ShiftLeft | Binary::ShiftRight => dtype.is_integer(),
+        Binary::Philox => dtype == DType::U64,
         _ => dtype != DType::Bool,
     }
 }

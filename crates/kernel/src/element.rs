@@ -123,6 +123,8 @@ pub enum Binary {
     ShiftLeft,
     /// Arithmetic for signed types. Counts are treated as for `ShiftLeft`.
     ShiftRight,
+    /// For `U64`: the first two words of Philox4x32-10 for this counter and this key.
+    Philox,
 }
 
 /// A comparison of two elements of one type. With a NaN operand only `NotEqual` is true.

@@ -299,6 +299,14 @@ pub enum LaneOp {
     Scale,
     /// `2^a` for `F32`, within 2 ULP, with denormal results flushed to zero. Only in a block.
     Exp2,
+    /// For `I32`: the sum of the products of the signed halves of `a` and `b`. Not in a block.
+    DotWords,
+    /// For `I32`: `c` plus the products of the unsigned bytes of `a` and the signed ones of `b`. Only where
+    /// [`Dots::bytes`](crate::Dots).
+    DotBytes,
+    /// For `F32`: `c` plus the product of the high `BF16` halves of `a` and `b`, and then of the low ones. Denormals
+    /// count as zero. Only where [`Dots::bf16`](crate::Dots).
+    DotPairs,
 }
 
 impl LaneOp {
@@ -306,7 +314,7 @@ impl LaneOp {
     pub const fn arity(self) -> usize {
         match self {
             Self::Sqrt | Self::Round(_) | Self::Exp2 => 1,
-            Self::MulAdd | Self::MulSub | Self::NegMulAdd => 3,
+            Self::MulAdd | Self::MulSub | Self::NegMulAdd | Self::DotBytes | Self::DotPairs => 3,
             _ => 2,
         }
     }

@@ -19,4 +19,4 @@ pub use builder::{Address, Builder, Factor, Pointer, Route, Scalar, Streaming, V
 pub use element::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use interpreter::Interpreter;
 pub use ir::{Cache, Kernel};
-pub use program::{Call, Fault, Program, Span, Target};
+pub use program::{Call, Dots, Fault, Program, Span, Target};

@@ -18,6 +18,15 @@ impl Target {
     pub const AVX2: Self = Self { name: "avx2", vector_bytes: 32, vector_registers: 16 };
 }
 
+/// The dot-product instructions that a processor may have, beyond those of its target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Dots {
+    /// Of four bytes: AVX512-VNNI.
+    pub bytes: bool,
+    /// Of two `BF16`s: AVX512-BF16.
+    pub bf16: bool,
+}
+
 /// A range of memory.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -35,12 +35,32 @@ pub(crate) fn lanewise(op: LaneOp, dtype: DType, [a, b, c]: [u64; 3]) -> u64 {
         LaneOp::AndNot => !a & b,
         LaneOp::Or => a | b,
         LaneOp::Xor => a ^ b,
+        LaneOp::DotWords => {
+            dot(0, 16, |shift| i64::from((a >> shift) as i16) * i64::from((b >> shift) as i16))
+        }
+        LaneOp::DotBytes => {
+            dot(c, 8, |shift| i64::from((a >> shift) as u8) * i64::from((b >> shift) as i8))
+        }
+        LaneOp::DotPairs => dot_pairs(a, b, c),
         _ => match dtype {
             DType::F32 => single(op, [a, b, c].map(to_f32)).to_bits().into(),
             DType::F64 => double(op, [a, b, c].map(f64::from_bits)).to_bits(),
             _ => integer(op, dtype, a, b) & low_bits(8 * dtype.bytes()),
         },
     }
+}
+
+fn dot(sum: u64, width: usize, product: impl Fn(usize) -> i64) -> u64 {
+    sum.wrapping_add_signed((0..32).step_by(width).map(product).sum()) & low_bits(32)
+}
+
+fn dot_pairs(a: u64, b: u64, sum: u64) -> u64 {
+    let flush = |x: f32| if x.is_subnormal() { 0.0_f32.copysign(x) } else { x };
+    let add = |sum, shift: u32| {
+        let [a, b] = [a, b].map(|pair| flush(to_f32(pair >> shift << 16)));
+        flush(a.mul_add(b, sum))
+    };
+    [16, 0].into_iter().fold(flush(to_f32(sum)), add).to_bits().into()
 }
 
 macro_rules! float_arithmetic {

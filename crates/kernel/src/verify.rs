@@ -145,7 +145,8 @@ fn accepts(op: LaneOp, dtype: DType) -> bool {
         And | AndNot | Or | Xor => float || integer || dtype == DType::Bool,
         ShiftLeft | ShiftRight => integer,
         Sqrt | Round(_) | MulAdd | MulSub | NegMulAdd | Scale => float,
-        Exp2 => dtype == DType::F32,
+        Exp2 | DotPairs => dtype == DType::F32,
+        DotWords | DotBytes => dtype == DType::I32,
     }
 }
 

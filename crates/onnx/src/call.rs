@@ -3,7 +3,10 @@
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
-use seamweld_graph::{DType, Error, Graph, MAX_RANK, Result, Size, Tensor, Value, ensure};
+use seamweld_graph::{
+    Binary, DType, Elementwise, Error, Graph, Literal, MAX_RANK, Result, Size, Tensor, Value,
+    ensure,
+};
 
 use crate::import::{Importer, Item};
 use crate::program::{Attribute, Step};
@@ -40,6 +43,10 @@ impl<'a, 'program> Call<'a, 'program> {
 
     pub fn opset(&self) -> i64 {
         self.step.opset
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
     }
 
     pub fn output_count(&self) -> usize {
@@ -107,6 +114,38 @@ impl<'a, 'program> Call<'a, 'program> {
         self.importer.folder.sizes(&mut self.importer.graph, value)
     }
 
+    /// Whether a truth value holds, which the graph then assumes.
+    pub fn decide(&mut self, truth: Value) -> Result<bool> {
+        let truths = self.fold_sizes(truth)?;
+        ensure!(truths.len() == 1, "a condition must have one element");
+        Ok(!self.guards.equal(&truths[0], &Size::ZERO))
+    }
+
+    /// How many elements of a vector are true.
+    pub fn count(&mut self, truths: Value) -> Result<Size> {
+        let count = self.sum(truths.cast(DType::I64), &[0])?;
+        if self.shape(truths)[0].as_constant().is_none() {
+            self.importer.folder.measure(&mut self.importer.graph, count)?;
+        }
+        Ok(self.fold_sizes(count)?.remove(0))
+    }
+
+    /// A key for random numbers that no other call, trip or unseeded node has.
+    pub fn random_key(&mut self) -> Result<Value> {
+        let seed = match self.attribute("seed") {
+            Some(Attribute::Float(seed)) => seed.to_bits().into(),
+            Some(Attribute::Int(seed)) => *seed as u64,
+            _ => self.importer.fresh_seed(),
+        };
+        let mut key = self.literal(Literal { dtype: DType::U64, bits: seed })?;
+        for counter in [vec![self.call_number()?], self.importer.trips.clone()].concat() {
+            key = self
+                .bitcast(counter, DType::U64)
+                .and_then(|counter| self.binary(Binary::Philox, counter, key))?;
+        }
+        Ok(key)
+    }
+
     /// The one element of an input that must be known at import.
     pub fn known_size(&mut self, position: usize) -> Result<Size> {
         let mut sizes = self.known_sizes(position)?;
@@ -162,6 +201,7 @@ impl<'a, 'program> Call<'a, 'program> {
         tensor: Tensor(value) => value.clone(), Tensor;
         ints: Ints(value) => value, &'program [i64];
         floats: Floats(value) => value, &'program [f32];
+        texts: Texts(value) => value, &'program [String];
     }
 
     pub fn int(&self, name: &str, default: i64) -> Result<i64> {
@@ -193,11 +233,24 @@ impl<'a, 'program> Call<'a, 'program> {
     }
 
     /// Imports the subgraph in an attribute.
-    pub fn inline(&mut self, name: &str) -> Result<Vec<Item>> {
+    pub fn inline(&mut self, name: &str, arguments: Vec<Item>) -> Result<Vec<Item>> {
         match self.attribute(name) {
-            Some(Attribute::Body(body)) => self.importer.body(body),
+            Some(Attribute::Body(body)) => self.importer.body(body, arguments),
             _ => Err(missing(name)),
         }
+    }
+
+    /// Imports the attribute `body` for the trip with this `i64` number.
+    pub fn inline_trip(&mut self, number: Value, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        self.importer.trips.push(number);
+        let results = self.inline("body", arguments);
+        self.importer.trips.pop();
+        self.importer.graph.set_origin(self.step.name.clone());
+        results
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.attribute(name).is_some()
     }
 
     fn attribute(&self, name: &str) -> Option<&'program Attribute> {

@@ -1,8 +1,9 @@
 //! Running a program's steps to build a graph.
 
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
-use seamweld_graph::{Error, Folder, Graph, Result, Value, ensure};
+use seamweld_graph::{Error, Folder, Graph, Oracle, Result, Value, ensure};
 
 use crate::call::Call;
 use crate::program::{Body, Program, Slot, Step};
@@ -19,20 +20,28 @@ pub(crate) enum Item {
 
 pub(crate) struct Importer<'a> {
     pub graph: Graph,
-    pub folder: Folder,
+    pub folder: Folder<'a>,
+    /// The number of the trip of each loop that is being imported.
+    pub trips: Vec<Value>,
+    seed: u64,
     program: &'a Program,
     slots: Vec<Option<Item>>,
 }
 
 impl<'a> Importer<'a> {
     /// Adds the program's nodes and outputs to a graph that has its inputs.
-    pub fn run(program: &'a Program, graph: Graph) -> Result<Graph> {
-        let mut slots = vec![None; program.initializers.len()];
-        for (&slot, port) in program.inputs.iter().zip(graph.inputs()) {
-            slots[slot] = Some(Item::Tensor(port.value));
-        }
-        let mut importer = Self { graph, folder: Folder::default(), program, slots };
-        for (name, item) in program.output_names.iter().zip(importer.body(&program.body)?) {
+    pub fn run(program: &'a Program, graph: Graph, oracle: Option<Oracle<'a>>) -> Result<Graph> {
+        let inputs = graph.inputs().iter().map(|port| Item::Tensor(port.value)).collect();
+        let (slots, folder) = (vec![None; program.initializers.len()], Folder::new(oracle));
+        let mut importer = Self {
+            graph,
+            folder,
+            trips: Vec::new(),
+            seed: RandomState::new().hash_one(()),
+            program,
+            slots,
+        };
+        for (name, item) in program.output_names.iter().zip(importer.body(&program.body, inputs)?) {
             let Item::Tensor(value) = item else {
                 return Err(Error::unsupported(format!("output '{name}' is not a tensor")));
             };
@@ -41,7 +50,16 @@ impl<'a> Importer<'a> {
         Ok(importer.graph)
     }
 
-    pub fn body(&mut self, body: &'a Body) -> Result<Vec<Item>> {
+    /// A seed for a random operator that names none.
+    pub fn fresh_seed(&mut self) -> u64 {
+        self.seed = self.seed.wrapping_add(1);
+        self.seed
+    }
+
+    pub fn body(&mut self, body: &'a Body, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        let (expected, given) = (body.inputs.len(), arguments.len());
+        ensure!(expected == given, "its body takes {expected} inputs, but is given {given}");
+        body.inputs.iter().zip(arguments).for_each(|(slot, item)| self.slots[*slot] = Some(item));
         for step in &body.steps {
             let place = format_args!("node '{}' ({})", step.name, step.operator.name);
             self.step(step).map_err(|error| error.within(place))?;

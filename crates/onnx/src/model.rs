@@ -6,7 +6,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
-use seamweld_graph::{DType, Error, Graph, MappedFile, Result, Size, ensure, refuse_lfs_pointer};
+use seamweld_graph::{
+    DType, Error, Graph, Literal, MappedFile, Oracle, Result, Size, Tensor, ensure,
+    refuse_lfs_pointer,
+};
 
 use crate::import::Importer;
 use crate::program::Program;
@@ -76,9 +79,9 @@ impl Model {
     }
 
     /// Builds the graph for inputs of these shapes, with a symbol for each axis that is not fixed.
-    /// It serves all other shapes that pass its guards.
-    pub fn import(&self, input_shapes: &[Vec<usize>]) -> Result<Graph> {
-        let graph = self.build(input_shapes)?;
+    /// It serves all other shapes that pass its guards. A shape or a branch that depends on data needs an `oracle`.
+    pub fn import(&self, input_shapes: &[Vec<usize>], oracle: Option<Oracle>) -> Result<Graph> {
+        let graph = self.build(input_shapes, oracle)?;
         for (Port { name, dtype, .. }, port) in self.outputs.iter().zip(graph.outputs()) {
             let found = graph.dtype(port.value);
             ensure!(found == *dtype, "output '{name}' is declared as {dtype}, but is {found}");
@@ -128,10 +131,21 @@ impl Model {
     fn trial_import(&self) -> Result<Graph> {
         let length = |dim: &Dim| if let Dim::Fixed(length) = dim { *length } else { TRIAL_LENGTH };
         let shape = |input: &Port| input.dims.iter().flatten().map(length).collect();
-        self.build(&Vec::from_iter(self.inputs.iter().map(shape)))
+        let ones = |graph: &Graph, value| {
+            let shape = Vec::from_iter(
+                graph.shape(value).iter().map(|size| graph.guards.hint(size) as usize),
+            );
+            let one = Literal::from_i64(graph.dtype(value), 1);
+            Tensor::from_bits(
+                one.dtype,
+                &shape,
+                std::iter::repeat_n(one.bits, shape.iter().product()),
+            )
+        };
+        self.build(&Vec::from_iter(self.inputs.iter().map(shape)), Some(&ones))
     }
 
-    fn build(&self, input_shapes: &[Vec<usize>]) -> Result<Graph> {
+    fn build(&self, input_shapes: &[Vec<usize>], oracle: Option<Oracle>) -> Result<Graph> {
         let (expected, found) = (self.inputs.len(), input_shapes.len());
         ensure!(expected == found, "the model has {expected} inputs, but {found} shapes are given");
         let mut graph = Graph::new();
@@ -140,7 +154,7 @@ impl Model {
             let shape = input.sizes(lengths, &mut graph)?;
             graph.input(&input.name, input.dtype, &shape)?;
         }
-        Importer::run(&self.program, graph)
+        Importer::run(&self.program, graph, oracle)
     }
 }
 

@@ -6,7 +6,7 @@ use numpy::PyUntypedArrayMethods;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString};
-use seamweld::{Interrupt, Layout, Prepared, Result};
+use seamweld::{Contents, Interrupt, Layout, Prepared, Result};
 use smallvec::SmallVec;
 
 use crate::array::{Array, is_representable};
@@ -51,6 +51,7 @@ impl<'a, 'py> Call<'a, 'py> {
         model: &'a Model,
         positions: Option<Few<usize>>,
         values: Few<Bound<'py, PyAny>>,
+        cancellation: Option<&Cancellation>,
     ) -> PyResult<Self> {
         let mut inputs = Few::new();
         for (port, value) in model.inner.inputs().iter().zip(values) {
@@ -62,7 +63,25 @@ impl<'a, 'py> Call<'a, 'py> {
             inputs.push(array.into_dense()?);
         }
         let shapes: Few<&[usize]> = inputs.iter().map(|input| input.object.shape()).collect();
-        let prepared = model.prepared(py, &shapes, positions.as_deref())?;
+        let prepared = match model.inner.already_prepared(&shapes, positions.as_deref()) {
+            Some(prepared) => prepared,
+            None => {
+                // Copied, because another thread may reshape an array while we compile.
+                let shapes = shapes.iter().map(|shape| shape.to_vec()).collect();
+                let (bytes, signals) = (contents(&inputs), Signals::new());
+                let interrupt =
+                    || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
+                let prepared = model.detached(py, shapes, |model, shapes| {
+                    model.prepare_with(
+                        shapes,
+                        positions.as_deref(),
+                        Some(&Contents::on_host(&bytes, Some(&interrupt))),
+                    )
+                });
+                signals.finish()?;
+                prepared?
+            }
+        };
         drop(shapes);
         Ok(Self { py, model, positions, inputs, prepared })
     }
@@ -178,11 +197,8 @@ impl<'a, 'py> Call<'a, 'py> {
         cancellation: Option<&Cancellation>,
         compute: impl Compute<T>,
     ) -> PyResult<T> {
-        // SAFETY: we hold the arrays, so their memory stays. As with NumPy's own functions, a program that writes to
-        // them from another thread during the call gets unspecified numbers.
-        let inputs: Few<&[u8]> =
-            self.inputs.iter().map(|input| unsafe { &*input.bytes() }).collect();
-        // SAFETY: as above, and nothing else in this call refers to these bytes.
+        let inputs = contents(&self.inputs);
+        // SAFETY: as for the inputs, and nothing else in this call refers to these bytes.
         let mut outputs: Few<&mut [u8]> =
             targets.iter().map(|target| unsafe { &mut *target.bytes() }).collect();
         let prepared = &*self.prepared;
@@ -195,6 +211,13 @@ impl<'a, 'py> Call<'a, 'py> {
         signals.finish()?;
         outcome.map_err(raise)
     }
+}
+
+#[inline]
+fn contents<'a>(arrays: &'a [Array]) -> Few<&'a [u8]> {
+    // SAFETY: we hold the arrays, so their memory stays. As with NumPy's own functions, a program that writes to
+    // them from another thread during the call gets unspecified numbers.
+    arrays.iter().map(|array| unsafe { &*array.bytes() }).collect()
 }
 
 fn repeats_elements(array: &Array) -> bool {

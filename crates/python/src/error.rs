@@ -18,7 +18,7 @@ pub fn raise(error: Error) -> PyErr {
     let name = match &error {
         Error::Input(cause) => match cause.kind() {
             ErrorKind::Invalid => "InvalidError",
-            ErrorKind::Unsupported => "UnsupportedError",
+            ErrorKind::Unsupported | ErrorKind::Varies => "UnsupportedError",
             ErrorKind::OutOfRange => "OutOfRangeError",
             ErrorKind::TooLarge => "OutOfMemoryError",
             ErrorKind::Io(io::ErrorKind::NotFound) => "MissingFileError",

@@ -18,7 +18,7 @@ use crate::interrupt::Cancellation;
 
 /// Loads an ONNX or `.swm` model from a path or from its bytes. It is compiled when it first meets some shapes.
 ///
-/// `device` is "cpu", "cuda" or "cuda:N". On a GPU, `precision` may round the operands of f32 contractions to "tf32" or
+/// `device` is "cpu", "cuda" or "cuda:N". `precision` may round the operands of f32 contractions to "tf32" or
 /// "bf16". `target` names an instruction set other than the best.
 /// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
 #[pyfunction]
@@ -89,7 +89,7 @@ impl Model {
                 Err(raise(RunError::Cancelled.into()))
             }
             Some(call) => call.run(&values, positions.as_deref(), out),
-            None => Ok(Call::new(input_feed.py(), self, positions, values)?
+            None => Ok(Call::new(input_feed.py(), self, positions, values, cancellation)?
                 .run(out, cancellation, Prepared::run)?
                 .0),
         }
@@ -105,7 +105,7 @@ impl Model {
         let (positions, values) =
             (output_positions(self, output_names)?, arrange(self, input_feed)?);
         // A cancellation, though never set, makes even a brief plan give up the interpreter's lock.
-        Ok(Call::new(input_feed.py(), self, positions, values)?
+        Ok(Call::new(input_feed.py(), self, positions, values, None)?
             .run(None, Some(&Cancellation::default()), Prepared::verify)?
             .0)
     }
@@ -206,7 +206,7 @@ impl Model {
     }
 
     /// Does something that may compile, without the interpreter's lock.
-    fn detached<T: Send>(
+    pub fn detached<T: Send>(
         &self,
         py: Python,
         shapes: Vec<Vec<usize>>,

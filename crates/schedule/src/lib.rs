@@ -13,9 +13,9 @@ mod product;
 mod tile;
 
 use rustc_hash::FxHashMap;
-use seamweld_fuse::{Body, Fused, Group, Nest};
+use seamweld_fuse::{Body, Fused, Group, Nest, Products};
 use seamweld_graph::{Error, Graph, Guards, Size, Value};
-use seamweld_kernel::{Kernel, Target};
+use seamweld_kernel::{Dots, Kernel, Target};
 
 pub use gpu::{Gpu, Precision};
 pub use seamweld_fuse::Home;
@@ -33,8 +33,26 @@ pub struct Machine {
     pub l2_bytes: usize,
     /// The cache that the cores share.
     pub l3_bytes: usize,
+    /// The processor's dot-product instructions.
+    pub dots: Dots,
+    /// What `F32` contractions may be computed in.
+    pub precision: Precision,
     /// The GPU that calls run on, if they do. Setup runs on the processor all the same.
     pub gpu: Option<Gpu>,
+}
+
+impl Machine {
+    fn products(&self) -> Products {
+        let is_processor = self.gpu.is_none();
+        let (pack_bf16, round_to_bf16) =
+            (is_processor && self.dots.bf16, self.precision == Precision::BF16);
+        Products {
+            are_cheap: !is_processor || (pack_bf16 && round_to_bf16),
+            pack_bytes: is_processor,
+            pack_bf16,
+            round_to_bf16,
+        }
+    }
 }
 
 /// Everything that a plan needs, short of machine code and memory.
@@ -105,7 +123,7 @@ pub fn schedule(
     machine: &Machine,
 ) -> Result<Schedule, Error> {
     let Fused { graph, groups, storage, refusals } =
-        seamweld_fuse::fuse(graph, hints, outputs, machine.gpu.is_some())?;
+        seamweld_fuse::fuse(graph, hints, outputs, machine.products())?;
     let bytes = |value: Value| {
         graph.shape(value).iter().product::<Size>() * graph.dtype(value).bytes() as i64
     };

@@ -8,7 +8,8 @@ use seamweld_graph::Element;
 use smallvec::SmallVec;
 
 use crate::{
-    Bytes, DType, Error, Interrupt, Model, Prepared, Recycled, Result, RunError, Tensor, Verified,
+    Bytes, Contents, DType, Error, Interrupt, Model, Prepared, Recycled, Result, RunError, Tensor,
+    Verified,
 };
 
 /// A list with an item for each input or output, which for most models stays off the heap.
@@ -156,10 +157,15 @@ impl<'a> Call<'a> {
             .map(|names| names.iter().map(|name| self.model.output_position(name)).collect());
         let positions: Option<Few<usize>> = positions.transpose()?;
         let shapes: Few<&[usize]> = views.iter().map(|view| view.shape).collect();
-        Ok((
-            self.model.prepare(&shapes, positions.as_deref())?,
-            views.iter().map(|view| view.bytes).collect(),
-        ))
+        let inputs: Few<&[u8]> = views.iter().map(|view| view.bytes).collect();
+        let prepared = self.with_interrupt(|interrupt| {
+            self.model.prepare_with(
+                &shapes,
+                positions.as_deref(),
+                Some(&Contents::on_host(&inputs, interrupt)),
+            )
+        })?;
+        Ok((prepared, inputs))
     }
 
     /// Allocates the outputs, and has `compute` fill them.

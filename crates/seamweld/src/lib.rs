@@ -37,8 +37,8 @@ pub use model::Model;
 pub use port::{Axis, Port};
 pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
-    Architecture, Error, Interrupt, Layout, Precision, Prepared, Result, RunError, Stage, Verified,
-    densify,
+    Architecture, Contents, Error, Interrupt, Layout, Precision, Prepared, Result, RunError, Stage,
+    Verified, densify,
 };
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};

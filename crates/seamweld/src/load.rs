@@ -18,7 +18,7 @@ use crate::{
 pub struct Options {
     /// Where calls run.
     pub device: Device,
-    /// What `F32` contractions are computed in, on a GPU.
+    /// What the operands of `F32` contractions may be rounded to, where that is faster.
     pub precision: Precision,
     /// The instructions of a GPU's kernels. The default is the best that the card has.
     pub architecture: Option<Architecture>,
@@ -51,11 +51,7 @@ impl Options {
             (Device::Cpu, Some(architecture)) => {
                 Err(Error::invalid(format!("target {} needs the device cuda", architecture.name())))
             }
-            (Device::Cpu, None) if self.precision == Precision::F32 => Ok(None),
-            (Device::Cpu, None) => Err(seamweld_graph::Error::unsupported(
-                "a precision other than f32 needs the device cuda",
-            )
-            .into()),
+            (Device::Cpu, None) => Ok(None),
             (Device::Cuda(_), architecture) if self.interpret => Ok(Some(Accelerator::imagined(
                 architecture.unwrap_or(Architecture::Sm90a),
                 self.precision,
@@ -77,7 +73,7 @@ impl Options {
             (true, Some(target)) => Backend::Interpreter(target),
             (true, None) => Backend::Interpreter(Backend::native(None)?.target()),
         };
-        Ok(Compiler::new(source, backend, self.accelerator()?, threads))
+        Ok(Compiler::with_precision(source, backend, self.accelerator()?, threads, self.precision))
     }
 }
 
@@ -141,7 +137,7 @@ impl Model {
             hinted_shapes: None,
             metadata: <_>::default(),
             compiler: options
-                .compiler(Source::Importer(Box::new(move |shapes| program.import(shapes))))?,
+                .compiler(Source::Importer(Box::new(move |shapes, _| program.import(shapes))))?,
         })
     }
 
@@ -152,8 +148,9 @@ impl Model {
             all_outputs: (0..model.outputs().len()).collect(),
             hinted_shapes: None,
             metadata: model.metadata().clone(),
-            compiler: options
-                .compiler(Source::Importer(Box::new(move |shapes| model.import(shapes))))?,
+            compiler: options.compiler(Source::Importer(Box::new(move |shapes, oracle| {
+                model.import(shapes, oracle)
+            })))?,
         })
     }
 }

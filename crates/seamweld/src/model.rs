@@ -12,7 +12,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::cuda::Card;
 use crate::port::{position, quoted};
 use crate::{
-    Architecture, Call, Error, Port, Prepared, Result, Stage, Tensor, View, write_atomically,
+    Architecture, Call, Contents, Error, Port, Prepared, Result, Stage, Tensor, View,
+    write_atomically,
 };
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
@@ -124,11 +125,25 @@ impl Model {
     ///
     /// Calls do this themselves. It serves to compile ahead, to count kernels, and to run with the least overhead.
     pub fn prepare(&self, shapes: &[&[usize]], outputs: Option<&[usize]>) -> Result<Arc<Prepared>> {
+        self.prepare_with(shapes, outputs, None)
+    }
+
+    /// As [`Model::prepare`]. A model whose shapes or branches depend on data needs the inputs' `contents` too. It
+    /// then runs until those are decided, and the result serves these inputs only.
+    pub fn prepare_with(
+        &self,
+        shapes: &[&[usize]],
+        outputs: Option<&[usize]>,
+        contents: Option<&Contents>,
+    ) -> Result<Arc<Prepared>> {
         if let Some(prepared) = self.already_prepared(shapes, outputs) {
             return Ok(prepared);
         }
         self.check_shapes(shapes)?;
-        self.compiler.prepare(shapes, outputs.unwrap_or(&self.all_outputs))
+        if contents.is_some_and(|contents| contents.count() != shapes.len()) {
+            return Err(Error::invalid("there must be contents for each shape"));
+        }
+        self.compiler.prepare_with(shapes, outputs.unwrap_or(&self.all_outputs), contents)
     }
 
     /// What [`Model::prepare`] would give, if it could do so without compiling or waiting.

@@ -167,6 +167,7 @@ impl<'a> Analysis<'a> {
             }
             (Op::Load(access), _) if access.dtype.bytes() >= 4 && operand.operands[2].is_none() => {
                 let in_memory_slot = match user.op {
+                    Op::Lanewise(LaneOp::DotBytes | LaneOp::DotPairs, _) => slot == 1,
                     Op::Lanewise(op, _) => op.commutes() || op.arity() != 2 || slot == 1,
                     Op::Compare(..) | Op::Select | Op::Shuffle(_) => slot == 1,
                     _ => false,

@@ -32,6 +32,9 @@ macro_rules! forms {
 }
 
 forms! {
+    PMADDWD: 16, VEX_Vpmaddwd_xmm_xmm_xmmm128, EVEX_Vpmaddwd_xmm_k1z_xmm_xmmm128;
+    PDPBUSD: 16, INVALID, EVEX_Vpdpbusd_xmm_k1z_xmm_xmmm128b32;
+    DPBF16PS: 16, INVALID, EVEX_Vdpbf16ps_xmm_k1z_xmm_xmmm128b32;
     ADDPS: 16, VEX_Vaddps_xmm_xmm_xmmm128, EVEX_Vaddps_xmm_k1z_xmm_xmmm128b32;
     ADDPD: 16, VEX_Vaddpd_xmm_xmm_xmmm128, EVEX_Vaddpd_xmm_k1z_xmm_xmmm128b64;
     SUBPS: 16, VEX_Vsubps_xmm_xmm_xmmm128, EVEX_Vsubps_xmm_k1z_xmm_xmmm128b32;

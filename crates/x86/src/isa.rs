@@ -1,6 +1,6 @@
 //! Which instruction sets this CPU has.
 
-use seamweld_kernel::Target;
+use seamweld_kernel::{Dots, Target};
 
 use crate::{Error, Result};
 
@@ -29,6 +29,17 @@ impl Isa {
         }
         #[cfg(not(target_arch = "x86_64"))]
         Vec::new()
+    }
+
+    /// The further instructions that its kernels may use on this CPU.
+    pub fn dots(self) -> Dots {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Target::AVX512 {
+            let (bytes, bf16) =
+                (is_x86_feature_detected!("avx512vnni"), is_x86_feature_detected!("avx512bf16"));
+            return Dots { bytes, bf16 };
+        }
+        Dots::default()
     }
 
     /// The limits that kernels for this instruction set must keep to.

@@ -30,7 +30,7 @@ impl Grouper<'_> {
             Op::Reshape if facts.is_sole_rearrangement && operands == sites.len() => {
                 Err("it is the operand of a contraction")
             }
-            Op::Reshape | Op::View(_) | Op::Iota => Ok(()),
+            Op::Reshape | Op::View(_) | Op::Iota | Op::Pack => Ok(()),
             _ if facts.is_uniform || sites.iter().all(|site| self.role(*site) == Role::Weights) => {
                 Ok(())
             }

@@ -19,6 +19,10 @@ impl Grouper<'_> {
             .for_each(|coordinate| self.result.drafts[site.draft].domain.resolve(coordinate));
         let definition = match &node.op {
             Op::Reshape => self.inline_reshape(value, &at, site),
+            Op::Pack => {
+                self.is_read_flat[node.operands[0].index()] = true;
+                Definition::Flat(Affine::dot(&at, &row_major(&node.shape)))
+            }
             Op::View(coordinates) => {
                 Definition::Alias(self.request(site, node.operands[0], viewed(coordinates, &at)))
             }

@@ -4,12 +4,23 @@
 mod algebra;
 mod join;
 mod narrow;
+mod packed;
+mod quantized;
 mod reductions;
+mod sort;
 mod views;
 mod winograd;
 
 use seamweld_graph::{Error, Graph, Literal, Node, Op, Port, Size, Value};
 use smallvec::SmallVec;
+
+use crate::Products;
+
+/// What the rewrites of contractions may do.
+struct Leeway {
+    products: Products,
+    winograd: winograd::Allowance,
+}
 
 /// The part of `source` that `outputs` need, simplified for sizes like `hints`.
 ///
@@ -18,25 +29,29 @@ pub(crate) fn simplify(
     source: &Graph,
     hints: &[i64],
     outputs: &[usize],
-    has_cheap_products: bool,
+    products: Products,
 ) -> Result<Graph, Error> {
     // Joining comes first and sees no sizes, so that every plan of a model shares the joined weights.
     let joined = join::join_projections(source)?;
     let source = joined.as_ref().unwrap_or(source);
-    let mut allowance = if has_cheap_products {
+    let winograd = if products.are_cheap {
         winograd::Allowance::NONE
     } else {
         winograd::Allowance::of(source)
     };
+    let mut leeway = Leeway { products, winograd };
+    let expanded = sort::expand(source, hints)?;
+    let start = expanded.as_ref().map_or_else(|| source.with_hints(hints), restart);
+    let source = expanded.as_ref().unwrap_or(source);
     let outputs: Vec<_> = outputs.iter().map(|index| &source.outputs()[*index]).collect();
-    let graph = rewrite_all(source, &outputs, source.with_hints(hints), &mut allowance)?;
+    let graph = rewrite_all(source, &outputs, start, &mut leeway)?;
     let Some(narrowed) = narrow::narrow(&graph) else { return Ok(graph) };
     // Narrower nodes may have other best forms.
     rewrite_all(
         &narrowed,
         &narrowed.outputs().iter().collect::<Vec<_>>(),
         restart(&narrowed),
-        &mut allowance,
+        &mut leeway,
     )
 }
 
@@ -52,7 +67,7 @@ fn rewrite_all(
     source: &Graph,
     outputs: &[&Port],
     mut graph: Graph,
-    allowance: &mut winograd::Allowance,
+    leeway: &mut Leeway,
 ) -> Result<Graph, Error> {
     let needed = source
         .needed_for(&outputs.iter().map(|output| output.value).collect::<Vec<_>>(), |_| false);
@@ -60,7 +75,7 @@ fn rewrite_all(
     for value in source.values().filter(|value| needed[value.index()]) {
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
-        let simpler = rewrite(&mut graph, &node, allowance)
+        let simpler = rewrite(&mut graph, &node, leeway)
             .map_err(|error| error.within(format_args!("node '{}'", node.origin)))?;
         rebuilt[value.index()] = Some(simpler);
     }
@@ -70,11 +85,7 @@ fn rewrite_all(
     Ok(graph)
 }
 
-fn rewrite(
-    graph: &mut Graph,
-    node: &Node,
-    allowance: &mut winograd::Allowance,
-) -> Result<Value, Error> {
+fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value, Error> {
     if node.shape.iter().any(|extent| is_zero(graph, extent)) {
         let shape: Vec<_> = node
             .shape
@@ -98,7 +109,7 @@ fn rewrite(
             Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
-        Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, allowance)?,
+        Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, leeway)?,
         _ => None,
     };
     Ok(simpler.unwrap_or_else(|| copy(graph, node)))
@@ -109,15 +120,26 @@ fn contraction(
     node: &Node,
     batch: usize,
     depth: usize,
-    allowance: &mut winograd::Allowance,
+    leeway: &mut Leeway,
 ) -> Result<Option<Value>, Error> {
-    if let Some(faster) = winograd::convolution(graph, node, allowance)? {
-        return Ok(Some(faster));
+    let is_packed = graph.dtype(node.operands[0]) != node.dtype;
+    if is_packed {
+        return Ok(None);
     }
-    match reductions::thin_contraction(graph, node, batch, depth)? {
-        None => reductions::deep_contraction(graph, node, batch, depth),
-        thin => Ok(thin),
+    let mut better = reductions::thin_contraction(graph, node, batch, depth)?;
+    if better.is_none() && leeway.products.pack_bytes {
+        better = quantized::contraction(graph, node, batch, depth)?;
     }
+    if better.is_none() {
+        better = winograd::convolution(graph, node, &mut leeway.winograd)?;
+    }
+    if better.is_none() {
+        better = reductions::deep_contraction(graph, node, batch, depth)?;
+    }
+    if better.is_none() {
+        better = packed::in_pairs(graph, node, leeway.products)?;
+    }
+    Ok(better)
 }
 
 /// A node that has elements although an operand has none.

@@ -1,6 +1,6 @@
 //! The usual ways of reading and writing through index tensors.
 
-use crate::{Combiner, Graph, Pick, Result, Size, Value, ensure};
+use crate::{Combiner, DType, Elementwise, Graph, Literal, Pick, Result, Size, Value, ensure};
 
 impl Graph {
     /// The slices of `x` at `indices` along `axis`, which the axes of `indices` replace.
@@ -55,6 +55,18 @@ impl Graph {
         let (picks, indices, shape) = self.address_tuples(base, tuples, 0)?;
         let updates = self.conform(updates, &shape)?;
         self.scatter(base, updates, &picks, &indices, combiner)
+    }
+
+    /// The positions of the `count` true elements of a vector, in order. `count` must be their number.
+    pub fn positions_of_true(&mut self, truths: Value, count: Size) -> Result<Value> {
+        let ones = self.cast(truths, DType::I64)?;
+        let ranks = self.scan(ones, Combiner::Sum, 0)?;
+        // The false elements all go to one more place at the end.
+        let places = self.build(truths.select(ranks - 1, &count))?;
+        let room = self.full(&[&count + 1], Literal::from_i64(DType::I64, 0))?;
+        let positions = self.iota(self.length(truths, 0)?)?;
+        let filled = self.put_along(room, 0, places, positions, None)?;
+        self.slice_axis(filled, 0, Size::ZERO, count, 1)
     }
 
     fn picks_along(&self, x: Value, axis: usize, indices: Value) -> Result<Vec<Pick>> {

@@ -8,6 +8,7 @@ mod einsum;
 mod function;
 mod index;
 mod layout;
+mod random;
 mod reduction;
 mod resize;
 mod sample;

@@ -4,7 +4,7 @@ use std::iter;
 
 use super::element::Wide;
 use super::movement::{collect, offsets, strides};
-use crate::{Combiner, Op, Result, Tensor};
+use crate::{Combiner, DType, Op, Result, Tensor};
 
 /// How many rows of a contraction share one pass over its right operand, which is not in cache.
 const ROW_BLOCK: usize = 16;
@@ -23,6 +23,34 @@ pub(super) fn accumulate<T: Wide>(
     };
     let dtype = operands[0].dtype();
     Tensor::from_bits(dtype, shape, results.iter().map(|result| result.narrow(dtype).bits))
+}
+
+/// A contraction of words that each hold several steps of depth. See [`Op::Pack`].
+pub(super) fn contract_packed(
+    operands: &[&Tensor],
+    (batch, depth): (usize, usize),
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let types = if dtype.is_float() { [DType::BF16; 2] } else { [DType::U8, DType::I8] };
+    let (count, width) = (4 / types[0].bytes(), 8 * types[0].bytes());
+    // The parts of a word become one more axis of depth, after the others.
+    let unpack = |side: usize, axis: usize| {
+        let (words, mut shape) = (operands[side], operands[side].shape().to_vec());
+        let run: usize = shape[axis..].iter().product();
+        shape.insert(axis, count);
+        let part = |index: usize| {
+            let word = words.get(index / (run * count) * run + index % run).bits;
+            word >> (index / run % count * width) & ((1 << width) - 1)
+        };
+        Tensor::from_bits(types[side], &shape, (0..words.len() * count).map(part))
+    };
+    let (left, right) = (unpack(0, operands[0].shape().len())?, unpack(1, batch + depth)?);
+    // A sum of products of bytes is exact in `f64`.
+    let sums = contract::<f64>(&left, &right, batch, depth + 1, shape)?;
+    let narrow =
+        |sum: &f64| if dtype.is_float() { sum.narrow(dtype) } else { (*sum as i128).narrow(dtype) };
+    Tensor::from_bits(dtype, shape, sums.iter().map(|sum| narrow(sum).bits))
 }
 
 fn reduce<T: Wide>(

@@ -138,12 +138,27 @@ impl Wide for i128 {
             Binary::Xor => self ^ other,
             Binary::ShiftLeft => self << count(),
             Binary::ShiftRight => self >> count(),
+            Binary::Philox => philox(self as u64, other as u64).into(),
         }
     }
 
     fn multiply_add(self, left: Self, right: Self) -> Self {
         self.wrapping_add(left.wrapping_mul(right))
     }
+}
+
+fn philox(counter: u64, key: u64) -> u64 {
+    let halves = |wide: u64| [wide as u32, (wide >> 32) as u32];
+    let ([mut first, mut second], [mut third, mut fourth]) = (halves(counter), [0; 2]);
+    let mut key = halves(key);
+    for _ in 0..10 {
+        let (left, right) =
+            (halves(0xD251_1F53 * u64::from(first)), halves(0xCD9E_8D57 * u64::from(third)));
+        [first, second, third, fourth] =
+            [right[1] ^ second ^ key[0], right[0], left[1] ^ fourth ^ key[1], left[0]];
+        key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];
+    }
+    u64::from(second) << 32 | u64::from(first)
 }
 
 fn power(base: i128, exponent: i128) -> i128 {

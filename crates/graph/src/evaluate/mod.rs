@@ -6,6 +6,7 @@
 mod arithmetic;
 mod element;
 mod movement;
+mod repeat;
 
 use std::collections::HashMap;
 
@@ -28,7 +29,17 @@ pub fn evaluate(
         let guard = guard.named(graph.symbol_names());
         return Err(Error::invalid(format!("the graph is only valid where {guard}")));
     }
-    let needed = graph.needed_for(wanted, |value| known.contains_key(&value));
+    evaluate_known(graph, symbols, known, wanted)
+}
+
+fn evaluate_known(
+    graph: &Graph,
+    symbols: &[i64],
+    known: &HashMap<Value, Tensor>,
+    wanted: &[Value],
+) -> Result<Vec<Tensor>> {
+    let needed = graph
+        .needed_for(wanted, |value| known.contains_key(&value) || graph.node(value).op.is_given());
     let order: Vec<Value> = graph.values().filter(|value| needed[value.index()]).collect();
     let mut last_user = HashMap::new();
     for &value in &order {
@@ -45,6 +56,13 @@ pub fn evaluate(
                 "input '{}' is missing",
                 graph.inputs()[*position].name
             ))),
+            (None, Op::Call) => Tensor::from_slice(&[], &[0_u64]),
+            (None, Op::Carry(_) | Op::Slice(_)) => {
+                Err(Error::invalid(format!("{value} is used outside its loop")))
+            }
+            (None, Op::Repeat { repetition, result }) => {
+                repeat::repeat(graph, symbols, known, node, (repetition, *result))
+            }
             (None, _) => {
                 let operands: Vec<_> = node.operands.iter().map(|operand| &live[operand]).collect();
                 compute(node, symbols, &operands)
@@ -78,7 +96,16 @@ pub(crate) fn compute(node: &Node, symbols: &[i64], operands: &[&Tensor]) -> Res
     let each = |bits: &dyn Fn(usize) -> u64| Tensor::from_bits(dtype, shape, positions.map(bits));
     let at = |operand: usize, position: usize| operands[operand].get(position);
     match &node.op {
-        Op::Input(_) => unreachable!("inputs are given"),
+        Op::Input(_) | Op::Call | Op::Carry(_) | Op::Slice(_) | Op::Repeat { .. } => {
+            unreachable!("these are given")
+        }
+        Op::Pack => Tensor::new(dtype, shape.to_vec(), operands[0].bytes().to_vec().into()),
+        Op::Sort { axis, is_descending } => {
+            movement::sort(operands[0], *axis, *is_descending, shape)
+        }
+        Op::Contract { batch, depth } if operands[0].dtype() != dtype => {
+            arithmetic::contract_packed(operands, (*batch, *depth), dtype, shape)
+        }
         Op::Constant(tensor) => Ok(tensor.clone()),
         Op::Literal(literal) => each(&|_| literal.bits),
         Op::Size(size) => each(&|_| size.evaluate(symbols) as u64),

@@ -4,7 +4,7 @@ use std::iter;
 
 use super::element;
 use crate::tensor::reserve;
-use crate::{Combiner, Coordinate, Error, Literal, Pick, Result, Tensor};
+use crate::{Combiner, Comparison, Coordinate, DType, Error, Literal, Pick, Result, Tensor};
 
 pub(super) fn view(
     source: &Tensor,
@@ -76,6 +76,31 @@ pub(super) fn scatter(
         };
     }
     Tensor::from_bits(base.dtype(), base.shape(), result.iter().map(|element| element.bits))
+}
+
+pub(super) fn sort(
+    x: &Tensor,
+    axis: usize,
+    is_descending: bool,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let (length, stride) = (x.shape()[axis], strides(shape)[axis] as usize);
+    let is_nan = |element: Literal| element.to_f64().is_nan();
+    let is_below = |a, b| element::compare(Comparison::Less, a, b) || (is_nan(b) && !is_nan(a));
+    let mut result = collect(iter::repeat_n(0, shape.iter().product()))?;
+    for line in 0..x.len() / length {
+        let (outer, inner) = (line / stride, line % stride);
+        let at = |position: &usize| x.get((outer * length + position) * stride + inner);
+        let mut order = collect(0..length)?;
+        order.sort_by(|a, b| {
+            let (a, b) = if is_descending { (at(b), at(a)) } else { (at(a), at(b)) };
+            is_below(b, a).cmp(&is_below(a, b))
+        });
+        for (place, position) in order.into_iter().take(shape[axis]).enumerate() {
+            result[(outer * shape[axis] + place) * stride + inner] = position as u64;
+        }
+    }
+    Tensor::from_bits(DType::I64, shape, result)
 }
 
 /// For each position of the shape `walked`, the offset that it picks in the shape `indexed`.

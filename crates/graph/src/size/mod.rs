@@ -209,6 +209,15 @@ impl Size {
         self.terms().iter().map(|term| (term.coefficient, &term.factors[..]))
     }
 
+    /// One more than the highest index of a symbol in this size.
+    pub(crate) fn symbols_needed(&self) -> usize {
+        let needed = |atom: &Atom| match atom {
+            Atom::Symbol(index) => index + 1,
+            Atom::Call(_, sizes) => sizes[0].symbols_needed().max(sizes[1].symbols_needed()),
+        };
+        self.terms().iter().flat_map(|term| &term.factors).map(needed).max().unwrap_or(0)
+    }
+
     fn terms(&self) -> &[Term] {
         match &self.0 {
             Form::Constant(_) => &[],

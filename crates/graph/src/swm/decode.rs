@@ -9,8 +9,8 @@ use crate::size::Function;
 use crate::tensor::byte_count;
 
 use crate::{
-    Coordinate, DType, Error, Graph, Guard, Literal, MappedFile, Op, Pick, Result, Size, Tensor,
-    Value, ensure,
+    Coordinate, DType, Error, Graph, Guard, Literal, MappedFile, Op, Pick, Repetition, Result,
+    Size, Tensor, Value, ensure,
 };
 
 struct Decoder<'a> {
@@ -133,6 +133,16 @@ impl Decoder<'_> {
             }
             Primitive::Scan => Op::Scan { combiner: Tagged::from_tag(operation)?, axis: axis(0)? },
             Primitive::Contract => Op::Contract { batch: axis(0)?, depth: axis(1)? },
+            Primitive::Sort => Op::Sort { axis: axis(0)?, is_descending: operation != 0 },
+            Primitive::Call => Op::Call,
+            Primitive::Carry => Op::Carry(self.graph.len()),
+            Primitive::Slice => Op::Slice(self.graph.len()),
+            Primitive::Repeat => {
+                let (trips, is_conditional) = (look_up(&sizes, 0)?, operation != 0);
+                let repetition =
+                    Repetition { trips, is_conditional, carries: axis(0)?, slices: axis(1)? };
+                Op::Repeat { repetition: repetition.into(), result: axis(2)? }
+            }
         };
         self.graph.push_checked(
             op,

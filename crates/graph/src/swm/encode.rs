@@ -138,6 +138,22 @@ impl<'a> Encoder<'a> {
                 node.axes = vec![*batch as u32, *depth as u32];
                 Primitive::Contract
             }
+            Op::Sort { axis, is_descending } => {
+                (node.axes, node.operation) = (vec![*axis as u32], (*is_descending).into());
+                Primitive::Sort
+            }
+            Op::Call => Primitive::Call,
+            Op::Carry(_) => Primitive::Carry,
+            Op::Slice(_) => Primitive::Slice,
+            Op::Repeat { repetition, result } => {
+                node.axes = [repetition.carries, repetition.slices, *result]
+                    .map(|count| count as u32)
+                    .into();
+                (node.sizes, node.operation) =
+                    (vec![self.size(&repetition.trips)], repetition.is_conditional.into());
+                Primitive::Repeat
+            }
+            Op::Pack => unreachable!("a verified graph has none"),
         }
     }
 

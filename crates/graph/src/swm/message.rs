@@ -151,7 +151,8 @@ macro_rules! tags {
 
 tags!(enum Primitive: Input = 1, Constant = 2, Literal = 3, Size = 4, Iota = 5, Unary = 6, Binary = 7,
     Compare = 8, Select = 9, Cast = 10, Bitcast = 11, Reshape = 12, View = 13, Pad = 14, Concat = 15,
-    Gather = 16, Scatter = 17, Reduce = 18, Scan = 19, Contract = 20);
+    Gather = 16, Scatter = 17, Reduce = 18, Scan = 19, Contract = 20, Sort = 21, Call = 22,
+    Carry = 23, Slice = 24, Repeat = 25);
 tags!(enum Relation: Equal = 1, NotEqual = 2, AtMost = 3);
 tags!(Function: Quotient = 1, Minimum = 2, Maximum = 3);
 tags!(DType: F64 = 1, F32 = 2, F16 = 3, BF16 = 4, I64 = 5, I32 = 6, I16 = 7, I8 = 8, U64 = 9, U32 = 10,
@@ -159,6 +160,6 @@ tags!(DType: F64 = 1, F32 = 2, F16 = 3, BF16 = 4, I64 = 5, I32 = 6, I16 = 7, I8 
 tags!(Unary: Neg = 1, Abs = 2, Not = 3, Floor = 4, Ceil = 5, Round = 6, Trunc = 7, Sqrt = 8, Exp = 9,
     ExpM1 = 10, Log = 11, Log1p = 12, Sin = 13, Cos = 14, Atan = 15, Tanh = 16, Erf = 17, Sigmoid = 18);
 tags!(Binary: Add = 1, Sub = 2, Mul = 3, Div = 4, Rem = 5, Pow = 6, Min = 7, Max = 8, And = 9, Or = 10,
-    Xor = 11, ShiftLeft = 12, ShiftRight = 13);
+    Xor = 11, ShiftLeft = 12, ShiftRight = 13, Philox = 14);
 tags!(Comparison: Equal = 1, NotEqual = 2, Less = 3, LessOrEqual = 4);
 tags!(Combiner: Sum = 1, Product = 2, Min = 3, Max = 4);

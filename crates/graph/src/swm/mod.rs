@@ -28,6 +28,11 @@ const ALIGNMENT: usize = 64;
 /// Writes `graph` and its weights.
 pub fn save(graph: &Graph, writer: impl Write) -> Result<()> {
     graph.verify()?;
+    if !graph.measurements().is_empty() {
+        return Err(Error::unsupported(
+            "a model whose shapes or branches depend on data cannot be saved",
+        ));
+    }
     let (description, weights) = encode::describe(graph);
     write(&description.encode_to_vec(), &weights, writer).map_err(|cause| {
         Error::new(ErrorKind::Io(cause.kind()), format!("cannot write the model: {cause}"))

@@ -2,7 +2,7 @@
 
 use super::lanes::lane_type;
 use super::{Builder, Term, Vector};
-use crate::ir::{LaneOp, Rounding};
+use crate::ir::{Conversion, LaneOp, Rounding};
 use crate::{Binary, Comparison, DType, Unary, math};
 
 impl Builder {
@@ -56,6 +56,7 @@ impl Builder {
                 Binary::Pow => wrap(dtype, integer_power(a, b, dtype)),
                 Binary::ShiftLeft => wrap(dtype, a << b),
                 Binary::ShiftRight => a >> b,
+                Binary::Philox => philox(a, b),
             }
         })
     }
@@ -86,6 +87,22 @@ impl Builder {
         }
     }
 
+    /// `sums` plus the products of the four unsigned bytes in each lane of `a` and the signed ones of `b`.
+    /// `is_native` says that the processor has one instruction for it.
+    pub fn dot_bytes(&mut self, a: Vector, b: Vector, sums: Vector, is_native: bool) -> Vector {
+        if is_native {
+            return self.lanewise(LaneOp::DotBytes, DType::I32, &[a, b, sums]);
+        }
+        // In the high half of a word a byte needs no extension of its sign, and counts 256 times.
+        const LOW: i64 = 0x00ff_00ff;
+        self.formula(DType::I32, a, |a| {
+            let b = a.like(b);
+            let even = (a & LOW).apply(LaneOp::DotWords, (b << 8) & !LOW);
+            let odd = ((a >> 8) & LOW).apply(LaneOp::DotWords, b & !LOW);
+            a.like(sums) + ((even + odd) >> 8)
+        })
+    }
+
     pub(super) fn wrap(&mut self, dtype: DType, vector: Vector) -> Vector {
         self.formula(dtype, vector, |x| wrap(dtype, x))
     }
@@ -100,6 +117,18 @@ pub(super) fn wrap(dtype: DType, x: Term<'_>) -> Term<'_> {
         DType::U16 => x & 0xffff,
         _ => x,
     }
+}
+
+fn philox<'a>(counter: Term<'a>, key: Term<'a>) -> Term<'a> {
+    let halves = |wide: Term<'a>| {
+        [wide, wide >> 32].map(|half| half.convert(Conversion::I64ToI32, DType::U32))
+    };
+    let ([low, high], key) = (halves(counter), halves(key).map(|half| half.vector));
+    let zero = low.like(0).vector;
+    let words = low.build(|builder| builder.philox([low.vector, high.vector, zero, zero], key));
+    let [low, high] =
+        [0, 1].map(|word| low.like(words[word]).convert(Conversion::U32ToI64, DType::U64));
+    low | (high << 32)
 }
 
 fn quotient<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {

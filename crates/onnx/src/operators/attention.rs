@@ -4,14 +4,17 @@ use seamweld_graph::{
     Attention, Border, DType, Elementwise, Formula, Literal, Result, Size, Value, ensure,
 };
 
+use super::control::tensors;
 use super::{Operator, one, several};
 use crate::call::Call;
+use crate::import::Item;
 
 const ATTENTION: &str = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap \
     softmax_precision left_window_size right_window_size";
 
 pub(super) const OPERATORS: &[Operator] = &[
     several("Attention", 7, ATTENTION, attention),
+    one("ai.onnx.preview.FlexAttention", 3, "prob_mod scale score_mod softmax_precision", flexible),
     one("RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", rotary_embedding),
 ];
 
@@ -47,6 +50,32 @@ fn attention(call: &mut Call) -> Result<Vec<Value>> {
     ensure!((0..4).contains(&mode), "qk_matmul_output_mode must be from 0 to 3");
     let output = call.cast(attended.output, dtype).and_then(|output| join_heads(call, output))?;
     Ok(vec![output, key, value, call.cast(stages[mode as usize], dtype)?])
+}
+
+/// Attention whose scores and weights pass through subgraphs.
+fn flexible(call: &mut Call) -> Result<Value> {
+    let [query, key, value] = call.operands()?;
+    let (dtype, heads) = (call.dtype(query), call.length(query, 1)?);
+    let own = if dtype == DType::F64 { dtype } else { DType::F32 };
+    let precision = call.element_type("softmax_precision")?.unwrap_or(own);
+    let options = Attention { scale: call.optional_float("scale")?, ..Attention::default() };
+    let scores = call.attention([query, key, value], options)?.scores;
+    let scores =
+        call.cast(scores, precision).and_then(|scores| modified(call, "score_mod", scores))?;
+    let weights =
+        call.softmax(scores, &[3]).and_then(|weights| modified(call, "prob_mod", weights))?;
+    let group = heads.floor_div(call.length(value, 1)?);
+    let value = call.repeat_each(value, 1, &group).and_then(|value| call.cast(value, precision))?;
+    call.matmul(weights, value).and_then(|result| call.cast(result, dtype))
+}
+
+fn modified(call: &mut Call, body: &str, x: Value) -> Result<Value> {
+    if !call.has(body) {
+        return Ok(x);
+    }
+    let results = tensors(call.inline(body, vec![Item::Tensor(x)])?)?;
+    ensure!(results.len() == 1, "{body} must have one output");
+    Ok(results[0])
 }
 
 /// The conditions on a key's position that causality, windows and padding set.

@@ -1,10 +1,10 @@
 //! Operators on each element or each pair of elements.
 
 use seamweld_graph::{
-    Binary, Comparison, DType, Elementwise, Error, Function, Literal, Result, Unary, Value,
+    Binary, Comparison, DType, Elementwise, Function, Literal, Result, Unary, Value,
 };
 
-use super::{MANY, Operator, one, several};
+use super::{MANY, Operator, one};
 use crate::call::{Call, missing};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -32,7 +32,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Cos", 1, "", |call| unary(call, Unary::Cos)),
     one("Cosh", 1, "", |call| apply(call, Function::Cosh)),
     one("Div", 2, "", |call| binary(call, Binary::Div)),
-    several("Dropout", 3, "ratio seed", dropout),
     one("Elu", 1, "alpha", |call| elu(call, 1.0, 1.0)),
     one("Equal", 2, "", |call| compare(call, Comparison::Equal, [0, 1])),
     one("Erf", 1, "", |call| unary(call, Unary::Erf)),
@@ -187,17 +186,6 @@ fn is_infinite(call: &mut Call) -> Result<Value> {
         (false, false) => x.less(x),
     };
     call.build(test)
-}
-
-fn dropout(call: &mut Call) -> Result<Vec<Value>> {
-    let x = call.operand(0)?;
-    let training = call.known_floats(2)?.iter().any(|&mode| mode != 0.0);
-    if training && call.known_floats(1)? != [0.0] {
-        return Err(Error::unsupported("dropout in training mode is not supported"));
-    }
-    let dtype = if call.opset() < 10 { call.dtype(x) } else { DType::Bool };
-    let shape = call.node(x).shape.clone();
-    Ok(vec![x, call.full(&shape, Literal::from_i64(dtype, 1))?])
 }
 
 fn gelu(call: &Call) -> Result<Function> {

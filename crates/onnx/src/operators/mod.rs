@@ -1,6 +1,8 @@
 //! The operators. Each is one row in the table of its family, and at most one function.
 
 mod attention;
+mod bits;
+mod control;
 mod elementwise;
 mod generate;
 mod index;
@@ -8,9 +10,12 @@ mod layout;
 mod linear;
 mod normalize;
 mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
+mod select;
 mod sequence;
 mod signal;
 mod window;
@@ -31,11 +36,12 @@ pub const NEWEST_OPSET: i64 = 29;
 /// Any number of inputs.
 const MANY: usize = usize::MAX;
 
-const FAMILIES: [(&str, &[Operator]); 14] = [
+const FAMILIES: &[(&str, &[Operator])] = &[
     ("Elementwise", elementwise::OPERATORS),
     ("Constants and shapes", generate::OPERATORS),
     ("Layout", layout::OPERATORS),
     ("Indexing", index::OPERATORS),
+    ("Selection", select::OPERATORS),
     ("Reductions", reduce::OPERATORS),
     ("Normalisation and losses", normalize::OPERATORS),
     ("Products", linear::OPERATORS),
@@ -45,12 +51,16 @@ const FAMILIES: [(&str, &[Operator]); 14] = [
     ("Sampling", sample::OPERATORS),
     ("Quantisation", quantize::OPERATORS),
     ("Signals", signal::OPERATORS),
-    ("Control, sequences and optionals", sequence::OPERATORS),
+    ("Packing", bits::OPERATORS),
+    ("Randomness", random::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
+    ("Control", control::OPERATORS),
+    ("Sequences and optionals", sequence::OPERATORS),
 ];
 
 /// The names of the supported operators, sorted within each family.
 pub fn supported_operators() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
-    FAMILIES.into_iter().map(|(family, operators)| {
+    FAMILIES.iter().copied().map(|(family, operators)| {
         let mut names: Vec<_> = operators.iter().map(|operator| operator.name).collect();
         names.sort_unstable();
         (family, names)
@@ -67,6 +77,7 @@ pub(crate) fn find(name: &[u8]) -> Option<&'static Operator> {
 
 /// A row of a table.
 pub(crate) struct Operator {
+    /// Outside the standard domain, it starts with its domain and a dot.
     pub name: &'static str,
     /// The most inputs that it takes.
     pub inputs: usize,
@@ -85,7 +96,9 @@ enum Builder {
 impl Operator {
     /// Each attribute's name, and the texts that it may hold if it is a choice.
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
-        let split = |entry: &'static str| entry.split_once('=').map_or((entry, None), |(name, texts)| (name, Some(texts)));
+        let split = |entry: &'static str| {
+            entry.split_once('=').map_or((entry, None), |(name, texts)| (name, Some(texts)))
+        };
         self.attributes.split_ascii_whitespace().map(split)
     }
 

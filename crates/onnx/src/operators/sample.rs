@@ -114,7 +114,7 @@ fn deformable_convolution(call: &mut Call) -> Result<Value> {
 
 fn align_regions(call: &mut Call) -> Result<Value> {
     let ([x, regions, images], ratio) = (call.operands()?, call.int("sampling_ratio", 0)?);
-    
+
     if ratio <= 0 {
         return Err(Error::unsupported(
             "a sampling ratio that depends on the regions is not supported",

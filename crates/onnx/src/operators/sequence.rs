@@ -1,4 +1,4 @@
-//! Branches, sequences and optionals, all of which are resolved at import.
+//! Sequences and optionals, which are resolved at import.
 
 use seamweld_graph::{DType, Error, Literal, Result, Size, Value, ensure};
 
@@ -12,7 +12,6 @@ const MAX_PIECES: i64 = 1 << 16;
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConcatFromSequence", 1, "axis new_axis", concat),
     items("Identity", 1, "", pass_on),
-    items("If", 1, "then_branch else_branch", branch),
     items("Optional", 1, "", pass_on),
     items("OptionalGetElement", 1, "", pass_on),
     one("OptionalHasElement", 1, "", has_element),
@@ -27,13 +26,6 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn pass_on(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![call.item(0).cloned().unwrap_or(Item::Nothing)])
-}
-
-fn branch(call: &mut Call) -> Result<Vec<Item>> {
-    let condition = call.known_size(0)?;
-    let taken =
-        if call.guards.equal(&condition, &Size::ZERO) { "else_branch" } else { "then_branch" };
-    call.inline(taken)
 }
 
 fn has_element(call: &mut Call) -> Result<Value> {

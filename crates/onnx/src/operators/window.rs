@@ -9,8 +9,7 @@ use crate::call::{Call, missing};
 
 pub(super) const CONVOLUTION: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
     dilations group kernel_shape pads strides";
-const TRANSPOSED: &str =
-    "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+const TRANSPOSED: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
     dilations group kernel_shape output_padding output_shape pads strides";
 const AVERAGE: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
     ceil_mode count_include_pad dilations kernel_shape pads strides";

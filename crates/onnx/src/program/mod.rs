@@ -16,13 +16,13 @@ pub(crate) type Slot = usize;
 pub(crate) struct Program {
     /// For each slot, the initializer that it starts with.
     pub initializers: Vec<Option<(Arc<str>, Tensor)>>,
-    pub inputs: Vec<Slot>,
     pub body: Body,
     pub output_names: Vec<String>,
 }
 
-/// The main graph, or a branch of an `If`.
+/// The main graph, or one in an attribute.
 pub(crate) struct Body {
+    pub inputs: Vec<Slot>,
     pub steps: Vec<Step>,
     pub outputs: Vec<Slot>,
 }
@@ -45,4 +45,5 @@ pub(crate) enum Attribute {
     Body(Body),
     Floats(Vec<f32>),
     Ints(Vec<i64>),
+    Texts(Vec<String>),
 }

@@ -50,7 +50,7 @@ impl Program {
     pub fn resolve<'a>(
         model: &'a proto::Model,
         graph: &'a proto::Graph,
-        weights: &mut Weights,
+        weights: &'a mut Weights,
     ) -> Result<(Self, Vec<&'a proto::ValueInfo>)> {
         let functions = model.functions.iter().map(|f| ([&f.domain[..], &f.name, &f.overload], f));
         let mut resolver = Resolver {
@@ -66,14 +66,10 @@ impl Program {
             caller: None,
         };
         let mut scope = Scope::new(None, &context, 0);
-        resolver.initializers(graph, &mut scope)?;
-        let free = graph.input.iter().filter(|info| !scope.slots.contains_key(&info.name[..]));
-        let free: Vec<_> = free.collect();
-        let inputs = free.iter().map(|info| resolver.define(&info.name, &mut scope)).collect();
-        let body = resolver.body(graph, &mut scope)?;
+        let (body, free) = resolver.body(graph, &mut scope)?;
         resolver.refuse_unsupported()?;
         let output_names = graph.output.iter().map(|info| text(&info.name).into()).collect();
-        Ok((Self { initializers: resolver.initializers, inputs, body, output_names }, free))
+        Ok((Self { initializers: resolver.initializers, body, output_names }, free))
     }
 }
 
@@ -95,7 +91,17 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn body(&mut self, graph: &'a proto::Graph, scope: &mut Scope<'a, '_>) -> Result<Body> {
+    /// The body of `graph`, and its inputs that have no initializer.
+    fn body(
+        &mut self,
+        graph: &'a proto::Graph,
+        scope: &mut Scope<'a, '_>,
+    ) -> Result<(Body, Vec<&'a proto::ValueInfo>)> {
+        self.initializers(graph, scope)?;
+        let free = Vec::from_iter(
+            graph.input.iter().filter(|info| !scope.slots.contains_key(&info.name[..])),
+        );
+        let inputs = free.iter().map(|info| self.define(&info.name, scope)).collect();
         let mut steps = Vec::with_capacity(graph.node.len());
         self.nodes(&graph.node, scope, &mut steps)?;
         let output = |info: &proto::ValueInfo| {
@@ -103,7 +109,14 @@ impl<'a> Resolver<'a> {
                 || Error::invalid(format!("nothing gives the output '{}'", text(&info.name)));
             scope.find(&info.name).flatten().ok_or_else(missing)
         };
-        Ok(Body { steps, outputs: graph.output.iter().map(output).collect::<Result<_>>()? })
+        Ok((
+            Body {
+                inputs,
+                steps,
+                outputs: graph.output.iter().map(output).collect::<Result<_>>()?,
+            },
+            free,
+        ))
     }
 
     fn nodes(
@@ -207,9 +220,13 @@ impl<'a> Resolver<'a> {
         for (key, attribute) in scope.context.attributes_of(node) {
             let known = operator.attributes().find(|(known, _)| known.as_bytes() == key);
             let resolved = match known {
-                Some((key, Some(texts))) if !texts.split('|').any(|known| known.as_bytes() == attribute.s) => {
+                Some((key, Some(texts)))
+                    if !texts.split('|').any(|known| known.as_bytes() == attribute.s) =>
+                {
                     let (given, operator) = (text(&attribute.s), operator.name);
-                    Err(Error::unsupported(format!("{key} '{given}' of {operator} is not one of {texts}")))
+                    Err(Error::unsupported(format!(
+                        "{key} '{given}' of {operator} is not one of {texts}"
+                    )))
                 }
                 Some((key, _)) => self.attribute(key, attribute, scope).map(|value| (key, value)),
                 None => Err(Error::unsupported(format!(
@@ -242,13 +259,15 @@ impl<'a> Resolver<'a> {
             (proto::Attribute::STRING, ..) => Attribute::Text(text(&attribute.s).into()),
             (proto::Attribute::FLOATS, ..) => Attribute::Floats(attribute.floats.clone()),
             (proto::Attribute::INTS, ..) => Attribute::Ints(attribute.ints.clone()),
+            (proto::Attribute::STRINGS, ..) => {
+                Attribute::Texts(attribute.strings.iter().map(|own| text(own).into()).collect())
+            }
             (proto::Attribute::TENSOR, Some(tensor), _) => {
                 Attribute::Tensor(self.weights.tensor(tensor)?)
             }
             (proto::Attribute::GRAPH, _, Some(graph)) => {
                 let mut inner = Scope::new(Some(scope), scope.context, scope.depth + 1);
-                self.initializers(graph, &mut inner)?;
-                Attribute::Body(self.body(graph, &mut inner)?)
+                Attribute::Body(self.body(graph, &mut inner)?.0)
             }
             _ => return Err(Error::invalid(format!("attribute '{key}' has the wrong type"))),
         })
@@ -335,17 +354,16 @@ fn standard_opset(imports: &[proto::Opset]) -> Result<Option<i64>> {
 }
 
 fn find_operator(node: &proto::Node) -> Result<&'static Operator> {
-    let (standard, name) = (is_standard(&node.domain), text(&node.op_type));
-    match operators::find(&node.op_type).filter(|_| standard) {
+    let name = match is_standard(&node.domain) {
+        true => text(&node.op_type),
+        false => format!("{}.{}", text(&node.domain), text(&node.op_type)).into(),
+    };
+    match operators::find(name.as_bytes()) {
         Some(operator) if node.input.len() <= operator.inputs => Ok(operator),
         Some(_) => Err(Error::unsupported(format!(
             "{name} with {} inputs is not supported",
             node.input.len()
         ))),
-        None if standard => Err(Error::unsupported(format!("operator {name} is not supported"))),
-        None => Err(Error::unsupported(format!(
-            "operator {}.{name} is not supported",
-            text(&node.domain)
-        ))),
+        None => Err(Error::unsupported(format!("operator {name} is not supported"))),
     }
 }

@@ -54,7 +54,7 @@ fn a_damaged_model_is_refused_or_well_formed() {
         let mut damaged = bytes.clone();
         damaged[position] ^= 1 << bit;
         if let Ok(graph) =
-            Model::from_bytes(damaged.into()).and_then(|model| model.import(&[vec![3]]))
+            Model::from_bytes(damaged.into()).and_then(|model| model.import(&[vec![3]], None))
         {
             graph.verify().unwrap();
             accepted += 1;
@@ -67,9 +67,11 @@ fn a_damaged_model_is_refused_or_well_formed() {
 fn everything_unsupported_is_listed_at_once() {
     let mut all = nodes("a = ImageDecoder x; b = ImageDecoder x; c = com.example.Magic x");
     all.extend([node("d = Relu x", &[int("speed", 1)]), node("y = Cast x", &[int("to", 17)])]);
-    let mirror = proto::Attribute { r#type: proto::Attribute::STRING, s: name("mirror"), ..int("mode", 0) };
+    let mirror =
+        proto::Attribute { r#type: proto::Attribute::STRING, s: name("mirror"), ..int("mode", 0) };
     all.push(node("e = Pad x x", &[mirror]));
-    let error = decode(&model("n", all, vec![proto::Tensor { data_type: 8, ..floats("words", &[]) }]))
+    let error =
+        decode(&model("n", all, vec![proto::Tensor { data_type: 8, ..floats("words", &[]) }]))
             .unwrap_err();
     let expected = "the model cannot be imported:
   attribute 'speed' of Relu is not supported: 'd'
@@ -130,7 +132,7 @@ fn wrong_shapes_say_what_was_expected() {
         "input 'x' must have the shape [batch, 3], but has [2, 4]",
     );
     assert_refused(import(&proto, &[3]), "but has [3]");
-    assert_refused(decode(&proto).unwrap().import(&[]), "has 1 inputs, but 0 shapes");
+    assert_refused(decode(&proto).unwrap().import(&[], None), "has 1 inputs, but 0 shapes");
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn write_weights(path: &Path) {
 }
 
 fn open_and_run(path: &Path) -> Result<Vec<f32>> {
-    Ok(run(&Model::open(path)?.import(&[vec![2]])?, &[])?.to_vec())
+    Ok(run(&Model::open(path)?.import(&[vec![2]], None)?, &[])?.to_vec())
 }
 
 fn run_in(folder: &Path, location: &str) -> Result<Vec<f32>> {

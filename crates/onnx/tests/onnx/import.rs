@@ -46,8 +46,8 @@ fn axes_of_one_name_share_a_symbol_only_when_they_agree() -> Result<()> {
     let mut proto = model("n", vec![node("y = Concat x z", &[int("axis", 0)])], vec![]);
     graph_of(&mut proto).input.push(declare("z", Some("n")));
     let model = decode(&proto)?;
-    assert_eq!(model.import(&[vec![2], vec![2]])?.symbol_names(), ["n"]);
-    assert_eq!(model.import(&[vec![2], vec![3]])?.symbol_names(), ["n", "z.0"]);
+    assert_eq!(model.import(&[vec![2], vec![2]], None)?.symbol_names(), ["n"]);
+    assert_eq!(model.import(&[vec![2], vec![3]], None)?.symbol_names(), ["n", "z.0"]);
     Ok(())
 }
 
@@ -70,7 +70,7 @@ fn a_model_tells_what_it_declares() -> Result<()> {
 fn weights_are_never_copied() -> Result<()> {
     let proto = model("2", nodes("y = Add x bias"), vec![floats("bias", &[1.0, 2.0])]);
     let file = bytes::Bytes::from(proto.encode_to_vec());
-    let graph = Model::from_bytes(file.clone())?.import(&[vec![2]])?;
+    let graph = Model::from_bytes(file.clone())?.import(&[vec![2]], None)?;
     let in_file = |value| matches!(&graph.node(value).op, Op::Constant(tensor) if file.as_ptr_range().contains(&tensor.bytes().as_ptr()));
     assert!(graph.values().any(in_file));
     Ok(())

@@ -82,7 +82,7 @@ fn decode(model: &proto::Model) -> Result<Model> {
 }
 
 fn import(model: &proto::Model, shape: &[usize]) -> Result<Graph> {
-    let graph = decode(model)?.import(&[shape.to_vec()])?;
+    let graph = decode(model)?.import(&[shape.to_vec()], None)?;
     graph.verify().unwrap();
     Ok(graph)
 }

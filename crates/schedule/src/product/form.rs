@@ -2,7 +2,8 @@
 
 use seamweld_fuse::{Affine, Body, Operation, Product, Store, TermId, Variable, typical};
 use seamweld_graph::Size;
-use seamweld_kernel::DType;
+use seamweld_kernel::ir::LaneOp;
+use seamweld_kernel::{Builder, DType, Dots, Vector};
 
 use crate::Context;
 use crate::axes::{self, Axis};
@@ -12,8 +13,13 @@ pub(super) struct Form {
     pub term: TermId,
     pub lhs: TermId,
     pub rhs: TermId,
-    /// The type of the second operand's panels. Sums are in its working type.
+    /// The type of the second operand's panels.
     pub dtype: DType,
+    /// The type of the sums.
+    pub sums: DType,
+    /// Whether the operands have changed places.
+    pub is_swapped: bool,
+    pub dots: Dots,
     pub batch: Vec<Axis>,
     pub rows: Vec<Variable>,
     pub depth: Vec<Variable>,
@@ -118,7 +124,10 @@ impl Form {
             term,
             lhs,
             rhs,
-            dtype: body.term(term).dtype,
+            dtype: body.term(rhs).dtype,
+            sums: working_type(body.term(term).dtype),
+            is_swapped: lhs != operands(body, term)[0],
+            dots: context.machine.dots,
             batch: Vec::new(),
             lhs_in_place: row_step(body, lhs, &rows, &depth),
             rows,
@@ -130,6 +139,20 @@ impl Form {
             vectors,
             height,
             scores: None,
+        }
+    }
+
+    /// `sums` plus the products of the operands, whose words may each hold several steps of depth.
+    pub fn multiply_add(&self, builder: &mut Builder, [lhs, rhs, sums]: [Vector; 3]) -> Vector {
+        match (self.dtype, self.sums) {
+            (DType::U32, DType::F32) => {
+                builder.lanewise(LaneOp::DotPairs, DType::F32, &[lhs, rhs, sums])
+            }
+            (DType::U32, DType::I32) if self.is_swapped => {
+                builder.dot_bytes(rhs, lhs, sums, self.dots.bytes)
+            }
+            (DType::U32, DType::I32) => builder.dot_bytes(lhs, rhs, sums, self.dots.bytes),
+            _ => builder.multiply_add(self.sums, lhs, rhs, sums),
         }
     }
 

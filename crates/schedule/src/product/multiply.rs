@@ -11,7 +11,7 @@ use super::form::Form;
 use super::mask::Summary;
 use super::pack::{self, Matrix};
 use crate::axes::{self, Axis};
-use crate::tile::{CACHE_LINE, Output, Range, Span, Tile, working_type};
+use crate::tile::{CACHE_LINE, Output, Range, Span, Tile};
 
 /// The bytes of a block of a panel. Two blocks and the rows share the L2 cache. It is a constant, because
 /// it decides the order of the sums.
@@ -95,7 +95,7 @@ pub(super) fn multiply(
         let panel = tile.builder.add(panels.start, panel);
         let Sink::Scores(scores, mask) = sink else {
             let (height, dtype) =
-                (if is_one_strip { form.height.into() } else { rows.most.clone() }, job.lhs.dtype);
+                (if is_one_strip { form.height.into() } else { rows.most.clone() }, form.sums);
             let pointer = tile.allocate(&(height * form.width()), dtype);
             return job.multiply_panel(
                 tile,
@@ -249,7 +249,7 @@ fn multiply_in_registers(
     block: &Block,
     sums: &Matrix,
 ) {
-    let dtype = working_type(form.dtype);
+    let dtype = form.sums;
     let (zero, start) = (tile.zero(dtype), tile.builder.int(0));
     let lhs_rows: Vec<_> = (0..height).map(|row| lhs.row(tile, row)).collect();
     let line = |builder: &mut Builder, step| {
@@ -270,10 +270,16 @@ fn multiply_in_registers(
         rhs
     };
     let factor = |builder: &mut Builder, step, row: usize| {
-        builder.load_splat(dtype, Address { index: Some(step), ..lhs_rows[row] })
+        builder.load_splat(lhs.dtype, Address { index: Some(step), ..lhs_rows[row] })
     };
     let zeros = vec![zero; (height * form.vectors) as usize];
-    let totals = tile.builder.sum_outer_products(dtype, block.depth.length, &zeros, line, factor);
+    let totals = tile.builder.sum_outer_products_by(
+        block.depth.length,
+        &zeros,
+        line,
+        factor,
+        |builder, vectors| form.multiply_add(builder, vectors),
+    );
 
     let addresses: Vec<_> = (0..height)
         .map(|row| sums.row(tile, row))
@@ -309,7 +315,7 @@ fn epilogue(
     sums: Pointer,
 ) {
     let row_axes = epilogue_rows(tile.body, form);
-    let place = pack::panel_place(tile, form, sums, columns, working_type(form.dtype));
+    let place = pack::panel_place(tile, form, sums, columns, form.sums);
     tile.set_home(form.term, place);
     let columns = Span {
         axes: std::slice::from_ref(&form.column),

@@ -2,9 +2,12 @@
 
 mod fusion;
 mod kinds;
+mod loops;
 mod narrowing;
+mod packed;
 mod random;
 mod rare;
 mod scale;
+mod sorting;
 mod support;
 mod transformer;

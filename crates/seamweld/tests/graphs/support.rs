@@ -30,11 +30,18 @@ fn noise(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
 }
 
 pub fn model(build: impl FnOnce(&mut Graph) -> Result<Vec<Value>>) -> Model {
+    model_with(&Options::default(), build)
+}
+
+pub fn model_with(
+    options: &Options,
+    build: impl FnOnce(&mut Graph) -> Result<Vec<Value>>,
+) -> Model {
     let mut graph = Graph::new();
     for (number, value) in build(&mut graph).unwrap().into_iter().enumerate() {
         graph.output(format!("y{number}"), value);
     }
-    Model::from_graph(graph, &Options::default()).unwrap()
+    Model::from_graph(graph, options).unwrap()
 }
 
 fn hinted_shapes(model: &Model) -> Vec<&[usize]> {

@@ -23,6 +23,9 @@ impl Emitter<'_> {
             LaneOp::MulAdd | LaneOp::MulSub | LaneOp::NegMulAdd => {
                 self.fused(op, a, b, instruction.operand(2))
             }
+            LaneOp::DotBytes => self.accumulate(PDPBUSD, a, b, instruction.operand(2)),
+            LaneOp::DotPairs => self.accumulate(DPBF16PS, a, b, instruction.operand(2)),
+            LaneOp::DotWords => self.binary(PMADDWD, (a, b)),
             _ if dtype == DType::Bool && self.evex => self.mask_logic(op, a, b),
             LaneOp::Min | LaneOp::Max if dtype.is_float() => self.float_extreme(op, dtype, a, b),
             LaneOp::ShiftLeft | LaneOp::ShiftRight => self.shift(op, dtype, a, b),
@@ -100,6 +103,12 @@ impl Emitter<'_> {
         let (second, third) = (self.register(second), self.source(third));
         let result = self.result_from(overwritten);
         avx!(self.assembler, form, result, second, third);
+    }
+
+    fn accumulate(&mut self, form: Form, a: Value, b: Value, sums: Value) {
+        let (a, b) = (self.register(a), self.source(b));
+        let result = self.result_from(sums);
+        avx!(self.assembler, form, result, a, b);
     }
 
     /// `vmaxps` returns its second operand if either is NaN, so only the first needs a test.

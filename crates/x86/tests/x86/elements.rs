@@ -139,6 +139,7 @@ fn integer_binary(op: Binary, dtype: DType, a: i128, b: i128) -> Literal {
         Binary::Or => a | b,
         Binary::Xor => a ^ b,
         Binary::ShiftLeft => a << count,
+        Binary::Philox => unreachable!("the graphs' tests compare it with the evaluator's"),
         Binary::ShiftRight => a >> count,
     };
     wrapped(dtype, result)

@@ -1,0 +1,114 @@
+//! The stages of a graph, each with the plans that have been built for it.
+
+use std::sync::{Arc, Mutex};
+
+use seamweld_graph::{Graph, Measurement, Origin, Repetition, Stage, Value};
+use seamweld_runtime::Plan;
+
+use crate::recent::Recent;
+use crate::workshop::Workshop;
+use crate::{Prepared, Result, lock};
+
+pub(crate) struct Course {
+    pub graph: Arc<Graph>,
+    pub steps: Vec<Step>,
+    pub last: Linked<Unit>,
+    pub slots: usize,
+}
+
+/// As [`seamweld_graph::Step`].
+pub(crate) enum Step {
+    Compute(Linked<Unit>),
+    Repeat(Linked<Box<Course>>, Repetition),
+    Measure(Origin, Measurement),
+}
+
+/// Some work, with where its inputs come from and where its outputs go.
+pub(crate) struct Linked<T> {
+    pub work: T,
+    pub reads: Vec<Origin>,
+    pub writes: Vec<Option<usize>>,
+}
+
+/// A graph without stages.
+pub(crate) struct Unit {
+    pub graph: Arc<Graph>,
+    plans: Mutex<Recent<Arc<Plan>, 16>>,
+    prepared: Mutex<Recent<Arc<Prepared>, 32>>,
+}
+
+impl Course {
+    /// The way to `wanted`. Without `is_measuring`, every symbol is taken to be known.
+    pub fn new(graph: Arc<Graph>, wanted: &[Value], is_measuring: bool) -> Result<Self> {
+        let stages = graph.stages(wanted, is_measuring)?;
+        let unit = |Stage { graph, reads, writes }| {
+            let work =
+                Unit { graph: graph.into(), plans: <_>::default(), prepared: <_>::default() };
+            Linked { work, reads, writes }
+        };
+        let step = |step| {
+            Ok(match step {
+                seamweld_graph::Step::Compute(stage) => Step::Compute(unit(stage)),
+                seamweld_graph::Step::Measure(origin, measurement) => {
+                    Step::Measure(origin, measurement)
+                }
+                seamweld_graph::Step::Repeat(Stage { graph, reads, writes }, repetition) => {
+                    let wanted = Vec::from_iter(graph.outputs().iter().map(|output| output.value));
+                    let work = Box::new(Self::new(graph.into(), &wanted, false)?);
+                    Step::Repeat(Linked { work, reads, writes }, repetition)
+                }
+            })
+        };
+        let steps = stages.steps.into_iter().map(step).collect::<Result<_>>()?;
+        Ok(Self { graph, steps, last: unit(stages.last), slots: stages.slots })
+    }
+
+    /// The units from step `first` on, with those of each loop once.
+    pub fn units(&self, first: usize) -> Vec<&Unit> {
+        let units = self.steps[first..].iter().flat_map(|step| match step {
+            Step::Compute(stage) => vec![&stage.work],
+            Step::Repeat(body, _) => body.work.units(0),
+            Step::Measure(..) => Vec::new(),
+        });
+        units.chain([&self.last.work]).collect()
+    }
+
+    /// How many steps it takes to know every symbol.
+    pub fn measuring_steps(&self) -> usize {
+        self.steps
+            .iter()
+            .rposition(|step| matches!(step, Step::Measure(..)))
+            .map_or(0, |last| last + 1)
+    }
+}
+
+impl Unit {
+    pub fn prepare(&self, workshop: &Workshop, symbols: &[i64]) -> Result<Arc<Prepared>> {
+        let serves =
+            |prepared: &Arc<Prepared>| (prepared.symbols == symbols).then(|| prepared.clone());
+        if let Some(prepared) = lock(&self.prepared).find(serves) {
+            return Ok(prepared);
+        }
+        let (mut plans, outputs) =
+            (lock(&self.plans), Vec::from_iter(0..self.graph.outputs().len()));
+        let plan = match plans
+            .find(|plan| plan.schedule().graph.guards.hold(symbols).then(|| plan.clone()))
+        {
+            Some(plan) => plan,
+            None => {
+                let plan = workshop.plan(&self.graph, symbols, &outputs)?;
+                plans.insert(plan.clone());
+                plan
+            }
+        };
+        let prepared = Arc::new(Prepared::planned(
+            self.graph.clone(),
+            symbols.to_vec(),
+            plan,
+            &outputs,
+            workshop,
+        )?);
+        lock(&self.prepared).insert(prepared.clone());
+        Ok(prepared)
+    }
+}

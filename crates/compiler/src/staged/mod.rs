@@ -1,0 +1,259 @@
+//! Calls that take more than one plan: those with loops, random numbers, or sizes and branches that depend on data.
+//!
+//! Preparing such a call runs it as far as its last measurement, since only then are the shapes of its outputs
+//! known. Running it goes on from there.
+
+mod course;
+mod memory;
+
+use std::sync::{Arc, Mutex};
+
+use seamweld_graph::{Graph, Measurement, Origin, Repetition, Tensor, Value};
+
+use crate::workshop::Workshop;
+use crate::{Error, Layout, Prepared, Result, lock};
+pub(crate) use course::Course;
+use course::{Linked, Step};
+pub use memory::Contents;
+pub(crate) use memory::{Extent, OnHost, writable};
+use memory::{Few, Owners};
+
+/// What a prepared call with stages has in place of one plan.
+pub(crate) struct Staged {
+    course: Arc<Course>,
+    workshop: Arc<Workshop>,
+    /// What preparing has computed, for the first run to go on from.
+    begun: Mutex<Option<Progress>>,
+    /// The number of the call that was measured.
+    number: Option<u64>,
+    pub kernels: usize,
+    pub arena_bytes: usize,
+}
+
+/// How far one call has come.
+pub(crate) struct Progress {
+    inputs: Few<Extent>,
+    pub symbols: Vec<i64>,
+    number: u64,
+    steps_done: usize,
+    slots: Vec<Extent>,
+    owners: Owners,
+    kernels: usize,
+}
+
+impl Progress {
+    pub fn new(course: &Course, inputs: &[Extent], symbols: Vec<i64>, number: u64) -> Self {
+        let slots = vec![Extent::default(); course.slots];
+        Self {
+            inputs: inputs.into(),
+            symbols,
+            number,
+            steps_done: 0,
+            slots,
+            owners: Vec::new(),
+            kernels: 0,
+        }
+    }
+}
+
+impl Staged {
+    /// The rest of a call that has made all its measurements.
+    pub fn new(course: Arc<Course>, workshop: Arc<Workshop>, progress: Progress) -> Result<Self> {
+        let (mut kernels, mut arena_bytes) = (progress.kernels, 0);
+        for unit in course.units(progress.steps_done) {
+            let prepared = unit.prepare(&workshop, &progress.symbols)?;
+            kernels += prepared.kernel_count();
+            arena_bytes = prepared.arena_bytes().max(arena_bytes);
+        }
+        let begun = (progress.steps_done > 0).then_some(progress);
+        let number = begun.as_ref().map(|progress| progress.number);
+        Ok(Self { course, workshop, begun: begun.into(), number, kernels, arena_bytes })
+    }
+
+    pub fn workshop(&self) -> &Workshop {
+        &self.workshop
+    }
+
+    /// Makes the next run start from the first stage.
+    pub fn rewind(&self) {
+        lock(&self.begun).take();
+    }
+
+    pub fn run(
+        &self,
+        symbols: &[i64],
+        contents: &Contents,
+        outputs: &[Extent],
+        on_host: OnHost,
+    ) -> Result<()> {
+        let begun = lock(&self.begun).take().filter(|progress| progress.inputs == contents.inputs);
+        let mut progress = begun.unwrap_or_else(|| {
+            let number = self.number.unwrap_or_else(|| self.workshop.next_call());
+            Progress::new(&self.course, &contents.inputs, symbols.to_vec(), number)
+        });
+        let mut walk = Walk { workshop: &self.workshop, contents, on_host };
+        if !walk.measure(&self.course, &mut progress)? || progress.symbols != symbols {
+            return Err(Error::invalid(
+                "this model's shapes depend on data, and it was prepared for other inputs",
+            ));
+        }
+        walk.finish(&self.course, &mut progress, outputs)
+    }
+}
+
+/// Runs the steps of courses.
+pub(crate) struct Walk<'a> {
+    pub workshop: &'a Workshop,
+    pub contents: &'a Contents<'a>,
+    pub on_host: OnHost<'a>,
+}
+
+impl Walk<'_> {
+    /// Runs as far as the last measurement. Returns whether the graph's assumptions have held.
+    pub fn measure(&mut self, course: &Course, progress: &mut Progress) -> Result<bool> {
+        self.advance(course, progress, course.measuring_steps())
+    }
+
+    /// `value` of a graph that is still being built, for the call that its hints come from.
+    pub fn evaluate(
+        &mut self,
+        graph: &Graph,
+        value: Value,
+        number: u64,
+    ) -> Result<(Tensor, Course)> {
+        let (course, symbols) =
+            (Course::new(graph.clone().into(), &[value], false)?, graph.guards.hints());
+        let Layout { dtype, shape, bytes } = Layout::of(graph, symbols, value)?;
+        let mut progress = Progress::new(&course, &self.contents.inputs, symbols.to_vec(), number);
+        let result = self.contents.allocate(bytes, &mut progress.owners)?;
+        self.finish(&course, &mut progress, &[result])?;
+        Ok((Tensor::new(dtype, shape, self.contents.read(result)?.into())?, course))
+    }
+
+    fn finish(
+        &mut self,
+        course: &Course,
+        progress: &mut Progress,
+        outputs: &[Extent],
+    ) -> Result<()> {
+        self.advance(course, progress, course.steps.len())?;
+        let prepared = course.last.work.prepare(self.workshop, &progress.symbols)?;
+        let inputs = self.find(&course.last.reads, progress)?;
+        self.contents.launch(&prepared, &inputs, outputs, self.on_host)
+    }
+
+    fn advance(&mut self, course: &Course, progress: &mut Progress, end: usize) -> Result<bool> {
+        for step in &course.steps[progress.steps_done.min(end)..end] {
+            let (writes, results) = match step {
+                Step::Compute(stage) => {
+                    let prepared = stage.work.prepare(self.workshop, &progress.symbols)?;
+                    (&stage.writes, self.compute(&prepared, &stage.reads, progress)?)
+                }
+                Step::Repeat(body, repetition) => {
+                    (&body.writes, self.repeat(body, repetition, progress)?)
+                }
+                Step::Measure(origin, measurement)
+                    if self.read(&course.graph, *origin, measurement, progress)? =>
+                {
+                    continue;
+                }
+                Step::Measure(..) => return Ok(false),
+            };
+            for (slot, result) in writes.iter().zip(results) {
+                slot.inspect(|slot| progress.slots[*slot] = result);
+            }
+        }
+        progress.steps_done = progress.steps_done.max(end);
+        Ok(true)
+    }
+
+    fn compute(
+        &mut self,
+        prepared: &Prepared,
+        reads: &[Origin],
+        progress: &mut Progress,
+    ) -> Result<Few<Extent>> {
+        let inputs = self.find(reads, progress)?;
+        let outputs =
+            self.allocate(prepared.outputs().iter().map(|output| output.bytes), progress)?;
+        self.contents.launch(prepared, &inputs, &outputs, self.on_host)?;
+        progress.kernels += prepared.kernel_count();
+        Ok(outputs)
+    }
+
+    /// Learns symbols from a measurement. Returns whether all that can now be checked holds.
+    fn read(
+        &self,
+        graph: &Graph,
+        origin: Origin,
+        measurement: &Measurement,
+        progress: &mut Progress,
+    ) -> Result<bool> {
+        let Layout { dtype, shape, .. } = Layout::of(graph, &progress.symbols, measurement.value)?;
+        let bytes = self.contents.read(self.find(&[origin], progress)?[0])?;
+        Ok(measurement.read(&Tensor::new(dtype, shape, bytes.into())?, &mut progress.symbols)
+            && graph
+                .guards
+                .first_failing_among(&progress.symbols, measurement.symbols_after())
+                .is_none())
+    }
+
+    fn repeat(
+        &mut self,
+        body: &Linked<Box<Course>>,
+        repetition: &Repetition,
+        progress: &mut Progress,
+    ) -> Result<Few<Extent>> {
+        let (graph, carries) = (&body.work.graph, repetition.carries);
+        let trips = repetition.trips.evaluate(&progress.symbols).max(0) as usize;
+        let bytes = |output: &seamweld_graph::Port| {
+            Ok(Layout::of(graph, &progress.symbols, output.value)?.bytes)
+        };
+        let sizes: Few<usize> = graph.outputs().iter().map(bytes).collect::<Result<_>>()?;
+        let carried = || sizes[..carries].iter().copied();
+        // A trip reads what the one before it wrote, so they take turns with two sets of buffers.
+        let turns = [self.allocate(carried(), progress)?, self.allocate(carried(), progress)?];
+        let stacks = self
+            .allocate(sizes[carries..].iter().map(|bytes| bytes.saturating_mul(trips)), progress)?;
+        let sources = self.find(&body.reads, progress)?;
+        let mut trip =
+            Progress::new(&body.work, &sources, progress.symbols.clone(), progress.number);
+        for number in 0..trips {
+            if repetition.is_conditional && self.contents.read(trip.inputs[0])? == [0] {
+                break;
+            }
+            if self.contents.interrupt.is_some_and(|interrupted| interrupted()) {
+                return Err(crate::RunError::Cancelled.into());
+            }
+            for slice in carries..carries + repetition.slices {
+                trip.inputs[slice] = sources[slice].part(number, trips);
+            }
+            let parts = stacks.iter().map(|stack| stack.part(number, trips));
+            let outputs = Few::from_iter(turns[number % 2].iter().copied().chain(parts));
+            self.finish(&body.work, &mut trip, &outputs)?;
+            trip.inputs[..carries].copy_from_slice(&outputs[..carries]);
+            trip.steps_done = 0;
+            trip.owners.clear();
+        }
+        Ok(trip.inputs[..carries].iter().chain(&stacks).copied().collect())
+    }
+
+    fn find(&self, reads: &[Origin], progress: &mut Progress) -> Result<Few<Extent>> {
+        let find = |origin: &Origin| match *origin {
+            Origin::Input(position) => Ok(progress.inputs[position]),
+            Origin::Slot(slot) => Ok(progress.slots[slot]),
+            Origin::Call => {
+                Ok(self.contents.hold(&progress.number.to_le_bytes(), &mut progress.owners)?)
+            }
+        };
+        reads.iter().map(find).collect()
+    }
+
+    fn allocate(
+        &self,
+        sizes: impl Iterator<Item = usize>,
+        progress: &mut Progress,
+    ) -> Result<Few<Extent>> {
+        sizes.map(|bytes| Ok(self.contents.allocate(bytes, &mut progress.owners)?)).collect()
+    }
+}

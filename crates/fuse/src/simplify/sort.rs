@@ -1,0 +1,173 @@
+//! Writes a sort as reductions and elementwise work, which every device runs in parallel.
+//!
+//! Short rows count each element's rank. A few of many are found among the best groups. Whatever is left goes
+//! through a bitonic network. All of them order pairs of an integer key and a position, so the result is stable.
+
+use seamweld_graph::{
+    Binary, Combiner, DType, Elementwise, Error, Formula, Graph, Literal, Op, Pick, Size, Value,
+    ensure,
+};
+
+use super::{copy, filled, is_zero, with_operands};
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Up to this length, comparing all pairs in one kernel beats the many kernels of a network.
+const LONGEST_COUNTED: i64 = 256;
+
+/// `source` for sizes like `hints` with its sorts written out, if it has any.
+pub(super) fn expand(source: &Graph, hints: &[i64]) -> Result<Option<Graph>> {
+    if !source.values().any(|value| matches!(source.node(value).op, Op::Sort { .. })) {
+        return Ok(None);
+    }
+    let (mut graph, mut rebuilt) = (source.with_hints(hints), Vec::new());
+    for value in source.values() {
+        let node = with_operands(source.node(value), &rebuilt);
+        graph.set_origin(node.origin.clone());
+        rebuilt.push(Some(match node.op {
+            Op::Sort { .. } if node.shape.iter().any(|extent| is_zero(&mut graph, extent)) => {
+                filled(&mut graph, Literal::from_i64(DType::I64, 0), &node.shape)?
+            }
+            Op::Sort { axis, is_descending } => {
+                sort(&mut graph, node.operands[0], axis, is_descending, &node.shape)?
+            }
+            _ => copy(&mut graph, &node),
+        }));
+    }
+    for output in source.outputs() {
+        graph.output(&output.name, rebuilt[output.value.index()].expect("every node is rebuilt"));
+    }
+    Ok(Some(graph))
+}
+
+fn sort(
+    graph: &mut Graph,
+    x: Value,
+    axis: usize,
+    is_descending: bool,
+    shape: &[Size],
+) -> Result<Value> {
+    let (last, length) = (shape.len() - 1, graph.length(x, axis)?);
+    ensure!(
+        graph.guards.at_most(&length, &(1 << 30).into()),
+        "at most 2^30 elements can be sorted"
+    );
+    let keys = keys(graph, x, is_descending)?;
+    let rows = graph.transpose(keys, axis, last).and_then(|keys| graph.flatten(keys, 0..last))?;
+    let positions = first(graph, rows, &shape[axis])?;
+    let mut turned = shape.to_vec();
+    turned.swap(axis, last);
+    let positions = graph.reshape(positions, &turned)?;
+    graph.transpose(positions, axis, last).and_then(|positions| graph.cast(positions, DType::I64))
+}
+
+/// Signed integers that ascend in the wanted order.
+fn keys(graph: &mut Graph, x: Value, is_descending: bool) -> Result<Value> {
+    let dtype = graph.dtype(x);
+    let signed = if dtype.bytes() == 8 { DType::I64 } else { DType::I32 };
+    let highest = graph.literal(Combiner::Min.identity(signed))?;
+    let keys = match dtype {
+        _ if dtype.is_float() => {
+            // The cast rounds a 16-bit float as a store would, and the sum leaves only one zero.
+            let exact = graph.push(Op::Cast, &[x], dtype, graph.node(x).shape.clone());
+            let wide = graph.widen(exact).and_then(|wide| graph.build(wide + 0))?;
+            let bits = graph.bitcast(wide, signed)?;
+            wide.differs(wide).select(highest, bits.less(0).select(bits ^ highest, bits))
+        }
+        DType::U32 | DType::U64 => graph.bitcast(x, signed)? ^ !highest,
+        _ => x.cast(signed),
+    };
+    graph.build(if is_descending { !keys } else { keys })
+}
+
+/// The `i32` positions of the `count` least of each row of `keys`, in order.
+fn first(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+    let length = graph.length(keys, 1)?;
+    if count.is(1) {
+        let position = graph.arg_extreme(keys, Combiner::Min, 1, false)?;
+        graph.unsqueeze(position, &[1]).and_then(|position| graph.cast(position, DType::I32))
+    } else if graph.guards.at_most(&length, &LONGEST_COUNTED.into()) {
+        by_counting(graph, keys, count)
+    } else if graph.guards.at_most(&(count * 8), &length) {
+        by_groups(graph, keys, count)
+    } else {
+        by_network(graph, keys, count)
+    }
+}
+
+fn precedes([key, position]: [Value; 2], [other_key, other_position]: [Value; 2]) -> Formula {
+    key.less(other_key) | (key.equals(other_key) & position.less(other_position))
+}
+
+fn positions(graph: &mut Graph, length: &Size, axis: usize, rank: usize) -> Result<Value> {
+    graph.positions(length, axis, rank).and_then(|positions| graph.cast(positions, DType::I32))
+}
+
+fn by_counting(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+    let length = graph.length(keys, 1)?;
+    let down = [graph.unsqueeze(keys, &[2])?, positions(graph, &length, 1, 3)?];
+    let across = [graph.unsqueeze(keys, &[1])?, positions(graph, &length, 2, 3)?];
+    let ranks = graph.sum(precedes(down, across).cast(DType::I32), &[1])?;
+    let is_here = graph.unsqueeze(ranks, &[2])?.equals(positions(graph, count, 2, 3)?);
+    graph.sum(is_here.select(down[1], 0), &[1])
+}
+
+/// The `count` least lie in the `count` groups whose least are least.
+fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+    let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
+    let width = 1_i64 << ((graph.guards.hint(&length) / graph.guards.hint(count)).ilog2() / 2);
+    let groups = length.ceil_div(width);
+    let grouped = padded(graph, keys, &groups * width)?;
+    let grouped = graph.reshape(grouped, &[rows.clone(), groups.clone(), width.into()])?;
+    let least = graph.reduce(grouped, Combiner::Min, &[2])?;
+    graph.guards.at_most(count, &groups);
+    let chosen = first(graph, least, count)?;
+    // In their own order, so that ties among the candidates still go to the earlier position.
+    let chosen =
+        first(graph, chosen, count).and_then(|order| graph.take_along(chosen, 1, order))?;
+    let (picks, index) =
+        ([Pick::Axis(0), Pick::Index(0), Pick::Axis(2)], graph.unsqueeze(chosen, &[2])?);
+    let candidates =
+        graph.gather(grouped, &picks, &[index], &[rows, count.clone(), width.into()])?;
+    let best =
+        graph.flatten(candidates, 1..3).and_then(|candidates| first(graph, candidates, count))?;
+    let group = graph.build(best / width).and_then(|group| graph.take_along(chosen, 1, group))?;
+    graph.build(group * width + (best & (width - 1)))
+}
+
+/// The network runs with the bits of each position reversed. Its frequent steps, between near neighbours, then
+/// exchange long runs of memory.
+fn by_network(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+    let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
+    let bits = (graph.guards.hint(&length) - 1).ilog2() + 1;
+    let shape = [rows.clone(), (1_i64 << bits).into()];
+    graph.guards.less(&(1_i64 << (bits - 1)).into(), &length);
+    let start = positions(graph, &shape[1], 1, 2)?;
+    let mut pairs = [padded(graph, keys, shape[1].clone())?, graph.broadcast(start, &shape)?];
+    for (run, step) in (1..=bits).flat_map(|run| (0..run).rev().map(move |step| (run, step))) {
+        let halves =
+            [rows.clone(), (1_i64 << step).into(), 2.into(), (1_i64 << (bits - 1 - step)).into()];
+        let (is_upper, inner) =
+            (positions(graph, &halves[2], 2, 4)?, positions(graph, &halves[3], 3, 4)?);
+        let descends = (inner & ((1_i64 << (bits - run)) / 2)).differs(0);
+        let own = [graph.reshape(pairs[0], &halves)?, graph.reshape(pairs[1], &halves)?];
+        let other = [graph.flip(own[0], 2)?, graph.flip(own[1], 2)?];
+        let keeps = graph.build(precedes(own, other) ^ is_upper.differs(0) ^ descends)?;
+        pairs = [graph.select(keeps, own[0], other[0])?, graph.select(keeps, own[1], other[1])?];
+    }
+    let (mut place, mut reversed) = (positions(graph, count, 0, 1)?, Formula::from(0));
+    let one = graph.literal(Literal::from_i64(DType::I32, 1))?;
+    for _ in 0..bits {
+        reversed = graph.build(reversed * 2 + (place & 1))?.into();
+        place = graph.binary(Binary::ShiftRight, place, one)?;
+    }
+    let (sorted, places) = (graph.reshape(pairs[1], &shape)?, graph.build(reversed)?);
+    graph.take(sorted, 1, places)
+}
+
+/// Rows of `length`, whose new keys come after all the others.
+fn padded(graph: &mut Graph, keys: Value, length: Size) -> Result<Value> {
+    let (extra, last) =
+        (length - graph.length(keys, 1)?, Combiner::Min.identity(graph.dtype(keys)));
+    graph.pad(keys, &[Size::ZERO; 2], &[Size::ZERO, extra], last)
+}

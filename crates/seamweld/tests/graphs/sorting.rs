@@ -1,0 +1,64 @@
+//! Each way to sort, on the processor and on an interpreted GPU.
+
+use seamweld::graph::{DType, Graph, Literal, Tensor};
+use seamweld::{Device, Model, Options};
+
+/// Few distinct values, so that ties are common, and all the special ones.
+fn crowded(dtype: DType, shape: &[usize]) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(shape[0] as u64);
+    let special = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
+    let element = |_| match (dtype.is_float(), random.usize(0..60)) {
+        (true, index @ 0..6) => Literal::from_f64(dtype, special[index]).bits,
+        (true, _) => Literal::from_f64(dtype, f64::from(random.i32(-400..400)) / 8.0).bits,
+        (false, 0) => Literal::from_i64(dtype, i64::MAX).bits,
+        (false, _) => Literal::from_i64(dtype, random.i64(-100..100)).bits,
+    };
+    Tensor::from_bits(dtype, shape, (0..shape.iter().product::<usize>()).map(element)).unwrap()
+}
+
+fn check(dtype: DType, shape: &[usize], axis: usize, count: i64, options: &Options) {
+    for is_descending in [false, true] {
+        let mut graph = Graph::new();
+        let mut sizes = Vec::from_iter(shape.iter().map(|length| (*length).into()));
+        if is_descending {
+            sizes[axis] = graph.symbol("length", shape[axis] as i64);
+        }
+        let x = graph.input("x", dtype, &sizes).unwrap();
+        let positions = graph.sort(x, axis, is_descending, count.into()).unwrap();
+        graph.output("positions", positions);
+        let (model, x) = (Model::from_graph(graph, options).unwrap(), crowded(dtype, shape));
+        let verified = model.call(&[("x", (&x).into())]).verify();
+        verified.unwrap_or_else(|error| panic!("{count} of {x:?} along {axis}: {error}"));
+    }
+}
+
+const WAYS: [(&[usize], usize, i64); 7] = [
+    (&[3, 37], 1, 37),
+    (&[20, 3, 2], 0, 7),
+    (&[2, 1000], 1, 1),
+    (&[2, 3001], 1, 9),
+    (&[300, 2], 0, 300),
+    (&[5, 0], 1, 0),
+    (&[5, 1], 1, 1),
+];
+
+#[test]
+fn every_type_sorts_stably_with_nan_highest() {
+    for dtype in DType::ALL {
+        WAYS.into_iter()
+            .for_each(|(shape, axis, count)| check(dtype, shape, axis, count, &Options::default()));
+    }
+}
+
+#[test]
+fn long_rows_sort() {
+    check(DType::F32, &[5000], 0, 5000, &Options::default());
+    check(DType::F32, &[2, 50_257], 1, 700, &Options::default());
+}
+
+#[test]
+fn a_gpu_sorts_alike() {
+    let options = Options { device: Device::Cuda(0), interpret: true, ..Options::default() };
+    WAYS.into_iter()
+        .for_each(|(shape, axis, count)| check(DType::BF16, shape, axis, count, &options));
+}
