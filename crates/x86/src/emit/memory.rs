@@ -56,6 +56,9 @@ impl Emitter<'_> {
             return self.access_serially(Direction::Store, access, instruction);
         }
         let address = self.address(access, instruction);
+        if let Some(bytes) = self.unmasked_bytes(access, mask) {
+            return self.store_low(address, resized(packed, bytes.max(16)), bytes);
+        }
         match mask.map(|mask| self.mask_for(mask, dtype.bytes() == 8)) {
             Some(mask) if self.evex => {
                 let form = [STORE8, STORE16, STOREPS, STOREPD][dtype.bytes().ilog2() as usize];
@@ -92,6 +95,14 @@ impl Emitter<'_> {
             (None, _) | (_, Layout::Strided | Layout::Indexed) => base,
             (Some(index), _) => base.indexed(self.register(index), access.dtype.bytes()),
         }
+    }
+
+    /// The size of a narrower access that needs no mask, if the mask is known to be a few first lanes. Unlike a
+    /// masked store, such a one is forwarded to a later load.
+    fn unmasked_bytes(&self, access: Access, mask: Option<Value>) -> Option<usize> {
+        let bits = self.known_bits(mask?).filter(|bits| (bits + 1).is_power_of_two())?;
+        let (lanes, size) = (bits.count_ones() as usize, access.dtype.bytes());
+        (lanes.is_power_of_two() && size >= 4).then_some(lanes * size)
     }
 
     /// AVX2 can mask only elements of 32 and 64 bits.
@@ -222,11 +233,7 @@ impl Emitter<'_> {
 
     /// Stores the first `bytes` of a register.
     fn store_low(&mut self, address: Memory, register: Register, bytes: usize) {
-        let form = match bytes {
-            4 => STORE_LOW32,
-            8 => STORE_LOW64,
-            _ => STOREPS,
-        };
+        let form = low_form(bytes, [STORE_LOW32, STORE_LOW64, STOREPS]);
         avx!(self.assembler, form, address, register);
     }
 
@@ -240,4 +247,9 @@ impl Emitter<'_> {
         avx!(self.assembler, MOVNTPS, address, register);
         self.assembler.land(done);
     }
+}
+
+/// Of the forms for four bytes, for eight and for a whole register, the one for `bytes`.
+fn low_form(bytes: usize, forms: [Form; 3]) -> Form {
+    forms[(bytes / 8).min(2)]
 }
