@@ -102,6 +102,7 @@ functions! {
     allocate = c"cuMemAlloc_v2"(*mut u64, usize);
     free = c"cuMemFree_v2"(u64);
     allocate_pinned = c"cuMemHostAlloc"(*mut usize, usize, c_uint);
+    free_pinned = c"cuMemFreeHost"(usize);
     upload = c"cuMemcpyHtoDAsync_v2"(u64, *const u8, usize, Handle);
     download = c"cuMemcpyDtoHAsync_v2"(*mut u8, u64, usize, Handle);
     copy = c"cuMemcpyDtoDAsync_v2"(u64, u64, usize, Handle);
@@ -109,6 +110,7 @@ functions! {
     unload_module = c"cuModuleUnload"(Handle);
     module_function = c"cuModuleGetFunction"(*mut Handle, Handle, *const c_char);
     set_function_attribute = c"cuFuncSetAttribute"(Handle, c_int, c_int);
+    encode_tensor_map = c"cuTensorMapEncodeTiled"(*mut u64, c_int, c_uint, u64, *const u64, *const u64, *const u32, *const u32, c_int, c_int, c_int, c_int);
     launch = c"cuLaunchKernelEx"(*const LaunchConfig, Handle, *const *const u64, usize);
     create_graph = c"cuGraphCreate"(*mut Handle, c_uint);
     add_kernel = c"cuGraphAddKernelNode"(*mut Handle, Handle, *const Handle, usize, *const KernelNode);

@@ -34,6 +34,21 @@ pub struct Graph {
     nodes: Vec<Handle>,
 }
 
+/// A tensor that Hopper copies blocks of by itself, shuffled as its tensor cores read them.
+pub struct TensorMap {
+    /// Two or four.
+    pub element_bytes: u32,
+    /// The length and the step in bytes of two to five axes, from the innermost out.
+    pub axes: Vec<[u64; 2]>,
+    /// The length of a block along the first two.
+    pub block: [u32; 2],
+}
+
+impl TensorMap {
+    /// The size of what a kernel is given.
+    pub const WORDS: usize = 16;
+}
+
 /// A point on a stream that the host can wait for.
 pub struct Event {
     card: &'static Card,
@@ -103,6 +118,41 @@ impl Current {
             )?;
         }
         Ok(function)
+    }
+
+    /// What a kernel must be given to copy from `map`, if that starts at `address`.
+    pub fn encode(&self, map: &TensorMap, address: u64) -> Result<[u64; TensorMap::WORDS]> {
+        #[repr(C, align(128))]
+        struct Words([u64; TensorMap::WORDS]);
+        const SHUFFLED_IN_128_BYTES: i32 = 3;
+        const CACHED_IN_128_BYTES: i32 = 2;
+        let column = |index: usize| -> [u64; 5] {
+            std::array::from_fn(|axis| map.axes.get(axis).map_or(0, |axis| axis[index]))
+        };
+        let (lengths, steps, block) = (column(0), column(1), [map.block[0], map.block[1], 1, 1, 1]);
+        let (mut words, unsigned_type) =
+            (Words([0; TensorMap::WORDS]), map.element_bytes.ilog2() as i32);
+        // SAFETY: it writes the words, and reads no more than five axes. The first has no step.
+        unsafe {
+            call!(
+                self.card.driver,
+                encode_tensor_map(
+                    words.0.as_mut_ptr(),
+                    unsigned_type,
+                    map.axes.len().min(5) as u32,
+                    address,
+                    lengths.as_ptr(),
+                    steps[1..].as_ptr(),
+                    block.as_ptr(),
+                    [1; 5].as_ptr(),
+                    0,
+                    SHUFFLED_IN_128_BYTES,
+                    CACHED_IN_128_BYTES,
+                    0
+                )
+            )
+        }?;
+        Ok(words.0)
     }
 
     /// Puts one launch on `stream`.

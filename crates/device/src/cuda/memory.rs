@@ -1,19 +1,29 @@
-//! Memory on a card, and pinned words that a kernel can leave a message in.
+//! Memory on a card, and the host's memory that a card can reach.
 //!
 //! Asking the driver takes as long as a hundred launches, so blocks are pooled. A block that is given up
 //! may still be in use by work on its stream, and is therefore reused only on that stream.
+
+use std::ops::{Deref, DerefMut};
 
 use super::driver::call;
 use super::{Card, Current, Error, Result, Stream, lock};
 
 const MOST_IDLE_BYTES: usize = 4 << 30;
 const MOST_IDLE_BLOCKS: usize = 64;
+/// Pinned memory cannot be swapped out, so a card keeps no more than this, in use or idle.
+const MOST_PINNED_BYTES: usize = 1 << 30;
+const PAGE: usize = 4096;
+const PORTABLE_AND_MAPPED: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Idle {
     /// Most recently used last.
     blocks: Vec<Block>,
     mailboxes: Vec<usize>,
+    /// The address and the capacity of each pinned block, most recently used last.
+    pinned: Vec<(usize, usize)>,
+    /// With those that are in use.
+    pinned_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +38,15 @@ struct Block {
 pub struct Memory {
     card: &'static Card,
     block: Block,
+}
+
+/// Bytes of the host's memory, with unspecified contents, that a card copies to and from by itself. They
+/// must be kept until it has.
+pub struct Staging {
+    card: &'static Card,
+    address: usize,
+    capacity: usize,
+    bytes: usize,
 }
 
 /// Two words of the host's memory that kernels can write.
@@ -75,10 +94,33 @@ impl Current {
         }
     }
 
+    /// Pinned memory from the pool, unless there is no more to be had.
+    pub fn staging(&self, bytes: usize) -> Option<Staging> {
+        let capacity =
+            bytes.max(PAGE).checked_next_power_of_two().filter(|own| *own <= MOST_PINNED_BYTES)?;
+        let (card, mut idle, mut address) = (self.card, lock(&self.card.idle), 0);
+        if let Some(index) = idle.pinned.iter().rposition(|block| block.1 == capacity) {
+            return Some(Staging { card, address: idle.pinned.remove(index).0, capacity, bytes });
+        }
+        while idle.pinned_bytes + capacity > MOST_PINNED_BYTES {
+            let (oldest, its_capacity) =
+                (!idle.pinned.is_empty()).then(|| idle.pinned.remove(0))?;
+            idle.pinned_bytes -= its_capacity;
+            // SAFETY: the block is ours, and idle.
+            unsafe { call!(card.driver, free_pinned(oldest)) }.ok()?;
+        }
+        // SAFETY: it writes one address, of that many bytes. They get contents, so that they can be a slice.
+        unsafe {
+            call!(card.driver, allocate_pinned(&mut address, capacity, PORTABLE_AND_MAPPED))
+                .ok()?;
+            std::ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(0, capacity);
+        }
+        idle.pinned_bytes += capacity;
+        Some(Staging { card, address, capacity, bytes })
+    }
+
     /// A mailbox that holds zeros.
     pub fn mailbox(&self) -> Result<Mailbox> {
-        const PAGE: usize = 4096;
-        const PORTABLE_AND_MAPPED: u32 = 3;
         let mut idle = lock(&self.card.idle);
         if idle.mailboxes.is_empty() {
             let mut page = 0;
@@ -123,6 +165,25 @@ impl Current {
             )
         }?;
         self.wait_for(stream)
+    }
+
+    /// Starts to fill `destination` from the card, in order on `stream`.
+    ///
+    /// # Safety
+    /// The source must be that long, and the destination must be left alone until the stream is done.
+    pub unsafe fn start_download(
+        &self,
+        destination: &mut Staging,
+        source: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            call!(
+                self.card.driver,
+                download(destination.as_mut_ptr(), source, destination.len(), stream.0)
+            )
+        }
     }
 
     /// Copies within the card, in order on `stream`.
@@ -189,6 +250,35 @@ impl Drop for Memory {
         }
         drop(idle);
         self.card.free(&evicted);
+    }
+}
+
+impl Deref for Staging {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block is ours alone, and at least that long.
+        unsafe {
+            std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.bytes)
+        }
+    }
+}
+
+impl DerefMut for Staging {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for reading.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                std::ptr::with_exposed_provenance_mut(self.address),
+                self.bytes,
+            )
+        }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        lock(&self.card.idle).pinned.push((self.address, self.capacity));
     }
 }
 

@@ -18,8 +18,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use driver::{Driver, Handle, call};
 
 pub use fabric::{FabricMemory, FabricTicket};
-pub use launch::{Event, Function, Graph, Launch};
-pub use memory::{Mailbox, Memory};
+pub use launch::{Event, Function, Graph, Launch, TensorMap};
+pub use memory::{Mailbox, Memory, Staging};
 pub use reach::{Copies, Managed, Pinned};
 pub use survey::{Description, survey};
 pub use timing::TimedStream;
