@@ -1,12 +1,13 @@
 //! A call on tensors that are on a GPU: nothing is copied, and the work goes on the caller's stream.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use seamweld::cuda::{Card, Stream};
-use seamweld::{DType, Layout, Prepared, RunError};
+use seamweld::{Contents, DType, Layout, Prepared, RunError};
 use smallvec::SmallVec;
 
 use crate::call::Few;
@@ -84,7 +85,10 @@ impl<'a, 'py> Call<'a, 'py> {
             inputs.push(input);
         }
         let shapes: Few<&[usize]> = inputs.iter().map(|input| &input.shape[..]).collect();
-        let prepared = model.prepared(self.py, &shapes, positions)?;
+        let prepared = match model.inner.already_prepared(&shapes, positions) {
+            Some(prepared) => prepared,
+            None => self.prepare(&inputs, positions)?,
+        };
         let (results, outputs): (Few<_>, Few<_>) = match out {
             None => prepared
                 .outputs()
@@ -108,6 +112,22 @@ impl<'a, 'py> Call<'a, 'py> {
         });
         outcome.map_err(raise)?;
         PyList::new(self.py, results)
+    }
+
+    /// Compiles for these inputs, whose contents some shapes may depend on.
+    fn prepare(&self, inputs: &[OnCard], positions: Option<&[usize]>) -> PyResult<Arc<Prepared>> {
+        let bytes = |input: &OnCard| input.shape.iter().product::<usize>() * input.dtype.bytes();
+        let extents: Few<_> = inputs.iter().map(|input| (input.address, bytes(input))).collect();
+        let (shapes, card, stream) =
+            (inputs.iter().map(|input| input.shape.to_vec()).collect(), self.card, self.stream);
+        self.model.detached(self.py, shapes, |model, shapes| {
+            // SAFETY: each input is on the model's card, and its owner is held for the whole call.
+            model.prepare_with(
+                shapes,
+                positions,
+                Some(&unsafe { Contents::on_card(extents, card, stream) }),
+            )
+        })
     }
 
     /// `value` where it lies. If it is not dense and `may_copy`, its library is asked for a copy that is.
@@ -165,7 +185,11 @@ impl<'a, 'py> Call<'a, 'py> {
     fn allocate(&self, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, u64)> {
         let shape: Few<i64> = layout.shape.iter().map(|length| *length as i64).collect();
         if let Some(library) = self.library {
-            return library.allocate(self.py, &Tensor::on_card(self.card, 0, layout.dtype, &shape));
+            return library.allocate(
+                self.py,
+                &Tensor::on_card(self.card, 0, layout.dtype, &shape),
+                self.stream,
+            );
         }
         let memory =
             self.card.enter().and_then(|current| current.allocate_on(self.stream, layout.bytes));

@@ -1,12 +1,15 @@
 //! Views of other libraries' tensors, through the DLPack protocol.
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
+use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyCapsule, PyType};
 use pyo3::{ffi, intern};
 use seamweld::cuda::{self, Card, Stream};
 use seamweld::{DType, RunError};
@@ -38,7 +41,7 @@ struct Versioned {
     major: u32,
     minor: u32,
     context: *mut c_void,
-    deleter: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Versioned)>,
     flags: u64,
     tensor: Tensor,
 }
@@ -182,10 +185,10 @@ impl Tensor {
 pub struct Exchange {
     major: u32,
     minor: u32,
-    older: *const c_void,
+    older: usize,
     allocate:
         unsafe extern "C" fn(*const Tensor, *mut *mut Versioned, *mut String, SetError) -> c_int,
-    export: *const c_void,
+    export: usize,
     adopt: unsafe extern "C" fn(*mut Versioned, *mut *mut ffi::PyObject) -> c_int,
     describe: Option<unsafe extern "C" fn(*mut ffi::PyObject, *mut Tensor) -> c_int>,
     stream: unsafe extern "C" fn(i32, i32, *mut usize) -> c_int,
@@ -195,7 +198,21 @@ type SetError = unsafe extern "C" fn(*mut String, *const c_char, *const c_char);
 
 impl Exchange {
     /// The functions of the library that `value` comes from, if it has them all.
+    #[inline]
     pub fn of(value: &Bound<PyAny>) -> PyResult<Option<&'static Self>> {
+        /// The first type that had them. Few processes see a second.
+        static USUAL: PyOnceLock<(Py<PyType>, &'static Exchange)> = PyOnceLock::new();
+        if let Some((usual, table)) = USUAL.get(value.py())
+            && usual.as_ptr() == value.get_type_ptr().cast()
+        {
+            return Ok(Some(table));
+        }
+        let table = Self::look_up(value)?;
+        table.map(|table| USUAL.set(value.py(), (value.get_type().unbind(), table)));
+        Ok(table)
+    }
+
+    fn look_up(value: &Bound<PyAny>) -> PyResult<Option<&'static Self>> {
         const NAME: Option<&CStr> = Some(c"dlpack_exchange_api");
         let attribute =
             value.get_type().getattr_opt(intern!(value.py(), "__dlpack_c_exchange_api__"))?;
@@ -229,12 +246,27 @@ impl Exchange {
         Ok(Stream(stream))
     }
 
-    /// One of the library's own tensors like `prototype`, and its address.
+    /// One of the library's own tensors like `prototype`, for work on `stream`, and its address.
     pub fn allocate<'py>(
-        &self,
+        &'static self,
         py: Python<'py>,
         prototype: &Tensor,
+        stream: Stream,
     ) -> PyResult<(Bound<'py, PyAny>, u64)> {
+        let managed = match Loan::is_worthwhile(prototype) {
+            true => Box::into_raw(Loan::new(self, prototype, stream)?).cast(),
+            false => self.allocate_managed(prototype)?,
+        };
+        let mut object = std::ptr::null_mut();
+        // SAFETY: the call takes the tensor over, and on success gives a new reference.
+        unsafe {
+            let address = (*managed).tensor.address();
+            check(py, (self.adopt)(managed, &mut object))?;
+            Ok((Bound::from_owned_ptr(py, object), address))
+        }
+    }
+
+    fn allocate_managed(&self, prototype: &Tensor) -> PyResult<*mut Versioned> {
         unsafe extern "C" fn keep_reason(
             reason: *mut String,
             _kind: *const c_char,
@@ -243,16 +275,73 @@ impl Exchange {
             // SAFETY: the first is the pointer that we passed, and the message is a C string.
             unsafe { *reason = CStr::from_ptr(message).to_string_lossy().into() };
         }
-        let (mut managed, mut object, mut reason) =
-            (std::ptr::null_mut(), std::ptr::null_mut(), String::new());
-        // SAFETY: on success the first call gives a tensor, and the second takes it over and gives a new reference.
-        unsafe {
-            if (self.allocate)(prototype, &mut managed, &mut reason, keep_reason) != 0 {
-                return Err(raise(RunError::from(cuda::Error::OutOfMemory(reason)).into()));
-            }
-            let address = (*managed).tensor.address();
-            check(py, (self.adopt)(managed, &mut object))?;
-            Ok((Bound::from_owned_ptr(py, object), address))
+        let (mut managed, mut reason) = (std::ptr::null_mut(), String::new());
+        // SAFETY: it writes one pointer, or else a reason.
+        match unsafe { (self.allocate)(prototype, &mut managed, &mut reason, keep_reason) } {
+            0 => Ok(managed),
+            _ => Err(raise(RunError::from(cuda::Error::OutOfMemory(reason)).into())),
         }
+    }
+}
+
+/// A small result that comes back to us when its last user lets go, since the library's allocator takes as long
+/// as a launch. Like the library, we reuse it only on the stream that it was made for.
+#[repr(C)]
+struct Loan {
+    /// `owner`, with our deleter.
+    lent: Versioned,
+    owner: *mut Versioned,
+    library: &'static Exchange,
+    stream: Stream,
+}
+
+// SAFETY: the protocol lets any thread use and delete a tensor.
+unsafe impl Send for Loan {}
+
+/// Most recently returned last.
+static RETURNED: Mutex<VecDeque<Box<Loan>>> = Mutex::new(VecDeque::new());
+
+impl Loan {
+    const MOST_BYTES: i64 = 1 << 20;
+    const MOST_RETURNED: usize = 16;
+
+    fn is_worthwhile(prototype: &Tensor) -> bool {
+        prototype.shape().iter().product::<i64>()
+            <= Self::MOST_BYTES / i64::from(prototype.bits / 8)
+    }
+
+    fn new(library: &'static Exchange, prototype: &Tensor, stream: Stream) -> PyResult<Box<Self>> {
+        let kind = |tensor: &Tensor| (tensor.device(), tensor.type_code, tensor.bits);
+        let serves = |loan: &Self| {
+            std::ptr::eq(loan.library, library)
+                && (loan.stream, kind(&loan.lent.tensor)) == (stream, kind(prototype))
+                && loan.lent.tensor.shape() == prototype.shape()
+        };
+        let mut returned = RETURNED.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = returned.iter().rposition(|loan| serves(loan));
+        if let Some(loan) = index.and_then(|index| returned.remove(index)) {
+            return Ok(loan);
+        }
+        drop(returned);
+        let owner = library.allocate_managed(prototype)?;
+        // SAFETY: the library has just made it, and it lives until the loan is dropped.
+        let lent = Versioned { deleter: Some(Self::take_back), ..unsafe { owner.read() } };
+        Ok(Box::new(Self { lent, owner, library, stream }))
+    }
+
+    unsafe extern "C" fn take_back(lent: *mut Versioned) {
+        let mut returned = RETURNED.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the protocol calls this once, with the pointer that it was given: the start of a box.
+        returned.push_back(unsafe { Box::from_raw(lent.cast()) });
+        let oldest = (returned.len() > Self::MOST_RETURNED).then(|| returned.pop_front());
+        // The library's deleter runs without our lock.
+        drop((returned, oldest));
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: the tensor is ours, and nobody uses it any more.
+        unsafe { (*self.owner).deleter.map(|delete| delete(self.owner)) };
     }
 }

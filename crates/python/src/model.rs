@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -185,24 +184,6 @@ impl Model {
 impl Model {
     fn shapes(&self, mapping: &Bound<PyAny>) -> PyResult<Vec<Vec<usize>>> {
         arrange(self, mapping)?.iter().map(|shape| shape.extract()).collect()
-    }
-
-    /// The plan for these shapes. Only compiling it gives up the interpreter's lock.
-    #[inline]
-    pub fn prepared(
-        &self,
-        py: Python,
-        shapes: &[&[usize]],
-        positions: Option<&[usize]>,
-    ) -> PyResult<Arc<Prepared>> {
-        match self.inner.already_prepared(shapes, positions) {
-            Some(prepared) => Ok(prepared),
-            None => {
-                // Copied, because another thread may reshape an array while we compile.
-                let owned = shapes.iter().map(|shape| shape.to_vec()).collect();
-                self.detached(py, owned, |model, shapes| model.prepare(shapes, positions))
-            }
-        }
     }
 
     /// Does something that may compile, without the interpreter's lock.
