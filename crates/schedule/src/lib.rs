@@ -233,11 +233,27 @@ impl Schedule {
                 None => (Home::Prepared, &mut self.setup),
                 Some(_) => (Home::Arena, &mut self.launches),
             };
-            self.buffers.push(Buffer { home, bytes: bytes.clone() });
-            launches.push(step.launch(group, &buffers, Vec::new()));
+            let launch = step.launch(group, &buffers, Vec::new());
+            match launches.iter().find_map(|earlier| earlier.stands_in_for(&launch)) {
+                Some(buffer) => *buffers.last_mut().expect("it was just added") = buffer,
+                None => {
+                    self.buffers.push(Buffer { home, bytes: bytes.clone() });
+                    launches.push(launch);
+                }
+            }
         }
         let launches = if group.is_setup { &mut self.setup } else { &mut self.launches };
         launches.push(recipe.step.launch(group, &buffers, completes));
+    }
+}
+
+impl Launch {
+    /// The buffer that this has filled already, if `later` would only fill another in the same way. So all
+    /// the layers of a model share the summary of its mask.
+    fn stands_in_for(&self, later: &Self) -> Option<usize> {
+        let (reads, writes) = self.buffers.split_at(self.reads);
+        let is_same = self.kernel == later.kernel && later.buffers.starts_with(reads);
+        (is_same && writes.len() == 1).then(|| writes[0])
     }
 }
 

@@ -33,8 +33,9 @@ const ERF: OddRational = OddRational {
     limit: 3.6234071,
 };
 
-/// `log2(1 - erf(x)) / x`, for `0 <= x <= 4`. Beyond that it keeps falling.
-const ERF_COARSE: &[f64] = &[-1.6279082, -0.91837657, -0.14893663, 0.029796768, -0.0029958];
+/// `log2(1 - erf(x)) / x`, for `0 <= x <= 4`. Beyond that it keeps falling. Up to 3, `1 - erf(x)` is
+/// good to 11 bits too, which the negative side of GELU needs.
+const ERF_COARSE: &[f64] = &[-1.6278722, -0.91912633, -0.14661068, 0.027744036, -0.0024703585];
 
 /// `erf(x) / x - 1` in `x^2`, for `|x| <= 1`.
 const ERF_NEAR: &[f64] = &[
