@@ -58,7 +58,17 @@ fn long_rows_sort() {
 
 #[test]
 fn a_gpu_sorts_alike() {
-    let options = Options { device: Device::Cuda(0), interpret: true, ..Options::default() };
+    sort_on_gpu(true);
+}
+
+#[test]
+#[ignore = "it needs a GPU"]
+fn sorts_on_a_card() {
+    sort_on_gpu(false);
+}
+
+fn sort_on_gpu(interpret: bool) {
+    let options = Options { device: Device::Cuda(0), interpret, ..Options::default() };
     WAYS.into_iter()
         .for_each(|(shape, axis, count)| check(DType::BF16, shape, axis, count, &options));
 }
