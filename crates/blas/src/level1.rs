@@ -1,0 +1,144 @@
+//! Vectors.
+
+use seamweld_math::raw::{self, Engine, View};
+use seamweld_math::{Element, Number};
+
+use crate::call::Call;
+use crate::export::{Array, Int};
+
+impl Call {
+    /// Two vectors of one length. If both run backwards, their elements pair up as well forwards.
+    #[inline]
+    fn pair(&self, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> [View; 2] {
+        let sign = if incx < 0 && incy < 0 { -1 } else { 1 };
+        [self.vector(x, n, sign * incx), self.vector(y, n, sign * incy)]
+    }
+
+    /// A vector that is empty unless its step is positive.
+    #[inline]
+    fn forward(&self, n: Int, x: Array, incx: Int) -> View {
+        self.vector(x, if incx > 0 { n } else { 0 }, incx)
+    }
+
+    #[inline]
+    fn dot(&self, [x, y]: [View; 2]) -> Number {
+        self.cpu().dot(x.conj_if(self.stem().starts_with("dotc")), y)
+    }
+
+    fn reals(&self, array: Array, length: usize) -> View {
+        self.vector_of(self.symbol.element.real(), array, length, 1)
+    }
+}
+
+routine! {
+    [fortran c] [s d c z] axpy(call, n: Int, alpha: Scalar, x: Array, incx: Int, y: Array, incy: Int) {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        call.cpu().combine(alpha, x, Number::ONE, y);
+        Ok(())
+    }
+
+    [fortran c] [s d c z] axpby(call, n: Int, alpha: Scalar, x: Array, incx: Int, beta: Scalar, y: Array, incy: Int) {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        call.cpu().combine(alpha, x, beta, y);
+        Ok(())
+    }
+
+    [fortran c] [s d c z] copy | [s d c z] swap(call, n: Int, x: Array, incx: Int, y: Array, incy: Int) {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        if call.stem() == "copy" { call.cpu().copy(x, y) } else { call.cpu().swap(x, y) }
+        Ok(())
+    }
+
+    [fortran c] [s d c z] scal(call, n: Int, alpha: Scalar, x: Array, incx: Int) {
+        call.cpu().scale(alpha, call.forward(n, x, incx));
+        Ok(())
+    }
+
+    [fortran c] [cs zd] scal(call, n: Int, alpha: Real, x: Array, incx: Int) {
+        call.cpu().scale(alpha.into(), call.forward(n, x, incx));
+        Ok(())
+    }
+
+    [fortran c] [s d] dot(call, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> Scalar {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        Ok(call.cpu().dot(x, y))
+    }
+
+    [fortran] [c z] dotu | [c z] dotc(call, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> Scalar {
+        Ok(call.dot(call.pair(n, x, incx, y, incy)))
+    }
+
+    [c] [c z] dotu_sub | [c z] dotc_sub(call, n: Int, x: Array, incx: Int, y: Array, incy: Int, dot: Array) {
+        call.vector(dot, 1, 1).set(0, 0, call.dot(call.pair(n, x, incx, y, incy)));
+        Ok(())
+    }
+
+    [fortran c] [ds] dot(call, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> f64 {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        Ok(call.cpu().dot_in(Element::F64, x, y).re)
+    }
+
+    [fortran c] [sds] dot(call, n: Int, bias: Real, x: Array, incx: Int, y: Array, incy: Int) -> Real {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        Ok(bias + call.cpu().dot_in(Element::F64, x, y).re)
+    }
+
+    [fortran c] [s d sc dz] nrm2(call, n: Int, x: Array, incx: Int) -> Real {
+        Ok(call.cpu().norm(call.vector(x, n, incx.abs())))
+    }
+
+    [fortran c] [s d sc dz] asum(call, n: Int, x: Array, incx: Int) -> Real {
+        Ok(call.cpu().magnitudes(call.forward(n, x, incx)))
+    }
+
+    [fortran c] [is id ic iz] amax | [is id ic iz] amin(call, n: Int, x: Array, incx: Int) -> Index {
+        let x = call.forward(n, x, incx);
+        let position = if call.stem() == "amax" { call.cpu().greatest(x) } else { call.cpu().least(x) };
+        Ok(if x.is_empty() { 0 } else { position + 1 })
+    }
+
+    [fortran c] [s d cs zd] rot(call, n: Int, x: Array, incx: Int, y: Array, incy: Int, c: Real, s: Real) {
+        let [x, y] = call.pair(n, x, incx, y, incy);
+        call.cpu().rotate(raw::givens_matrix(c, s.into()), x, y);
+        Ok(())
+    }
+
+    [fortran c] [s d] rotm(call, n: Int, x: Array, incx: Int, y: Array, incy: Int, parameters: Array) {
+        let ([x, y], parameters) = (call.pair(n, x, incx, y, incy), call.reals(parameters, 5));
+        if let Some(matrix) = raw::modified_matrix(std::array::from_fn(|at| parameters.get(at, 0).re)) {
+            call.cpu().rotate(matrix, x, y);
+        }
+        Ok(())
+    }
+
+    [fortran c] [s d] rotg(call, a: Array, b: Array, c: Array, s: Array) {
+        let places = [a, b, c, s].map(|place| call.reals(place, 1));
+        let values = raw::real_givens(places[0].get(0, 0).re, places[1].get(0, 0).re);
+        places.iter().zip(values).for_each(|(place, value)| place.set(0, 0, value));
+        Ok(())
+    }
+
+    [fortran c] [c z] rotg(call, a: Array, b: Array, c: Array, s: Array) {
+        let [a, b, s] = [a, b, s].map(|place| call.vector(place, 1, 1));
+        let (length, cosine, sine) = raw::complex_givens(a.get(0, 0), b.get(0, 0));
+        a.set(0, 0, length);
+        call.reals(c, 1).set(0, 0, cosine);
+        s.set(0, 0, sine);
+        Ok(())
+    }
+
+    [fortran c] [s d] rotmg(call, d1: Array, d2: Array, x1: Array, y1: Real, parameters: Array) {
+        let (places, parameters) = ([d1, d2, x1].map(|place| call.reals(place, 1)), call.reals(parameters, 5));
+        let (values, all) = raw::modified_givens(places.map(|place| place.get(0, 0).re), y1);
+        places.iter().zip(values).for_each(|(place, value)| place.set(0, 0, value));
+        // What the flag implies is left as it was.
+        let stored: &[usize] = match all[0] {
+            -2.0 => &[0],
+            0.0 => &[0, 2, 3],
+            1.0 => &[0, 1, 4],
+            _ => &[0, 1, 2, 3, 4],
+        };
+        stored.iter().for_each(|&at| parameters.set(at, 0, all[at]));
+        Ok(())
+    }
+}

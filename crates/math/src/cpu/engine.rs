@@ -1,0 +1,135 @@
+//! The CPU as an engine, and the launches of its elementwise kernels and reductions.
+
+use std::sync::OnceLock;
+
+use super::code::Kernels;
+use super::{Cpu, Temporary};
+use crate::engine::{Engine, Step, Tally};
+use crate::kernels::elementwise::{Action, Elementwise, Walk};
+use crate::kernels::reduce::{Reduce, Reduction};
+use crate::operand::Band;
+use crate::{Element, Number, Operand, View};
+
+/// A longer vector is reduced in pieces of this many elements, which threads share.
+const PIECE: usize = 16 << 10;
+
+impl Engine for Cpu {
+    type Temporary = Temporary;
+
+    fn temporary(self, element: Element, shape: [usize; 2]) -> Temporary {
+        Temporary::new(element, shape)
+    }
+
+    #[inline]
+    fn step(self, step: &Step) {
+        let View { rows, columns, row_step, element, .. } = step.target;
+        let cpu = self.streaming(2 * rows * columns * element.bytes());
+        // With a step of zero, each element is worked on after the one before.
+        if cpu.threads == 1 || row_step == 0 || step.source.row_step == 0 {
+            return launch(step);
+        }
+        cpu.share(step);
+    }
+
+    #[inline]
+    fn reduce(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
+        let length = vectors[0].rows;
+        if length <= PIECE {
+            return reduce_piece(reduction, vectors, factor, 0);
+        }
+        self.reduce_in_pieces(reduction, vectors, factor)
+    }
+
+    fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View) {
+        self.multiply_large(band, alpha, factors, beta, c);
+    }
+
+    #[inline]
+    fn multiply(self, alpha: Number, a: View, b: View, beta: Number, c: View) {
+        if !Self::multiply_if_small(alpha, a, b, beta, c, 1) {
+            self.multiply_in(Band::ALL, alpha, &a.into(), &b.into(), beta, c);
+        }
+    }
+
+    fn is_block(self, _: bool, x: View) -> bool {
+        x.columns <= super::triangular::LARGEST_BLOCK || x.rows == 1
+    }
+
+    fn triangular_block(self, solves: bool, a: &Operand, x: View) {
+        self.by_block(solves, a, x);
+    }
+}
+
+impl Cpu {
+    fn share(self, step: &Step) {
+        let [rows, columns] = step.target.shape();
+        let by_columns = columns >= 32 * self.threads || columns > rows;
+        self.split(if by_columns { columns } else { rows }, 16, |range| {
+            let (rows, columns) = if by_columns { (0..rows, range) } else { (range, 0..columns) };
+            let [source, target] =
+                [step.source, step.target].map(|view| view.block(rows.clone(), columns.clone()));
+            launch(&Step {
+                source,
+                target,
+                band: step.band.from(rows.start, columns.start),
+                ..*step
+            });
+        });
+    }
+
+    fn reduce_in_pieces(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
+        let length = vectors[0].rows;
+        let (count, cpu) =
+            (length.div_ceil(PIECE), self.streaming(length * reduction.element.bytes()));
+        let piece = |index: usize| {
+            let rows = index * PIECE..length.min((index + 1) * PIECE);
+            reduce_piece(
+                reduction,
+                vectors.map(|vector| vector.rows(rows.clone())),
+                factor,
+                rows.start,
+            )
+        };
+        let whole = if cpu.threads == 1 {
+            (0..count).map(piece).reduce(Tally::merge)
+        } else {
+            let tallies = vec![OnceLock::new(); count];
+            cpu.each(count, &|index| _ = tallies[index].set(piece(index)));
+            tallies.into_iter().filter_map(OnceLock::into_inner).reduce(Tally::merge)
+        };
+        whole.expect("the vector is not empty")
+    }
+}
+
+#[inline]
+fn launch(step: &Step) {
+    static KERNELS: Kernels<Elementwise> = Kernels::new();
+    let Step { formula, source, target, band, .. } = *step;
+    let writes_source = matches!(formula.action, Action::Swap | Action::Rotate);
+    let walk = match () {
+        () if !target.has_dense_columns() => Walk::Strided,
+        () if source.has_dense_columns() => Walk::Dense,
+        () if writes_source => Walk::Strided,
+        () if source.row_step == 0 => Walk::Repeated,
+        () if source.column_step == 1 && source.columns > 1 => Walk::Transposed,
+        () => Walk::Strided,
+    };
+    let recipe = Elementwise { formula, walk, is_banded: !band.covers(target.shape()) };
+    let mut arguments = [0; 16];
+    arguments[..4].copy_from_slice([source.steps(), target.steps()].as_flattened());
+    arguments[4..].copy_from_slice(&step.arguments());
+    // SAFETY: the kernel touches the elements of these two views, which have one shape.
+    unsafe { KERNELS.run(recipe, [source.start, target.start], &arguments) };
+}
+
+#[inline]
+fn reduce_piece(reduction: Reduction, [x, y]: [View; 2], factor: f64, first: usize) -> Tally {
+    static KERNELS: Kernels<Reduce> = Kernels::new();
+    let recipe = Reduce { reduction, is_strided: !x.has_dense_columns() || !y.has_dense_columns() };
+    let arguments =
+        [x.rows as i64, x.steps()[0], y.steps()[0], reduction.field.bits(factor.into())[0]];
+    let mut words = [0_u64; 2];
+    // SAFETY: the kernel reads the first column of both views, which have one shape, and writes two words.
+    unsafe { KERNELS.run(recipe, [x.start, y.start, words.as_mut_ptr().cast()], &arguments) };
+    Tally::read(reduction, words, first)
+}

@@ -1,0 +1,93 @@
+//! The native back end on a CPU: loops that cut work into blocks for the caches and the threads.
+//!
+//! How a sum is cut depends on its sizes alone, so results are the same for any number of threads.
+
+#[cfg(feature = "lapack")]
+mod batch;
+pub(crate) mod code;
+mod engine;
+mod level2;
+mod product;
+mod temporary;
+mod tiles;
+mod triangular;
+
+use std::ops::{ControlFlow, Range};
+
+use seamweld_device::Pool;
+
+pub use temporary::Temporary;
+
+/// The bytes that a thread should stream for its help to pay.
+const BYTES_FOR_A_THREAD: usize = 192 << 10;
+
+/// The native routines, on up to a number of threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpu {
+    threads: usize,
+}
+
+impl Cpu {
+    /// On the caller's thread alone.
+    pub const SERIAL: Self = Self { threads: 1 };
+
+    /// On up to `threads` threads of the process's pool, of which the caller's is one.
+    #[inline]
+    pub const fn new(threads: usize) -> Self {
+        Self { threads: if threads == 0 { 1 } else { threads } }
+    }
+
+    /// The same, with no more threads than there are `shares` of work.
+    #[inline]
+    pub(crate) fn at_most(self, shares: usize) -> Self {
+        Self::new(self.threads.min(shares))
+    }
+
+    /// The same, with the threads that streaming `bytes` can use.
+    #[inline]
+    pub(crate) fn streaming(self, bytes: usize) -> Self {
+        self.at_most(bytes / BYTES_FOR_A_THREAD)
+    }
+
+    /// Calls `work` for each number below `count`.
+    pub(crate) fn each(self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        if self.threads == 1 || count == 1 {
+            return (0..count).for_each(work);
+        }
+        Pool::global().run(self.threads, count, |index, _| {
+            work(index);
+            ControlFlow::Continue(())
+        });
+    }
+
+    /// Cuts `0..length` at multiples of `unit` into a few ranges for each thread, and calls `work` on them.
+    #[inline]
+    pub(crate) fn split(self, length: usize, unit: usize, work: impl Fn(Range<usize>) + Sync) {
+        if self.threads == 1 {
+            return work(0..length);
+        }
+        let units = length.div_ceil(unit);
+        let count = units.min(2 * self.threads);
+        let edge = |index: usize| (index * units / count * unit).min(length);
+        self.each(count, &|index| work(edge(index)..edge(index + 1)));
+    }
+}
+
+/// `range` in pieces of `size`, of which the last may be shorter.
+pub(crate) fn pieces(
+    range: Range<usize>,
+    size: usize,
+) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// The size, a multiple of `unit` and at most about `most`, that cuts `length` into the fewest and most even pieces.
+pub(crate) fn even_size(length: usize, most: usize, unit: usize) -> usize {
+    length.div_ceil(length.div_ceil(most).max(1)).next_multiple_of(unit).max(unit)
+}
+
+/// Where a recursion cuts `length`: near the middle, at a multiple of a vector if it can.
+pub(crate) fn middle(length: usize) -> usize {
+    let unit = [64, 16, 8, 4].into_iter().find(|unit| length > unit * 3 / 2).unwrap_or(1);
+    ((length + unit) / (2 * unit) * unit).max(1)
+}

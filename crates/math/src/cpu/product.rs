@@ -1,0 +1,268 @@
+//! Products of matrices.
+//!
+//! Vectors run down the columns of `c`. A block of `a` is packed into panels that stay in the L2 cache, and `b` goes
+//! past it, read in place if its columns are contiguous. Small products and thin ones pack nothing.
+
+use std::ops::Range;
+
+use seamweld_device::Topology;
+
+use super::tiles::{Tiles, tile_height};
+use super::{Cpu, Temporary, even_size, pieces};
+use crate::element::{ONE, ZERO};
+use crate::engine::Engine;
+use crate::kernels::tile::Prefetch;
+use crate::operand::Band;
+use crate::{Element, Number, Operand, View};
+
+/// The bytes of real multiply-adds that a thread should have for its help to pay: some ten microseconds.
+pub(super) const WORK_FOR_A_THREAD: usize = 1 << 20;
+/// The most of `b` that is packed at once.
+const PACKED_BYTES: usize = 4 << 20;
+
+/// The depth of a packed block. It is a constant, because it decides the order of the sums.
+const BLOCK_DEPTH: usize = 384;
+/// With so few columns, `a` is streamed in place, in blocks of these rows and this depth.
+const MOST_THIN_COLUMNS: usize = 32;
+const THIN_BLOCK: [usize; 2] = [2048, 48];
+/// With so few columns, a row-major `a` is not packed: the transposed product is done instead.
+const MOST_TURNED_COLUMNS: usize = 128;
+
+/// `c = alpha a b + beta c` within a band.
+#[derive(Clone, Copy)]
+struct Job {
+    alpha: Number,
+    a: Operand,
+    b: Operand,
+    beta: Number,
+    c: View,
+    band: Band,
+}
+
+/// The work of a product, in the unit of [`WORK_FOR_A_THREAD`].
+#[inline]
+pub(super) fn work(element: Element, [rows, columns]: [usize; 2], depth: usize) -> usize {
+    (rows * columns).saturating_mul(depth * element.bytes() * element.parts())
+}
+
+impl Cpu {
+    /// Does `count` products of a batch, if they are so small that the caches and the threads do not matter.
+    #[inline]
+    pub(crate) fn multiply_if_small(
+        alpha: Number,
+        a: View,
+        b: View,
+        beta: Number,
+        c: View,
+        count: usize,
+    ) -> bool {
+        assert!([a.rows, b.columns] == c.shape() && a.columns == b.rows, "shapes differ");
+        let (a, b, c) = if c.row_step == 1 { (a, b, c) } else { (b.t(), a.t(), c.t()) };
+        let element = c.element;
+        let is_small = (1..2 * WORK_FOR_A_THREAD).contains(&work(element, c.shape(), b.rows))
+            && (a.row_step == 1 && c.row_step == 1 && !c.is_conjugated)
+            && (element.is_field() && a.element == element && b.element == element)
+            && a.rows * a.columns * element.bytes() <= 64 << 10
+            && alpha != ZERO;
+        if is_small {
+            Tiles { count, ..Tiles::in_place(alpha, a, b, beta, c) }.run();
+        }
+        is_small
+    }
+
+    pub(super) fn multiply_large(
+        self,
+        band: Band,
+        alpha: Number,
+        [a, b]: [&Operand; 2],
+        beta: Number,
+        c: View,
+    ) {
+        let mut job = Job { alpha, a: *a, b: *b, beta, c, band };
+        if c.is_conjugated {
+            let (alpha, beta, c) = (alpha.conj(), beta.conj(), c.conj());
+            job = Job { alpha, a: a.conj_if(true), b: b.conj_if(true), beta, c, band };
+        }
+        self.run(if c.prefers_rows() { job.t() } else { job });
+    }
+
+    fn run(self, job: Job) {
+        let Job { alpha, a, b, beta, c, band } = job;
+        let is_plain =
+            a.view.element == c.element && b.view.element == c.element && c.element.is_field();
+        if c.columns == 1 && is_plain && b.is_general() && band.covers(c.shape()) {
+            return self.multiply_vector(alpha, &a, b.view, beta, c);
+        }
+        let cpu = self.at_most(work(c.element, c.shape(), b.view.rows) / WORK_FOR_A_THREAD);
+        // Turning the result is less work than turning `a`, and `a` is then streamed once, in place.
+        let is_better_turned = is_plain
+            && a.is_general()
+            && a.view.column_step == 1
+            && !a.view.has_dense_columns()
+            && c.columns <= MOST_TURNED_COLUMNS.min(b.view.rows / 2).min(c.rows / 2);
+        if c.has_dense_columns() && c.element.is_field() && !is_better_turned {
+            return cpu.in_blocks(&job);
+        }
+        let turned = if is_better_turned { job.t() } else { job };
+        let sums = self.temporary(c.element.join(c.element), turned.c.shape());
+        cpu.in_blocks(&Job { alpha: ONE, beta: ZERO, c: *sums, ..turned });
+        self.combine_in(band, alpha, sums.t_if(is_better_turned), beta, c);
+    }
+
+    /// Packs `b` if it must be, a few megabytes at a time.
+    fn in_blocks(self, job: &Job) {
+        let Job { a, b, c, .. } = *job;
+        let ([depth, columns], element) = (b.shape(), c.element);
+        let is_usable = |operand: &Operand| operand.is_general() && operand.view.element == element;
+        let is_thin = columns <= MOST_THIN_COLUMNS && a.view.has_dense_columns() && is_usable(&a);
+        let block_depth = even_size(depth, if is_thin { THIN_BLOCK[1] } else { BLOCK_DEPTH }, 1);
+        let is_near = b.view.row_step.unsigned_abs() * element.bytes() * block_depth <= 64 << 10;
+        if is_usable(&b) && (is_near || c.rows <= tile_height(element)) {
+            return self.share_product(job, 0, block_depth, is_thin);
+        }
+        let width = even_size(columns, PACKED_BYTES / element.bytes() / block_depth, 24);
+        let height = (PACKED_BYTES / element.bytes() / width / block_depth).max(1) * block_depth;
+        let packed = self.temporary(element, [height.min(depth), width.min(columns)]);
+        for columns in pieces(0..columns, width) {
+            for steps in pieces(0..depth, height) {
+                let packed = packed.block(0..steps.len(), 0..columns.len());
+                self.expand(&b, [steps.start, columns.start], packed);
+                let part = Job {
+                    b: packed.into(),
+                    beta: if steps.start == 0 { job.beta } else { ONE },
+                    c: c.columns(columns.clone()),
+                    band: job.band.from(0, columns.start),
+                    ..*job
+                };
+                self.share_product(&part, steps.start, block_depth, is_thin);
+            }
+        }
+    }
+
+    /// Cuts `c` into blocks for the threads. `b` is general, and meets the columns of `a` from `skipped` on.
+    fn share_product(self, job: &Job, skipped: usize, block_depth: usize, is_thin: bool) {
+        let ([rows, columns], element) = (job.c.shape(), job.c.element);
+        let height = tile_height(element);
+        let fitting = Topology::get().l2_bytes / 2 / (block_depth * element.bytes());
+        let tallest = if is_thin { THIN_BLOCK[0] } else { fitting.max(height) };
+        let (panels, mut down, mut across) = (rows.div_ceil(height), rows.div_ceil(tallest), 1);
+        if self.threads > 1 {
+            // A block that is cut across packs its panels again, and one that is cut down reads `b` again.
+            let wanted = self.threads * if job.band == Band::ALL { 2 } else { 4 };
+            while down * across < wanted && (down < panels || across * 24 < columns) {
+                let cuts_down =
+                    down < panels && (rows / down * 2 > columns / across || across * 24 >= columns);
+                *(if cuts_down { &mut down } else { &mut across }) += 1;
+            }
+        }
+        let down = down.min(panels);
+        let edge = |index: usize, count: usize, length: usize, unit: usize| {
+            (index * length.div_ceil(unit) / count * unit).min(length)
+        };
+        self.each(down * across, &|index| {
+            let (row, column) = (index % down, index / down);
+            let rows = edge(row, down, rows, height)..edge(row + 1, down, rows, height);
+            let columns = edge(column, across, columns, 24)..edge(column + 1, across, columns, 24);
+            job.block(rows, columns, skipped, block_depth, is_thin);
+        });
+    }
+}
+
+impl Job {
+    fn t(self) -> Self {
+        Self { a: self.b.t(), b: self.a.t(), c: self.c.t(), band: self.band.t(), ..self }
+    }
+
+    fn block(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        skipped: usize,
+        block_depth: usize,
+        is_thin: bool,
+    ) {
+        let (c, band) = (
+            self.c.block(rows.clone(), columns.clone()),
+            self.band.from(rows.start, columns.start),
+        );
+        if c.is_empty() || band.misses(c.shape()) {
+            return;
+        }
+        let (height, b) = (tile_height(c.element), self.b.view.columns(columns));
+        let panels = if is_thin { 0 } else { rows.len().div_ceil(height) };
+        let packed = Temporary::dense(c.element, [height, panels * block_depth]);
+        for steps in pieces(0..b.rows, block_depth) {
+            let beta = if steps.start == 0 { self.beta } else { ONE };
+            let own = skipped + steps.start..skipped + steps.end;
+            let mut tiles = Tiles::in_place(
+                self.alpha,
+                self.a.view.block(rows.clone(), own.clone()),
+                b.rows(steps),
+                beta,
+                c,
+            );
+            tiles.prefetch = Prefetch::Lines;
+            if !is_thin {
+                for (panel, rows) in pieces(rows.clone(), height).enumerate() {
+                    let target =
+                        packed.block(0..rows.len(), panel * own.len()..(panel + 1) * own.len());
+                    Cpu::SERIAL.expand(&self.a, [rows.start, own.start], target);
+                }
+                tiles = Tiles {
+                    a: *packed,
+                    panel_step: height * own.len(),
+                    prefetch: Prefetch::Factors,
+                    ..tiles
+                };
+            }
+            if band.covers(c.shape()) { tiles.run() } else { run_in_band(&tiles, band) }
+        }
+    }
+}
+
+/// The columns that are wholly in a triangle go as usual. The rest go a panel at a time, and where the diagonal
+/// crosses one, through a square on the side.
+fn run_in_band(tiles: &Tiles, band: Band) {
+    let (c, height) = (tiles.c, tile_height(tiles.c.element));
+    let clamp = |column: isize| column.clamp(0, c.columns as isize) as usize;
+    let whole = |rows: &Range<usize>| {
+        clamp(rows.end as isize - 1 - band.below)..clamp(rows.start as isize + band.above + 1)
+    };
+    let shared = whole(&(0..c.rows));
+    let part = |rows: &Range<usize>, columns: Range<usize>| {
+        let columns = columns.start..columns.end.max(columns.start);
+        let offset = rows.start / height * tiles.panel_step * c.element.bytes();
+        let a = View { start: tiles.a.start.wrapping_add(offset), ..tiles.a };
+        Tiles {
+            a,
+            b: tiles.b.columns(columns.clone()),
+            c: c.block(rows.clone(), columns),
+            ..*tiles
+        }
+    };
+    part(&(0..c.rows), shared.clone()).run();
+    let square = Temporary::dense(c.element, [height; 2]);
+    for rows in pieces(0..c.rows, height) {
+        let own = whole(&rows);
+        let touched =
+            clamp(rows.start as isize - band.below)..clamp(rows.end as isize + band.above);
+        for columns in [own.start..shared.start.min(own.end), shared.end.max(own.start)..own.end] {
+            part(&rows, columns).run();
+        }
+        for columns in [touched.start..own.start, own.end..touched.end]
+            .into_iter()
+            .filter(|columns| !columns.is_empty())
+        {
+            let crossed = part(&rows, columns.clone());
+            let sums = square.block(0..rows.len(), 0..columns.len());
+            Tiles { alpha: ONE, beta: ZERO, c: sums, ..crossed }.run();
+            Cpu::SERIAL.combine_in(
+                band.from(rows.start, columns.start),
+                tiles.alpha,
+                sums,
+                tiles.beta,
+                crossed.c,
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Products and solves with a triangular matrix.
+//!
+//! Every side and triangle is turned into one case, `x u` for an upper `u`, by transposing and reversing views.
+
+use super::code::Kernels;
+use super::product::{WORK_FOR_A_THREAD, work};
+use super::tiles::{runs, tile_height, tile_shape};
+use super::{Cpu, Temporary, pieces};
+use crate::element::{ONE, ZERO};
+use crate::engine::Engine;
+use crate::kernels::tile::{Shape, Triangular};
+use crate::operand::{Band, Triangle};
+use crate::{Operand, Structure, View};
+
+/// The largest triangle that is not halved. It stays in the L2 cache, and a panel of `x` in the L1 cache or near it.
+pub(super) const LARGEST_BLOCK: usize = 192;
+
+impl Cpu {
+    /// `x = x a` or `x = x / a`, for a triangle that is not halved.
+    pub(super) fn by_block(self, solves: bool, a: &Operand, x: View) {
+        let is_upper = a.stored() == Triangle::Upper;
+        match x.rows {
+            1 if solves => self.solve_vector(&a.t(), x.t()),
+            1 => self.multiply_vector_in_place(&a.t(), x.t()),
+            _ => {
+                let (u, is_unit) = (
+                    if is_upper { a.view } else { a.view.flip() },
+                    a.structure == Structure::UnitTriangular,
+                );
+                self.by_panels(solves, is_unit, u, x, !is_upper);
+            }
+        }
+    }
+
+    /// `u` is upper, and meets the columns of `x` in reverse order if `is_reversed`.
+    fn by_panels(self, solves: bool, is_unit: bool, u: View, x: View, is_reversed: bool) {
+        let (element, height, order) = (x.element, tile_height(x.element), x.columns);
+        let is_far = |step: isize| step.unsigned_abs() * element.bytes() * order > 64 << 10;
+        let near = (is_far(u.row_step) && x.rows > height).then(|| {
+            let copy = self.temporary(element, u.shape());
+            let (band, source) =
+                if is_reversed { (Band::LOWER, u.flip()) } else { (Band::UPPER, u) };
+            self.combine_in(band, ONE, source, ZERO, *copy);
+            copy
+        });
+        let u = near.as_deref().map_or(u, |copy| if is_reversed { copy.flip() } else { *copy });
+        let run = |panel: View| {
+            launch(solves, is_unit, u, if is_reversed { panel.flip_columns() } else { panel })
+        };
+        let cpu = self.at_most(work(element, x.shape(), order) / 2 / WORK_FOR_A_THREAD);
+        cpu.split(x.rows, height, |rows| {
+            if x.has_dense_columns() && (order <= 32 || !is_far(x.column_step)) {
+                return pieces(rows, height).for_each(|rows| run(x.rows(rows)));
+            }
+            let packed = Temporary::dense(element, [height, order]);
+            for rows in pieces(rows, height) {
+                let (panel, packed) = (x.rows(rows.clone()), packed.rows(0..rows.len()));
+                Self::SERIAL.copy(panel, packed);
+                run(packed);
+                Self::SERIAL.copy(packed, panel);
+            }
+        });
+    }
+}
+
+fn launch(solves: bool, is_unit: bool, u: View, panel: View) {
+    static KERNELS: Kernels<Triangular> = Kernels::new();
+    let widest = tile_shape(panel.element, panel.rows);
+    let run = |[first, strips, columns]: [usize; 3]| {
+        let shape = Shape { columns: columns as u8, ..widest };
+        let recipe = Triangular { shape, solves, is_unit, is_conjugated: u.is_conjugated };
+        let [row_step, column_step] = u.steps();
+        let arguments = [
+            panel.rows as i64,
+            first as i64,
+            strips as i64,
+            panel.steps()[1],
+            row_step,
+            column_step,
+        ];
+        // SAFETY: the kernel touches the panel, which is one tile tall, and the upper triangle of `u`.
+        unsafe { KERNELS.run(recipe, [panel.start, u.start], &arguments) };
+    };
+    let all = runs(panel.columns, widest.columns.into());
+    if solves { all.for_each(run) } else { all.rev().for_each(run) }
+}

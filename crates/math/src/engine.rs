@@ -1,0 +1,462 @@
+//! What the native back ends of both devices share: every routine that is made of a few kinds of kernel.
+
+use std::ops::Deref;
+
+use crate::cpu::{middle, pieces};
+use crate::element::{ONE, ZERO};
+use crate::kernels::Scale;
+use crate::kernels::elementwise::{Action, Formula};
+use crate::kernels::reduce::{Measure, Reduction};
+use crate::operand::{Band, Storage};
+use crate::{Element, Number, Operand, Structure, Triangle, View};
+
+/// An elementwise operation, with its factors. Its target is not conjugated.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub(crate) formula: Formula,
+    pub(crate) factors: [Number; 4],
+    pub(crate) source: View,
+    pub(crate) target: View,
+    pub(crate) band: Band,
+}
+
+impl Step {
+    /// Turns the operation so that the target's columns are as dense as they can be.
+    #[inline]
+    fn new(
+        (action, scales): (Action, [Scale; 2]),
+        factors: [Number; 4],
+        [source, target]: [View; 2],
+        band: Band,
+    ) -> Self {
+        assert!(source.shape() == target.shape(), "elementwise operands have one shape");
+        assert!(source.element.parts() == target.element.parts(), "both are real or complex");
+        let (turns, flips) = (target.prefers_rows(), target.is_conjugated);
+        let [source, target] = [source, target].map(|view| view.t_if(turns).conj_if(flips));
+        let is_conjugated = source.is_conjugated;
+        Self {
+            formula: Formula {
+                action,
+                source: source.element,
+                target: target.element,
+                is_conjugated,
+                scales,
+            },
+            factors: factors.map(|factor| if flips { factor.conj() } else { factor }),
+            source,
+            target,
+            band: if turns { band.t() } else { band },
+        }
+    }
+
+    /// The last arguments of its kernel, on any device: the shape, the band and the factors.
+    #[inline]
+    pub(crate) fn arguments(&self) -> [i64; 12] {
+        let [[a, b], [c, d], [e, f], [g, h]] =
+            self.factors.map(|factor| self.formula.field().bits(factor));
+        let [rows, columns] = self.target.shape().map(|size| size as i64);
+        [rows, columns, self.band.below as i64, self.band.above as i64, a, b, c, d, e, f, g, h]
+    }
+}
+
+/// The outcome of a reduction over some elements.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub(crate) sum: Number,
+    pub(crate) rank: i64,
+    pub(crate) position: usize,
+}
+
+impl Tally {
+    /// What a kernel of `reduction` left in two parts of its field, for the elements from `first` on.
+    #[inline]
+    pub(crate) fn read(reduction: Reduction, words: [u64; 2], first: usize) -> Self {
+        let is_wide = reduction.field.real() == Element::F64;
+        let bits = if is_wide { words } else { [words[0] & u64::from(u32::MAX), words[0] >> 32] };
+        if reduction.is_search() {
+            let rank = if is_wide { bits[0] as i64 } else { (bits[0] as i32).into() };
+            return Self {
+                sum: ZERO,
+                rank,
+                position: first + bits[1] as usize / reduction.element.parts(),
+            };
+        }
+        let [re, im] = bits.map(|bits| {
+            if is_wide { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() }
+        });
+        Self {
+            sum: Number::new(re, if reduction.element.is_complex() { im } else { 0.0 }),
+            ..<_>::default()
+        }
+    }
+
+    pub(crate) fn merge(self, other: Self) -> Self {
+        let wins = (self.rank, other.position) >= (other.rank, self.position);
+        Self { sum: self.sum + other.sum, ..if wins { self } else { other } }
+    }
+}
+
+/// A device's kernels, and the routines that need nothing else. Operands of the wrong shape panic.
+pub trait Engine: Copy {
+    /// A matrix of the device's own.
+    type Temporary: Deref<Target = View>;
+
+    /// A column-major matrix with unspecified elements.
+    fn temporary(self, element: Element, shape: [usize; 2]) -> Self::Temporary;
+
+    #[doc(hidden)]
+    fn step(self, step: &Step);
+
+    /// The vectors are not empty, and their conjugation is ignored.
+    #[doc(hidden)]
+    fn reduce(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally;
+
+    /// As [`Self::multiply_in`], where nothing is empty and `alpha` is not zero.
+    #[doc(hidden)]
+    fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View);
+
+    /// Whether [`Self::triangular_block`] takes `x`.
+    #[doc(hidden)]
+    fn is_block(self, solves: bool, x: View) -> bool;
+
+    /// `x = x / a` if `solves`, and else `x = x a`, where `x` is not conjugated.
+    #[doc(hidden)]
+    fn triangular_block(self, solves: bool, a: &Operand, x: View);
+
+    /// `y = alpha x + beta y` within `band`, converting to the type of `y`. What has a zero factor is not read.
+    #[inline]
+    fn combine_in(self, band: Band, alpha: Number, x: View, beta: Number, y: View) {
+        let scales = [Scale::of(alpha), Scale::of(beta)];
+        if !y.is_empty() && scales != [Scale::Zero, Scale::One] && !band.misses(y.shape()) {
+            self.step(&Step::new(
+                (Action::Combine, scales),
+                [alpha, beta, ZERO, ZERO],
+                [x, y],
+                band,
+            ));
+        }
+    }
+
+    /// `y = alpha x + beta y`.
+    #[inline]
+    fn combine(self, alpha: Number, x: View, beta: Number, y: View) {
+        self.combine_in(Band::ALL, alpha, x, beta, y);
+    }
+
+    /// `y = x`.
+    fn copy(self, x: View, y: View) {
+        self.combine(ONE, x, ZERO, y);
+    }
+
+    /// `x = beta x` within `band`, without reading `x` if `beta` is zero.
+    fn scale_in(self, band: Band, beta: Number, x: View) {
+        self.combine_in(band, ZERO, x, beta, x);
+    }
+
+    /// `x = 0`.
+    fn clear(self, x: View) {
+        self.scale_in(Band::ALL, ZERO, x);
+    }
+
+    /// `x = alpha x`. A NaN stays one even if `alpha` is zero.
+    #[inline]
+    fn scale(self, alpha: Number, x: View) {
+        let scale = if alpha.im == 0.0 { Scale::Real } else { Scale::Complex };
+        if !x.is_empty() && alpha != ONE {
+            let action = (Action::Combine, [Scale::Zero, scale]);
+            self.step(&Step::new(action, [ZERO, alpha, ZERO, ZERO], [x, x], Band::ALL));
+        }
+    }
+
+    /// `y = x y`, element by element.
+    fn multiply_each(self, x: View, y: View) {
+        if !y.is_empty() {
+            self.step(&Step::new(
+                (Action::Multiply, [Scale::Zero; 2]),
+                [ZERO; 4],
+                [x, y],
+                Band::ALL,
+            ));
+        }
+    }
+
+    /// Exchanges the elements of `x` and `y`.
+    fn swap(self, x: View, y: View) {
+        if !y.is_empty() {
+            self.step(&Step::new((Action::Swap, [Scale::Zero; 2]), [ZERO; 4], [x, y], Band::ALL));
+        }
+    }
+
+    /// `x, y = h[0] x + h[1] y, h[2] x + h[3] y`, where `h[0]` and `h[3]` are real.
+    fn rotate(self, h: [Number; 4], x: View, y: View) {
+        assert!(!x.is_conjugated && !y.is_conjugated, "a rotation takes plain vectors");
+        let sines = if h[1].im == 0.0 && h[2].im == 0.0 { Scale::Real } else { Scale::Complex };
+        if !y.is_empty() {
+            self.step(&Step::new((Action::Rotate, [Scale::Real, sines]), h, [x, y], Band::ALL));
+        }
+    }
+
+    /// `x = value`.
+    fn fill(self, value: Number, x: View) {
+        if !x.is_empty() {
+            self.step(&Step::new(
+                (Action::Fill, [Scale::Complex; 2]),
+                [value; 4],
+                [x, x],
+                Band::ALL,
+            ));
+        }
+    }
+
+    /// The sum of the products of two vectors, summed in `field`.
+    #[inline]
+    fn dot_in(self, field: Element, x: View, y: View) -> Number {
+        assert!(x.shape() == y.shape() && x.element == y.element, "a dot takes like vectors");
+        if x.is_empty() {
+            return ZERO;
+        }
+        let measure =
+            if x.is_conjugated == y.is_conjugated { Measure::Dot } else { Measure::ConjugateDot };
+        let sum = self.reduce(Reduction { measure, element: x.element, field }, [x, y], 1.0).sum;
+        if y.is_conjugated { sum.conj() } else { sum }
+    }
+
+    /// The sum of the products of two vectors.
+    #[inline]
+    fn dot(self, x: View, y: View) -> Number {
+        self.dot_in(x.element, x, y)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn measure(self, measure: Measure, x: View, factor: f64) -> Tally {
+        if x.is_empty() {
+            return Tally::default();
+        }
+        self.reduce(Reduction { measure, element: x.element, field: x.element }, [x, x], factor)
+    }
+
+    /// The sum of the absolute values of all the parts of a vector.
+    fn magnitudes(self, x: View) -> f64 {
+        let sum = self.measure(Measure::Magnitudes, x, 1.0).sum;
+        sum.re + sum.im
+    }
+
+    /// The Euclidean norm of a vector. Nothing overflows or underflows on the way.
+    fn norm(self, x: View) -> f64 {
+        let squares = |measure, factor| {
+            let sum = self.measure(measure, x, factor).sum;
+            sum.re + sum.im
+        };
+        let (plain, tiny) = (squares(Measure::Squares, 1.0), x.element.tiny());
+        // Squares that were flushed or rounded as denormals cannot matter to a sum this large.
+        let is_small = plain < tiny / x.element.epsilon();
+        if !is_small && plain != f64::INFINITY {
+            return plain.sqrt();
+        }
+        let reach = if x.element.real() == Element::F32 { 90 } else { 600 };
+        let factor = 2_f64.powi(if is_small { reach } else { -reach });
+        squares(Measure::ScaledSquares, factor).sqrt() / factor
+    }
+
+    /// The position of a vector's first NaN, or else of its first element of the greatest magnitude.
+    fn greatest(self, x: View) -> usize {
+        self.measure(Measure::Greatest, x, 1.0).position
+    }
+
+    /// The position of a vector's first NaN, or else of its first element of the least magnitude.
+    fn least(self, x: View) -> usize {
+        self.measure(Measure::Least, x, 1.0).position
+    }
+
+    /// `c = alpha a b + beta c` on the part of `c` that is within `band`. With a zero `beta`, `c` is not read.
+    fn multiply_in(
+        self,
+        band: Band,
+        alpha: Number,
+        a: &Operand,
+        b: &Operand,
+        beta: Number,
+        c: View,
+    ) {
+        let ([rows, depth], [b_rows, columns]) = (a.shape(), b.shape());
+        assert!([rows, columns] == c.shape() && depth == b_rows, "shapes differ");
+        if c.is_empty() || depth == 0 || alpha == ZERO {
+            return self.scale_in(band, beta, c);
+        }
+        self.product(band, alpha, [a, b], beta, c);
+    }
+
+    /// `c = alpha a b + beta c`.
+    fn multiply(self, alpha: Number, a: View, b: View, beta: Number, c: View) {
+        self.multiply_in(Band::ALL, alpha, &a.into(), &b.into(), beta, c);
+    }
+
+    /// `c = alpha (a - offsets[0]) (b - offsets[1]) + beta c + bias` for bytes. The product is exact, and an
+    /// integer result is rounded once and saturates.
+    fn multiply_bytes(
+        self,
+        alpha: Number,
+        factors: [View; 2],
+        offsets: [Number; 2],
+        (beta, bias): (Number, Option<View>),
+        c: View,
+    ) {
+        let sums = self.temporary(Element::F64, c.shape());
+        self.combine(beta, c, ZERO, *sums);
+        bias.inspect(|&bias| self.combine(ONE, bias, ONE, *sums));
+        self.add_product_of_bytes(alpha, factors, offsets, *sums);
+        self.copy(*sums, c);
+    }
+
+    #[doc(hidden)]
+    fn add_product_of_bytes(
+        self,
+        alpha: Number,
+        [a, b]: [View; 2],
+        offsets: [Number; 2],
+        sums: View,
+    ) {
+        // So many products of differences of bytes add up exactly in `f32`.
+        const EXACT_DEPTH: usize = 256;
+        let part = self.temporary(Element::F32, sums.shape());
+        for steps in pieces(0..a.columns, EXACT_DEPTH) {
+            let [a, b] = [(a.columns(steps.clone()), offsets[0]), (b.rows(steps), offsets[1])].map(
+                |(bytes, offset)| {
+                    let floats = self.temporary(Element::F32, bytes.shape());
+                    self.fill(-offset, *floats);
+                    self.combine(ONE, bytes, ONE, *floats);
+                    floats
+                },
+            );
+            self.multiply(ONE, *a, *b, ZERO, *part);
+            self.combine(alpha, *part, ONE, sums);
+        }
+    }
+
+    /// `c = alpha a aᵀ + beta c`, or with `b`, `c = alpha a bᵀ + alpha b aᵀ + beta c`, on the stored triangle. If `c`
+    /// is Hermitian, the transposes and the second `alpha` are conjugated.
+    fn update(self, alpha: Number, a: View, b: Option<View>, beta: Number, c: &Operand) {
+        let is_hermitian = c.structure == Structure::Hermitian;
+        let add = |alpha, left: View, right: View, beta| {
+            self.multiply_in(
+                c.band,
+                alpha,
+                &left.into(),
+                &right.t().conj_if(is_hermitian).into(),
+                beta,
+                c.view,
+            );
+        };
+        add(alpha, a, b.unwrap_or(a), beta);
+        if let Some(b) = b {
+            add(if is_hermitian { alpha.conj() } else { alpha }, b, a, ONE);
+        }
+        if is_hermitian && (beta != ONE || alpha != ZERO && !a.is_empty()) {
+            self.make_real(c.view.diagonal());
+        }
+    }
+
+    /// `b = alpha a b` for a triangular `a`.
+    fn multiply_in_place(self, alpha: Number, a: &Operand, b: View) {
+        triangular(self, false, alpha, a, b);
+    }
+
+    /// Solves `a x = alpha b` for a triangular `a`, and leaves `x` in `b`.
+    fn solve(self, alpha: Number, a: &Operand, b: View) {
+        triangular(self, true, alpha, a, b);
+    }
+
+    /// Writes out the block of `a` that starts at `corner` and has the shape of `target`, with what is not stored.
+    fn expand(self, a: &Operand, [row, column]: [usize; 2], target: View) {
+        assert!(a.storage == Storage::Full, "only a full matrix has blocks");
+        let block =
+            |view: View| view.block(row..row + target.rows, column..column + target.columns);
+        if a.is_general() {
+            return self.copy(block(a.view), target);
+        }
+        let (own, rest) = (a.band.from(row, column), a.band.t().strict().from(row, column));
+        self.combine_in(own, ONE, block(a.view), ZERO, target);
+        let is_mirrored = matches!(a.structure, Structure::Symmetric | Structure::Hermitian);
+        let mirror = block(a.view.t().conj_if(a.structure == Structure::Hermitian));
+        self.combine_in(rest, if is_mirrored { ONE } else { ZERO }, mirror, ZERO, target);
+        let skipped = [
+            column.saturating_sub(row).min(target.rows),
+            row.saturating_sub(column).min(target.columns),
+        ];
+        let diagonal = target.from(skipped[0], skipped[1]).diagonal();
+        match a.structure {
+            Structure::Hermitian => self.make_real(diagonal),
+            Structure::UnitTriangular => self.fill(ONE, diagonal),
+            _ => {}
+        }
+    }
+
+    /// Zeroes the imaginary parts, if there are any.
+    fn make_real(self, x: View) {
+        if x.element.is_complex() {
+            self.clear(x.part(1));
+        }
+    }
+
+    /// A column-major copy of `x`, with elements of type `element`.
+    fn copied_as(self, element: Element, x: View) -> Self::Temporary {
+        let copy = self.temporary(element, x.shape());
+        self.copy(x, *copy);
+        copy
+    }
+
+    /// A column-major copy of `x`.
+    fn copied(self, x: View) -> Self::Temporary {
+        self.copied_as(x.element, x)
+    }
+
+    /// Calls `action` on `x`, or on a copy if `x` is conjugated or its columns are not contiguous.
+    #[inline]
+    fn reading<T>(self, x: View, action: impl FnOnce(View) -> T) -> T {
+        let copy = (!x.has_dense_columns() || x.is_conjugated).then(|| self.copied(x));
+        action(copy.as_deref().copied().unwrap_or(x))
+    }
+
+    /// As [`Self::reading`], and copies back.
+    #[inline]
+    fn updating<T>(self, x: View, action: impl FnOnce(View) -> T) -> T {
+        self.reading(x, |dense| {
+            let outcome = action(dense);
+            if dense.start != x.start {
+                self.copy(dense, x);
+            }
+            outcome
+        })
+    }
+}
+
+fn triangular(engine: impl Engine, solves: bool, alpha: Number, a: &Operand, b: View) {
+    assert!(
+        a.shape() == [b.rows; 2] && a.view.element == b.element && b.element.is_field(),
+        "operands differ"
+    );
+    engine.scale_in(Band::ALL, alpha, b);
+    if !b.is_empty() && alpha != ZERO {
+        halve(engine, solves, &a.t().conj_if(b.is_conjugated), b.t().conj_if(b.is_conjugated));
+    }
+}
+
+/// `x = x / a` or `x = x a`, by recursion on the halves of `a`, between which lies a product.
+fn halve(engine: impl Engine, solves: bool, a: &Operand, x: View) {
+    if engine.is_block(solves, x) {
+        return engine.triangular_block(solves, a, x);
+    }
+    let halves = [0..middle(x.columns), middle(x.columns)..x.columns];
+    let [source, target] =
+        if a.stored() == Triangle::Upper { [0, 1] } else { [1, 0] }.map(|half| &halves[half]);
+    let on = |half: &std::ops::Range<usize>| {
+        let view = a.view.block(half.clone(), half.clone());
+        halve(engine, solves, &Operand { view, ..*a }, x.columns(half.clone()));
+    };
+    on(if solves { source } else { target });
+    let (sign, coupling) =
+        (if solves { -ONE } else { ONE }, a.view.block(source.clone(), target.clone()));
+    engine.multiply(sign, x.columns(source.clone()), coupling, ONE, x.columns(target.clone()));
+    on(if solves { target } else { source });
+}

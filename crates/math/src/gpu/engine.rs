@@ -1,0 +1,188 @@
+//! A GPU as an engine: the launches of its own kernels.
+
+use super::{Gpu, Temporary};
+use crate::call::{Call, Outcome};
+use crate::element::{ONE, ZERO};
+use crate::engine::{Engine, Step, Tally};
+use crate::kernels::blocks::{Blocks, Cut, SQUARE, THREADS};
+use crate::kernels::reduce::Reduction;
+use crate::operand::{Band, Storage};
+use crate::queue::Request;
+use crate::routine::Family;
+use crate::{Element, Number, Operand, Routine, Structure, Triangle, View};
+
+/// The largest matrix whose rows fit the threads of a warp.
+pub(super) const LARGEST_SMALL: usize = 32;
+/// The most elements of one reduction, so that their positions fit 32 bits.
+const LONGEST_REDUCTION: usize = 1 << 29;
+
+/// Whether the native back end of a GPU serves a request.
+pub(crate) fn has(request: Request) -> bool {
+    use Routine::*;
+    let first = request.call.map(|call| call.operands()[0]);
+    match request.routine {
+        Potrf | Getrf => {
+            request.order <= LARGEST_SMALL && first.is_none_or(|a| a.view.rows == a.view.columns)
+        }
+        Gbmv | Sbmv | Spmv | Hbmv | Hpmv | Tbmv | Tpmv | Tbsv | Tpsv | Spr | Hpr | Spr2 | Hpr2 => {
+            false
+        }
+        routine => {
+            routine.family() != Family::Lapack && first.is_none_or(|a| a.storage == Storage::Full)
+        }
+    }
+}
+
+impl Engine for Gpu {
+    type Temporary = Temporary;
+
+    fn temporary(self, element: Element, shape: [usize; 2]) -> Temporary {
+        self.allocate(element, shape)
+    }
+
+    fn step(self, step: &Step) {
+        let (Step { formula, source, target, band, .. }, piece) =
+            (*step, Blocks::piece(step.formula.field()));
+        let [rows, columns] = target.shape();
+        let (cut, threads) = if band.covers(target.shape())
+            && [source, target].iter().all(|view| view.is_aligned(piece, self.count))
+        {
+            (Cut::Pieces, (rows * target.element.parts()).div_ceil(piece) * columns)
+        } else if rows.min(columns) >= SQUARE && !source.has_dense_columns() {
+            (Cut::Squares, rows.div_ceil(SQUARE) * columns.div_ceil(SQUARE) * THREADS)
+        } else {
+            (Cut::Elements, rows * columns)
+        };
+        let arguments = [&[self.count as i64][..], &step.arguments()].concat();
+        // SAFETY: the views have one shape, and are aligned if pieces are moved.
+        unsafe {
+            self.launch(
+                Blocks::Elementwise { formula, cut },
+                threads * self.count,
+                &[source, target],
+                &arguments,
+            )
+        };
+    }
+
+    fn reduce(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
+        let (real, piece) = (reduction.field.real(), Blocks::piece(reduction.field));
+        let of_rows = |rows: std::ops::Range<usize>| {
+            let [x, y] = vectors.map(|vector| vector.rows(rows.clone()));
+            let blocks = rows.len().div_ceil(4 * piece * THREADS).min(self.resident_blocks());
+            let (sums, is_wide) = (
+                self.temporary(real, [2, blocks]),
+                x.is_aligned(piece, 1) && y.is_aligned(piece, 1),
+            );
+            let arguments = [rows.len() as i64, blocks as i64, real.bits(factor.into())[0], 0];
+            // SAFETY: the vectors have that length, and there is a column of sums for each block.
+            unsafe {
+                self.launch(
+                    Blocks::Reduce { reduction, is_wide },
+                    blocks * THREADS,
+                    &[x, y, *sums],
+                    &arguments,
+                )
+            };
+            let words: Vec<u64> = self.fetch(View { rows: 2 * blocks, columns: 1, ..*sums });
+            let tally = |words: &[u64]| {
+                Tally::read(reduction, [words[0], words[words.len() - 1]], rows.start)
+            };
+            words.chunks(words.len() / blocks).map(tally).reduce(Tally::merge)
+        };
+        let tallies = crate::cpu::pieces(0..vectors[0].rows, LONGEST_REDUCTION).filter_map(of_rows);
+        tallies.reduce(Tally::merge).expect("the vector is not empty")
+    }
+
+    fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View) {
+        self.multiply_operands(band, alpha, factors, beta, c);
+    }
+
+    fn is_block(self, solves: bool, x: View) -> bool {
+        !solves || x.columns <= LARGEST_SMALL
+    }
+
+    fn triangular_block(self, solves: bool, a: &Operand, x: View) {
+        if !solves {
+            return self.multiply_in(Band::ALL, ONE, &(*self.copied(x)).into(), a, ZERO, x);
+        }
+        let (u, x) = if a.stored() == Triangle::Upper {
+            (a.view, x)
+        } else {
+            (a.view.flip(), x.flip_columns())
+        };
+        let recipe = Blocks::Solve {
+            element: x.element,
+            is_unit: a.structure == Structure::UnitTriangular,
+            is_conjugated: u.is_conjugated,
+        };
+        // SAFETY: `u` has a row and a column for each column of `x`.
+        unsafe {
+            self.launch(
+                recipe,
+                x.rows * self.count,
+                &[u, x],
+                &[self.count, x.rows, x.columns].map(|size| size as i64),
+            )
+        };
+    }
+}
+
+impl Gpu {
+    /// Enough blocks to keep the memory busy.
+    fn resident_blocks(&self) -> usize {
+        self.card().map_or(2, |card| 8 * card.multiprocessors)
+    }
+
+    pub(crate) fn run(self, call: &Call) -> Outcome {
+        let gpu = Self { count: call.count, ..self };
+        let Some(infos) =
+            call.infos.filter(|_| call.routine.can_fail()).map(|infos| infos.operand.view)
+        else {
+            return crate::native::run_blas(gpu, call);
+        };
+        let ([a, pivots, ..], is_lu) = (call.views(), call.routine == Routine::Getrf);
+        // The factors of a conjugate are the conjugates of the factors, so conjugation needs no attention.
+        let a = a.t_if(!is_lu && call.operands()[0].stored() == Triangle::Upper);
+        if a.is_empty() {
+            self.clear(infos);
+        } else {
+            let (recipe, threads) = (
+                Blocks::Factor { element: a.element, order: a.rows as u8, pivots: is_lu },
+                a.rows.next_power_of_two(),
+            );
+            // SAFETY: each matrix is square and small, and has an info, and pivots if they are made.
+            unsafe {
+                gpu.launch(
+                    recipe,
+                    threads * call.count,
+                    &[a, infos, if is_lu { pivots } else { infos }],
+                    &[call.count as i64],
+                )
+            };
+        }
+        Outcome::default()
+    }
+
+    /// `arguments` gives the stream's, for rounds that are so many blocks of outputs apart.
+    #[cfg(feature = "rng")]
+    pub(crate) fn fill_randomly(
+        self,
+        stream: crate::kernels::stream::Stream,
+        out: View,
+        skipped: usize,
+        arguments: &dyn Fn(usize) -> Vec<i64>,
+    ) {
+        let blocks = (out.rows + skipped).div_ceil(16 * THREADS).min(self.resident_blocks());
+        let recipe = Blocks::Random { stream, is_wide: skipped == 0 && out.is_aligned(4, 1) };
+        // SAFETY: the kernel stores the elements of `out`, and masks those before and after.
+        unsafe {
+            self.launch(
+                recipe,
+                blocks * THREADS,
+                &[out],
+                &[vec![blocks as i64], arguments(blocks * 4 * THREADS)].concat(),
+            )
+        };
+    }
+}

@@ -1,0 +1,180 @@
+//! The kernels, and the notation that they are written in.
+//!
+//! A kernel is described by a small value, its [`Recipe`], and takes every size and stride as an argument. So the
+//! number of kernels is bounded, and a new shape needs none. Addresses and strides count parts: a complex number
+//! is two, side by side in memory and in the lanes.
+//!
+//! While [`write`] runs, this thread has a builder, to which the operators of [`Int`] and [`Lanes`] append.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "lapack")]
+pub mod across;
+#[cfg(feature = "cuda")]
+pub mod blocks;
+#[cfg(feature = "rng")]
+pub mod distribution;
+pub mod elementwise;
+mod int;
+mod lanes;
+#[cfg(feature = "lapack")]
+pub mod panel;
+pub mod reduce;
+#[cfg(feature = "rng")]
+pub mod stream;
+pub mod sweep;
+pub mod tile;
+
+use std::cell::RefCell;
+use std::hash::Hash;
+
+use seamweld_kernel::{Builder, Kernel, Target};
+
+pub use int::{Int, Place};
+pub use lanes::{Beside, Factor, Lanes, Scale};
+
+use crate::Element;
+
+/// All that a kernel for a CPU depends on.
+pub trait Recipe: Copy + Eq + Hash + Send + Sync + 'static {
+    fn write(self, target: Target) -> Kernel;
+}
+
+struct Draft {
+    builder: Builder,
+    buffers: usize,
+    arguments: usize,
+}
+
+thread_local!(static DRAFT: RefCell<Option<Draft>> = const { RefCell::new(None) });
+
+/// The kernel that `body` appends to `builder`.
+pub fn write(builder: Builder, body: impl FnOnce()) -> Kernel {
+    DRAFT.set(Some(Draft { builder, buffers: 0, arguments: 0 }));
+    body();
+    DRAFT.take().expect("kernels are written one at a time").builder.finish()
+}
+
+/// As [`write`], with vectors of `element` that fill the registers of `target`.
+pub fn write_for(target: Target, element: Element, body: impl FnOnce()) -> Kernel {
+    write(Builder::new(target.vector_bytes / element.real().bytes()), body)
+}
+
+fn with_draft<T>(action: impl FnOnce(&mut Draft) -> T) -> T {
+    DRAFT.with_borrow_mut(|draft| action(draft.as_mut().expect("a kernel is being written")))
+}
+
+pub fn build<T>(action: impl FnOnce(&mut Builder) -> T) -> T {
+    with_draft(|draft| action(&mut draft.builder))
+}
+
+/// The number of lanes.
+pub fn lanes() -> usize {
+    build(|builder| builder.lanes())
+}
+
+/// The call's next arguments.
+pub fn arguments<const N: usize>() -> [Int; N] {
+    [(); N].map(|()| {
+        with_draft(|draft| {
+            draft.arguments += 1;
+            Int(draft.builder.argument(draft.arguments - 1))
+        })
+    })
+}
+
+/// The call's next buffer.
+pub fn buffer(element: Element) -> Place {
+    with_draft(|draft| {
+        draft.buffers += 1;
+        Place::new(draft.builder.buffer(draft.buffers - 1), element)
+    })
+}
+
+/// A loop that carries vectors.
+pub fn fold(
+    (start, end): (impl Into<Int>, impl Into<Int>),
+    step: usize,
+    carried: &[Lanes],
+    body: impl FnOnce(Int, Vec<Lanes>) -> Vec<Lanes>,
+) -> Vec<Lanes> {
+    let (start, end, initial) = (start.into(), end.into(), Lanes::vectors(carried));
+    let (index, current) =
+        build(|builder| builder.begin_loop(start.0, end.0, step as i64, &initial));
+    let next = Lanes::vectors(&body(Int(index), Lanes::like_each(carried, current)));
+    Lanes::like_each(carried, build(|builder| builder.end_loop(&next)))
+}
+
+pub fn repeat(range: (impl Into<Int>, impl Into<Int>), step: usize, body: impl FnOnce(Int)) {
+    fold(range, step, &[], |index, nothing| {
+        body(index);
+        nothing
+    });
+}
+
+/// What `body` returns if `condition` holds, and else `otherwise`.
+#[cfg(any(feature = "lapack", feature = "rng", feature = "cuda"))]
+pub fn provided(
+    condition: Int,
+    otherwise: &[Lanes],
+    body: impl FnOnce() -> Vec<Lanes>,
+) -> Vec<Lanes> {
+    build(|builder| builder.begin_if(condition.0, &Lanes::vectors(otherwise)));
+    let values = Lanes::vectors(&body());
+    Lanes::like_each(otherwise, build(|builder| builder.end_if(&values)))
+}
+
+#[cfg(any(feature = "lapack", feature = "rng", feature = "cuda"))]
+pub fn when(condition: Int, body: impl FnOnce()) {
+    provided(condition, &[], || {
+        body();
+        Vec::new()
+    });
+}
+
+/// Ends the kernel with `detail` unless some lane of `mask` is set.
+#[cfg(feature = "lapack")]
+pub fn require_any(mask: Lanes, detail: Int) {
+    let holds = mask.any();
+    build(|builder| builder.check(holds.0, 0, detail.0));
+}
+
+/// One vector's worth of a line.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    /// The part that it starts at.
+    pub at: Int,
+    /// The lanes that belong to the line, unless all do.
+    pub mask: Option<Lanes>,
+    /// Which of the unrolled copies of the loop's body this is.
+    pub copy: usize,
+}
+
+/// Visits the parts from `start` to `end`: `unroll` whole vectors at a time, and then the rest with masks.
+pub fn along(
+    (start, end): (Int, Int),
+    unroll: usize,
+    carried: &[Lanes],
+    mut body: impl FnMut(Piece, &mut [Lanes]),
+) -> Vec<Lanes> {
+    let (width, stride) = (lanes(), lanes() * unroll);
+    let whole = start + (end - start).max(0) / stride * stride;
+    let carried = fold((start, whole), stride, carried, |at, mut carried| {
+        for copy in 0..unroll {
+            body(Piece { at: at + copy * width, mask: None, copy }, &mut carried);
+        }
+        carried
+    });
+    fold((whole, end), width, &carried, |at, mut carried| {
+        body(Piece { at, mask: Some(Lanes::between(0, end - at)), copy: 0 }, &mut carried);
+        carried
+    })
+}
+
+/// Covers a range with groups of `width`, and then of one.
+#[cfg(feature = "lapack")]
+pub fn in_groups((start, end): (Int, Int), width: usize, body: impl Fn(Int, usize)) {
+    let whole = start + (end - start) / width * width;
+    repeat((start, whole), width, |at| body(at, width));
+    repeat((whole, end), 1, |at| body(at, 1));
+}

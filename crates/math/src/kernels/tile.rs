@@ -1,0 +1,247 @@
+//! Products and triangular solves, a tile of registers at a time.
+//!
+//! A tile is a few vectors tall. Its *lines* are the columns of the first operand, which must be contiguous; its
+//! *factors* are elements of the second, which may lie anywhere. A complex factor counts as two real ones, whose
+//! sums are joined at the end, so the inner loop is the same for every field.
+
+use seamweld_kernel::{Address, Builder, Cache, Kernel, Target};
+
+use super::{Int, Lanes, Place, Recipe, Scale, arguments, buffer, build, lanes, repeat, write};
+use crate::Element;
+
+const CACHE_LINE: usize = 64;
+
+/// The size of a tile.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub element: Element,
+    pub lanes: u8,
+    pub vectors: u8,
+    pub columns: u8,
+    /// Whether the last vector is not full.
+    pub is_masked: bool,
+}
+
+/// What the inner loop asks the caches for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Prefetch {
+    Nothing,
+    /// The factors of the next strip of columns, and this tile of the result.
+    Factors,
+    /// The lines of a tile further down.
+    Lines,
+}
+
+/// The operands of one tile.
+pub struct Operands {
+    pub lines: Place,
+    pub line_step: Int,
+    pub factors: Place,
+    /// From one step of depth to the next, and from one column to the next.
+    pub factor_steps: [Int; 2],
+    /// Whether the lines and the factors are conjugated.
+    pub conjugated: [bool; 2],
+    pub mask: Option<Lanes>,
+}
+
+impl Shape {
+    /// The mask of the last vector of a tile of `rows` rows.
+    fn mask(self, rows: Int) -> Option<Lanes> {
+        let before = usize::from(self.vectors - 1) * lanes();
+        self.is_masked.then(|| Lanes::between(0, rows * self.element.parts() - before))
+    }
+
+    /// The places and masks of the vectors of one column.
+    fn column(self, start: Place, mask: Option<Lanes>) -> Vec<(Place, Option<Lanes>)> {
+        let vectors = usize::from(self.vectors);
+        let vector = |index| (start + index * lanes(), mask.filter(|_| index + 1 == vectors));
+        (0..vectors).map(vector).collect()
+    }
+
+    /// The product over `depth` steps, column by column. Each step prefetches `ahead`: a place, its step, and how
+    /// many lines.
+    pub fn product(
+        self,
+        operands: &Operands,
+        depth: Int,
+        ahead: Option<(Place, Int, usize)>,
+    ) -> Vec<Vec<Lanes>> {
+        let Operands { lines, line_step, factors, factor_steps, conjugated, mask } = *operands;
+        let (dtype, parts) = (self.element.dtype(), self.element.parts());
+        let (vectors, columns) = (usize::from(self.vectors), usize::from(self.columns));
+        let starts: Vec<_> = (0..columns).map(|at| factors + factor_steps[1] * at).collect();
+        let pieces = self.column(lines, mask);
+        let ahead = ahead.map(|(place, step, count)| (place, step * dtype.bytes(), count));
+        let zeros = vec![Lanes::zero(self.element).vector; vectors * columns * parts];
+        let line = |builder: &mut Builder, step| {
+            if let Some((place, bytes, count)) = ahead {
+                let distance = builder.mul(step, bytes.0);
+                let pointer = builder.advance(place.address.pointer, distance);
+                for line in 0..count {
+                    builder.prefetch(pointer, (line * CACHE_LINE) as i64, Cache::Second);
+                }
+            }
+            let index = Some(builder.mul(step, line_step.0));
+            let load = |(place, mask): &(Place, Option<Lanes>)| {
+                builder.load(dtype, Address { index, ..place.address }, mask.map(|m| m.vector))
+            };
+            pieces.iter().map(load).collect()
+        };
+        let factor = |builder: &mut Builder, step, row: usize| {
+            let index = Some(builder.mul(step, factor_steps[0].0));
+            let address = Address { index, ..starts[row / parts].address };
+            builder.load_splat(dtype, address.plus((row % parts) as i64))
+        };
+        let totals =
+            build(|builder| builder.sum_outer_products(dtype, depth.0, &zeros, line, factor));
+        let total = |column: usize, vector: usize| {
+            let part =
+                |part| Lanes::new(totals[(column * parts + part) * vectors + vector], self.element);
+            match parts {
+                1 => part(0),
+                _ if conjugated[0] == conjugated[1] => part(0) + part(1).times_i(),
+                _ => part(0) - part(1).times_i(),
+            }
+            .conj_if(conjugated[0])
+        };
+        (0..columns)
+            .map(|column| (0..vectors).map(|vector| total(column, vector)).collect())
+            .collect()
+    }
+}
+
+/// `c = alpha a b + beta c` on tiles of one shape.
+///
+/// Buffers: a, b and c. Arguments: the tile's rows, the depth, a's step between columns, both of b's steps, c's
+/// step between columns, alpha, beta; then for each loop, innermost first, its trips and the step of each buffer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Product {
+    pub shape: Shape,
+    pub conjugated: [bool; 2],
+    pub scales: [Scale; 2],
+    pub prefetch: Prefetch,
+    /// How many loops surround the tile.
+    pub loops: u8,
+}
+
+impl Recipe for Product {
+    fn write(self, _: Target) -> Kernel {
+        let Self { shape, conjugated, .. } = self;
+        write(Builder::new(shape.lanes.into()), || {
+            let places = [shape.element; 3].map(buffer);
+            let [rows, depth, line_step, depth_step, factor_step, result_step] = arguments();
+            let [alpha, beta] = self.scales.map(|scale| scale.argument(shape.element));
+            let loops: Vec<[Int; 4]> = (0..self.loops).map(|_| arguments()).collect();
+            let (mask, factor_steps) = (shape.mask(rows), [depth_step, factor_step]);
+            nest(&loops, places, 0.into(), &|[lines, factors, results], trip| {
+                let operands =
+                    Operands { lines, line_step, factors, factor_steps, conjugated, mask };
+                let results = |column: usize| shape.column(results + result_step * column, mask);
+                if self.prefetch == Prefetch::Factors {
+                    let places = (0..shape.columns.into()).flat_map(results);
+                    places.for_each(|(place, _)| place.prefetch(0, Cache::Second));
+                }
+                let totals = shape.product(&operands, depth, self.ahead(&operands, trip));
+                for (column, totals) in totals.into_iter().enumerate() {
+                    for (total, (place, mask)) in totals.into_iter().zip(results(column)) {
+                        let sum = beta.add_to(alpha.add_to(None, || total), || place.load(mask));
+                        place.store(sum.expect("alpha is not zero"), mask);
+                    }
+                }
+            });
+        })
+    }
+}
+
+impl Product {
+    /// What the tile prefetches in trip number `trip` of the innermost loop.
+    fn ahead(self, operands: &Operands, trip: Int) -> Option<(Place, Int, usize)> {
+        let Operands { lines, line_step, factors, factor_steps, .. } = *operands;
+        let (columns, parts) =
+            (usize::from(self.shape.columns), usize::from(self.shape.vectors) * lanes());
+        match self.prefetch {
+            Prefetch::Nothing => None,
+            Prefetch::Factors => {
+                Some((factors + (trip % columns + columns) * factor_steps[1], factor_steps[0], 1))
+            }
+            Prefetch::Lines => {
+                let count = (parts * self.shape.element.real().bytes()).div_ceil(CACHE_LINE);
+                Some((lines + parts, line_step, count))
+            }
+        }
+    }
+}
+
+/// Runs `body` inside `loops`, with the places that they lead to and the index of the innermost.
+fn nest(loops: &[[Int; 4]], places: [Place; 3], trip: Int, body: &dyn Fn([Place; 3], Int)) {
+    let Some(([trips, steps @ ..], inner)) = loops.split_last() else { return body(places, trip) };
+    repeat((0, *trips), 1, |trip| {
+        nest(inner, [0, 1, 2].map(|side| places[side] + trip * steps[side]), trip, body);
+    });
+}
+
+/// `x = x / u` or `x = x u` for an upper triangle `u`, on some strips of columns of a panel that is one tile tall.
+/// A solve needs the columns before them solved, and a product needs them untouched.
+///
+/// Buffers: x and u. Arguments: the rows, the first column, the strips, x's step between columns, and both of u's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Triangular {
+    pub shape: Shape,
+    pub solves: bool,
+    pub is_unit: bool,
+    pub is_conjugated: bool,
+}
+
+impl Recipe for Triangular {
+    fn write(self, _: Target) -> Kernel {
+        let (shape, width) = (self.shape, usize::from(self.shape.columns));
+        write(Builder::new(shape.lanes.into()), || {
+            let [x, u] = [shape.element; 2].map(buffer);
+            let [rows, first, strips, line_step, row_step, column_step] = arguments();
+            let (mask, conjugated) = (shape.mask(rows), [false, self.is_conjugated]);
+            repeat((0, strips), 1, |trip| {
+                let start = first + if self.solves { trip } else { strips - trip - 1 } * width;
+                let (factors, factor_steps) = (u + start * column_step, [row_step, column_step]);
+                let operands =
+                    Operands { lines: x, line_step, factors, factor_steps, conjugated, mask };
+                let totals = shape.product(&operands, start, None);
+                let factor = |row: usize, column: usize| {
+                    let place = (factors + column_step * column).at((start + row) * row_step);
+                    place.splat().conj_if(self.is_conjugated)
+                };
+                let places = |column: usize| shape.column(x + (start + column) * line_step, mask);
+                self.finish(totals, factor, places);
+            });
+        })
+    }
+}
+
+impl Triangular {
+    /// Applies the strip's own triangle of `u`, given the product with what is above it.
+    fn finish(
+        self,
+        mut totals: Vec<Vec<Lanes>>,
+        factor: impl Fn(usize, usize) -> Lanes,
+        places: impl Fn(usize) -> Vec<(Place, Option<Lanes>)>,
+    ) {
+        for column in 0..totals.len() {
+            let diagonal = (!self.is_unit).then(|| factor(column, column));
+            let scale = diagonal.map(|by| if self.solves { by.recip() } else { by });
+            let scaled = |x: Lanes| scale.map_or(x, |scale| x * scale);
+            let mut sources = Vec::new();
+            for ((place, mask), &total) in places(column).into_iter().zip(&totals[column]) {
+                let x = place.load(mask);
+                let result = if self.solves { scaled(x - total) } else { scaled(x) + total };
+                place.store(result, mask);
+                sources.push(if self.solves { result } else { x });
+            }
+            for (later, totals) in totals.iter_mut().enumerate().skip(column + 1) {
+                let factor = factor(column, later);
+                for (total, source) in totals.iter_mut().zip(&sources) {
+                    *total = source.mul_add(factor, *total);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Gaussian elimination with partial pivoting. Pivots count from 1: row `i` was exchanged with row `pivots[i] - 1`.
+
+use super::{first_zero, run_panel, unit_lower, upper};
+use crate::View;
+use crate::cpu::{Cpu, middle};
+use crate::element::{ONE, ZERO};
+use crate::engine::Engine;
+use crate::kernels::panel::Task;
+use crate::operand::Band;
+
+impl Cpu {
+    /// `getrf`: `a = p l u`.
+    pub fn lu(self, a: View, pivots: &mut [i32]) -> usize {
+        assert!(pivots.len() == a.rows.min(a.columns), "there is a pivot for each step");
+        self.updating(a, |a| self.eliminate(a, pivots));
+        first_zero(a)
+    }
+
+    fn eliminate(self, a: View, pivots: &mut [i32]) {
+        let ([rows, columns], steps) = (a.shape(), pivots.len());
+        if steps <= 1 || columns <= 8 || columns <= 24 && rows <= 24 {
+            // SAFETY: there is a pivot for each step.
+            unsafe { run_panel(Task::Lu, a, pivots.as_mut_ptr().cast(), 0) };
+            return;
+        }
+        let half = middle(steps);
+        let (left, right) = (a.columns(0..half), a.columns(half..columns));
+        self.eliminate(left, &mut pivots[..half]);
+        self.interchange(right, &pivots[..half], 0, false);
+        self.solve(ONE, &unit_lower(left.rows(0..half)), right.rows(0..half));
+        self.multiply(-ONE, left.from(half, 0), right.rows(0..half), ONE, right.from(half, 0));
+        self.eliminate(right.from(half, 0), &mut pivots[half..]);
+        pivots[half..].iter_mut().for_each(|pivot| *pivot += half as i32);
+        self.interchange(left, pivots, half, false);
+    }
+
+    /// Applies the pivots from `first` on to the rows of `a`, or undoes them.
+    fn interchange(self, a: View, pivots: &[i32], first: usize, undoes: bool) {
+        let is_inside = |&pivot: &i32| (1..=a.rows).contains(&(pivot as usize));
+        assert!(
+            pivots.len() <= a.rows && pivots[first..].iter().all(is_inside),
+            "a pivot is out of range"
+        );
+        if !a.has_dense_columns() {
+            let swap = |row: usize| self.swap(a.row(row), a.row(pivots[row] as usize - 1));
+            let rows = (first..pivots.len()).filter(|&row| pivots[row] as usize != row + 1);
+            return if undoes { rows.rev().for_each(swap) } else { rows.for_each(swap) };
+        }
+        let (task, a) = (
+            if undoes { Task::InterchangeBack } else { Task::Interchange },
+            a.conj_if(a.is_conjugated),
+        );
+        self.streaming(32 * (pivots.len() - first) * a.columns).split(a.columns, 4, |columns| {
+            // SAFETY: there is a pivot for each of these rows, and it names a row of `a`.
+            unsafe {
+                run_panel(
+                    task,
+                    a.block(0..pivots.len(), columns),
+                    pivots.as_ptr().cast_mut().cast(),
+                    first,
+                )
+            };
+        });
+    }
+
+    /// `getrs`: solves with the factors that [`Self::lu`] left in `a`, or with their transpose.
+    pub fn solve_lu(self, a: View, transposes: bool, pivots: &[i32], b: View) {
+        if transposes {
+            self.solve(ONE, &upper(a).t(), b);
+            self.solve(ONE, &unit_lower(a).t(), b);
+            self.interchange(b, pivots, 0, true);
+        } else {
+            self.interchange(b, pivots, 0, false);
+            self.solve(ONE, &unit_lower(a), b);
+            self.solve(ONE, &upper(a), b);
+        }
+    }
+
+    /// `gesv`: factors `a`, and solves unless it is singular.
+    pub fn solve_general(self, a: View, pivots: &mut [i32], b: View) -> usize {
+        let info = self.lu(a, pivots);
+        if info == 0 {
+            self.solve_lu(a, false, pivots, b);
+        }
+        info
+    }
+
+    /// `getri`: replaces the factors in `a` with the inverse.
+    pub fn invert_lu(self, a: View, pivots: &[i32]) -> usize {
+        let info = first_zero(a);
+        if info == 0 {
+            let (factor, below) = (self.temporary(a.element, a.shape()), Band::LOWER.strict());
+            self.combine_in(below, ONE, a, ZERO, *factor);
+            self.scale_in(below, ZERO, a);
+            self.invert_lower(a.t());
+            self.solve(ONE, &unit_lower(*factor).t(), a.t());
+            self.interchange(a.t(), pivots, 0, true);
+        }
+        info
+    }
+}

@@ -1,0 +1,108 @@
+//! LAPACK on a CPU: recursive and blocked algorithms over the native products, down to generated panel kernels.
+//!
+//! Each algorithm is written for one triangle and one side. The others are the same on a transposed or reversed
+//! view. Results have LAPACK's formats, and a routine that can fail returns its `info`: 0, or a position from 1.
+
+mod bidiagonal;
+mod cholesky;
+mod divide;
+mod eigen;
+mod householder;
+mod indefinite;
+mod iterate;
+mod lu;
+mod svd;
+
+pub use householder::Reflectors;
+
+use crate::cpu::Cpu;
+use crate::cpu::code::Kernels;
+use crate::element::ONE;
+use crate::engine::Engine;
+use crate::kernels::panel::{Panel, Task};
+use crate::operand::Band;
+use crate::{Operand, Structure, Triangle, View};
+
+/// Does `task` on `panel` from column or pivot `first` on, and returns where it ended early, if it did.
+///
+/// # Safety
+/// `other` must be what the task asks for.
+unsafe fn run_panel(task: Task, panel: View, other: *mut u8, first: usize) -> Option<usize> {
+    static KERNELS: Kernels<Panel> = Kernels::new();
+    assert!(
+        panel.has_dense_columns() && !panel.is_conjugated && panel.element.is_field(),
+        "it is no panel"
+    );
+    let arguments = [panel.rows as i64, panel.columns as i64, panel.steps()[1], first as i64];
+    // SAFETY: the kernel touches the panel, and the caller vouches for the rest.
+    let fault = unsafe {
+        KERNELS.run(Panel { task, element: panel.element }, [panel.start, other], &arguments)
+    };
+    fault.map(|fault| fault.detail as usize)
+}
+
+fn lower(a: View) -> Operand {
+    Operand::triangle(a, Triangle::Lower, Structure::Triangular)
+}
+
+fn hermitian(a: View) -> Operand {
+    Operand::triangle(a, Triangle::Lower, Structure::Hermitian)
+}
+
+fn unit_lower(a: View) -> Operand {
+    Operand::triangle(a, Triangle::Lower, Structure::UnitTriangular)
+}
+
+fn upper(a: View) -> Operand {
+    lower(a.t()).t()
+}
+
+/// The `info` of a triangular matrix: the position of the first zero on its diagonal.
+fn first_zero(a: View) -> usize {
+    (0..a.rows.min(a.columns))
+        .position(|index| a.get(index, index) == 0.0.into())
+        .map_or(0, |index| index + 1)
+}
+
+/// The real parts of a vector.
+fn reals(x: View) -> Vec<f64> {
+    (0..x.rows).map(|row| x.get(row, 0).re).collect()
+}
+
+impl Cpu {
+    fn set_identity(self, a: View) {
+        self.clear(a);
+        self.fill(ONE, a.diagonal());
+    }
+
+    /// As [`Engine::updating`], for the lower triangle alone. The other is neither read nor written.
+    fn updating_lower<T>(self, a: View, must_copy: bool, action: impl FnOnce(View) -> T) -> T {
+        if !must_copy && a.has_dense_columns() && !a.is_conjugated {
+            return action(a);
+        }
+        let copy = self.temporary(a.element, a.shape());
+        self.combine_in(Band::LOWER, ONE, a, 0.0.into(), *copy);
+        let outcome = action(*copy);
+        self.combine_in(Band::LOWER, ONE, *copy, 0.0.into(), a);
+        outcome
+    }
+
+    /// Scales `a` by a power of two if its size is so extreme that squares would leave the range. Returns that
+    /// factor, or `None` if `a` holds a NaN or an infinity.
+    fn moderate(self, a: View) -> Option<f64> {
+        let (lines, mut largest) = (a.t_if(a.prefers_rows()), 0_f64);
+        for line in (0..lines.columns).filter(|_| !a.is_empty()).map(|column| lines.column(column))
+        {
+            let entry = line.get(self.greatest(line), 0);
+            largest = entry.is_finite().then(|| largest.max(entry.re.abs()).max(entry.im.abs()))?;
+        }
+        let small = a.element.tiny().sqrt() / a.element.epsilon();
+        let factor = match largest {
+            _ if largest == 0.0 || (small..small.recip()).contains(&largest) => 1.0,
+            _ => (-largest.log2().round().clamp(a.element.tiny().log2(), -a.element.tiny().log2()))
+                .exp2(),
+        };
+        self.scale(factor.into(), a);
+        Some(factor)
+    }
+}

@@ -1,0 +1,71 @@
+//! The singular value decomposition.
+
+use super::iterate::{Follower, normalise, singular_values};
+use super::{Reflectors, reals, upper};
+use crate::View;
+use crate::cpu::Cpu;
+use crate::engine::Engine;
+
+impl Cpu {
+    /// `gesvd`: `a = u diag(values) vt`, with the values descending. `u` has no columns, one for each value, or is
+    /// square; and so with the rows of `vt`. Either may lie where `a` does, which is otherwise only read. A matrix
+    /// with a NaN or an infinity gets NaN for results, and an `info` that is not zero.
+    pub fn svd(self, a: View, values: View, u: View, vt: View) -> usize {
+        if a.rows < a.columns {
+            return self.svd(a.adjoint(), values, vt.adjoint(), u.adjoint());
+        }
+        let ([rows, order], a) = (a.shape(), self.copied(a));
+        assert!(values.rows == order && u.rows == rows && vt.columns == order, "shapes differ");
+        let Some(factor) = self.moderate(*a) else {
+            [values, u, vt].into_iter().for_each(|result| self.fill(f64::NAN.into(), result));
+            return order;
+        };
+        self.set_identity(u);
+        let converged = if 5 * rows < 8 * order {
+            self.svd_of_tall(*a, values, u, vt)
+        } else {
+            // A triangle is cheaper to reduce than all these rows.
+            let (taus, r) =
+                (self.temporary(a.element, [order, 1]), self.temporary(a.element, [order; 2]));
+            self.qr(*a, *taus);
+            self.expand(&upper(a.rows(0..order)), [0, 0], *r);
+            let converged =
+                self.svd_of_tall(*r, values, u.block(0..order, 0..order.min(u.columns)), vt);
+            self.reflect(&Reflectors::of_qr(*a, *taus), u);
+            converged
+        };
+        self.scale(factor.recip().into(), values);
+        if converged { 0 } else { order }
+    }
+
+    /// `u` holds the identity at first.
+    fn svd_of_tall(self, a: View, values: View, u: View, vt: View) -> bool {
+        let (order, real) = (a.columns, a.element.real());
+        let (beside, taus) = (
+            self.temporary(real, [order.saturating_sub(1), 1]),
+            self.temporary(a.element, [order, 2]),
+        );
+        self.bidiagonalise(a, [values, *beside], [taus.column(0), taus.column(1)]);
+        let (mut d, mut e) = (reals(values), reals(*beside));
+        let scale = normalise(&mut d, &mut e);
+        let sides = [u, vt.adjoint()];
+        let rotated = sides.map(|side| self.temporary(real, [order, order.min(side.columns)]));
+        rotated.iter().for_each(|vectors| self.set_identity(**vectors));
+        let converged =
+            singular_values(&mut d, &mut e, [0, 1].map(|side| Follower::new(self, *rotated[side])));
+        d.iter().enumerate().for_each(|(at, value)| values.set(at, 0, value * scale));
+        for (side, vectors) in
+            sides.into_iter().enumerate().filter(|(_, vectors)| !vectors.is_empty())
+        {
+            let leading = vectors.block(0..order, 0..order);
+            self.make_real(leading);
+            self.copy(*rotated[side], leading.part(0));
+            let count = if side == 0 { order } else { a.rows };
+            self.reflect(
+                &Reflectors::of_bidiagonal(a, taus.column(side), count, side == 1),
+                vectors,
+            );
+        }
+        converged
+    }
+}

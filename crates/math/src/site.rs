@@ -1,0 +1,98 @@
+//! Where a queue's work is done.
+
+use std::str::FromStr;
+
+use seamweld_device::Topology;
+
+use crate::cpu::{Cpu, code};
+#[cfg(feature = "cuda")]
+use crate::gpu::Gpu;
+use crate::{Error, Result, View};
+
+/// A device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    /// The host's processors.
+    Cpu,
+    /// The NVIDIA GPU with this number.
+    #[cfg(feature = "cuda")]
+    Cuda(usize),
+    /// A GPU's kernels in the interpreter, on the host's memory. It is slow, and checks every access.
+    #[cfg(feature = "cuda")]
+    Interpreted,
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let device = match name.split_once(':').unwrap_or((name, "0")) {
+            ("cpu", "0") => Some(Self::Cpu),
+            #[cfg(feature = "cuda")]
+            ("cuda", number) => number.parse().ok().map(Self::Cuda),
+            #[cfg(feature = "cuda")]
+            ("interpreted", "0") => Some(Self::Interpreted),
+            _ => None,
+        };
+        device.ok_or_else(|| {
+            Error::Unknown(format!("there is no device `{name}`: it must be cpu, cuda or cuda:N"))
+        })
+    }
+}
+
+/// A device that is ready, with its threads or its stream.
+#[derive(Clone, Copy)]
+pub enum Site {
+    Cpu(Cpu),
+    #[cfg(feature = "cuda")]
+    Gpu(Gpu),
+}
+
+impl Site {
+    pub(crate) fn open(device: Device) -> Result<Self> {
+        match device {
+            Device::Cpu => code::isa().map(|_| Self::Cpu(Cpu::new(Topology::get().cores))),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(number) => Gpu::open(Some(number)).map(Self::Gpu),
+            #[cfg(feature = "cuda")]
+            Device::Interpreted => Gpu::open(None).map(Self::Gpu),
+        }
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        matches!(self, Self::Cpu(_))
+    }
+
+    /// The card whose memory its operands are in, unless they are in the host's.
+    pub(crate) fn card(&self) -> Option<&'static seamweld_device::cuda::Card> {
+        match self {
+            Self::Cpu(_) => None,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => gpu.card(),
+        }
+    }
+
+    /// The elements of a vector of `i32`, once the work before is done.
+    pub(crate) fn integers(&self, vector: View) -> Vec<i32> {
+        match self {
+            // SAFETY: each is an element of the view.
+            Self::Cpu(_) => (0..vector.rows)
+                .map(|row| unsafe { vector.from(row, 0).start.cast::<i32>().read_unaligned() })
+                .collect(),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => gpu.fetch(vector),
+        }
+    }
+}
+
+/// Evaluates an expression that is generic over the site's [`Engine`](crate::engine::Engine).
+macro_rules! on_engine {
+    ($site:expr, |$engine:ident| $body:expr) => {
+        match $site {
+            $crate::site::Site::Cpu($engine) => $body,
+            #[cfg(feature = "cuda")]
+            $crate::site::Site::Gpu($engine) => $body,
+        }
+    };
+}
+pub(crate) use on_engine;

@@ -1,0 +1,307 @@
+//! The streams against a plain model of each generator, and the distributions against their laws.
+
+use seamweld_math::*;
+
+use crate::support::{Bench, benches};
+
+const ALGORITHMS: [Algorithm; 4] =
+    [Algorithm::Philox4x32x10, Algorithm::Mrg32k3a, Algorithm::Mcg31m1, Algorithm::Mcg59];
+const NORMAL: Distribution = Distribution::Gaussian { mean: 0.0, deviation: 1.0 };
+
+/// A density or a probability, up to a factor.
+type Weight<'a> = &'a dyn Fn(f64) -> f64;
+
+/// The first outputs for a seed, one at a time from the definitions.
+fn model(algorithm: Algorithm, seed: u64, count: usize) -> Vec<u64> {
+    let multiplied = |factor: u128, modulus: u128| {
+        std::iter::successors(Some(seed), |&x| Some((u128::from(x) * factor % modulus) as u64))
+            .take(count)
+            .collect()
+    };
+    let philox = |index: usize| {
+        let round = |c: [u32; 4], round: u32| {
+            let (p, q) = (0xD251_1F53 * u64::from(c[0]), 0xCD9E_8D57 * u64::from(c[2]));
+            let keys = [
+                (seed as u32).wrapping_add(round.wrapping_mul(0x9E37_79B9)),
+                round.wrapping_mul(0xBB67_AE85),
+            ];
+            [
+                (q >> 32) as u32 ^ c[1] ^ keys[0],
+                q as u32,
+                (p >> 32) as u32 ^ c[3] ^ keys[1],
+                p as u32,
+            ]
+        };
+        (0..10).fold([(index / 4) as u32, 0, 0, 0], round)[index % 4].into()
+    };
+    let (mut x, mut y) = ([seed as i64, 1, 1], [1_i64; 3]);
+    let combined = |_| {
+        x = [x[1], x[2], (1_403_580 * x[1] - 810_728 * x[0]).rem_euclid(4_294_967_087)];
+        y = [y[1], y[2], (527_612 * y[2] - 1_370_589 * y[0]).rem_euclid(4_294_944_443)];
+        (x[2] - y[2]).rem_euclid(4_294_967_087) as u64
+    };
+    match algorithm {
+        Algorithm::Philox4x32x10 => (0..count).map(philox).collect(),
+        Algorithm::Mrg32k3a => (0..count).map(combined).collect(),
+        Algorithm::Mcg31m1 => multiplied(1_132_489_760, (1 << 31) - 1),
+        Algorithm::Mcg59 => multiplied(13_u128.pow(13), 1 << 59),
+    }
+}
+
+fn draw<T: Stored>(
+    queue: &Queue,
+    generator: &mut Generator,
+    distribution: Distribution,
+    count: usize,
+) -> Vec<T> {
+    let mut out = queue.upload(&vec![T::default(); count]).unwrap();
+    queue.generate(generator, distribution, &mut out).unwrap();
+    queue.download(&out).unwrap()
+}
+
+fn bits(queue: &Queue, generator: &mut Generator, count: usize) -> Vec<u64> {
+    match generator.algorithm() {
+        Algorithm::Mcg59 => draw(queue, generator, Distribution::Bits, count),
+        _ => draw::<u32>(queue, generator, Distribution::Bits, count)
+            .into_iter()
+            .map(u64::from)
+            .collect(),
+    }
+}
+
+fn natives() -> Vec<Bench> {
+    benches().into_iter().filter(|bench| bench.backend == "native").collect()
+}
+
+#[test]
+fn raw_streams_follow_the_definitions_however_they_are_cut() {
+    assert_eq!(model(Algorithm::Philox4x32x10, 1, 2), [3_823_634_032, 3_842_641_596]);
+    assert_eq!(model(Algorithm::Mrg32k3a, 1, 2), [1_458_473, 2_387_489_380]);
+    for (bench, algorithm) in
+        natives().iter().flat_map(|bench| ALGORITHMS.map(|algorithm| (bench, algorithm)))
+    {
+        let (mut generator, cuts) =
+            (Generator::new(algorithm, 777), bench.cases(3, &[1, 0, 9_000, 2, 63, 300_001]));
+        generator.skip_ahead(1_001);
+        let drawn: Vec<_> =
+            cuts.iter().flat_map(|&count| bits(&bench.queue, &mut generator, count)).collect();
+        assert!(
+            drawn == model(algorithm, 777, 1_001 + drawn.len())[1_001..],
+            "{algorithm:?} on {:?}",
+            bench.device
+        );
+    }
+}
+
+#[test]
+fn long_skips_and_leapfrogs_land_where_short_ones_do() {
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    for algorithm in ALGORITHMS {
+        let (mut whole, mut halves) = (Generator::new(algorithm, 5), Generator::new(algorithm, 5));
+        whole.skip_ahead_by_words(&[3, 0, 1]);
+        [1 << 127, 1 << 127, 3].into_iter().for_each(|outputs| halves.skip_ahead(outputs));
+        assert_eq!(bits(&queue, &mut whole, 9), bits(&queue, &mut halves, 9));
+        let mut leaper = Generator::new(algorithm, 5);
+        match leaper.leapfrog(2, 3) {
+            Ok(()) => assert!(
+                bits(&queue, &mut leaper, 100)
+                    .into_iter()
+                    .eq(model(algorithm, 5, 300).into_iter().skip(2).step_by(3))
+            ),
+            Err(_) => assert!(ALGORITHMS[..2].contains(&algorithm)),
+        }
+    }
+    // Philox's counter carries from its lowest word into the next two.
+    let start = Generator::from_words(Algorithm::Philox4x32x10, &[9, u64::MAX - 2]);
+    assert_eq!(
+        bits(&queue, &mut { start }, 20)[12..],
+        bits(&queue, &mut Generator::from_words(Algorithm::Philox4x32x10, &[9, 0, 1]), 8)
+    );
+}
+
+#[test]
+fn uniform_values_are_scaled_as_mkl_scales_them() {
+    let (queue, (low, high)) = (Queue::open(Device::Cpu, "native").unwrap(), (-1.25_f32, 7.1_f32));
+    for algorithm in ALGORITHMS {
+        let by_modulus = |output: u64, modulus: f64| {
+            (output as f64 * ((f64::from(high) - f64::from(low)) * (1.0 / modulus))
+                + f64::from(low)) as f32
+        };
+        let expected = model(algorithm, 1, 5_000).into_iter().map(|output| match algorithm {
+            Algorithm::Philox4x32x10 => {
+                output as i32 as f32 * ((high - low) / 2_f32.powi(32)) + (low + high) / 2.0
+            }
+            Algorithm::Mrg32k3a => by_modulus(output, 4_294_967_087.0),
+            Algorithm::Mcg31m1 => by_modulus(output, 2_147_483_647.0),
+            Algorithm::Mcg59 => output as f32 * ((high - low) / 2_f32.powi(59)) + low,
+        });
+        let uniform = Distribution::Uniform { low: low.into(), high: high.into() };
+        assert!(
+            expected.eq(draw::<f32>(&queue, &mut Generator::new(algorithm, 1), uniform, 5_000)),
+            "{algorithm:?}"
+        );
+    }
+}
+
+#[test]
+fn every_device_gives_the_same_values() {
+    let (cpu, gpu) =
+        (Queue::open(Device::Cpu, "native").unwrap().on_threads(1), natives().pop().unwrap());
+    let count = gpu.cases(1, &[41, 200_001]).pop().unwrap();
+    let continuous = [
+        NORMAL,
+        Distribution::LognormalIcdf { mean: 0.5, deviation: 1.0, shift: 1.0, scale: 2.0 },
+        Distribution::Gamma { shape: 0.7, shift: 0.0, scale: 1.0 },
+    ];
+    for algorithm in gpu.cases(1, &ALGORITHMS) {
+        let [mut cut, mut whole] = [Generator::new(algorithm, 3); 2].map(|mut generator| {
+            generator.skip_ahead(3);
+            generator
+        });
+        for distribution in continuous {
+            let pieces = [count, 1, 2]
+                .map(|count| draw::<f32>(&gpu.queue, &mut cut, distribution, count))
+                .concat();
+            assert!(
+                pieces == draw::<f32>(&cpu, &mut whole, distribution, count + 3),
+                "{algorithm:?} {distribution:?}"
+            );
+        }
+        assert!(
+            draw::<f64>(&gpu.queue, &mut cut, NORMAL, count)
+                == draw::<f64>(&cpu, &mut whole, NORMAL, count)
+        );
+    }
+}
+
+/// Kolmogorov's test against a density, which is integrated between the sorted values and scaled to one.
+#[track_caller]
+fn assert_follows(mut values: Vec<f64>, density: impl Fn(f64) -> f64, what: &str) {
+    values.sort_by(f64::total_cmp);
+    let mut areas = vec![0.0];
+    for pair in values.windows(2) {
+        areas.push(
+            areas[areas.len() - 1] + (pair[1] - pair[0]) * density(0.5 * (pair[0] + pair[1])),
+        );
+    }
+    let (total, count) = (areas[areas.len() - 1], values.len() as f64);
+    let distance = areas
+        .iter()
+        .enumerate()
+        .map(|(at, area)| (area / total - at as f64 / count).abs())
+        .fold(0.0, f64::max);
+    assert!(distance * count.sqrt() < 2.5 && total > 0.0, "{what}: the distance is {distance}");
+}
+
+/// The sample's distribution function against the running sum of `mass`, which is scaled to one.
+#[track_caller]
+fn assert_counts_follow(
+    values: Vec<i32>,
+    support: std::ops::Range<i32>,
+    mass: impl Fn(f64) -> f64,
+    what: &str,
+) {
+    let (total, count): (f64, _) =
+        (support.clone().map(|k| mass(k.into())).sum(), values.len() as f64);
+    let mut excess = vec![0.0; support.len()];
+    values.iter().for_each(|value| excess[(value - support.start) as usize] += 1.0 / count);
+    support.zip(excess).fold(0.0, |gap: f64, (k, seen)| {
+        assert!(gap.abs() * count.sqrt() < 2.5, "{what}: the distance is {gap} at {k}");
+        gap + seen - mass(k.into()) / total
+    });
+}
+
+#[test]
+fn each_distribution_follows_its_law() {
+    use Distribution::*;
+    const COUNT: usize = 60_000;
+    let normal = |x: f64| (-0.5 * ((x - 0.5) / 0.7).powi(2)).exp();
+    let lognormal = move |x: f64| normal(((x - 1.0) / 2.0).ln()) / (x - 1.0);
+    let (mean, deviation, shift, scale) = (0.5, 0.7, 1.0, 2.0);
+    let continuous: [(Distribution, Weight); 10] = [
+        (Uniform { low: -3.0, high: 5.0 }, &|x| f64::from((-3.0..=5.0).contains(&x))),
+        (UniformAccurate { low: 1.0, high: 2.0 }, &|x| f64::from((1.0..=2.0).contains(&x))),
+        (Gaussian { mean, deviation }, &normal),
+        (GaussianIcdf { mean, deviation }, &normal),
+        (Lognormal { mean, deviation, shift, scale }, &lognormal),
+        (LognormalIcdf { mean, deviation, shift, scale }, &lognormal),
+        (Exponential { shift, scale }, &|x| (-0.5 * x).exp()),
+        (Gamma { shape: 0.6, shift: 0.0, scale }, &|x| x.powf(-0.4) * (-0.5 * x).exp()),
+        (Gamma { shape: 7.5, shift, scale }, &|x| (x - 1.0).powf(6.5) * (-0.5 * x).exp()),
+        (Beta { p: 0.8, q: 3.0, shift: 0.0, scale }, &|x| x.powf(-0.2) * (2.0 - x).powi(2)),
+    ];
+    let poisson = |mean: f64| {
+        move |k: f64| {
+            (1..=k as i32)
+                .map(|factor| (mean / f64::from(factor)).ln())
+                .fold(-mean, |sum, term| sum + term)
+                .exp()
+        }
+    };
+    let discrete: [(Distribution, std::ops::Range<i32>, Weight); 6] = [
+        (Uniform { low: -3.0, high: 8.0 }, -3..8, &|_| 1.0),
+        (Bernoulli { probability: 0.3 }, 0..2, &|k| 0.7 - 0.4 * k),
+        (Geometric { probability: 0.2 }, 0..120, &|k| 0.8_f64.powf(k)),
+        (Poisson { mean: 3.5 }, 0..40, &poisson(3.5)),
+        (Poisson { mean: 10.0 }, 0..60, &poisson(10.0)),
+        (Poisson { mean: 400.0 }, 250..550, &poisson(400.0)),
+    ];
+    for bench in benches()
+        .iter()
+        .filter(|bench| bench.device != Device::Interpreted && !bench.backend.starts_with("system"))
+    {
+        // Each kernel takes a GPU's driver a while, and the other generators' values are known to equal the CPU's.
+        for algorithm in &ALGORITHMS[..if bench.device == Device::Cpu { 4 } else { 1 }] {
+            let (queue, mut generator) = (&bench.queue, Generator::new(*algorithm, 12_345));
+            for (distribution, density) in continuous {
+                let what = format!("{} {algorithm:?} {distribution:?}", bench.backend);
+                assert_follows(
+                    draw::<f64>(queue, &mut generator, distribution, COUNT),
+                    density,
+                    &what,
+                );
+                assert_follows(
+                    draw::<f32>(queue, &mut generator, distribution, COUNT)
+                        .into_iter()
+                        .map(f64::from)
+                        .collect(),
+                    density,
+                    &what,
+                );
+            }
+            for (distribution, support, mass) in discrete.clone() {
+                assert_counts_follow(
+                    draw(queue, &mut generator, distribution, COUNT),
+                    support,
+                    mass,
+                    &format!("{} {algorithm:?} {distribution:?}", bench.backend),
+                );
+            }
+            if matches!(algorithm, Algorithm::Philox4x32x10 | Algorithm::Mcg59) {
+                let words = draw::<u64>(queue, &mut generator, UniformBits, COUNT / 8);
+                assert_counts_follow(
+                    words.iter().flat_map(|word| word.to_le_bytes().map(i32::from)).collect(),
+                    0..256,
+                    |_| 1.0,
+                    "bytes",
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_uniform_value_of_zero_or_one_gives_finite_values() {
+    // These seeds are the first outputs, and as `f32` they scale to a tiny number and to one.
+    for (seed, distribution) in [1, (1 << 59) - 1].into_iter().flat_map(|seed| {
+        [NORMAL, Distribution::GaussianIcdf { mean: 0.0, deviation: 1.0 }].map(|law| (seed, law))
+    }) {
+        let values = draw::<f32>(
+            &Queue::open(Device::Cpu, "native").unwrap(),
+            &mut Generator::new(Algorithm::Mcg59, seed),
+            distribution,
+            2,
+        );
+        assert!(values.iter().all(|value| value.abs() < 10.0), "{values:?}");
+    }
+}
