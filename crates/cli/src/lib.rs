@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bandwidth;
 mod compile;
 mod inputs;
 mod npz;
@@ -23,6 +24,9 @@ enum Command {
     Run(run::Arguments),
     /// Saves a model as a .swm file, or prints a stage of compiling it.
     Compile(compile::Arguments),
+    /// Measures copies among CPUs, GPUs and NICs. It takes TransferBench's arguments and variables.
+    // Only for the help: `main` hands this command its words, which follow other rules.
+    Bandwidth,
 }
 
 /// The arguments that every command has.
@@ -68,9 +72,14 @@ impl ModelArguments {
 }
 
 /// Runs a command line, whose first word is the program's name. Returns 0 on success, 1 for bad input or a failed
-/// check, and 2 for bad usage.
+/// check, and 2 for bad usage. `bandwidth`, which is also what the name `TransferBench` runs, has that program's statuses.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let words: Vec<_> = words.into_iter().collect();
+    if let Some(words) = bandwidth::own_words(&words) {
+        return bandwidth::main(words);
+    }
     let outcome = match Command::try_parse_from(words) {
+        Ok(Command::Bandwidth) => return bandwidth::main(&[]),
         Ok(Command::Run(arguments)) => run::run(&arguments),
         Ok(Command::Compile(arguments)) => compile::compile(&arguments),
         Err(usage) => {

@@ -1,5 +1,7 @@
 //! Tests of the built command. Those that need NumPy's files are in the Python suite, which runs the same code.
 
+mod bandwidth;
+
 use std::process::Command;
 
 /// The exit status, standard output and standard error of a command line run in the repository's root.

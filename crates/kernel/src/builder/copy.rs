@@ -26,37 +26,34 @@ pub struct Route {
 }
 
 impl Builder {
-    /// Copies the vector at each of `indices`, which count elements, and returns all that it loaded. No store
-    /// precedes a load, so the loads are in flight together.
+    /// Copies the vector at each of `places`, which are an index of elements and a mask, and returns all that it
+    /// loaded. No store precedes a load, so the loads are in flight together.
     pub fn copy_vectors(
         &mut self,
         route: &Route,
-        indices: &[Scalar],
-        mask: Option<Vector>,
+        places: &[(Scalar, Option<Vector>)],
     ) -> Vec<Vector> {
-        let dtype = route.fill.dtype;
-        let streaming = if mask.is_none() { route.streaming } else { Streaming::default() };
+        let (dtype, streaming) = (route.fill.dtype, route.streaming);
         let at = |pointer, index| Address { pointer, index: Some(index), offset: 0 };
         let mut loaded = Vec::new();
-        let mut sums = vec![None; indices.len()];
+        let mut sums = vec![None; places.len()];
         for &source in &route.sources {
-            for (sum, &index) in sums.iter_mut().zip(indices) {
-                let vector = if streaming.loads {
-                    self.load_streaming(dtype, at(source, index))
-                } else {
-                    self.load(dtype, at(source, index), mask)
+            for (sum, &(index, mask)) in sums.iter_mut().zip(places) {
+                let vector = match mask {
+                    None if streaming.loads => self.load_streaming(dtype, at(source, index)),
+                    _ => self.load(dtype, at(source, index), mask),
                 };
                 loaded.push(vector);
                 *sum = Some(sum.map_or(vector, |sum| self.binary(Binary::Add, dtype, sum, vector)));
             }
         }
         for &destination in &route.destinations {
-            for (sum, &index) in sums.iter().zip(indices) {
-                let vector = sum.unwrap_or_else(|| self.constant(route.fill));
-                if streaming.stores {
-                    self.store_streaming(dtype, at(destination, index), vector);
-                } else {
-                    self.store(dtype, at(destination, index), vector, mask);
+            for (sum, &(index, mask)) in sums.iter().zip(places) {
+                let (address, vector) =
+                    (at(destination, index), sum.unwrap_or_else(|| self.constant(route.fill)));
+                match mask {
+                    None if streaming.stores => self.store_streaming(dtype, address, vector),
+                    _ => self.store(dtype, address, vector, mask),
                 }
             }
         }
