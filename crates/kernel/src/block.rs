@@ -2,11 +2,16 @@
 //!
 //! Its tile is the work of a block of threads. Every thread runs the whole kernel with scalars and
 //! vectors of its own, and all of them share the scratch memory. Threads come in warps of [`WARP`].
+//!
+//! A kernel may place its scratch memory, copies and barriers itself, or leave that to [`crate::passes`].
 
-use crate::DType;
+use crate::ir::{Instruction, Op, Value};
+use crate::{DType, Kernel, Scalar};
 
 /// The threads that can exchange values without memory.
 pub const WARP: usize = 32;
+/// The registers of a multiprocessor.
+pub const REGISTERS: usize = 1 << 16;
 /// The threads that do a [`Dot`] together.
 pub const DOT_THREADS: usize = 128;
 /// The rows of a [`Dot`].
@@ -39,7 +44,7 @@ pub struct Block {
 pub enum BlockOp {
     /// The number of this thread.
     Thread,
-    /// Waits for all threads. It parts their accesses to scratch memory into before and after.
+    /// Waits for all threads, or for all of its crew. It parts their accesses to scratch memory into before and after.
     Barrier,
     /// (vector, thread): the vector of that thread of the warp. The whole warp must take part.
     Exchange,
@@ -50,7 +55,7 @@ pub enum BlockOp {
     Commit,
     /// Waits until at most this many of this thread's groups of copies are unfinished.
     AwaitCopies(u8),
-    /// (vector, bundle?): a list of vectors, last first, for an instruction that takes many.
+    /// (vector or scalar, bundle?): a list of values, last first, for an instruction that takes many.
     Bundle,
     /// (lhs, rhs, sums): starts a product. `lhs` is a pointer or a bundle, and `sums` a bundle.
     Dot(Dot),
@@ -62,12 +67,172 @@ pub enum BlockOp {
     Clock,
     /// Waits until the host and every card can see this thread's stores.
     Fence,
+    /// (condition): bit `i` says whether it holds in thread `i` of the warp. The whole warp must take part.
+    Ballot,
+    /// (scratch pointer, buffer, bundle, ring?): copies lines of a [`View`], as a [`Dot`] reads them. Only
+    /// in a stage that does nothing else and that only dots read, on Hopper.
+    /// The passes name the ring, and give it to one warp.
+    Fetch(Fetch),
+
+    /// Memory that the threads share. Only before the passes.
+    Shared {
+        /// Its size.
+        bytes: u32,
+        /// Its accesses have their barriers already.
+        is_ordered: bool,
+    },
+    /// Opens a load part, and gives the buffer that this fills for what follows. The part may need no
+    /// dot's result, and nothing that its loop carries. Only before the passes.
+    Stage {
+        /// The size of the buffer: a multiple of 1024.
+        bytes: u32,
+        /// How many such buffers there may be, so that loads can run ahead.
+        buffers: u8,
+    },
+    /// Closes a load part. Only before the passes.
+    Staged,
+    /// The rest of the tile is written for this many threads, and takes the results so far from shared
+    /// memory alone. Only before the passes, in a tile with fetches.
+    Handover {
+        /// A multiple of [`DOT_THREADS`].
+        threads: u16,
+    },
+
+    /// (scratch pointer): a ring there. All threads declare it, and then pass a barrier. Only on Hopper.
+    Ring(Ring),
+    /// (ring): the buffer of this warp's next turn.
+    Cursor,
+    /// (ring): waits until that buffer is free, and holds it for writing.
+    Claim,
+    /// (ring): ends this warp's writes and its turn. Fetches may still be under way.
+    Publish,
+    /// (ring): waits until that buffer is full, holds it for reading, and ends the turn.
+    Take,
+    /// (ring): lets go of the oldest buffer that is held for reading, if more than this many are.
+    Release(u8),
+    /// The threads that come here are a crew from now on. Only the first crew may pass barriers.
+    Crew {
+        /// How many there are.
+        threads: u16,
+        /// What each may use, unless this is zero. The last crew gives up what the others gain.
+        registers: u8,
+    },
+    /// Ends the thread.
+    Leave,
 }
 
 impl BlockOp {
     /// Whether the instruction matters even if nothing uses its value.
     pub const fn has_effect(self) -> bool {
-        !matches!(self, Self::Thread | Self::Exchange | Self::Bundle | Self::Part(_))
+        use BlockOp::*;
+        !matches!(self, Thread | Exchange | Ballot | Bundle | Part(_) | Shared { .. } | Cursor)
+    }
+}
+
+/// Buffers that some warps fill in turn, and others read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ring {
+    /// The size of one buffer.
+    pub bytes: u32,
+    /// How many there are, up to 16.
+    pub buffers: u8,
+    /// How many warps write each.
+    pub writers: u8,
+    /// How many warps read each.
+    pub readers: u8,
+    /// Whether only fetches write it and only dots read it, and no thread by itself.
+    pub is_fetched: bool,
+}
+
+impl Ring {
+    /// The buffers, and two counters for each.
+    pub const fn whole_bytes(self) -> u32 {
+        (self.bytes + 16) * self.buffers as u32
+    }
+}
+
+/// What one [`BlockOp::Fetch`] copies: a line along the first axis of its view, at consecutive positions of
+/// the second. What lies past the end of an axis is zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fetch {
+    /// The size of an element.
+    pub element_bytes: u8,
+    /// Up to 256.
+    pub lines: u16,
+}
+
+/// A number that is known when a launch starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Count {
+    /// This one.
+    Constant(i64),
+    /// The argument in this slot.
+    Argument(u32),
+}
+
+impl Count {
+    /// Its value in a launch with these arguments.
+    pub fn of(self, arguments: &[i64]) -> i64 {
+        match self {
+            Self::Constant(count) => count,
+            Self::Argument(slot) => arguments[slot as usize],
+        }
+    }
+}
+
+/// A tensor within a buffer. Its offset and its steps are multiples of a piece, but the first step is one element.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    /// What is copied at a time.
+    pub fetch: Fetch,
+    /// The buffer's slot.
+    pub slot: usize,
+    /// In bytes.
+    pub offset: Count,
+    /// The length and the step in bytes of two to five axes, from the innermost out.
+    pub axes: Vec<[Count; 2]>,
+}
+
+/// One axis of the view that a fetch reads. Its length and its step are constants or arguments.
+#[derive(Clone, Copy)]
+pub struct ViewAxis {
+    /// Where the fetch starts.
+    pub position: Scalar,
+    /// In elements.
+    pub length: Scalar,
+    /// In bytes.
+    pub step: Scalar,
+}
+
+impl Kernel {
+    /// The view that `instruction`, a fetch, reads; and its position along each axis.
+    pub fn view(&self, instruction: &Instruction) -> (View, Vec<Value>) {
+        let (Op::Block(BlockOp::Fetch(fetch)), Op::Buffer(slot)) =
+            (instruction.op, self[instruction.operand(1)].op)
+        else {
+            panic!("a fetch reads a whole buffer")
+        };
+        let count = |value: Value| match self[value].op {
+            Op::Int(count) => Count::Constant(count),
+            Op::Argument(slot) => Count::Argument(slot),
+            _ => panic!("a view is made of constants and arguments"),
+        };
+        let scalars = self.bundle(instruction.operand(2));
+        let (corner, axes) =
+            scalars[1..].chunks(3).map(|axis| (axis[0], [count(axis[1]), count(axis[2])])).unzip();
+        (View { fetch, slot: slot as usize, offset: count(scalars[0]), axes }, corner)
+    }
+
+    /// The distinct views that its fetches read.
+    pub fn views(&self) -> Vec<View> {
+        let mut views = Vec::new();
+        for instruction in &self.instructions {
+            if let Op::Block(BlockOp::Fetch(_)) = instruction.op {
+                let view = self.view(instruction).0;
+                views.extend((!views.contains(&view)).then_some(view));
+            }
+        }
+        views
     }
 }
 

@@ -10,6 +10,7 @@ mod element;
 mod interpreter;
 pub mod ir;
 mod math;
+pub mod passes;
 mod print;
 mod program;
 mod semantics;

@@ -66,7 +66,7 @@ impl Kernel {
                 BlockOp::Thread | BlockOp::Clock => is(&[], Scalar),
                 BlockOp::Exchange => is_bits && is(&[kind, Scalar], kind),
                 BlockOp::Copy => is(&[Pointer, Pointer, Scalar], Nothing),
-                BlockOp::Bundle => [Bits32, Bits64]
+                BlockOp::Bundle => [Bits32, Bits64, Scalar]
                     .into_iter()
                     .any(|bits| is(&[bits], Bundle) || is(&[bits, Bundle], Bundle)),
                 BlockOp::Dot(dot) => {
@@ -75,8 +75,26 @@ impl Kernel {
                         && (dot.dtype.bytes() == 2 || dot.is_transposed == [false; 2])
                 }
                 BlockOp::Part(_) => is_bits && is(&[Bundle], kind),
+                BlockOp::Ballot => is(&[Scalar], Scalar),
+                BlockOp::Fetch(fetch) => {
+                    let has_operands =
+                        |count| is(&[Pointer, Pointer, Bundle, Pointer][..count], Nothing);
+                    fetch.lines <= 256 && (has_operands(3) || has_operands(4))
+                }
+                BlockOp::Shared { .. } => is(&[], Pointer),
+                BlockOp::Stage { bytes, .. } => bytes.is_multiple_of(1024) && is(&[], Pointer),
+                BlockOp::Ring(ring) => ring.buffers <= 16 && is(&[Pointer], Pointer),
+                BlockOp::Cursor => is(&[Pointer], Pointer),
+                BlockOp::Claim | BlockOp::Publish | BlockOp::Take | BlockOp::Release(..=1) => {
+                    is(&[Pointer], Nothing)
+                }
+                BlockOp::Release(_) => false,
                 BlockOp::Barrier
                 | BlockOp::Fence
+                | BlockOp::Staged
+                | BlockOp::Handover { .. }
+                | BlockOp::Crew { .. }
+                | BlockOp::Leave
                 | BlockOp::Commit
                 | BlockOp::AwaitCopies(_)
                 | BlockOp::AwaitDots(_) => is(&[], Nothing),

@@ -18,6 +18,9 @@ pub(crate) struct Register {
     number: u32,
 }
 
+/// How the names of each class's registers start.
+const LETTERS: [char; 3] = ['p', 'r', 'd'];
+
 pub(crate) const FALSE: Register = Register { class: Class::Truth, number: 0 };
 pub(crate) const TRUE: Register = Register { class: Class::Truth, number: 1 };
 
@@ -27,6 +30,8 @@ pub(crate) struct List<'a>(pub &'a [Register]);
 pub(crate) struct Code {
     text: String,
     counts: [u32; 3],
+    /// Where the instructions that only define a register start in the text.
+    definitions: Vec<(usize, Register)>,
 }
 
 /// Appends an instruction, written as for `format!`.
@@ -59,7 +64,7 @@ impl Class {
     }
 
     fn letter(self) -> char {
-        ['p', 'r', 'd'][self as usize]
+        LETTERS[self as usize]
     }
 }
 
@@ -84,7 +89,7 @@ pub(crate) fn type_name(dtype: DType) -> &'static str {
 impl Code {
     pub fn new() -> Self {
         let text = format!("  mov.pred {FALSE}, 0;\n  not.pred {TRUE}, {FALSE};\n");
-        Self { text, counts: [2, 0, 0] }
+        Self { text, counts: [2, 0, 0], definitions: Vec::new() }
     }
 
     pub fn register(&mut self, class: Class) -> Register {
@@ -111,10 +116,36 @@ impl Code {
         operands: &[&dyn Display],
     ) -> Register {
         let result = self.register(class);
+        self.definitions.push((self.text.len(), result));
         self.append(format_args!("  {opcode} {result}"));
         operands.iter().for_each(|operand| self.append(format_args!(", {operand}")));
         self.text.push_str(";\n");
         result
+    }
+
+    /// The lines without the definitions that nothing mentions later, last first. Many lanes are never used,
+    /// and the driver compiles short code sooner.
+    fn live_lines(&self) -> Vec<&str> {
+        let mut is_mentioned = self.counts.map(|count| vec![false; count as usize]);
+        let (mut definitions, mut start) =
+            (self.definitions.iter().rev().peekable(), self.text.len());
+        let is_live = |line: &&str| {
+            start -= line.len();
+            if let Some((_, register)) = definitions.next_if(|(own, _)| *own == start)
+                && !is_mentioned[register.class as usize][register.number as usize]
+            {
+                return false;
+            }
+            for name in line.split('%').skip(1) {
+                let class = LETTERS.iter().position(|letter| name.starts_with(*letter));
+                let digits = name[1..].split(|letter: char| !letter.is_ascii_digit()).next();
+                if let Some((class, Ok(number))) = class.zip(digits.map(str::parse::<usize>)) {
+                    is_mentioned[class][number] = true;
+                }
+            }
+            true
+        };
+        self.text.split_inclusive('\n').rev().filter(is_live).collect()
     }
 
     fn append(&mut self, text: Arguments) {
@@ -128,7 +159,7 @@ impl Display for Code {
             let count = self.counts[class as usize].max(1);
             writeln!(out, "  .reg .{class} %{}<{count}>;", class.letter())?;
         }
-        out.write_str(&self.text)
+        self.live_lines().into_iter().rev().try_for_each(|line| out.write_str(line))
     }
 }
 

@@ -80,6 +80,8 @@ impl Emitter<'_> {
             kernel[instruction.operand(slot)].op == Op::Constant(bits.into())
         };
         match instruction.op {
+            Op::Select if a == TRUE => b,
+            Op::Select if a == FALSE => c,
             Op::Select => define!(self, class, "selp.{class}", b, c, a),
             Op::Convert(conversion) => self.convert(conversion, class, a),
             Op::Compare(comparison, dtype) => {
@@ -112,6 +114,8 @@ impl Emitter<'_> {
                 define!(self, class, "rcp.approx.ftz.f32", b)
             }
             Op::Lanewise(LaneOp::And, _) => self.and(a, b),
+            Op::Lanewise(LaneOp::Or, _) if a == FALSE => b,
+            Op::Lanewise(LaneOp::Or, _) if b == FALSE => a,
             Op::Lanewise(LaneOp::Or, _) => define!(self, class, "or.{class}", a, b),
             Op::Lanewise(LaneOp::Xor, _) => define!(self, class, "xor.{class}", a, b),
             Op::Lanewise(LaneOp::AndNot, _) => {

@@ -10,12 +10,13 @@ mod control;
 mod dot;
 mod lanes;
 mod memory;
+mod ring;
 mod scalar;
 
 use rustc_hash::FxHashMap;
-use seamweld_kernel::Kernel;
-use seamweld_kernel::block::{Block, BlockOp};
+use seamweld_kernel::block::{Block, BlockOp, View};
 use seamweld_kernel::ir::{Instruction, Op, Value};
+use seamweld_kernel::{DType, Kernel};
 
 use code::{Class, Code, Register, define, emit};
 use memory::Pointer;
@@ -39,6 +40,11 @@ impl Architecture {
         }
     }
 
+    /// Whether it has fetches, rings and crews.
+    pub const fn has_fetches(self) -> bool {
+        matches!(self, Self::Sm90a)
+    }
+
     /// Whether a kernel may be launched before the one that it follows has ended. It then waits itself.
     pub const fn overlaps_launches(self) -> bool {
         matches!(self, Self::Sm90a)
@@ -50,6 +56,7 @@ impl Architecture {
 /// The first is the address of a fault record, and the second a tag. The first check to fail writes
 /// two words to a record that starts as zeros: the tag plus its code plus one, and its detail. Its thread
 /// then ends, and the others go on. Then come the buffers' addresses, and then the arguments.
+/// A kernel that fetches also has a tensor map for each view, from [`Self::map_start`] on.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
     /// How many buffers the kernel names.
@@ -80,7 +87,7 @@ impl Parameters {
 /// dynamic shared memory is the scratch memory.
 ///
 /// # Panics
-/// If a kernel is not that of a block.
+/// If a kernel is not that of a block, or has not been through the passes that it needs.
 pub fn module<'a>(
     kernels: impl IntoIterator<Item = (&'a str, &'a Kernel)>,
     architecture: Architecture,
@@ -103,6 +110,7 @@ enum Held {
     Scalar(Scalar),
     Pointer(Pointer),
     Vector(Vec<Register>),
+    Ring(ring::Position),
 }
 
 struct Emitter<'a> {
@@ -110,6 +118,9 @@ struct Emitter<'a> {
     block: &'a Block,
     architecture: Architecture,
     parameters: Parameters,
+    views: Vec<View>,
+    /// The size of the crew whose code this is.
+    crew_threads: Option<u16>,
     code: Code,
     values: Vec<Held>,
     /// How often each value is an operand.
@@ -129,6 +140,8 @@ impl<'a> Emitter<'a> {
             block: kernel.block.as_ref().expect("only the kernel of a block becomes PTX"),
             architecture,
             parameters: Parameters::of(kernel),
+            views: kernel.views(),
+            crew_threads: None,
             code: Code::new(),
             values: Vec::with_capacity(uses.len()),
             uses,
@@ -139,9 +152,12 @@ impl<'a> Emitter<'a> {
 
     fn entry(mut self, name: &str) -> String {
         let mut has_waited = !self.architecture.overlaps_launches();
+        self.prefetch_tensor_maps();
         for instruction in self.kernel.instructions() {
-            let touches_memory =
-                matches!(instruction.op, Op::Load(_)) || instruction.op.has_effect();
+            let touches_memory = match instruction.op {
+                Op::Block(BlockOp::Ring(_) | BlockOp::Barrier) => false,
+                op => matches!(op, Op::Load(_)) || op.has_effect(),
+            };
             if !has_waited && (touches_memory || instruction.op.is_head()) {
                 emit!(self, "griddepcontrol.wait");
                 emit!(self, "griddepcontrol.launch_dependents");
@@ -151,9 +167,13 @@ impl<'a> Emitter<'a> {
             self.values.push(held);
         }
         let Block { threads, residents, .. } = self.block;
-        let bytes = 8 * (Parameters::HEADER + self.parameters.buffers + self.parameters.arguments);
+        let Parameters { buffers, arguments } = self.parameters;
+        let (alignment, bytes) = match self.views.len() {
+            0 => (8, 8 * (Parameters::HEADER + buffers + arguments)),
+            views => (64, 8 * self.parameters.map_start(views)),
+        };
         format!(
-            "\n.visible .entry {name}(.param .align 8 .b8 words[{bytes}])\n\
+            "\n.visible .entry {name}(.param .align {alignment} .b8 words[{bytes}])\n\
              .reqntid {threads}\n.minnctapersm {}\n{{\n{}  ret;\n}}\n",
             residents.max(&1),
             self.code
@@ -211,6 +231,25 @@ impl<'a> Emitter<'a> {
                 let time = define!(self, Class::Double, "mov.u64", "%globaltimer");
                 return Held::Scalar(Scalar::new(time, 0));
             }
+            BlockOp::Ballot => {
+                let vote = self.truth(self.scalar(operand(0)));
+                let bits = define!(self, Class::Word, "vote.sync.ballot.b32", vote, -1);
+                return Held::Scalar(self.widen_element(DType::U32, bits));
+            }
+            BlockOp::Ring(ring) => return Held::Ring(self.ring(ring, operand(0))),
+            BlockOp::Cursor => return Held::Pointer(self.cursor(self.position(operand(0)))),
+            BlockOp::Claim | BlockOp::Publish | BlockOp::Take | BlockOp::Release(_) => {
+                self.signal(op, self.position(operand(0)))
+            }
+            BlockOp::Fetch(fetch) => self.fetch_lines(fetch, instruction),
+            BlockOp::Crew { threads, registers } => self.crew(threads, registers),
+            BlockOp::Leave => emit!(self, "ret"),
+            BlockOp::Shared { .. }
+            | BlockOp::Stage { .. }
+            | BlockOp::Staged
+            | BlockOp::Handover { .. } => {
+                panic!("the kernel has not been through the passes")
+            }
             BlockOp::Bundle => {}
             BlockOp::Fence => emit!(self, "fence.acq_rel.sys"),
             BlockOp::Barrier => self.barrier(),
@@ -234,6 +273,11 @@ impl<'a> Emitter<'a> {
     fn pointer(&self, value: Value) -> Pointer {
         let Held::Pointer(pointer) = self.values[value.index()] else { unreachable!("verified") };
         pointer
+    }
+
+    fn position(&self, value: Value) -> ring::Position {
+        let Held::Ring(position) = self.values[value.index()] else { unreachable!("it is a ring") };
+        position
     }
 
     fn lanes(&self, value: Value) -> Vec<Register> {

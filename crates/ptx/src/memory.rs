@@ -102,7 +102,7 @@ impl Emitter<'_> {
         define!(self, Class::Word, "add.s32", base, offset)
     }
 
-    fn advance_by(&mut self, pointer: Pointer, count: Scalar, bytes: usize) -> Pointer {
+    pub(crate) fn advance_by(&mut self, pointer: Pointer, count: Scalar, bytes: usize) -> Pointer {
         let distance = match count.source {
             Source::Constant(count) => Scalar::constant(count.wrapping_mul(bytes as i64)),
             _ => self.compute(ScalarOp::Mul, count, Scalar::constant(bytes as i64)),
@@ -150,10 +150,10 @@ impl Emitter<'_> {
         let mut lanes = Vec::new();
         for Run { pointer, lanes: range, guard } in self.runs(access, instruction) {
             let (name, class, count) = form(access.dtype, range.len() * access.dtype.bytes());
-            let words = self.code.registers(class, count);
-            if guard.0 != TRUE {
-                words.iter().for_each(|word| emit!(self, "mov.{class} {word}, 0"));
-            }
+            let words = match guard.0 {
+                TRUE => self.code.registers(class, count),
+                _ => (0..count).map(|_| define!(self, class, "mov.{class}", 0)).collect(),
+            };
             if guard.0 != FALSE {
                 let space = pointer.qualifiers(access);
                 emit!(self, "{guard}ld.{space}.{name} {}, {pointer}", List(&words));

@@ -1,8 +1,8 @@
 //! The instructions of a block of threads.
 
 use super::{Builder, Pointer, Scalar, Vector};
-use crate::block::{Block, BlockOp, Dot, WARP};
-use crate::ir::{Instruction, Kind, Op, Value};
+use crate::block::{Block, BlockOp, Dot, Fetch, ViewAxis, WARP};
+use crate::ir::{Instruction, Kind, LaneOp, Op, Value};
 use crate::{Comparison, DType};
 
 /// Where the first operand of a dot is.
@@ -13,6 +13,23 @@ pub enum Factor<'a> {
     /// Spread over the threads as sums are. The dot rounds it to its type.
     Vectors(&'a [Vector]),
 }
+
+/// The passes work on untyped values.
+macro_rules! untyped {
+    ($($typed:ident),*) => {$(
+        impl $typed {
+            pub(crate) fn of(value: Value) -> Self {
+                Self(value)
+            }
+
+            pub(crate) fn value(self) -> Value {
+                self.0
+            }
+        }
+    )*};
+}
+
+untyped!(Scalar, Pointer, Vector);
 
 impl Builder {
     /// Starts a kernel whose tile is run by a block of threads, each with vectors of `lanes` lanes.
@@ -76,9 +93,9 @@ impl Builder {
         assert_eq!(sums.len(), Dot::vectors(dot.columns.into(), self.lanes), "a sum is missing");
         let lhs = match lhs {
             Factor::Lines(pointer) => pointer.0,
-            Factor::Vectors(vectors) => self.bundle(vectors),
+            Factor::Vectors(vectors) => self.bundle(vectors.iter().map(|vector| vector.0)),
         };
-        let operands = [lhs, rhs.0, self.bundle(sums)];
+        let operands = [lhs, rhs.0, self.bundle(sums.iter().map(|sum| sum.0))];
         let whole = self.block_op(BlockOp::Dot(dot), Kind::Bundle, &operands);
         let kind = Kind::of(dot.sum_type());
         (0..sums.len() as u8)
@@ -91,12 +108,67 @@ impl Builder {
         self.block_op(BlockOp::AwaitDots(pending as u8), Kind::Nothing, &[]);
     }
 
-    fn bundle(&mut self, vectors: &[Vector]) -> Value {
-        let append = |rest: Option<Value>, vector: &Vector| {
-            let operands: Vec<_> = [vector.0].into_iter().chain(rest).collect();
+    /// Bit `i` says whether `condition` holds in thread `i` of this warp. The whole warp must take part.
+    pub fn ballot(&mut self, condition: Scalar) -> Scalar {
+        Scalar(self.block_op(BlockOp::Ballot, Kind::Scalar, &[condition.0]))
+    }
+
+    /// `2^x` for `F32`, within 2 ULP, with denormal results flushed to zero.
+    pub fn exp2(&mut self, x: Vector) -> Vector {
+        Vector(self.pure(Op::Lanewise(LaneOp::Exp2, DType::F32), Kind::Bits32, &[x.0]))
+    }
+
+    /// Memory that the threads share. [`lower`](crate::passes::lower) gives it a place and its barriers.
+    pub fn shared(&mut self, bytes: usize) -> Pointer {
+        let shared = BlockOp::Shared { bytes: bytes as u32, is_ordered: false };
+        Pointer(self.block_op(shared, Kind::Pointer, &[]))
+    }
+
+    /// Opens a load part, and returns the buffer that it fills. See [`BlockOp::Stage`].
+    pub fn begin_stage(&mut self, bytes: usize, buffers: usize) -> Pointer {
+        let stage = BlockOp::Stage { bytes: bytes as u32, buffers: buffers as u8 };
+        Pointer(self.block_op(stage, Kind::Pointer, &[]))
+    }
+
+    /// Closes a load part.
+    pub fn end_stage(&mut self) {
+        self.block_op(BlockOp::Staged, Kind::Nothing, &[]);
+    }
+
+    /// Copies lines of the [`View`](crate::block::View) that starts `offset` bytes into `buffer`.
+    pub fn fetch(
+        &mut self,
+        fetch: Fetch,
+        destination: Pointer,
+        (buffer, offset): (Pointer, Scalar),
+        axes: &[ViewAxis],
+    ) {
+        let scalars = axes.iter().flat_map(|axis| [axis.position.0, axis.length.0, axis.step.0]);
+        let view = self.bundle([offset.0].into_iter().chain(scalars));
+        self.block_op(BlockOp::Fetch(fetch), Kind::Nothing, &[destination.0, buffer.0, view]);
+    }
+
+    /// Leaves the rest of the tile to `threads` other threads. See [`BlockOp::Handover`].
+    pub fn hand_over(&mut self, threads: usize) {
+        self.block_op(BlockOp::Handover { threads: threads as u16 }, Kind::Nothing, &[]);
+    }
+
+    /// Appends an instruction that opens or closes no region, and whose operands are this builder's.
+    pub(crate) fn append(&mut self, instruction: Instruction) -> Value {
+        let op = instruction.op;
+        let is_pinned = op.has_effect() || matches!(op, Op::Load(_) | Op::Block(_));
+        if is_pinned && op != Op::Block(BlockOp::Thread) {
+            return self.pinned(instruction);
+        }
+        self.pure(op, instruction.kind, &Vec::from_iter(instruction.inputs()))
+    }
+
+    fn bundle(&mut self, values: impl Iterator<Item = Value>) -> Value {
+        let append = |rest: Option<Value>, value: Value| {
+            let operands: Vec<_> = [value].into_iter().chain(rest).collect();
             Some(self.block_op(BlockOp::Bundle, Kind::Bundle, &operands))
         };
-        vectors.iter().fold(None, append).expect("a bundle has a vector")
+        values.fold(None, append).expect("a bundle has a value")
     }
 
     fn block_op(&mut self, op: BlockOp, kind: Kind, operands: &[Value]) -> Value {

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use super::memory::{Place, SCRATCH};
+use super::ring::RingState;
 use super::{Lanes, Thread, pair};
-use crate::block::{BlockOp, Dot, PIECE_BYTES, WARP};
+use crate::block::{BlockOp, Dot, LINE_BYTES, PIECE_BYTES, WARP};
 use crate::ir::{Instruction, Kind, LaneOp, MAX_LANES, Op, Value};
 use crate::{DType, Fault, Literal, semantics};
 
@@ -17,31 +18,62 @@ pub(super) struct Pending {
     dots: VecDeque<Vec<Place>>,
     /// The result of the latest dot.
     sums: Vec<Lanes>,
+    /// The size of its crew, once it has one.
+    crew: Option<usize>,
 }
 
 pub(super) fn run(threads: &mut [Thread]) -> Result<(), Fault> {
     loop {
-        threads.chunks_mut(WARP).try_for_each(run_warp)?;
-        let Some(_) = meeting_point(threads) else { return Ok(()) };
-        threads[0].memory.borrow_mut().phase += 1;
-        threads.iter_mut().for_each(|thread| thread.position += 1);
+        let mut has_signalled = false;
+        for warp in threads.chunks_mut(WARP) {
+            has_signalled |= run_warp(warp)?;
+        }
+        let crew = threads[0].pending.crew.unwrap_or(threads.len());
+        let crew = &mut threads[..crew];
+        if crew.iter().all(|thread| thread.next_op() == Some(Op::Block(BlockOp::Barrier))) {
+            meeting_point(crew);
+            crew[0].memory.borrow_mut().phase += 1;
+            crew.iter_mut().for_each(|thread| thread.position += 1);
+        } else if !has_signalled {
+            let waiting = threads.iter().find(|thread| thread.next_op().is_some());
+            let Some(Thread { number, position, .. }) = waiting else { return Ok(()) };
+            panic!("thread {number} waits forever at %{position}");
+        }
     }
 }
 
-/// Runs a warp to its next barrier, or to the end.
-fn run_warp(warp: &mut [Thread]) -> Result<(), Fault> {
+/// Runs a warp until it must wait for others, or to the end. Says whether it changed a ring.
+fn run_warp(warp: &mut [Thread]) -> Result<bool, Fault> {
+    let mut has_signalled = false;
     loop {
         warp.iter_mut().try_for_each(Thread::run_alone)?;
-        let Some(instruction) = meeting_point(warp) else { return Ok(()) };
-        match instruction.op {
-            Op::Block(BlockOp::Exchange) => exchange(warp, &instruction),
-            Op::Block(BlockOp::Dot(dot)) => {
+        let Some(instruction) = meeting_point(warp) else { return Ok(has_signalled) };
+        let Op::Block(op) = instruction.op else { unreachable!("a thread runs the rest alone") };
+        match op {
+            BlockOp::Barrier => return Ok(has_signalled),
+            BlockOp::Exchange => exchange(warp, &instruction),
+            BlockOp::Ballot => ballot(warp, &instruction),
+            BlockOp::Dot(dot) => {
                 (0..WARP).for_each(|index| multiply(warp, index, dot, &instruction))
             }
-            _ => return Ok(()),
+            BlockOp::Fetch(_) => warp[0].fetch(&instruction),
+            _ => {
+                let (ring, number) = (warp[0].place(instruction.operand(0)), warp[0].number / WARP);
+                if !warp[0].memory.borrow_mut().signal(op, ring, number) {
+                    return Ok(has_signalled);
+                }
+                has_signalled = true;
+            }
         }
         warp.iter_mut().for_each(|thread| thread.position += 1);
     }
+}
+
+fn ballot(warp: &mut [Thread], instruction: &Instruction) {
+    let votes =
+        warp.iter().rev().map(|thread| u64::from(thread.scalar(instruction.operand(0)) != 0));
+    let bits = votes.fold(0, |bits, vote| bits << 1 | vote);
+    warp.iter_mut().for_each(|thread| thread.values[thread.position] = pair(bits, 0));
 }
 
 /// The instruction that all of `threads` wait at, unless they have ended.
@@ -140,7 +172,37 @@ impl Thread<'_> {
     /// Runs an instruction of a block, and says whether that was possible without other threads.
     pub(super) fn step_in_block(&mut self, op: BlockOp, instruction: &Instruction) -> bool {
         match op {
-            BlockOp::Barrier | BlockOp::Exchange | BlockOp::Dot(_) => return false,
+            BlockOp::Barrier
+            | BlockOp::Exchange
+            | BlockOp::Ballot
+            | BlockOp::Dot(_)
+            | BlockOp::Fetch(_)
+            | BlockOp::Claim
+            | BlockOp::Publish
+            | BlockOp::Take
+            | BlockOp::Release(_) => return false,
+            BlockOp::Shared { .. }
+            | BlockOp::Stage { .. }
+            | BlockOp::Staged
+            | BlockOp::Handover { .. } => {
+                panic!("the kernel has not been through the passes")
+            }
+            BlockOp::Ring(ring) => {
+                let (_, start) = self.place(instruction.operand(0));
+                self.values[self.position] = pair(start as u64, SCRATCH);
+                if self.number == 0 {
+                    let warps = self.kernel.block.as_ref().map_or(0, |block| block.threads / WARP);
+                    self.memory.borrow_mut().rings.push(RingState::new(ring, start, warps));
+                }
+            }
+            BlockOp::Cursor => {
+                let mut memory = self.memory.borrow_mut();
+                let ring = memory.ring(self.place(instruction.operand(0))).expect("it is a ring");
+                self.values[self.position] =
+                    pair(ring.cursor(self.number / WARP).start as u64, SCRATCH);
+            }
+            BlockOp::Crew { threads, .. } => self.pending.crew = Some(threads.into()),
+            BlockOp::Leave => self.position = self.kernel.instructions.len() - 1,
             BlockOp::Thread => self.values[self.position] = pair(self.number as u64, 0),
             BlockOp::Clock => self.values[self.position] = pair(0, 0),
             BlockOp::Bundle | BlockOp::Fence => {}
@@ -178,6 +240,43 @@ impl Thread<'_> {
         }
         memory.set_in_flight(to, PIECE_BYTES, true);
         self.pending.open_copies.push(to);
+    }
+
+    fn fetch(&self, instruction: &Instruction) {
+        let ((view, corner), (_, start)) =
+            (self.kernel.view(instruction), self.place(instruction.operand(0)));
+        let axes: Vec<_> =
+            view.axes.iter().map(|axis| axis.map(|count| count.of(self.arguments))).collect();
+        let (offset, bytes) =
+            (view.offset.of(self.arguments), usize::from(view.fetch.element_bytes));
+        let is_whole = |bytes: i64| bytes >= 0 && bytes % PIECE_BYTES as i64 == 0;
+        assert!(
+            start % 1024 == 0
+                && is_whole(offset)
+                && axes[0][1] == bytes as i64
+                && axes[1..].iter().all(|[_, step]| is_whole(*step))
+                && axes.iter().all(|[length, _]| (1..1 << 31).contains(length)),
+            "a fetch cannot read {axes:?} at {offset}"
+        );
+        let mut memory = self.memory.borrow_mut();
+        for line in 0..usize::from(view.fetch.lines) {
+            for byte in (0..LINE_BYTES).step_by(bytes) {
+                let moves = [byte / bytes, line, 0, 0, 0];
+                let mut places = corner.iter().zip(moves).zip(&axes);
+                let source = places.try_fold(offset, |offset, ((first, moved), [length, step])| {
+                    let position = self.scalar(*first) + moved as i64;
+                    (0..*length).contains(&position).then(|| offset + position * step)
+                });
+                let read = |offset| memory.read(self.number, (view.slot as u64, offset), bytes);
+                let bits = source.map_or(0, read);
+                let within = line * LINE_BYTES + (byte ^ (line % 8 * PIECE_BYTES));
+                memory.write(self.number, (SCRATCH, start + within as i64), bytes, bits);
+            }
+        }
+    }
+
+    fn next_op(&self) -> Option<Op> {
+        self.kernel.instructions.get(self.position).map(|instruction| instruction.op)
     }
 
     fn place(&self, pointer: Value) -> Place {

@@ -1,6 +1,8 @@
 //! The memory of one tile, with the checks of every access.
 
+use super::ring::RingState;
 use crate::Span;
+use crate::block::{BlockOp, WARP};
 
 /// The buffer number of the scratch memory.
 pub(super) const SCRATCH: u64 = u64::MAX;
@@ -16,6 +18,7 @@ pub(super) struct Memory<'a> {
     histories: Vec<History>,
     /// One more than the number of barriers that have been passed.
     pub phase: u32,
+    pub rings: Vec<RingState>,
 }
 
 /// The last write of a byte, and its last reads. A phase of zero means never.
@@ -32,7 +35,7 @@ const SEVERAL: u16 = u16::MAX;
 
 impl<'a> Memory<'a> {
     pub fn new(buffers: &'a [Span], scratch: Span) -> Self {
-        Self { buffers, scratch, histories: Vec::new(), phase: 1 }
+        Self { buffers, scratch, histories: Vec::new(), phase: 1, rings: Vec::new() }
     }
 
     fn address(&self, (buffer, offset): Place, bytes: usize) -> *mut u8 {
@@ -54,8 +57,30 @@ impl<'a> Memory<'a> {
         &mut self.histories[offset as usize..end]
     }
 
+    /// The ring that `place` lies in, if any.
+    pub fn ring(&mut self, (buffer, offset): Place) -> Option<&mut RingState> {
+        self.rings.iter_mut().find(|ring| buffer == SCRATCH && ring.bytes().contains(&offset))
+    }
+
+    /// Does an operation on the ring at `place` for a warp, unless that has to wait.
+    pub fn signal(&mut self, op: BlockOp, place: Place, warp: usize) -> bool {
+        let ring = self.ring(place).expect("the ring has been declared");
+        let (is_stale, buffer) =
+            (op == BlockOp::Claim && ring.is_unclaimed(warp), ring.cursor(warp));
+        let is_done = ring.signal(op, warp);
+        if is_done && is_stale {
+            self.histories((SCRATCH, buffer.start), buffer.count()).fill(History::default());
+        }
+        is_done
+    }
+
     pub fn read(&mut self, thread: usize, place: Place, bytes: usize) -> u64 {
         let (source, phase, offset) = (self.address(place, bytes), self.phase, place.1);
+        let is_held = self.ring(place).map(|ring| ring.may_read(thread / WARP, offset));
+        assert!(
+            is_held != Some(false),
+            "thread {thread} reads byte {offset} of a ring out of turn"
+        );
         for history in self.histories(place, bytes) {
             let History { written_in, read_in, writer, reader } = *history;
             assert!(
@@ -64,7 +89,7 @@ impl<'a> Memory<'a> {
             );
             assert!(written_in != IN_FLIGHT, "scratch byte {offset} is read while a copy fills it");
             assert!(
-                written_in < phase || usize::from(writer) == thread,
+                is_held.is_some() || written_in < phase || usize::from(writer) == thread,
                 "thread {thread} reads scratch byte {offset} in a race with thread {writer}"
             );
             let is_alone = read_in < phase || usize::from(reader) == thread;
@@ -79,6 +104,11 @@ impl<'a> Memory<'a> {
 
     pub fn write(&mut self, thread: usize, place: Place, bytes: usize, bits: u64) {
         let (destination, phase, offset) = (self.address(place, bytes), self.phase, place.1);
+        let is_held = self.ring(place).map(|ring| ring.may_write(thread / WARP, offset));
+        assert!(
+            is_held != Some(false),
+            "thread {thread} writes byte {offset} of a ring out of turn"
+        );
         for history in self.histories(place, bytes) {
             let is_ordered = |then: u32, by: u16| then < phase || usize::from(by) == thread;
             assert!(

@@ -2,6 +2,7 @@
 
 mod block;
 mod memory;
+mod ring;
 
 use std::cell::RefCell;
 
@@ -15,7 +16,7 @@ use crate::{Call, DType, Fault, Program, Span};
 ///
 /// It panics on an access outside the buffer that its pointer came from, on a read of scratch
 /// memory that the same tile has not written, and on a race for scratch memory between the threads of
-/// a block.
+/// a block; also if they wait for each other forever.
 #[derive(Debug)]
 pub struct Interpreter {
     kernel: Kernel,

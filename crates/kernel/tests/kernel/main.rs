@@ -3,6 +3,7 @@
 
 mod builder;
 mod interpreter;
+mod passes;
 
 use seamweld_kernel::*;
 

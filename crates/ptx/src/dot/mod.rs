@@ -94,11 +94,14 @@ impl Emitter<'_> {
 
     pub(crate) fn barrier(&mut self) {
         // Hopper's tensor cores read shared memory by a path of their own, so PTX requires a fence after
-        // stores and `cp.async` alike.
-        if self.has_asynchronous_dots() {
+        // stores and `cp.async` alike. A crew's dots read only what was fetched.
+        if self.crew_threads.is_none() && self.has_asynchronous_dots() {
             emit!(self, "fence.proxy.async.shared::cta");
         }
-        emit!(self, "bar.sync 0");
+        match self.crew_threads {
+            Some(threads) => emit!(self, "bar.sync 1, {threads}"),
+            None => emit!(self, "bar.sync 0"),
+        }
     }
 
     /// Whether this is the one use of sums that have registers of their own. A move between two dots

@@ -1,10 +1,12 @@
 //! Hopper's `wgmma`: four warps start a product that reads shared memory by itself.
 
-use seamweld_kernel::block::{Dot, LINE_BYTES, PANEL_LINES};
+use seamweld_kernel::block::{Dot, LINE_BYTES, PANEL_LINES, REGISTERS};
 
 use super::{Lhs, Operands, STEP_BYTES};
 use crate::Emitter;
 use crate::code::{Class, List, Register, define, emit, type_name};
+
+const SPARE_REGISTERS: usize = 32;
 
 impl Emitter<'_> {
     pub(super) fn warpgroup_dot(&mut self, operands: &Operands, starts_empty: bool) {
@@ -18,21 +20,33 @@ impl Emitter<'_> {
                 self.packed(dot, registers).chunks(4).map(|words| List(words).to_string()).collect()
             }
         };
-        let rhs_steps = self.descriptors(dot, 1, rhs, steps);
+        // The assembler wants room for one instruction's sums in the registers that a thread starts with.
+        let parts =
+            if sums.len() + SPARE_REGISTERS > REGISTERS / self.block.threads { 2 } else { 1 };
+        let columns = usize::from(dot.columns) / parts;
+        let rhs_steps = |part: usize| {
+            let address =
+                define!(self, Class::Word, "add.u32", rhs, dot.offset(1, part * columns, 0));
+            self.descriptors(dot, 1, address, steps)
+        };
+        let rhs_steps: Vec<_> = (0..parts).map(rhs_steps).collect();
         let [lhs_order, rhs_order] = dot.is_transposed.map(u8::from);
         let (name, orders) = match lhs {
             _ if dot.is_tf32 => ("tf32", String::new()),
             Lhs::Lines(_) => (type_name(dot.dtype), format!(", {lhs_order}, {rhs_order}")),
             Lhs::Registers(_) => (type_name(dot.dtype), format!(", {rhs_order}")),
         };
-        let shape = format!("m64n{}k{}", dot.columns, STEP_BYTES / dot.dtype.bytes());
+        let shape = format!("m64n{columns}k{}", STEP_BYTES / dot.dtype.bytes());
         emit!(self, "wgmma.fence.sync.aligned");
-        for (step, (a, b)) in lhs_steps.iter().zip(rhs_steps).enumerate() {
-            let (sums, adds) = (List(sums), u8::from(step > 0 || !starts_empty));
-            emit!(
-                self,
-                "wgmma.mma_async.sync.aligned.{shape}.f32.{name}.{name} {sums}, {a}, {b}, {adds}, 1, 1{orders}"
-            );
+        for (step, a) in lhs_steps.iter().enumerate() {
+            for (sums, rhs_steps) in sums.chunks(sums.len() / parts).zip(&rhs_steps) {
+                let (sums, b, adds) =
+                    (List(sums), rhs_steps[step], u8::from(step > 0 || !starts_empty));
+                emit!(
+                    self,
+                    "wgmma.mma_async.sync.aligned.{shape}.f32.{name}.{name} {sums}, {a}, {b}, {adds}, 1, 1{orders}"
+                );
+            }
         }
         emit!(self, "wgmma.commit_group.sync.aligned");
     }
