@@ -1,5 +1,6 @@
 //! The GPU that plans are made for.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use seamweld_device::cuda::Card;
@@ -41,6 +42,7 @@ impl Accelerator {
         let gpu = Gpu {
             multiprocessors: card.multiprocessors,
             shared_bytes: card.shared_bytes,
+            has_fetches: architecture.has_fetches(),
             precision,
         };
         Ok(Self { architecture, card: Some(card), gpu })
@@ -52,7 +54,17 @@ impl Accelerator {
             Architecture::Sm80 => (108, 163 << 10),
             Architecture::Sm90a => (132, 227 << 10),
         };
-        Self { architecture, card: None, gpu: Gpu { multiprocessors, shared_bytes, precision } }
+        let has_fetches = architecture.has_fetches();
+        Self {
+            architecture,
+            card: None,
+            gpu: Gpu { multiprocessors, shared_bytes, has_fetches, precision },
+        }
+    }
+
+    /// The same, but its plans count on only so many multiprocessors.
+    pub fn with_multiprocessors(self, multiprocessors: NonZeroUsize) -> Self {
+        Self { gpu: Gpu { multiprocessors: multiprocessors.get(), ..self.gpu }, ..self }
     }
 
     /// Has the driver of `card` compile the kernel of a block of `threads`.
@@ -67,10 +79,12 @@ impl Accelerator {
         let may_start_early = self.architecture.overlaps_launches();
         let function =
             card.enter().and_then(|current| current.compile(&ptx, ENTRY, threads, may_start_early));
-        let Parameters { buffers, arguments } = Parameters::of(kernel);
+        let parameters @ Parameters { buffers, arguments } = Parameters::of(kernel);
+        let views = kernel.views().into_iter().enumerate();
         Ok(Code::Card(Arc::new(CardCode {
             function: function.map_err(RunError::from)?,
             counts: [buffers, arguments],
+            views: views.map(|(number, view)| (parameters.map_start(number), view)).collect(),
         })))
     }
 }

@@ -1,12 +1,13 @@
 //! Plans that run on a GPU. The host prepares their weights as it would its own, and uploads them.
 
+mod host;
 mod replay;
 mod weights;
 
 use std::borrow::Cow;
 
 use seamweld_device::cuda::{Current, Function, Memory, Stream};
-use seamweld_kernel::block::PIECE_BYTES;
+use seamweld_kernel::block::{PIECE_BYTES, View};
 use smallvec::SmallVec;
 
 use crate::Error;
@@ -21,6 +22,8 @@ pub struct CardCode {
     pub function: Function,
     /// How many buffers and arguments its parameter has, after a fault record's address and a tag.
     pub counts: [usize; 2],
+    /// The views that it fetches, each with the word at which its tensor map starts.
+    pub views: Vec<(usize, View)>,
 }
 
 type Few<T> = SmallVec<[T; 8]>;
@@ -87,39 +90,6 @@ impl Binding {
         Ok(())
     }
 
-    /// A call on the host's memory, whose sizes have been checked.
-    pub(crate) fn run_on_card(
-        &self,
-        current: &Current,
-        inputs: &[&[u8]],
-        outputs: &mut [&mut [u8]],
-        observer: Option<Observer>,
-    ) -> Result<(), Error> {
-        let stream = Stream::DEFAULT;
-        let blank = |count| std::iter::repeat_n(0, count).collect();
-        let mut addresses =
-            Addresses { inputs: blank(inputs.len()), outputs: blank(outputs.len()), arena: 0 };
-        let mut stand_ins = Few::new();
-        for place in &self.supplied {
-            let memory =
-                self.stand_in(current, &mut addresses, place.start, place.bytes, stream)?;
-            if let Start::Input(position) = place.start {
-                // SAFETY: the stand-in has the input's size, and the downloads below wait for the stream.
-                unsafe { current.upload(memory.address(), inputs[position], stream) }?;
-            }
-            stand_ins.push(memory);
-        }
-        // SAFETY: each stand-in has its buffer's size, and is reused only by later work on this stream.
-        unsafe { self.launch_all(current, addresses, stream, observer) }?;
-        for (place, memory) in self.supplied.iter().zip(&stand_ins) {
-            if let Start::Output(position) = place.start {
-                // SAFETY: the stand-in has the output's size.
-                unsafe { current.download(outputs[position], memory.address(), stream) }?;
-            }
-        }
-        Ok(())
-    }
-
     /// Memory on the card that takes the place of an input or an output.
     fn stand_in(
         &self,
@@ -156,7 +126,7 @@ impl Binding {
             Some(replay) => replay,
             vacant => vacant.insert(Replay::new(self, current)?),
         };
-        replay.point_at(&addresses);
+        replay.point_at(&addresses, current)?;
         let Some(observer) = observer else {
             // SAFETY: as the caller promises; the arena is reused only by later work on this stream.
             return unsafe { replay.enqueue(self.plan(), current, stream) };

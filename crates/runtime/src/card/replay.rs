@@ -6,14 +6,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use seamweld_device::cuda::{self, Current, Event, Graph, Mailbox, Stream};
+use seamweld_device::cuda::{self, Current, Event, Graph, Mailbox, Stream, TensorMap};
+use seamweld_kernel::block::{Count, LINE_BYTES, View};
 
 use super::{Addresses, CardCode};
 use crate::binding::{Binding, Start};
 use crate::{Error, Plan};
 
-/// Fewer launches than this start sooner one by one than as a graph.
+/// Fewer launches than this start sooner one by one than as a graph that has to be updated.
 const GRAPH_FROM: usize = 4;
+/// Even one launch starts sooner as a graph that is ready, though it then cannot overlap the launch before.
+/// So a brief call keeps a graph for each of the few sets of addresses that it has seen often.
+const BRIEF_BLOCKS: u32 = 1024;
+const BRIEF_OUTPUT_BYTES: usize = 2 << 20;
+const HABITS: usize = 4;
+const SIGHTINGS: u32 = 8;
 
 pub(crate) struct Replay {
     /// The launches up to the last that checks an index, and the rest.
@@ -25,6 +32,15 @@ pub(crate) struct Replay {
 struct Run {
     nodes: Range<usize>,
     graph: Option<Graph>,
+    /// Only if it is brief. Most recently seen last.
+    habits: Option<Vec<Habit>>,
+}
+
+/// The words of a run's launches in some earlier calls.
+struct Habit {
+    words: Vec<u64>,
+    sightings: u32,
+    graph: Option<Graph>,
 }
 
 struct Node {
@@ -35,6 +51,8 @@ struct Node {
     shared_bytes: u32,
     words: Vec<u64>,
     buffers: Vec<Start>,
+    /// For each of the code's views: its shape, and its offset into its buffer.
+    maps: Vec<(TensorMap, u64)>,
     /// Whether the graph has other words.
     is_stale: bool,
 }
@@ -50,6 +68,17 @@ impl Node {
     }
 }
 
+fn tensor_map(view: &View, arguments: &[i64]) -> (TensorMap, u64) {
+    let (value, element_bytes) =
+        (|count: Count| count.of(arguments) as u64, view.fetch.element_bytes.into());
+    let map = TensorMap {
+        element_bytes,
+        axes: view.axes.iter().map(|axis| axis.map(value)).collect(),
+        block: [LINE_BYTES as u32 / element_bytes, view.fetch.lines.into()],
+    };
+    (map, value(view.offset))
+}
+
 impl Replay {
     pub fn new(binding: &Binding, current: &Current) -> Result<Self, Error> {
         let launches = &binding.plan().schedule().launches;
@@ -63,6 +92,11 @@ impl Replay {
             let mut words = vec![record, (index as u64) << 32];
             words.resize(2 + buffers, 0);
             words.extend(dispatch.arguments[..arguments].iter().map(|argument| *argument as u64));
+            if let Some((start, _)) = code.views.last() {
+                words.resize(start + TensorMap::WORDS, 0);
+            }
+            let maps =
+                code.views.iter().map(|(_, view)| tensor_map(view, &dispatch.arguments)).collect();
             // The driver refuses what does not fit.
             let [blocks, shared_bytes] = [dispatch.tiles, dispatch.scratch_bytes]
                 .map(|count| count.try_into().unwrap_or(u32::MAX));
@@ -78,6 +112,7 @@ impl Replay {
                     shared_bytes,
                     words,
                     buffers,
+                    maps,
                     is_stale: false,
                 });
             }
@@ -86,16 +121,36 @@ impl Replay {
             .iter()
             .rposition(|node| !launches[node.launch].faults.is_empty())
             .map_or(0, |last| last + 1);
-        let runs = [0..checked, checked..nodes.len()].map(|nodes| Run { nodes, graph: None });
+        let outputs =
+            binding.supplied.iter().filter(|place| matches!(place.start, Start::Output(_)));
+        let is_brief = outputs.map(|place| place.bytes).sum::<usize>() <= BRIEF_OUTPUT_BYTES
+            && nodes.iter().all(|node| node.blocks <= BRIEF_BLOCKS);
+        let runs = [0..checked, checked..nodes.len()].map(|nodes| Run {
+            habits: (is_brief && !nodes.is_empty()).then(Vec::new),
+            nodes,
+            graph: None,
+        });
         Ok(Self { runs, nodes, faults })
     }
 
-    pub(super) fn point_at(&mut self, addresses: &Addresses) {
+    pub(super) fn point_at(
+        &mut self,
+        addresses: &Addresses,
+        current: &Current,
+    ) -> cuda::Result<()> {
         for node in &mut self.nodes {
+            for ((start, view), (map, offset)) in node.code.views.iter().zip(&node.maps) {
+                let address = addresses.of(node.buffers[view.slot]);
+                if address != node.words[2 + view.slot] {
+                    node.words[*start..][..TensorMap::WORDS]
+                        .copy_from_slice(&current.encode(map, address + offset)?);
+                }
+            }
             for (word, start) in node.words[2..].iter_mut().zip(&node.buffers) {
                 node.is_stale |= std::mem::replace(word, addresses.of(*start)) != *word;
             }
         }
+        Ok(())
     }
 
     /// # Safety
@@ -157,6 +212,28 @@ impl Replay {
     }
 }
 
+impl Habit {
+    /// Counts one more sighting of the words of `nodes`.
+    fn note<'h>(habits: &'h mut Vec<Self>, nodes: &[Node]) -> &'h mut Self {
+        let words = || nodes.iter().flat_map(|node| &node.words);
+        let index =
+            habits.iter().rposition(|habit| habit.words.iter().eq(words())).unwrap_or_else(|| {
+                if habits.len() < HABITS {
+                    habits.insert(0, Self { words: Vec::new(), sightings: 0, graph: None });
+                }
+                let oldest = &mut habits[0];
+                oldest.words.clear();
+                oldest.words.extend(words());
+                (oldest.sightings, oldest.graph) = (0, None);
+                0
+            });
+        habits[index..].rotate_left(1);
+        let habit = habits.last_mut().expect("it was just moved there");
+        habit.sightings = habit.sightings.saturating_add(1);
+        habit
+    }
+}
+
 impl Run {
     /// # Safety
     /// As for [`Replay::enqueue`].
@@ -170,7 +247,17 @@ impl Run {
         // SAFETY: the caller vouches for the buffers. Each node has all its words, and outlives the graph.
         unsafe {
             if nodes.len() < GRAPH_FROM {
-                return nodes.iter().try_for_each(|node| current.launch(&node.launch(), stream));
+                let habit = self.habits.as_mut().map(|habits| Habit::note(habits, nodes));
+                return match habit.filter(|habit| habit.sightings >= SIGHTINGS) {
+                    Some(Habit { graph: Some(graph), .. }) => current.replay(graph, stream),
+                    Some(Habit { graph, .. }) => current.replay(
+                        graph.insert(current.graph(nodes.iter().map(Node::launch))?),
+                        stream,
+                    ),
+                    None => {
+                        nodes.iter().try_for_each(|node| current.launch(&node.launch(), stream))
+                    }
+                };
             }
             let graph = match &mut self.graph {
                 Some(graph) => graph,

@@ -2,7 +2,8 @@
 
 use seamweld_fuse::{Access, Affine, Body, Operation, TermId, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::block::{Block, PIECE_BYTES};
+use seamweld_kernel::block::{Block, Count, PIECE_BYTES};
+use seamweld_kernel::passes::{Launcher, Lowered, lower};
 use seamweld_kernel::{Binary, Builder, DType, Unary};
 
 use super::Gpu;
@@ -100,6 +101,20 @@ impl<'c> Facts<'c> {
         threads: Threads,
         counts: &[Size],
     ) -> Tile<'b> {
+        self.start_with(body, terms, threads, counts, [&[], &[]])
+    }
+
+    /// As [`Self::start`], for a kernel that also reads and writes these slots.
+    pub fn start_with<'b>(
+        &mut self,
+        body: &'b Body,
+        terms: &[TermId],
+        threads: Threads,
+        counts: &[Size],
+        [reads, writes]: [&[usize]; 2],
+    ) -> Tile<'b> {
+        let reads = [&slots_read(body, terms), reads].concat();
+        let writes = [&slots_written(body), writes].concat();
         let lanes = threads.lanes as usize;
         let block = Block {
             threads: threads.count as usize,
@@ -108,19 +123,41 @@ impl<'c> Facts<'c> {
             is_narrow: self.is_narrow(body, terms, counts),
             multiples: Vec::new(),
         };
-        let mut tile =
-            Tile::new(body, self.context, lanes, slots_read(body, terms), &slots_written(body));
+        let mut tile = Tile::new(body, self.context, lanes, reads, &writes);
         tile.builder = Builder::for_block(lanes, block);
         tile
     }
 
     pub fn finish(&mut self, tile: Tile, tiles: Size, summary: String) -> Step {
+        self.finish_among(tile, tiles, summary, self.gpu.multiprocessors as i64, 0)
+    }
+
+    /// Makes the launch of a tile's description. If a block can take tile after tile, at most `blocks` do, and
+    /// their dots get `registers`.
+    pub fn finish_among(
+        &mut self,
+        tile: Tile,
+        tiles: Size,
+        summary: String,
+        blocks: i64,
+        registers: i64,
+    ) -> Step {
         let mut step = tile.finish(self.context, tiles.clone(), Size::ZERO, summary);
-        step.parallel = tiles;
+        let count = tiles
+            .as_constant()
+            .map_or(Count::Argument(step.arguments.len() as u32), Count::Constant);
+        let launcher =
+            Launcher { tiles: count, blocks: blocks as usize, registers: registers as usize };
+        let description = self.context.kernels.pop().expect("it was just added");
+        let Lowered { mut kernel, scratch_bytes, is_persistent } = lower(description, launcher);
+        if is_persistent {
+            step.arguments.push(tiles.clone());
+            step.tiles = tiles.minimum(Size::from(blocks));
+        }
         let multiples = step.arguments.iter().map(|argument| self.multiple(argument)).collect();
-        self.context.kernels[step.kernel].block.as_mut().expect("it was started here").multiples =
-            multiples;
-        step
+        kernel.block.as_mut().expect("it was started here").multiples = multiples;
+        self.context.kernels.push(kernel);
+        Step { scratch_bytes: step.scratch_bytes + scratch_bytes as i64, parallel: tiles, ..step }
     }
 
     /// Whether every position and every offset in bytes fits 32 bits, with room for a tile past the end.

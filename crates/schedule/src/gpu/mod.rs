@@ -26,6 +26,8 @@ pub struct Gpu {
     pub multiprocessors: usize,
     /// The most shared memory that one block can have.
     pub shared_bytes: usize,
+    /// Whether it fetches blocks of tensors by itself, as Hopper does.
+    pub has_fetches: bool,
     /// What `F32` contractions are computed in.
     pub precision: Precision,
 }
@@ -40,6 +42,15 @@ pub enum Precision {
     Tf32,
     /// Seven bits of fraction.
     BF16,
+}
+
+impl Gpu {
+    /// What the buffers of each of `residents` blocks on one multiprocessor may take.
+    fn room(self, residents: i64) -> i64 {
+        /// What the driver keeps of each block's shared memory.
+        const RESERVED: i64 = 1024;
+        (self.shared_bytes as i64 + RESERVED) / residents - RESERVED
+    }
 }
 
 impl FromStr for Precision {
@@ -61,6 +72,6 @@ pub(crate) fn schedule(body: &Body, gpu: Gpu, context: &mut Context) -> Recipe {
     let facts = &mut Facts::new(gpu, context);
     match body.nest {
         Nest::Product(id) => product::schedule(body, id, facts),
-        _ => loops::step(body, facts).into(),
+        _ => loops::recipe(body, facts),
     }
 }

@@ -1,6 +1,8 @@
-//! Groups without a product: elementwise work and scatters here, reductions and scans in `rows`.
+//! Groups without a product: elementwise work here, reductions and scans in `rows`, and scatters in `scatter`.
 
 mod rows;
+mod scatter;
+mod split;
 mod team;
 
 use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable};
@@ -8,9 +10,10 @@ use seamweld_kernel::Scalar;
 
 use super::facts::{Facts, Threads, piece_lanes};
 use super::space::Space;
-use crate::Step;
 use crate::axes::{self, Axis};
 use crate::tile::{Tile, is_transposed};
+use crate::{Recipe, Step};
+use rows::Rows;
 
 /// The threads of a block that needs no more.
 const THREADS: i64 = 128;
@@ -22,7 +25,17 @@ struct Work<'b> {
     affines: Vec<&'b Affine>,
 }
 
+/// The group, which is no scatter, in one launch.
 pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
+    plan(body, facts, |rows, facts| rows.step(facts).into()).step
+}
+
+/// The group in as many launches as pay.
+pub(super) fn recipe(body: &Body, facts: &mut Facts) -> Recipe {
+    plan(body, facts, |rows, facts| rows.recipe(facts))
+}
+
+fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe) -> Recipe {
     let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
     let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
     let loads = axes::load_addresses(body, &terms, facts.symbol_count());
@@ -34,7 +47,7 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
     };
     match &body.nest {
         Nest::Rows { outer, inner } if inner.is_empty() => {
-            work.elementwise(ordered(outer, [&stores, &loads]), facts)
+            work.elementwise(ordered(outer, [&stores, &loads]), facts).into()
         }
         Nest::Rows { outer, inner } => {
             let inner = if axes::has_scan(body, &work.terms) {
@@ -42,9 +55,9 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
             } else {
                 ordered(inner, [&loads, &stores])
             };
-            rows::step(&work, ordered(outer, [&loads, &stores]), inner, facts)
+            finish(&Rows::new(&work, ordered(outer, [&loads, &stores]), inner, facts), facts)
         }
-        Nest::Serial(variables) => work.scatter(variables, facts),
+        Nest::Serial(variables) => scatter::recipe(&work, variables, facts),
         Nest::Product(_) => unreachable!("products have their own schedule"),
     }
 }
@@ -119,8 +132,10 @@ impl Work<'_> {
         let lanes = facts.width(std::slice::from_ref(&row), space.width);
         let (rows, columns) =
             (Space::new(vec![row.clone()], lanes), Space::new(vec![column.clone()], lanes));
+        // A block of single elements would take less time than starting it.
+        let repeats = (4 / lanes).max(1);
         let (row_blocks, column_blocks) =
-            (rows.count().ceil_div(DOWN), columns.count().ceil_div(ACROSS));
+            (rows.count().ceil_div(DOWN * repeats), columns.count().ceil_div(ACROSS * repeats));
 
         let mut tile = facts.start(
             self.body,
@@ -133,64 +148,42 @@ impl Work<'_> {
         let (index, row_block) = tile.divide(index, &row_blocks);
         tile.bind_flat(&others, index);
         let (down, across) = tile.split(thread, ACROSS);
-        let (down, across) =
-            (tile.join(row_block, DOWN, down), tile.join(column_block, ACROSS, across));
-        let (down, across) =
-            (rows.point(&mut tile, down, DOWN), columns.point(&mut tile, across, ACROSS));
-        let exists = tile.builder.and(down.exists, across.exists);
-        let bind = |tile: &mut Tile, along: Variable, lane: usize| {
-            let chunks = [rows.bind(tile, down.number), columns.bind(tile, across.number)];
+        let firsts = [
+            tile.join(row_block, DOWN * repeats, down),
+            tile.join(column_block, ACROSS * repeats, across),
+        ];
+        let bind = |tile: &mut Tile, square: i64, along: Variable, lane: usize| {
+            let sides = [
+                (&rows, firsts[0], square / repeats, DOWN),
+                (&columns, firsts[1], square % repeats, ACROSS),
+            ];
+            let [down, across] = sides.map(|(space, first, repeat, threads)| {
+                let number = tile.plus(first, repeat * threads);
+                let point = space.point(tile, number, threads * repeats);
+                (space.bind(tile, point.number), point.exists)
+            });
             let (is_along_rows, lane) = (along == row.variable, tile.builder.int(lane as i64));
             tile.bind(if is_along_rows { column.variable } else { row.variable }, lane);
-            chunks[usize::from(!is_along_rows)]
+            (if is_along_rows { down.0 } else { across.0 }, tile.builder.and(down.1, across.1))
         };
-        let mut squares = Vec::new();
-        for &id in &transposed {
+        let mut turn = |square: i64, id: TermId| {
             let load = |tile: &mut Tile, lane: usize| {
-                let chunk = bind(tile, row.variable, lane);
+                let (chunk, _) = bind(tile, square, row.variable, lane);
                 tile.vector(id, chunk)
             };
-            let square: Vec<_> =
+            let loaded: Vec<_> =
                 (0..lanes as usize).map(|lane| tile.scoped(|tile| load(tile, lane))).collect();
-            squares.push((id, tile.builder.transpose(&square)));
-        }
-        tile.store_points(&outputs, lanes as usize, |tile, lane| {
-            squares.iter().for_each(|(id, square)| tile.assume(*id, square[lane]));
-            (bind(tile, column.variable, lane), exists)
+            (id, tile.builder.transpose(&loaded))
+        };
+        let squares: Vec<Vec<_>> = (0..repeats * repeats)
+            .map(|square| transposed.iter().map(|id| turn(square, *id)).collect())
+            .collect();
+        tile.store_points(&outputs, squares.len() * lanes as usize, |tile, point| {
+            let (square, lane) = (point / lanes as usize, point % lanes as usize);
+            squares[square].iter().for_each(|(id, turned)| tile.assume(*id, turned[lane]));
+            bind(tile, square as i64, column.variable, lane)
         });
         facts.finish(tile, axes::count(&others) * row_blocks * column_blocks, summary)
-    }
-
-    /// Updates can collide only if they agree on every axis that they keep. Those axes go to the threads,
-    /// and each thread walks the others in order.
-    fn scatter(&self, variables: &[Variable], facts: &mut Facts) -> Step {
-        let access = &self.body.stores[0].access;
-        let (kept, walked): (Vec<_>, Vec<_>) =
-            variables.iter().partition(|variable| !access.at.step(**variable).is(0));
-        let (mut kept, walked) =
-            (self.vectors_along(self.merge(&kept), facts), Space::new(self.merge(&walked), 1));
-        let is_looked_up = |axis: &Axis| {
-            access
-                .lookups
-                .iter()
-                .any(|(lookup, _)| self.body.term(*lookup).variables.contains(axis.variable))
-        };
-        if kept.axes.last().is_some_and(is_looked_up) {
-            kept.width = 1;
-        }
-        let threads = Threads { count: THREADS, lanes: kept.width, residents: 1 };
-        let mut tile = facts.start(self.body, &self.terms, threads, &[self.body.count(variables)]);
-        let (outputs, number) = (tile.outputs(), first_point(&mut tile, THREADS));
-        let (point, steps) = (kept.point(&mut tile, number, THREADS), tile.size(&walked.count()));
-        let chunk = kept.bind(&mut tile, point.number);
-        tile.when(point.exists, |tile| {
-            tile.count_up(steps, 1, |tile, step| {
-                walked.bind(tile, step);
-                outputs.iter().for_each(|output| tile.store(output, chunk));
-            })
-        });
-        let summary = format!("scatter [{}] in order of [{}]", kept.describe(), walked.describe());
-        facts.finish(tile, kept.count().ceil_div(THREADS), summary)
     }
 }
 

@@ -4,83 +4,198 @@
 //! second-level cache.
 
 use seamweld_fuse::{Operation, TermId, typical};
-use seamweld_kernel::{Scalar, Vector};
+use seamweld_graph::Size;
+use seamweld_kernel::Scalar;
 
 use super::Work;
+use super::split::Split;
 use super::team::{ENOUGH_THREADS, Team, Total};
-use crate::Step;
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads};
-use crate::gpu::space::{Evaluated, Space};
-use crate::tile::{Chunk, Pass, Passes, Tile, combiner};
+use crate::gpu::space::{Evaluated, Point, Space};
+use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
+use crate::{Recipe, Step};
 
 /// The most points that a thread works on side by side, and so keeps in its registers.
 const MOST_POINTS: i64 = 8;
-/// Lengths are told apart up to here.
+/// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
 const LONGEST: i64 = 1 << 14;
+const LONGEST_SCAN: i64 = 1 << 20;
+
+/// The rows of a group, and the threads that work on each.
+pub(super) struct Rows<'w> {
+    pub work: &'w Work<'w>,
+    pub outer: Space,
+    inner: Space,
+    pub team: Team,
+    /// How many points a thread works on side by side.
+    together: i64,
+    /// Whether those are all its points.
+    is_resident: bool,
+    /// How many parts each row had best be cut into.
+    parts: i64,
+}
 
 /// One thread's work on its row.
-struct Row<'s> {
-    inner: &'s Space,
-    team: Team,
-    member: Scalar,
+pub(super) struct Row<'s> {
+    rows: &'s Rows<'s>,
+    pub member: Scalar,
+    pub number: Scalar,
     /// The row's own elements.
-    chunk: Chunk,
+    pub chunk: Chunk,
     exists: Scalar,
+    /// Whether this is the one thread that stores them.
+    pub is_writer: Scalar,
+    /// The first point that the team visits, and the end.
+    bounds: [Scalar; 2],
+    /// If not, a pass over scans only finds their totals.
+    pub is_scanning: bool,
     /// What is known at each of the points that the thread works on side by side.
     points: Vec<Evaluated>,
 }
 
-pub(super) fn step(work: &Work, outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut Facts) -> Step {
-    let body = work.body;
-    let is_along = runs_along(work, &outer, &inner, facts.symbol_count());
-    let (outer, inner) = match is_along {
-        true => (Space::new(outer, 1), work.vectors_along(inner, facts)),
-        false => (work.vectors_along(outer, facts), Space::new(inner, 1)),
-    };
-    let is_scan = axes::has_scan(body, &work.terms);
-    let length = facts.class(&inner.count(), 32, LONGEST);
-    let rows = outer.count().as_constant().unwrap_or_else(|| {
-        let mut limits = [512, ENOUGH_THREADS].into_iter();
-        match limits.find(|limit| facts.context.guards.at_most(&outer.count(), &(*limit).into())) {
-            Some(limit) => limit.min(ENOUGH_THREADS / 16),
-            None => ENOUGH_THREADS,
+impl<'w> Rows<'w> {
+    pub fn new(work: &'w Work, mut outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut Facts) -> Self {
+        let is_along = runs_along(work, &outer, &inner, facts.symbol_count());
+        // Rows that read the same memory go into one block, whose cache then serves all but the first.
+        let sharing = sharing_axis(work, &outer, facts.symbol_count());
+        if let Some((index, _)) = sharing.filter(|_| is_along) {
+            outer[index..].rotate_left(1);
         }
-    });
-    let team = Team::new(is_along, is_scan, rows, length);
-    let (lanes, count) = (outer.width * inner.width, team.size * team.rows);
-    // A block of 1024 threads leaves each 64 registers.
-    let most_points = if count * lanes > 4096 { MOST_POINTS / 2 } else { MOST_POINTS };
-    let points = (length + team.size - 1) / team.size;
-    let is_resident = points <= most_points && length < LONGEST;
-
-    let counts = [axes::count(&outer.axes), axes::count(&inner.axes)];
-    let mut tile = facts.start(body, &work.terms, Threads { count, lanes, residents: 1 }, &counts);
-    let passes = Passes::new(body, &tile.outputs(), &inner.axes);
-    let (index, (slot, member)) = (tile.builder.tile(), team.seat(&mut tile));
-    let number = tile.join(index, team.rows, slot);
-    let point = outer.point(&mut tile, number, team.rows);
-    let chunk = outer.bind(&mut tile, point.number);
-    let points = vec![Vec::new(); points.min(most_points) as usize];
-    let mut row = Row { inner: &inner, team, member, chunk, exists: point.exists, points };
-    if is_resident && row.points.len() == 1 {
-        // With what later passes need too, a short row waits for memory once.
-        let start = tile.builder.int(0);
-        row.points[0] = tile.load_ahead(&work.terms, |tile| row.bind(tile, start, 0).0);
+        let (outer, inner) = match is_along {
+            true => (Space::new(outer, 1), work.vectors_along(inner, facts)),
+            false => (work.vectors_along(outer, facts), Space::new(inner, 1)),
+        };
+        let is_scan = axes::has_scan(work.body, &work.terms);
+        let longest = if is_scan { LONGEST_SCAN } else { LONGEST };
+        let length = facts.class(&inner.count(), 32, longest);
+        let rows = outer.count().as_constant().unwrap_or_else(|| {
+            let mut limits = [512, ENOUGH_THREADS].into_iter();
+            match limits
+                .find(|limit| facts.context.guards.at_most(&outer.count(), &(*limit).into()))
+            {
+                Some(limit) => limit.min(ENOUGH_THREADS / 16),
+                None => ENOUGH_THREADS,
+            }
+        });
+        let sharers = sharing.filter(|(index, _)| !is_along && index + 2 == outer.axes.len());
+        let sharers = sharers.and_then(|(index, count)| {
+            Some(count * outer.axes[index + 1].extent.as_constant()? / outer.width)
+        });
+        let team = Team::new(is_along, is_scan, rows, length, sharers);
+        // A block of 1024 threads leaves each 64 registers.
+        let elements = team.size * team.rows * outer.width * inner.width;
+        let most_points = if elements > 4096 { MOST_POINTS / 2 } else { MOST_POINTS };
+        let points = (length + team.size - 1) / team.size;
+        let (together, is_resident) =
+            (points.min(most_points), points <= most_points && length < longest);
+        // One more launch takes about as long as three rounds of loads.
+        let room = 2 * ENOUGH_THREADS / (rows.max(1) * team.size);
+        let parts = room.min(points / most_points).min(64 * team.size);
+        Self {
+            work,
+            outer,
+            inner,
+            team,
+            together,
+            is_resident,
+            parts: if parts < 4 { 1 } else { parts },
+        }
     }
-    passes.passes.iter().for_each(|pass| row.pass(&mut tile, pass, is_resident));
-    let is_first = tile.is_below(member, 1);
-    let is_writer = tile.builder.and(is_first, point.exists);
-    tile.store_if(is_writer, &passes.results, chunk);
 
-    let kind = if is_along { "rows" } else { "columns" };
-    let summary = format!(
-        "[{}] {kind} of [{}], {} threads each",
-        outer.describe(),
-        inner.describe(),
-        team.size
-    );
-    facts.finish(tile, outer.count().ceil_div(team.rows), summary)
+    /// The launches, with the rows cut into parts if that pays.
+    pub fn recipe(&self, facts: &mut Facts) -> Recipe {
+        match (self.parts > 1).then(|| Split::new(self, self.parts, facts)).flatten() {
+            Some(split) => split.recipe(facts),
+            None => self.step(facts).into(),
+        }
+    }
+
+    /// One launch, in which a team does all of a row.
+    pub fn step(&self, facts: &mut Facts) -> Step {
+        let (mut tile, passes) = self.start(facts, &[], &[]);
+        let index = tile.builder.tile();
+        let mut row = self.seat(&mut tile, index);
+        if self.is_resident && self.together == 1 {
+            // With what later passes need too, a short row waits for memory once.
+            row.points[0] =
+                tile.load_ahead(&self.work.terms, |tile| row.bind(tile, row.bounds[0], 0).0);
+        }
+        let is_scan =
+            |id: &TermId| matches!(self.work.body.term(*id).operation, Operation::Scan(_));
+        for (number, pass) in passes.passes.iter().enumerate() {
+            let is_backwards = number % 2 == 1 && !pass.running.iter().any(is_scan);
+            let start = Total::identities(&mut tile, &pass.running);
+            let totals = pass.running.iter().zip(row.pass(&mut tile, pass, start, is_backwards));
+            let (ids, mut totals): (Vec<_>, Vec<_>) = totals.filter(|(id, _)| !is_scan(id)).unzip();
+            self.team.combine(&mut tile, &mut totals);
+            ids.into_iter()
+                .zip(totals)
+                .for_each(|(id, total): (TermId, _)| tile.assume(id, total.vector));
+        }
+        tile.store_if(row.is_writer, &passes.results, row.chunk);
+        facts.finish(tile, self.blocks(), self.describe())
+    }
+
+    /// Starts a kernel that also reads and writes these slots.
+    pub fn start(
+        &self,
+        facts: &mut Facts,
+        reads: &[usize],
+        writes: &[usize],
+    ) -> (Tile<'w>, Passes) {
+        let (count, lanes) = (self.team.size * self.team.rows, self.outer.width * self.inner.width);
+        let counts = [axes::count(&self.outer.axes), axes::count(&self.inner.axes)];
+        let (threads, Work { body, terms, .. }) =
+            (Threads { count, lanes, residents: 1 }, self.work);
+        let mut tile = facts.start_with(body, terms, threads, &counts, [reads, writes]);
+        let passes = Passes::new(body, &tile.outputs(), &self.inner.axes);
+        (tile, passes)
+    }
+
+    /// Binds this thread's row, in block `index` of the rows.
+    pub fn seat(&self, tile: &mut Tile, index: Scalar) -> Row<'_> {
+        let (slot, member) = self.team.seat(tile);
+        let number = tile.join(index, self.team.rows, slot);
+        let (Point { number, exists }, is_first) =
+            (self.outer.point(tile, number, self.team.rows), tile.is_below(member, 1));
+        Row {
+            rows: self,
+            member,
+            number,
+            chunk: self.outer.bind(tile, number),
+            exists,
+            is_writer: tile.builder.and(is_first, exists),
+            bounds: [tile.builder.int(0), tile.size(&self.inner.count())],
+            is_scanning: true,
+            points: vec![Vec::new(); self.together as usize],
+        }
+    }
+
+    pub fn blocks(&self) -> Size {
+        self.outer.count().ceil_div(self.team.rows)
+    }
+
+    /// The points that a team visits at once.
+    fn stride(&self) -> i64 {
+        self.team.size * self.together
+    }
+
+    pub fn describe(&self) -> String {
+        let (kind, threads) = (if self.team.is_along { "rows" } else { "columns" }, self.team.size);
+        format!(
+            "[{}] {kind} of [{}], {threads} threads each",
+            self.outer.describe(),
+            self.inner.describe()
+        )
+    }
+}
+
+/// The place and the length of a short axis along which the largest load stays the same.
+fn sharing_axis(work: &Work, outer: &[Axis], symbol_count: usize) -> Option<(usize, i64)> {
+    let largest = *axes::load_addresses(work.body, &work.terms, symbol_count).first()?;
+    let index = outer.iter().rposition(|axis| largest.step(axis.variable).is(0))?;
+    Some((index, outer[index].extent.as_constant().filter(|count| *count <= 16)?))
 }
 
 /// Whether the largest load takes shorter steps along a row than from one row to the next.
@@ -95,41 +210,47 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
 }
 
 impl Row<'_> {
-    /// Binds the thread's point number `copy` from `start` on. Returns its elements, and whether it exists.
-    fn bind(&self, tile: &mut Tile, start: Scalar, copy: usize) -> (Chunk, Scalar) {
-        let number = tile.builder.add(start, self.member);
-        let number = tile.plus(number, copy as i64 * self.team.size);
-        let point = self.inner.point(tile, number, self.team.size * self.points.len() as i64);
-        let chunk = self.inner.bind(tile, point.number);
-        (if self.team.is_along { chunk } else { self.chunk }, point.exists)
+    /// Narrows the row to one of `parts` parts.
+    pub fn keep_part(&mut self, tile: &mut Tile, part: Scalar, parts: i64) {
+        let length =
+            tile.size(&round_up(&self.rows.inner.count().ceil_div(parts), self.rows.stride()));
+        let first = tile.builder.mul(part, length);
+        let end = tile.builder.add(first, length);
+        self.bounds = [first, tile.builder.min(end, self.bounds[1])];
     }
 
-    fn pass(&mut self, tile: &mut Tile, pass: &Pass, is_resident: bool) {
-        let body = tile.body;
-        tile.hoist(pass.roots(body), axes::variables(&self.inner.axes), self.chunk);
-        let start = |id: &TermId| {
-            let (combiner, dtype) = (combiner(body, *id), body.term(*id).dtype);
-            Total { combiner, dtype, vector: tile.builder.constant(combiner.identity(dtype)) }
-        };
-        let mut totals: Vec<_> = pass.running.iter().map(start).collect();
-        let zero = tile.builder.int(0);
-        if is_resident {
-            self.points = self.visit(tile, pass, zero, &mut totals);
-        } else {
-            let (end, step) =
-                (tile.size(&self.inner.count()), self.team.size * self.points.len() as i64);
-            let (start, carried) = tile.builder.begin_loop(zero, end, step, &vectors(&totals));
-            set_vectors(&mut totals, carried);
-            self.visit(tile, pass, start, &mut totals);
-            let last = tile.builder.end_loop(&vectors(&totals));
-            set_vectors(&mut totals, last);
+    /// Binds the thread's point number `copy` from `start` on. Returns its elements, and whether it exists.
+    fn bind(&self, tile: &mut Tile, start: Scalar, copy: usize) -> (Chunk, Scalar) {
+        let Rows { inner, team, .. } = self.rows;
+        let number = tile.builder.add(start, self.member);
+        let number = tile.plus(number, copy as i64 * team.size);
+        let point = inner.point(tile, number, self.rows.stride());
+        let chunk = inner.bind(tile, point.number);
+        (if team.is_along { chunk } else { self.chunk }, point.exists)
+    }
+
+    /// Takes this thread's points into `totals`. Going backwards, it starts with what the caches still hold.
+    pub fn pass(
+        &mut self,
+        tile: &mut Tile,
+        pass: &Pass,
+        mut totals: Vec<Total>,
+        is_backwards: bool,
+    ) -> Vec<Total> {
+        let (rows, stride) = (self.rows, self.rows.stride());
+        tile.hoist(pass.roots(tile.body), axes::variables(&rows.inner.axes), self.chunk);
+        if rows.is_resident {
+            self.points = self.visit(tile, pass, self.bounds[0], &mut totals);
+            return totals;
         }
-        let is_reduction =
-            |(id, _): &(TermId, Total)| matches!(body.term(*id).operation, Operation::Reduce(_));
-        let (ids, mut totals): (Vec<_>, Vec<_>) =
-            pass.running.iter().copied().zip(totals).filter(is_reduction).unzip();
-        self.team.combine(tile, &mut totals);
-        ids.into_iter().zip(totals).for_each(|(id, total)| tile.assume(id, total.vector));
+        Total::carry(tile, &mut totals, self.bounds, stride, |tile, mut start, totals| {
+            if is_backwards {
+                let last = tile.size(&(round_up(&rows.inner.count(), stride) - stride));
+                start = tile.builder.sub(last, start);
+            }
+            self.visit(tile, pass, start, totals);
+        });
+        totals
     }
 
     /// Does a pass's work at the thread's points from `start` on, and returns what is then known at each.
@@ -140,18 +261,23 @@ impl Row<'_> {
         start: Scalar,
         totals: &mut [Total],
     ) -> Vec<Evaluated> {
+        let outputs = if self.is_scanning || !axes::has_scan(tile.body, &pass.running) {
+            &pass.outputs[..]
+        } else {
+            &[]
+        };
         let mut evaluate = |tile: &mut Tile, copy: usize| {
             let (chunk, exists) = self.bind(tile, start, copy);
             tile.assume_all(&self.points[copy]);
             for (id, total) in pass.running.iter().zip(&mut *totals) {
                 self.accumulate(tile, *id, total, chunk, exists);
             }
-            pass.outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
+            outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
             tile.evaluated()
         };
         let points: Vec<_> =
             (0..self.points.len()).map(|copy| tile.scoped(|tile| evaluate(tile, copy))).collect();
-        tile.store_points(&pass.outputs, points.len(), |tile, copy| {
+        tile.store_points(outputs, points.len(), |tile, copy| {
             let (chunk, exists) = self.bind(tile, start, copy);
             tile.assume_all(&points[copy]);
             (chunk, tile.builder.and(exists, self.exists))
@@ -171,8 +297,8 @@ impl Row<'_> {
         let (term, Total { combiner, dtype, vector }) = (tile.body.term(id), *total);
         let operands: Vec<_> =
             term.operands.iter().map(|operand| tile.vector(*operand, chunk)).collect();
-        if let Operation::Scan(_) = term.operation {
-            let scanned = self.team.scan(tile, total, operands[0]);
+        if self.is_scanning && matches!(term.operation, Operation::Scan(_)) {
+            let scanned = self.rows.team.scan(tile, total, operands[0]);
             return tile.assume(id, scanned);
         }
         let next = match operands[..] {
@@ -181,12 +307,4 @@ impl Row<'_> {
         };
         total.vector = tile.either(exists, next, vector);
     }
-}
-
-fn vectors(totals: &[Total]) -> Vec<Vector> {
-    totals.iter().map(|total| total.vector).collect()
-}
-
-fn set_vectors(totals: &mut [Total], vectors: Vec<Vector>) {
-    totals.iter_mut().zip(vectors).for_each(|(total, vector)| total.vector = vector);
 }

@@ -1,11 +1,12 @@
 //! The threads that share a row, and how they combine what each has found.
 
+use seamweld_fuse::TermId;
 use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Combiner, DType, Scalar, Vector};
 
 use super::THREADS;
 use crate::gpu::facts::power_of_two_above;
-use crate::tile::{Tile, working_type};
+use crate::tile::{Tile, combiner, working_type};
 
 /// Fewer threads than this leave a large card partly idle.
 pub(super) const ENOUGH_THREADS: i64 = 1 << 16;
@@ -27,22 +28,63 @@ pub(super) struct Total {
     pub vector: Vector,
 }
 
+impl Total {
+    /// The totals of these reductions and scans before any element.
+    pub fn identities(tile: &mut Tile, ids: &[TermId]) -> Vec<Self> {
+        let identity = |id: &TermId| {
+            let (combiner, dtype) = (combiner(tile.body, *id), tile.body.term(*id).dtype);
+            Self { combiner, dtype, vector: tile.builder.constant(combiner.identity(dtype)) }
+        };
+        ids.iter().map(identity).collect()
+    }
+
+    /// A loop whose `body` updates `totals`.
+    pub fn carry(
+        tile: &mut Tile,
+        totals: &mut [Self],
+        [first, end]: [Scalar; 2],
+        step: i64,
+        body: impl FnOnce(&mut Tile, Scalar, &mut [Self]),
+    ) {
+        let vectors = |totals: &[Self]| Vec::from_iter(totals.iter().map(|total| total.vector));
+        let set = |totals: &mut [Self], vectors: Vec<Vector>| {
+            totals.iter_mut().zip(vectors).for_each(|(total, vector)| total.vector = vector)
+        };
+        let (index, carried) = tile.builder.begin_loop(first, end, step, &vectors(totals));
+        set(totals, carried);
+        body(tile, index, totals);
+        let last = tile.builder.end_loop(&vectors(totals));
+        set(totals, last);
+    }
+}
+
 impl Team {
-    /// The team for `rows` rows of `length` points.
-    pub fn new(is_along: bool, is_scan: bool, rows: i64, length: i64) -> Self {
+    /// The team for `rows` rows of `length` points. If they lie across, so many `sharers` had best be in
+    /// one block.
+    pub fn new(
+        is_along: bool,
+        is_scan: bool,
+        rows: i64,
+        length: i64,
+        sharers: Option<i64>,
+    ) -> Self {
         /// Loads in flight for each thread, where there are threads enough.
         const POINTS: i64 = 4;
         /// Across rows, this many threads read 64 bytes together.
         const NEIGHBOURS: i64 = 4;
+        let neighbours =
+            sharers.map(power_of_two_above).filter(|count| (NEIGHBOURS..=THREADS).contains(count));
+        let neighbours = neighbours.unwrap_or(NEIGHBOURS);
         let (wanted, length) =
             (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
         let size = match (is_along, is_scan) {
             (true, true) => length.min(WARP as i64),
             (true, false) => wanted.max(length / POINTS).min(length).min(1024),
             (false, true) => 1,
-            (false, false) => wanted.min(length / POINTS).clamp(1, 512 / NEIGHBOURS),
+            (false, false) => wanted.min(length / POINTS).clamp(1, 512 / neighbours),
         };
-        Self { is_along, size, rows: (THREADS / size).max(if is_along { 1 } else { NEIGHBOURS }) }
+        let teams = (THREADS / size).max(if is_along { 1 } else { neighbours });
+        Self { is_along, size, rows: teams.min(power_of_two_above(rows)).max(WARP as i64 / size) }
     }
 
     /// This thread's team within the block, and its place in that.
@@ -78,13 +120,12 @@ impl Team {
         let mut shares = Vec::new();
         for total in &*totals {
             let dtype = working_type(total.dtype);
-            let pointer = tile.allocate(&(warps * pitch).into(), dtype);
+            let pointer = tile.builder.shared((warps * pitch) as usize * dtype.bytes());
             let pointer = tile.advance(pointer, team, width * dtype.bytes() as i64);
             let own = Address { pointer, index: Some(tile.times(warp, pitch)), offset: 0 };
             tile.when(is_first, |tile| tile.builder.store(dtype, own, total.vector, Some(lanes)));
             shares.push((Address::from(pointer), dtype));
         }
-        tile.builder.barrier();
         for (total, (first, dtype)) in totals.iter_mut().zip(shares) {
             let builder = &mut tile.builder;
             let load = |warp: i64| match self.is_along {

@@ -5,8 +5,9 @@ use seamweld_fuse::{Body, Operation, Store, TermId};
 use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Binary, DType, Literal, Pointer, Scalar, Vector};
 
-use super::form::{Form, Unit};
+use super::form::{Form, Unit, is_half};
 use super::grid::Grid;
+use super::squares::Squares;
 use crate::axes;
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
@@ -21,7 +22,10 @@ pub(super) struct Epilogue {
     spaces: [Space; 2],
     /// The rows and the columns of a tile.
     size: [i64; 2],
+    /// The type of the sums in scratch memory.
     dtype: DType,
+    /// How the sums are spread over the threads, unless as a dot's are.
+    pub squares: Option<Squares>,
     /// How many points a thread works on side by side.
     together: i64,
     /// The terms that are the same in every row, such as a bias.
@@ -46,8 +50,27 @@ fn scaled(tile: &mut Tile, sums: Vector, factor: f64) -> Vector {
     tile.builder.binary(Binary::Mul, DType::F32, sums, factor)
 }
 
+/// The 16-bit type that the product has, or that all its users cast it to.
+fn narrow_type(body: &Body, product: TermId, terms: &[TermId]) -> Option<DType> {
+    let users =
+        terms.iter().map(|id| body.term(*id)).filter(|term| term.operands.contains(&product));
+    let mut casts = users.map(|term| (term.operation == Operation::Cast).then_some(term.dtype));
+    let is_stored = body.stores.iter().any(|store| store.value == product);
+    let cast =
+        casts.next().flatten().filter(|first| !is_stored && casts.all(|own| own == Some(*first)));
+    [Some(body.term(product).dtype), cast].into_iter().flatten().find(|dtype| is_half(*dtype))
+}
+
 impl Epilogue {
-    pub fn new(body: &Body, form: &Form, unit: Unit, size: [i64; 2], facts: &mut Facts) -> Self {
+    /// If room `is_scarce`, sums that the graph rounds to 16 bits are rounded on their way.
+    pub fn new(
+        body: &Body,
+        form: &Form,
+        unit: Unit,
+        size: [i64; 2],
+        is_scarce: bool,
+        facts: &mut Facts,
+    ) -> Self {
         let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
         let mut affines = axes::affines_of(body, &terms);
         affines.extend(body.stores.iter().map(|store| &store.access.at));
@@ -62,7 +85,10 @@ impl Epilogue {
             term: form.term,
             spaces: [Space::new(rows, 1), Space::new(columns, width)],
             size,
-            dtype: working_type(unit.dtype),
+            dtype: narrow_type(body, form.term, &terms)
+                .filter(|_| is_scarce)
+                .unwrap_or(working_type(unit.dtype)),
+            squares: None,
             together: if waits_for_memory { 4 } else { 2 },
             column_terms,
         }
@@ -73,18 +99,23 @@ impl Epilogue {
         columns + 8
     }
 
-    pub fn bytes(unit: Unit, [rows, columns]: [i64; 2]) -> i64 {
-        rows * Self::pitch(columns) * working_type(unit.dtype).bytes() as i64
+    pub fn bytes(&self) -> i64 {
+        self.bytes_for(self.size)
     }
 
-    /// Computes the outputs of the tile whose block of rows and of columns are `numbers`.
+    pub fn bytes_for(&self, [rows, columns]: [i64; 2]) -> i64 {
+        rows * Self::pitch(columns) * self.dtype.bytes() as i64
+    }
+
+    /// Computes the outputs of the tile whose block of rows and of columns are `numbers`, perhaps on
+    /// `finishers` threads of their own.
     pub fn run(
         &self,
         tile: &mut Tile,
         sums: &[Vector],
         factor: f64,
         numbers: [Scalar; 2],
-        scratch: Pointer,
+        finishers: Option<i64>,
     ) {
         let (outputs, width) = (tile.outputs(), self.spaces[1].width);
         let size = [self.size[0], self.size[1] / width];
@@ -93,14 +124,26 @@ impl Epilogue {
             let point = self.spaces[side].point(tile, number, size[side]);
             (self.spaces[side].bind(tile, point.number), point.exists)
         };
-        let grid = Grid::new(size, threads(size[0]), false);
+        let (grid, scratch) = (
+            Grid::new(size, finishers.unwrap_or(threads(size[0])), false),
+            tile.builder.shared(self.bytes() as usize),
+        );
+        let sums: Vec<_> = sums
+            .iter()
+            .map(|sum| if factor == 1.0 { *sum } else { scaled(tile, *sum, factor) })
+            .collect();
+        match self.squares {
+            Some(squares) => squares.spill(tile, &sums, scratch, Self::pitch(self.size[1])),
+            None => self.spill(tile, &sums, scratch),
+        }
+        if let Some(threads) = finishers {
+            tile.builder.hand_over(threads as usize);
+        }
         if let Some(point) = grid.only_point(tile) {
             let loaded = tile.load_ahead(&self.column_terms, |tile| bind(tile, 1, point).0);
             tile.assume_all(&loaded);
         }
-        self.spill(tile, sums, scratch);
-        tile.builder.barrier();
-        grid.each(tile, self.together, |tile, spots| {
+        grid.each(tile, if finishers.is_some() { 4 } else { self.together }, |tile, spots| {
             tile.store_points(&outputs, spots.len(), |tile, index| {
                 let spot = spots[index];
                 let ((_, has_row), (chunk, has_column)) =
@@ -116,7 +159,6 @@ impl Epilogue {
                 );
                 let sum = match tile.body.term(self.term).dtype {
                     dtype if dtype.is_integer() => tile.builder.cast(self.dtype, dtype, sum),
-                    _ if factor != 1.0 => scaled(tile, sum, factor),
                     _ => sum,
                 };
                 tile.assume(self.term, sum);

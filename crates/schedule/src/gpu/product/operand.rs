@@ -1,14 +1,15 @@
 //! Stages a block of an operand in scratch memory, in the layout that a dot reads.
 //!
-//! What is plain memory is copied without passing through registers. Anything else is evaluated.
+//! Plain memory is fetched by the card, or copied without passing through registers. Anything else is evaluated.
 
 use seamweld_fuse::{Body, Operation, TermId, Variable};
-use seamweld_kernel::block::{LINE_BYTES, PANEL_LINES, PIECE_BYTES};
+use seamweld_graph::Size;
+use seamweld_kernel::block::{Fetch, LINE_BYTES, PANEL_LINES, PIECE_BYTES, ViewAxis};
 use seamweld_kernel::{Pointer, Scalar};
 
 use super::form::{Unit, source};
 use super::grid::{Grid, Spot};
-use crate::axes::{self, NO_VARIABLE};
+use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
 use crate::tile::{Place, Tile};
@@ -27,8 +28,8 @@ pub(super) struct Operand {
     is_copied: bool,
     /// Memory is closer from one line to the next than along a line.
     is_down_lines: bool,
-    /// The side that is shuffled so that each thread's lanes of the sums are neighbours.
-    shuffled: Option<usize>,
+    /// Its axes from the innermost out, if the card can fetch it.
+    view: Option<Vec<(Variable, Size)>>,
 }
 
 /// Which block of an operand to stage, and where.
@@ -38,6 +39,38 @@ pub(super) struct Block {
     pub size: [i64; 2],
     pub destination: Pointer,
     pub threads: i64,
+    pub is_fetched: bool,
+}
+
+/// The axes of the load `id`: those of its two `sides`, and then its batches. Each has its length.
+fn view(
+    body: &Body,
+    id: TermId,
+    sides: [&[Axis]; 2],
+    facts: &mut Facts,
+) -> Option<Vec<(Variable, Size)>> {
+    const MOST_AXES: usize = 5;
+    const MOST_LENGTH: i64 = 1 << 30;
+    let (Operation::Load { access, conditions, .. }, [[along], [across]]) =
+        (&body.term(id).operation, sides)
+    else {
+        return None;
+    };
+    let batches = access
+        .at
+        .variables()
+        .iter()
+        .filter(|own| !along.parts.contains(own) && !across.parts.contains(own));
+    let mut axes = Vec::from([along, across].map(|axis| (axis.variable, axis.extent.clone())));
+    axes.extend(batches.map(|variable| (variable, body.extents[variable.0].clone())));
+    let is_regular = |(variable, length): &(Variable, Size)| {
+        let step = access.at.step(*variable);
+        !step.is(0)
+            && step.is_nonnegative()
+            && facts.context.guards.at_most(length, &MOST_LENGTH.into())
+    };
+    (conditions.is_empty() && axes.len() <= MOST_AXES && axes.iter().all(is_regular))
+        .then_some(axes)
 }
 
 impl Operand {
@@ -47,7 +80,6 @@ impl Operand {
         id: TermId,
         variables: [&[Variable]; 2],
         unit: Unit,
-        shuffled: Option<usize>,
         facts: &mut Facts,
     ) -> Self {
         let (term, factor) = Some(source(body, id))
@@ -68,12 +100,9 @@ impl Operand {
         let prefers_outer = is_contiguous(OUTER) && !is_contiguous(DEPTH);
         let is_transposed = prefers_outer
             && unit.dtype.bytes() == 2
-            && shuffled != Some(OUTER)
             && facts.width(&sides[OUTER], unit.lanes()) == unit.lanes();
         let along = if is_transposed { OUTER } else { DEPTH };
-        // Shuffling keeps only pairs together.
-        let width =
-            facts.width(&sides[along], if shuffled == Some(along) { 2 } else { unit.lanes() });
+        let width = facts.width(&sides[along], unit.lanes());
         let is_copied = match (&body.term(term).operation, sides[along].last()) {
             (Operation::Load { access, conditions, .. }, Some(axis)) => {
                 (body.term(term).dtype, width) == (unit.dtype, unit.lanes())
@@ -86,9 +115,17 @@ impl Operand {
         // The windows of a convolution with few channels are short runs, but neighbouring windows are close.
         let is_window = width == 1 && sides[DEPTH].len() > 1;
         let is_down_lines = (prefers_outer || is_window) && !is_transposed;
+        let may_fetch = is_copied && unit.has_tensor_cores() && facts.gpu.has_fetches;
+        let view = may_fetch
+            .then(|| view(body, term, [&sides[along], &sides[1 - along]], facts))
+            .flatten();
         let mut spaces = sides.map(|axes| Space::new(axes, 1));
         spaces[along].width = width;
-        Self { term, factor, unit, spaces, is_transposed, is_copied, is_down_lines, shuffled }
+        Self { term, factor, unit, spaces, is_transposed, is_copied, is_down_lines, view }
+    }
+
+    pub fn can_be_fetched(&self) -> bool {
+        self.view.is_some()
     }
 
     /// The fewest rows or columns that a block can have.
@@ -103,6 +140,9 @@ impl Operand {
 
     pub fn stage(&self, tile: &mut Tile, block: &Block) {
         let along = if self.is_transposed { OUTER } else { DEPTH };
+        if let Some(view) = self.view.as_ref().filter(|_| block.is_fetched) {
+            return self.fetch(tile, block, view, along);
+        }
         let size = [block.size[1 - along], block.size[along] / self.spaces[along].width];
         Grid::new(size, block.threads, self.is_down_lines).each(tile, 8, |tile, spots| {
             if self.is_copied {
@@ -130,6 +170,36 @@ impl Operand {
                 });
             }
         });
+    }
+
+    /// A transposed block is fetched a panel at a time.
+    fn fetch(&self, tile: &mut Tile, block: &Block, view: &[(Variable, Size)], along: usize) {
+        let Operation::Load { slot, access, .. } = &tile.body.term(self.term).operation else {
+            unreachable!("only a load has a view")
+        };
+        let (bytes, line) = (self.unit.dtype.bytes() as i64, self.unit.line());
+        let axis = |(index, (variable, length)): (usize, &(Variable, Size))| ViewAxis {
+            position: match [along, 1 - along].get(index) {
+                Some(&side) => tile.times(block.numbers[side], block.size[side]),
+                None => tile.value_of(&(*variable).into()),
+            },
+            length: tile.size(length),
+            step: tile.size(&(access.at.step(*variable) * bytes)),
+        };
+        let mut axes: Vec<_> = view.iter().enumerate().map(axis).collect();
+        let source = (tile.slot(*slot), tile.size(&(&access.at.offset * bytes)));
+        let (panels, lines) = if self.is_transposed {
+            (block.size[OUTER] / line, PANEL_LINES as i64)
+        } else {
+            (1, block.size[OUTER])
+        };
+        let fetch = Fetch { element_bytes: bytes as u8, lines: lines as u16 };
+        for panel in 0..panels {
+            let destination =
+                super::matrix::offset(tile, block.destination, panel * Self::bytes(lines));
+            tile.builder.fetch(fetch, destination, source, &axes);
+            axes[0].position = tile.plus(axes[0].position, line);
+        }
     }
 
     fn copy(&self, tile: &mut Tile, block: &Block, spot: &Spot) {
@@ -168,16 +238,7 @@ impl Operand {
         let within =
             if self.is_transposed { [spot.point, spot.line] } else { [spot.line, spot.point] };
         [OUTER, DEPTH].map(|side| {
-            let (mut position, width) = (within[side], self.spaces[side].width);
-            if self.shuffled == Some(side) {
-                // A thread of a dot holds one pair from each eight.
-                let (pair, element) = tile.split(position, 2 / width);
-                let (eight, thread) = tile.split(pair, 4);
-                let (vector, lane_pair) = tile.split(eight, self.unit.lanes() / 2);
-                let owner = tile.join(vector, 4, thread);
-                let pair = tile.join(owner, self.unit.lanes() / 2, lane_pair);
-                position = tile.join(pair, 2 / width, element);
-            }
+            let (position, width) = (within[side], self.spaces[side].width);
             tile.join(block.numbers[side], block.size[side] / width, position)
         })
     }

@@ -1,0 +1,262 @@
+//! The masks of attention, and a summary of them that lets a tile pass over keys.
+//!
+//! A launch ahead of attention finds, for each row, the keys that can have a weight and those that the masks
+//! leave as they are. A tile skips the blocks of keys outside the first, and evaluates no mask in the second.
+//! Only a NaN or an infinity in a skipped key or value can tell: it has no effect.
+
+use seamweld_fuse::{Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variables};
+use seamweld_graph::Size;
+use seamweld_kernel::block::WARP;
+use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Scalar, Unary};
+
+use crate::axes::{self, NO_VARIABLE};
+use crate::gpu::product::form::Form;
+use crate::gpu::space::Space;
+use crate::tile::{Place, Tile};
+
+/// No finite score changes a number this low.
+const SWAMPING: f64 = -1e38;
+/// The numbers in the summary of a row. Several rows are summarised by the maximum of each.
+const FIELDS: i64 = 4;
+const I32: DType = DType::I32;
+
+/// Logits as masks that are applied to something else.
+pub(super) struct Masks {
+    list: Vec<Mask>,
+    /// What they are applied to.
+    pub inner: TermId,
+    /// The factor above zero that makes the scores `inner`, if that is all it takes.
+    pub scale: Option<f64>,
+}
+
+/// A term that does not depend on the scores.
+#[derive(Clone, Copy)]
+enum Mask {
+    Added(TermId),
+    /// Where it has the other value, something swamping replaces the score.
+    Keeps(TermId, bool),
+}
+
+/// What the rows of a tile have in common.
+pub(super) struct Reach {
+    /// No key outside these has a weight.
+    pub first: Scalar,
+    pub end: Scalar,
+    /// The masks change nothing before this key.
+    pub plain_end: Scalar,
+}
+
+fn literal(body: &Body, id: TermId) -> Option<f64> {
+    let Operation::Literal(literal) = body.term(id).operation else { return None };
+    Some(literal.to_f64())
+}
+
+fn is_widening(body: &Body, term: &Term) -> bool {
+    (&term.operation, term.dtype) == (&Operation::Cast, DType::F32)
+        && body.term(term.operands[0]).dtype.is_float()
+}
+
+/// What `scores` must be multiplied by to give `id`.
+fn scale(body: &Body, id: TermId, scores: TermId) -> Option<f64> {
+    let term = body.term(id);
+    let (inner, factor) = match (&term.operation, &term.operands[..]) {
+        _ if id == scores => return Some(1.0),
+        (_, &[inner]) if is_widening(body, term) => (inner, 1.0),
+        (Operation::Binary(Binary::Mul), &[a, b]) => {
+            literal(body, b).map(|factor| (a, factor)).or_else(|| Some((b, literal(body, a)?)))?
+        }
+        (Operation::Binary(Binary::Div), &[a, b]) => (a, 1.0 / literal(body, b)?),
+        _ => return None,
+    };
+    Some(factor * scale(body, inner, scores)?).filter(|factor| (1e-9..1e9).contains(factor))
+}
+
+impl Masks {
+    pub fn find(body: &Body, logits: TermId, scores: TermId) -> Self {
+        let is_free = |id: TermId| !axes::nest_terms(body, [id]).contains(&scores);
+        let swamps = |id: TermId| literal(body, id).is_some_and(|value| value <= SWAMPING);
+        let (mut inner, mut list) = (logits, Vec::new());
+        loop {
+            let term = body.term(inner);
+            let (mask, next) = match (&term.operation, &term.operands[..]) {
+                (_, &[next]) if is_widening(body, term) => (None, next),
+                (Operation::Binary(Binary::Add), &[a, b]) if is_free(b) => {
+                    (Some(Mask::Added(b)), a)
+                }
+                (Operation::Binary(Binary::Add), &[a, b]) if is_free(a) => {
+                    (Some(Mask::Added(a)), b)
+                }
+                (Operation::Select, &[by, a, b]) if is_free(by) && (swamps(a) || swamps(b)) => {
+                    (Some(Mask::Keeps(by, swamps(b))), if swamps(b) { a } else { b })
+                }
+                _ => return Self { list, inner, scale: scale(body, inner, scores) },
+            };
+            list.extend(mask);
+            inner = next;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Gives `body` a new slot with the summary of each row. Returns the term that loads it, the body that
+    /// writes it, and its size.
+    pub fn summarise(&self, body: &mut Body, form: &Form) -> Option<(TermId, Body, Size)> {
+        let sources = axes::nest_terms(body, self.list.iter().map(|mask| mask.term()));
+        let used: Variables =
+            sources.iter().flat_map(|id| body.term(*id).variables.iter()).collect();
+        let is_checked = |id: &TermId| matches!(body.term(*id).operation, Operation::Lookup { .. });
+        if !used.meets(form.depth.iter().collect()) || sources.iter().any(is_checked) {
+            return None;
+        }
+        let mut outer = [&form.batch[..], &form.rows].concat();
+        outer.retain(|variable| used.contains(*variable));
+        let (slot, mut at) = (body.fixed_slots.len(), Affine::default());
+        at.add_scaled(&axes::flat(body, &outer), &FIELDS.into());
+        body.fixed_slots.push(false);
+
+        let mut writer = body.clone();
+        let fields = self.fields(&mut writer, form, outer.iter().collect());
+        let store = |(field, value): (i64, TermId)| Store {
+            slot,
+            access: access(at.shifted(&field.into())),
+            value,
+            combiner: None,
+        };
+        writer.stores = (0..).zip(fields).map(store).collect();
+        let load = Operation::Load { slot, access: access(at), conditions: Vec::new() };
+        let load = push_over(body, load, &[], I32, outer.iter().collect());
+        let bytes = body.count(&outer) * FIELDS * I32.bytes() as i64;
+        writer.nest = Nest::Rows { outer, inner: form.depth.clone() };
+        Some((load, writer, bytes))
+    }
+
+    /// The end of the keys with a weight; how far their start, and the first key that is changed, are from the
+    /// end of all; and the first field negated, which is zero if no key stands out.
+    fn fields(&self, body: &mut Body, form: &Form, outer: Variables) -> [TermId; FIELDS as usize] {
+        let join = |body: &mut Body, op, tests: Vec<TermId>| {
+            let all = tests
+                .into_iter()
+                .reduce(|a, b| push(body, Operation::Binary(op), &[a, b], DType::Bool));
+            all.expect("there is a mask")
+        };
+        let (hides, changes) = self.list.iter().map(|mask| mask.tests(body)).unzip();
+        let (is_hidden, is_changed) =
+            (join(body, Binary::Or, hides), join(body, Binary::Or, changes));
+        let is_live = push(body, Operation::Unary(Unary::Not), &[is_hidden], DType::Bool);
+        let (key, keys) = (axes::flat(body, &form.depth), form.depth.iter().collect());
+        let [through, from] = [key.shifted(&Size::ONE), key.distance_to(body.count(&form.depth))]
+            .map(|at| push_over(body, Operation::Index(access(at)), &[], I32, keys));
+        let zero = constant(body, I32, 0.0);
+        let [end, start, changed] =
+            [(is_live, through), (is_live, from), (is_changed, from)].map(|(test, count)| {
+                let counted = push(body, Operation::Select, &[test, count, zero], I32);
+                push_over(body, Operation::Reduce(Combiner::Max), &[counted], I32, outer)
+            });
+        [end, start, changed, push(body, Operation::Unary(Unary::Neg), &[end], I32)]
+    }
+}
+
+impl Mask {
+    fn term(self) -> TermId {
+        let (Self::Added(term) | Self::Keeps(term, _)) = self;
+        term
+    }
+
+    /// Whether it hides a score, and whether it changes one.
+    fn tests(self, body: &mut Body) -> (TermId, TermId) {
+        let hides = match self {
+            Self::Keeps(term, false) => term,
+            Self::Keeps(term, true) => {
+                push(body, Operation::Unary(Unary::Not), &[term], DType::Bool)
+            }
+            Self::Added(term) => {
+                let tests = [(Comparison::LessOrEqual, SWAMPING), (Comparison::NotEqual, 0.0)];
+                let tests = tests.map(|(comparison, value)| {
+                    let value = constant(body, body.term(term).dtype, value);
+                    push(body, Operation::Compare(comparison), &[term, value], DType::Bool)
+                });
+                return tests.into();
+            }
+        };
+        (hides, hides)
+    }
+}
+
+impl Reach {
+    /// Combines the `summary` of `height` rows from block `number` on. Each warp does so by itself.
+    pub fn load(
+        tile: &mut Tile,
+        summary: TermId,
+        rows: &Space,
+        number: Scalar,
+        height: i64,
+        keys: Scalar,
+    ) -> Self {
+        let term = tile.body.term(summary);
+        let Operation::Load { slot, access, .. } = &term.operation else {
+            unreachable!("it is stored")
+        };
+        let place = Place::new(tile.slot(*slot), access.at.clone(), I32);
+        let count = if term.variables.meets(axes::variables(&rows.axes)) { height } else { 1 };
+        let (thread, zero, fields) =
+            (tile.builder.thread(), tile.builder.int(0), tile.builder.int(FIELDS));
+        let ((_, lane), lanes) =
+            (tile.split(thread, WARP as i64), tile.builder.lanes_between(zero, fields));
+        let first_row = tile.join(number, height, lane);
+        let load = |tile: &mut Tile, distance: i64| {
+            let row = tile.plus(first_row, distance);
+            let row = rows.point(tile, row, height).number;
+            rows.bind(tile, row);
+            let address = tile.address(&place, NO_VARIABLE);
+            tile.builder.load(I32, address, Some(lanes))
+        };
+        let own = (0..count).step_by(WARP).map(|distance| tile.scoped(|tile| load(tile, distance)));
+        let own = own
+            .collect::<Vec<_>>()
+            .into_iter()
+            .reduce(|a, b| tile.builder.binary(Binary::Max, I32, a, b));
+        let threads = (count.min(WARP as i64), 1);
+        let all = tile.across_threads(Combiner::Max, I32, own.expect("a tile has a row"), threads);
+
+        // From one thread, so that the assembler knows the loop over keys to be the same for the whole warp.
+        let all = tile.builder.exchange(all, zero);
+        let (lanes, builder) = (tile.lanes() as usize, &mut tile.builder);
+        let [end, start, changed, least_end] = [0, 1, 2, 3].map(|field| {
+            let field = builder.shuffle(all, all, &vec![field; lanes]);
+            builder.first_lane(I32, field)
+        });
+        // In a row that is hidden throughout, every key may have a weight.
+        let (is_whole, first) = (builder.equal(least_end, zero), builder.sub(keys, start));
+        Self {
+            first: builder.choose(is_whole, zero, first),
+            end: builder.choose(is_whole, keys, end),
+            plain_end: builder.sub(keys, changed),
+        }
+    }
+}
+
+fn access(at: Affine) -> Access {
+    Access { at, lookups: Vec::new() }
+}
+
+fn constant(body: &mut Body, dtype: DType, value: f64) -> TermId {
+    push(body, Operation::Literal(Literal::from_f64(dtype, value)), &[], dtype)
+}
+
+fn push(body: &mut Body, operation: Operation, operands: &[TermId], dtype: DType) -> TermId {
+    let variables = operands.iter().flat_map(|id| body.term(*id).variables.iter()).collect();
+    push_over(body, operation, operands, dtype, variables)
+}
+
+fn push_over(
+    body: &mut Body,
+    operation: Operation,
+    operands: &[TermId],
+    dtype: DType,
+    variables: Variables,
+) -> TermId {
+    body.terms.push(Term { operation, operands: operands.into(), dtype, variables });
+    TermId(body.terms.len() - 1)
+}
