@@ -68,6 +68,12 @@ def hidden(rows, keys, dtype):
     return mask.astype(dtype)
 
 
+def padding(keys, *spans):
+    """For each span, a mask that swamps the keys outside it. A row without keys weighs them all alike."""
+    kept = [[[first <= key < end for key in range(keys)]] for first, end in spans]
+    return np.where(kept, 0, np.finfo(np.float32).min).astype(np.float32)
+
+
 EVERY = tuple(TYPES)
 CASES = {
     "add": Case("y = Add(a, b)", {"a": (5, 48), "b": (48,)}, EVERY),
@@ -92,11 +98,17 @@ CASES = {
     "long_rows": Case("y = LogSoftmax(a)", {"a": (2, 9001)}),
     "layer_norm": Case("y = LayerNormalization(a, w1, w2)", {"a": (9, 384), "w1": (384,), "w2": (384,)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (150, 40)}),
+    "long_columns": Case(
+        "m = ReduceMean(a, first)  d = Sub(a, m)  s = ReduceMax(d, first)  y = Div(d, s)", {"a": (4300, 8)}
+    ),
+    "column_sums": Case("y = ReduceSum(a, first)", {"a": (4200, 3)}, ("f32", "i64")),
     "whole": Case("y = ReduceMax(a)", {"a": (40, 1000)}, ("f32", "i64", "u8")),
     "any": Case("b = Less(a, c)  y = ReduceMin(b, last)", {"a": (40, 200), "c": (40, 1)}),
     "argmax": Case("y = ArgMax<axis = 1>(a)", {"a": (6, 300)}),
     "pool": Case("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)", {"a": (2, 3, 9, 9)}),
     "scan": Case("y = CumSum(a, w)", {"a": (5, 1304), "w": np.array(1)}, ("f32", "i64")),
+    "long_scan": Case("y = CumSum(a, w)", {"a": (2, 5001), "w": np.array(1)}, ("f32", "i64")),
+    "long_scan_down": Case("y = CumSum(a, w)", {"a": (203, 12), "w": np.array(0)}, ("f32", "i32")),
     "scan_in_parts": Case(
         "t = Transpose(a)  f = Flatten<axis = 0>(t)  y = CumSum(f, w)", {"a": (6, 10), "w": np.array(1)}, ("i64",)
     ),
@@ -106,6 +118,12 @@ CASES = {
     "scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)', {"a": (5, 24), "i": indices(5, 12, 1), "u": (12, 24)}, ("f32",)
     ),
+    "long_scatter": Case("y = ScatterElements(a, i, u)", {"a": (90,), "i": indices(90, 300), "u": (300,)}),
+    "long_scatter_rows": Case(
+        'y = ScatterND<reduction = "add">(a, i, u)',
+        {"a": (7, 6, 35), "i": indices(6, 140, 2), "u": (140, 35)},
+        ("f32", "i64"),
+    ),
     "product": Case("y = MatMul(a, b)", {"a": (70, 200), "b": (200, 72)}, ("f32", "f16", "bf16", "f64", "i32", "i64")),
     "odd_product": Case("y = MatMul(a, b)", {"a": (2, 13, 37), "b": (2, 37, 21)}),
     "turned_product": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (88, 72), "b": (40, 88)}),
@@ -113,6 +131,7 @@ CASES = {
         "p = MatMul(a, w1)  s = Add(p, w2)  g = Gelu(s)  y = Add(g, r)",
         {"a": (2, 9, 640), "w1": (640, 40), "w2": (40,), "r": (2, 9, 40)},
     ),
+    "deep_product": Case("p = MatMul(a, w)  y = Add(p, r)", {"a": (5, 2120), "w": (2120, 24), "r": (5, 24)}),
     "one_row": Case("p = MatMul(a, w)  y = Relu(p)", {"a": (1, 520), "w": (520, 24)}),
     "stem": Case("y = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(a, w)", {"a": (1, 3, 12, 12), "w": (16, 3, 5, 5)}),
     "convolutions": Case(
@@ -131,6 +150,22 @@ CASES = {
     "causal_groups": Case(
         "y = Attention<is_causal = 1>(q, k, v)", {"q": (1, 4, 70, 64), "k": (1, 2, 70, 64), "v": (1, 2, 70, 64)}
     ),
+    "skipped_keys": Case(
+        EXPORTED_ATTENTION,
+        {"q": (1, 1, 130, 16), "k": (1, 1, 264, 16), "v": (1, 1, 264, 16), "m": hidden(130, 264, TYPES["bf16"])},
+        ("bf16",),
+    ),
+    "padded_keys": Case(
+        "s = MatMul(q, k)  h = Add(s, m)  p = Softmax(h)  y = MatMul(p, v)",
+        {"q": (4, 5, 8), "k": (4, 8, 301), "v": (4, 301, 8), "m": padding(301, (0, 301), (0, 70), (140, 200), (0, 0))},
+        ("f32",),
+    ),
+    "large_logits": Case(
+        "s = MatMul(q, k)  h = Mul(s, w)  p = Softmax(h)  y = MatMul(p, v)",
+        {"q": (9, 8), "k": (8, 136), "v": (136, 8), "w": np.array(2**26, TYPES["bf16"])},
+        ("bf16",),
+    ),
+    "one_query": Case("y = Attention(q, k, v)", {"q": (1, 6, 1, 32), "k": (1, 2, 600, 32), "v": (1, 2, 600, 32)}),
     "no_softmax": Case(
         "s = MatMul(q, k)  r = Relu(s)  t = ReduceMax(s, last)  p = Sub(r, t)  y = MatMul(p, v)",
         {"q": (20, 16), "k": (16, 40), "v": (40, 24)},
@@ -143,7 +178,17 @@ LARGE_CASES = {
     "softmax": Case("y = Softmax(a)", {"a": (600, 4096)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 1024)}),
     "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
-    "long_attention": Case(SOFTMAX, {"q": (17, 2000, 16), "k": (17, 16, 1030), "v": (17, 1030, 16)}, ("bf16",)),
+    "layer": Case(
+        "p = MatMul(a, w1)  s = Add(p, w2)  y = Gelu(s)",
+        {"a": (1100, 520), "w1": (520, 4000), "w2": (4000,)},
+        ("bf16",),
+    ),
+    "wide_causal": Case(
+        "y = Attention<is_causal = 1>(q, k, v)",
+        {"q": (1, 60, 300, 72), "k": (1, 6, 300, 72), "v": (1, 6, 300, 72)},
+        ("bf16",),
+    ),
+    "long_attention": Case(SOFTMAX, {"q": (17, 1000, 16), "k": (17, 16, 300), "v": (17, 300, 16)}, ("bf16",)),
     "attention": Case(SOFTMAX, {"q": (140, 250, 64), "k": (140, 64, 72), "v": (140, 72, 64)}, ("bf16",)),
 }
 

@@ -9,7 +9,7 @@ import pytest
 import seamweld
 from onnx import numpy_helper
 from onnx.backend.test.case import node
-from support import onnxruntime_session
+from support import needs_card, onnxruntime_session
 
 # These cases allow less than the rounding of their own steps. Each gets one step of its type at this magnitude.
 ROUNDING = {
@@ -25,6 +25,9 @@ AS_IN_ONNXRUNTIME = "test_averagepool_3d_dilations_large_count_include_pad_is_1_
 # These expect the very numbers of NumPy's generator. test_control.py checks the distributions.
 RANDOM = r"test_bernoulli|test_training_dropout(?!_zero_ratio)"
 
+# A card's driver takes a minute or two to compile them all, so several processes may share the cases.
+SHARES = 8
+
 
 @pytest.fixture(scope="module")
 def cases():
@@ -36,32 +39,47 @@ def cases():
 
 @pytest.mark.parametrize("fed", [None, 1], ids=["inputs", "constants"])
 def test_no_node_case_is_wrong_and_few_are_refused(cases, fed, subtests, tmp_path):
-    refused = 0
+    assert len(refused_among(cases, fed, {}, subtests, tmp_path)) < len(cases) / 50
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize(
+    "interpret", [pytest.param(True, id="interpreter"), pytest.param(False, id="card", marks=needs_card)]
+)
+def test_a_gpu_runs_what_the_cpu_runs(cases, share, interpret, subtests, tmp_path):
+    refused = refused_among(cases[share::SHARES], None, {"device": "cuda", "interpret": interpret}, subtests, tmp_path)
+    assert len(refused_among(refused, None, {}, subtests, tmp_path)) == len(refused)
+
+
+def refused_among(cases, fed, options, subtests, tmp_path):
+    """Each of the others must be right."""
+    refused = []
     for case in cases:
         inputs, expected = ([as_array(item) for item in items] for items in case.data_sets[0])
         if case.name == AS_IN_ONNXRUNTIME:
             onnx.save(case.model, tmp_path / "case.onnx")
             expected = onnxruntime_session(tmp_path / "case.onnx")({"x": inputs[0]})
         try:
-            assert_conforms(case, run(case.model, inputs, fed or len(inputs)), expected)
+            assert_conforms(case, run(case.model, inputs, fed or len(inputs), options), expected)
         except seamweld.UnsupportedError:
-            refused += 1
+            refused.append(case)
         except (AssertionError, seamweld.Error):
             with subtests.test(case.name):
                 raise
-    assert refused < len(cases) / 50
+    return refused
 
 
 def as_array(item):
     return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item
 
 
-def run(model, inputs, fed):
+def run(model, inputs, fed, options):
     """The first `fed` inputs are given to the call, and the others become constants."""
     names = [port.name for port in model.graph.input]
     fixed = onnx.ModelProto.FromString(model.SerializeToString())
     fixed.graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, inputs[fed:]), names[fed:]))
-    return seamweld.compile(fixed.SerializeToString()).run(None, dict(zip(names[:fed], inputs, strict=False)))
+    compiled = seamweld.compile(fixed.SerializeToString(), **options)
+    return compiled.run(None, dict(zip(names[:fed], inputs, strict=False)))
 
 
 def is_everyday(case):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import seamweld
 from support import ARITHMETIC, EXAMPLE, assert_close, compile_text, needs_card, normal, tokens, why_no_card
+from test_control import BRANCH, COLLATZ, GROWING, POSITIVE
 
 LOOKUP = "(float[rows, 8] table, int64[count] i) => (float[count, 8] y) { y = Gather(table, i) }"
 
@@ -164,3 +165,68 @@ def test_offsets_past_32_bits(torch):
         exact = x[rows].double()
         for result, expected in zip(results, [-exact, exact.softmax(-1), exact @ w.double()], strict=True):
             assert torch.dist(result[rows].double(), expected) < 1e-3 * expected.norm()
+
+
+@needs_card
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        (POSITIVE, [{"x": x} for x in (normal(50), normal(51), -abs(normal(50)))]),
+        (BRANCH, [{"x": normal(4), "index": np.array(index)} for index in (1, 1000, 2)]),
+        (COLLATZ, [{"start": np.array(start)} for start in (27, 6)]),
+        (GROWING, [{"trips": np.array(trips), "x": normal(2)} for trips in (3, 0)]),
+        ("(float[n] x) => (float[n] y) { y = RandomNormalLike<seed = 3.0>(x) }", [{"x": normal(999)}] * 2),
+    ],
+    ids=["lengths", "branch", "loop", "growing", "random"],
+)
+def test_what_depends_on_data_is_as_on_the_cpu(torch, text, calls):
+    reference, from_host, from_card = (compile_text(text, device=device) for device in ("cpu", "cuda", "cuda"))
+    for feeds in calls:
+        expected = reference.run(None, feeds)
+        assert_close(from_host.run(None, feeds), expected)
+        results = from_card.run(None, {name: torch.from_numpy(array).cuda() for name, array in feeds.items()})
+        assert_close([result.cpu().numpy() for result in results], expected)
+
+
+@needs_card
+def test_results_are_reused_only_when_nobody_has_them(torch, arithmetic):
+    x, kept = torch.zeros(8, 24, device="cuda"), {}
+    for call in range(100):
+        x += 1
+        (total,) = arithmetic.run(["sum"], {"x": x, "y": x})
+        assert (total == 2 * call + 2).all().item()
+        if call % 30 == 0:
+            kept[call] = total[1:].detach()
+    assert all((part == 2 * call + 2).all().item() for call, part in kept.items())
+
+
+@needs_card
+def test_fetched_operands_follow_their_tensors(torch):
+    model = compile_text(
+        "(float16[r, 1600] a, float16[1600, 4096] b) => (float16[r, 4096] y) { y = MatMul(a, b) }", device="cuda"
+    )
+    pairs = [
+        [torch.randn(shape, device="cuda").half() for shape in [(rows, 1600), (1600, 4096)]] for rows in (999, 999, 900)
+    ]
+    for a, b in pairs * 2:
+        (result,), expected = model.run(None, {"a": a, "b": b}), a.double() @ b.double()
+        assert torch.dist(result.double(), expected) < 1e-3 * expected.norm()
+
+
+@needs_card
+def test_large_arrays_on_the_host(arithmetic):
+    x, y = normal(3001, 1000), normal(1000, 3001).reshape(3001, 1000)
+    for _ in range(2):
+        total, turned = arithmetic.run(None, {"x": x, "y": y})
+        assert np.array_equal(total, x + y)
+        assert np.array_equal(turned, x.T)
+        x, y = y, total
+
+
+@needs_card
+def test_a_call_refuses_to_be_captured(torch, arithmetic):
+    x = torch.ones(8, 24, device="cuda")
+    arithmetic.run(["sum"], {"x": x, "y": x})
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(seamweld.Error, match="cannot be captured"):
+        arithmetic.run(["sum"], {"x": x + 1, "y": x})
+    assert (arithmetic.run(["sum"], {"x": x, "y": x})[0] == 2).all().item()

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import seamweld
-from gpu_cases import CASES, LARGE_CASES, Case, random_case
-from support import needs_card
+from gpu_cases import CASES, LARGE_CASES, SOFTMAX, Case, random_case
+from support import assert_close, needs_card
 
 TARGETS = ["sm_80", "sm_90a"]
 CARDS = [
@@ -105,3 +105,19 @@ def test_fast_functions_round_to_a_neighbour(operator, exact, options):
     (results,) = seamweld.compile(model, device="cuda", **options).run(None, feeds)
     expected = np.array([exact(x) for x in arguments.tolist()])
     assert (abs(results - expected) <= np.maximum((2**-11 + 2**-15) * abs(expected), 2**-24)).all()
+
+
+@everywhere
+def test_attention_with_results_in_f32_does_not_round_its_weights(options):
+    widened = "q = Cast<to = 1>(a)  k = Cast<to = 1>(b)  v = Cast<to = 1>(c)"
+    model, feeds = Case(f"{widened}  {SOFTMAX}", {"a": (9, 16), "b": (16, 40), "c": (40, 8)}).build("bf16")
+    results, expected = (seamweld.compile(model, **own).run(None, feeds) for own in ({"device": "cuda", **options}, {}))
+    assert_close(results, expected)
+
+
+@everywhere
+def test_keys_that_no_row_of_a_tile_sees_are_not_read(options):
+    model, feeds = CASES["padded_keys"].build("f32")
+    (expected,) = seamweld.compile(model).run(None, feeds)
+    feeds["v"][1, 128:] = feeds["v"][2, :128] = np.nan
+    assert_close(seamweld.compile(model, device="cuda", **options).run(None, feeds), [expected])

@@ -1,23 +1,36 @@
 //! Runs one random graph in every way that should give its answer.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use seamweld::graph::{Graph, Literal, Node, Op, Size, Tensor, Value};
 use seamweld::{Stage, Target};
-use seamweld_compiler::{Backend, Compiler, Source};
+use seamweld_compiler::{Accelerator, Architecture, Backend, Compiler, Precision, Source};
 
 use super::dice::{Contents, Dice};
 use super::grow::{Family, grow};
 use super::slack::{Bounded, bound};
 
-/// The most element operations that the interpreter and the evaluator are given.
-const INTERPRETED_WORK: i64 = 60_000;
+/// The most element operations that the evaluator is given.
 const EVALUATED_WORK: i64 = 6_000_000;
+
+const ARCHITECTURES: [Architecture; 2] = [Architecture::Sm80, Architecture::Sm90a];
+
+/// What a case runs on.
+#[derive(Clone, Copy)]
+pub enum Device {
+    Processor,
+    /// A GPU's kernels, in the interpreter.
+    ImaginedCard,
+    Card,
+}
 
 #[derive(Clone)]
 pub struct Case {
+    device: Device,
+    interpreted_work: i64,
     /// It has no outputs, so that others can be tried.
     graph: Graph,
     outputs: Vec<Value>,
@@ -43,11 +56,19 @@ struct Trial {
 }
 
 impl Case {
-    pub fn new(family: &'static Family, seed: u64) -> Self {
+    pub fn new(family: &'static Family, seed: u64, device: Device) -> Self {
         let (grower, outputs) = grow(family, seed);
         let (graph, mut dice) = (grower.graph, grower.dice);
         let hints = graph.guards.hints().to_vec();
-        let mut case = Self { graph, outputs, seed, contents: grower.contents, calls: vec![] };
+        let mut case = Self {
+            device,
+            interpreted_work: family.interpreted_work,
+            graph,
+            outputs,
+            seed,
+            contents: grower.contents,
+            calls: vec![],
+        };
         for attempt in 0..12 {
             let vary = |&hint: &i64| {
                 let any = dice.pick(family.lengths);
@@ -77,9 +98,17 @@ impl Case {
                 usize::from(2 * elements.filter(is_tight).count() >= expected.slack.len());
             tally.outputs += 1;
         }
+        match self.device {
+            Device::Processor => self.check_on_processor(&trials),
+            Device::ImaginedCard | Device::Card => self.check_on_card(&trials),
+        }
+    }
+
+    fn check_on_processor(&self, trials: &[Trial]) -> Result<(), String> {
         let mut dice = Dice::new(self.seed);
         let (targets, threads) = ([Target::AVX512, Target::AVX2], dice.pick(&[2, 3, 7, 64]));
-        let quick = trials.iter().filter(|trial| self.work(&trial.symbols) <= INTERPRETED_WORK);
+        let quick =
+            trials.iter().filter(|trial| self.work(&trial.symbols) <= self.interpreted_work);
         self.check_on(Backend::Interpreter(dice.pick(&targets)), dice.pick(&[1, threads]), quick)?;
         let natives = targets.into_iter().filter_map(|target| Backend::native(Some(target)).ok());
         for backend in natives {
@@ -92,6 +121,33 @@ impl Case {
             }
         }
         Ok(())
+    }
+
+    fn check_on_card(&self, trials: &[Trial]) -> Result<(), String> {
+        let backend = Backend::native(None).unwrap_or(Backend::Interpreter(Target::AVX2));
+        if let Device::ImaginedCard = self.device {
+            let quick =
+                trials.iter().filter(|trial| self.work(&trial.symbols) <= self.interpreted_work);
+            return self.check_on(backend, 1, quick.take(2)).map(drop);
+        }
+        // Compiling takes most of the time here, so one compiler goes there and back.
+        let results = self.check_on(backend, 1, trials.iter().chain(trials.iter().rev()))?;
+        let is_repeated = results.iter().eq(results.iter().rev());
+        is_repeated.then_some(()).ok_or_else(|| "the same call gives other bits".into())
+    }
+
+    /// The seed chooses the architecture, as far as a real card lets it. With few multiprocessors, small
+    /// graphs get the tiles of large ones.
+    fn accelerator(&self) -> Option<Accelerator> {
+        let architecture = ARCHITECTURES[usize::from(!self.seed.is_multiple_of(3))];
+        let open = |architecture| Accelerator::open(0, architecture, Precision::F32);
+        let whole = match self.device {
+            Device::Processor => return None,
+            Device::ImaginedCard => Accelerator::imagined(architecture, Precision::F32),
+            Device::Card => open(Some(architecture)).or_else(|_| open(None)).unwrap(),
+        };
+        let few = NonZeroUsize::new([1, 0, 2, 0, 1][self.seed as usize % 5]);
+        Some(few.map_or(whole, |few| whole.with_multiprocessors(few)))
     }
 
     /// `failure` with the graph, cut down to the first value that fails by itself, and its plan.
@@ -152,7 +208,7 @@ impl Case {
         for (number, value) in self.outputs.iter().enumerate() {
             graph.output(format!("y{number}"), *value);
         }
-        Compiler::new(Source::Graph(Arc::new(graph)), backend, None, threads)
+        Compiler::new(Source::Graph(Arc::new(graph)), backend, self.accelerator(), threads)
     }
 
     fn needed(&self) -> Vec<Value> {
@@ -186,7 +242,13 @@ impl Case {
 
     fn trial(&self, symbols: &[i64]) -> Trial {
         let inputs = self.inputs(symbols);
-        let mut expected = bound(&self.graph, symbols, &inputs, &self.needed());
+        let mut expected = bound(
+            &self.graph,
+            symbols,
+            &inputs,
+            &self.needed(),
+            !matches!(self.device, Device::Processor),
+        );
         expected.retain(|value, _| self.outputs.contains(value));
         Trial { symbols: symbols.to_vec(), inputs, expected }
     }

@@ -217,6 +217,30 @@ impl Grower {
         self.attend([query, key, value])
     }
 
+    /// A linear layer of 16-bit floats in whole pieces, with several tiles and steps.
+    pub fn half_layer(&mut self, _: Value) -> Result<Value> {
+        let (dtype, rows) =
+            (self.dice.pick(&[DType::F16, DType::BF16]), self.dice.pick(&[5, 130, 264]));
+        let [depth, columns] =
+            [[24, 136, 328], [40, 200, 264]].map(|lengths| self.dice.pick(&lengths));
+        let x = self.input(dtype, &[rows, depth].map(Size::from))?;
+        let weights = self.operand(dtype, &[depth, columns].map(Size::from))?;
+        let product = self.graph.matmul(x, weights)?;
+        let addend = self.partner(product, dtype)?;
+        self.graph.build(product + addend)
+    }
+
+    /// Attention over enough keys for its masks to be summarised.
+    pub fn half_attention(&mut self, _: Value) -> Result<Value> {
+        let (dtype, head) =
+            (self.dice.pick(&[DType::F16, DType::BF16]), self.dice.pick(&[16, 72, 72]));
+        let [queries, keys] = [[130, 140], [256, 300]].map(|lengths| self.dice.pick(&lengths));
+        let mut input =
+            |heads: i64, length: i64| self.input(dtype, &[heads, length, head].map(Size::from));
+        let operands = [input(2, queries)?, input(1, keys)?, input(1, keys)?];
+        self.attend(operands)
+    }
+
     /// Which keys each query sees: those up to it, those near it, those before some padding, or any.
     fn mask(&mut self, scores: Value) -> Result<Value> {
         let rank = self.graph.rank(scores);

@@ -17,6 +17,8 @@ pub struct Family {
     pub lengths: &'static [i64],
     /// The most elements in a value.
     pub most_elements: i64,
+    /// The most element operations that the interpreter is given.
+    pub interpreted_work: i64,
     /// One step in so many is a theme.
     pub theme_period: usize,
     /// The steps that graphs are built around.

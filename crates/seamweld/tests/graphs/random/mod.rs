@@ -11,7 +11,7 @@ mod slack;
 
 use std::ops::Range;
 
-use check::{Case, Tally};
+use check::{Case, Device, Tally};
 use grow::{ELEMENTWISE, Family, Grower, MOVEMENTS, REDUCTIONS};
 
 /// Lengths around those of vectors and their unrolled loops, and lengths with many factors or none.
@@ -25,109 +25,112 @@ const IMAGES: &[i64] = &[1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 14, 16, 19, 28];
 const SMALL: Family = Family {
     lengths: SHORT,
     most_elements: 1_000,
+    interpreted_work: 60_000,
     theme_period: 3,
     themes: ELEMENTWISE,
     steps: &[2, 3, 4, 6, 8, 12, 20],
 };
 
-#[test]
-fn elementwise() {
-    check(&SMALL, 200);
+/// For each family, a test on each device. The counts are the usual seeds for the processor, and for a GPU
+/// in the interpreter, which runs every thread of a block.
+macro_rules! families {
+    ($($name:ident($seeds:literal, $interpreted_seeds:literal) = $family:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            const FAMILY: Family = $family;
+
+            #[test]
+            fn on_the_processor() {
+                check(&FAMILY, Device::Processor, $seeds);
+            }
+
+            #[test]
+            fn on_an_imagined_card() {
+                check(&FAMILY, Device::ImaginedCard, $interpreted_seeds);
+            }
+
+            #[test]
+            #[ignore = "it needs a GPU"]
+            fn on_a_card() {
+                check(&FAMILY, Device::Card, $interpreted_seeds);
+            }
+        }
+    )*};
 }
 
-#[test]
-fn movements() {
-    check(&Family { themes: MOVEMENTS, ..SMALL }, 400);
-}
-
-#[test]
-fn reductions() {
-    check(&Family { themes: REDUCTIONS, ..SMALL }, 300);
-}
-
-#[test]
-fn products() {
-    const THEMES: &[grow::Step] = &[Grower::matmul, Grower::matmul, Grower::contract];
-    check(&Family { themes: THEMES, ..SMALL }, 300);
-}
-
-#[test]
-fn windows() {
-    const THEMES: &[grow::Step] = &[Grower::convolution, Grower::convolution, Grower::pool];
-    check(&Family { lengths: IMAGES, most_elements: 2_000, themes: THEMES, ..SMALL }, 200);
-}
-
-#[test]
-fn attention() {
-    const THEMES: &[grow::Step] = &[Grower::attention, Grower::attention, Grower::self_attention];
-    check(&Family { themes: THEMES, ..SMALL }, 200);
-}
-
-#[test]
-fn partly_used_products() {
-    const THEMES: &[grow::Step] = &[Grower::cropped_product];
-    check(&Family { theme_period: 1, themes: THEMES, steps: &[1, 2, 3], ..SMALL }, 300);
-}
-
-#[test]
-fn wide_convolutions() {
-    check(
-        &Family {
-            lengths: IMAGES,
-            most_elements: 40_000,
-            themes: &[Grower::wide_convolution],
-            ..SMALL
-        },
-        15,
-    );
-}
-
-#[test]
-fn many_tiles() {
-    const THEMES: &[grow::Step] =
-        &[Grower::matmul, Grower::matmul, Grower::attention, Grower::convolution, Grower::permute];
-    check(&Family { lengths: MEDIUM, most_elements: 40_000, themes: THEMES, ..SMALL }, 30);
-}
-
-#[test]
-fn long_reductions() {
-    const THEMES: &[grow::Step] = &[Grower::reduce, Grower::reduce, Grower::centre, Grower::matmul];
-    check(&Family { lengths: LONG, most_elements: 270_000, themes: THEMES, ..SMALL }, 15);
-}
-
-#[test]
-fn masked_attention() {
-    const LENGTHS: &[i64] = &[1, 2, 2, 3, 8, 16, 40, 64, 100, 130, 200, 257];
-    let family = &Family {
-        lengths: LENGTHS,
+families! {
+    elementwise(200, 40) = SMALL;
+    movements(400, 80) = Family { themes: MOVEMENTS, ..SMALL };
+    reductions(300, 60) = Family { themes: REDUCTIONS, ..SMALL };
+    products(300, 30) =
+        Family { themes: &[Grower::matmul, Grower::matmul, Grower::contract], ..SMALL };
+    windows(200, 20) = Family {
+        lengths: IMAGES,
+        most_elements: 2_000,
+        themes: &[Grower::convolution, Grower::convolution, Grower::pool],
+        ..SMALL
+    };
+    attention(200, 15) = Family {
+        themes: &[Grower::attention, Grower::attention, Grower::self_attention],
+        ..SMALL
+    };
+    partly_used_products(300, 20) =
+        Family { theme_period: 1, themes: &[Grower::cropped_product], steps: &[1, 2, 3], ..SMALL };
+    wide_convolutions(15, 2) = Family {
+        lengths: IMAGES,
+        most_elements: 40_000,
+        themes: &[Grower::wide_convolution],
+        ..SMALL
+    };
+    many_tiles(30, 8) = Family {
+        lengths: MEDIUM,
+        most_elements: 40_000,
+        themes: &[
+            Grower::matmul,
+            Grower::matmul,
+            Grower::attention,
+            Grower::convolution,
+            Grower::permute,
+        ],
+        ..SMALL
+    };
+    long_reductions(15, 8) = Family {
+        lengths: LONG,
+        most_elements: 270_000,
+        themes: &[Grower::reduce, Grower::reduce, Grower::centre, Grower::matmul],
+        ..SMALL
+    };
+    masked_attention(40, 8) = Family {
+        lengths: &[1, 2, 2, 3, 8, 16, 40, 64, 100, 130, 200, 257],
         most_elements: 12_000,
         theme_period: 1,
         themes: &[Grower::attention],
         steps: &[1],
+        ..SMALL
     };
-    check(family, 40);
+    tensor_cores(2, 12) = Family {
+        most_elements: 200_000,
+        interpreted_work: 6_000_000,
+        theme_period: 1,
+        themes: &[Grower::half_layer, Grower::half_layer, Grower::half_attention],
+        steps: &[1],
+        ..SMALL
+    };
+    more_than_a_kernel_holds(40, 4) = Family {
+        most_elements: 200,
+        theme_period: 1,
+        themes: &[Grower::shuffle],
+        steps: &[30, 60, 150],
+        ..SMALL
+    };
 }
 
-#[test]
-fn more_than_a_kernel_holds() {
-    const THEMES: &[grow::Step] = &[Grower::shuffle];
-    check(
-        &Family {
-            most_elements: 200,
-            theme_period: 1,
-            themes: THEMES,
-            steps: &[30, 60, 150],
-            ..SMALL
-        },
-        40,
-    );
-}
-
-fn check(family: &'static Family, usual_seeds: u64) {
+fn check(family: &'static Family, device: Device, usual_seeds: u64) {
     let (mut tally, mut failures) = (Tally::default(), Vec::new());
     for seed in chosen_seeds().unwrap_or(0..usual_seeds) {
         println!("seed {seed}");
-        let case = Case::new(family, seed);
+        let case = Case::new(family, seed, device);
         if let Err(failure) = case.check(&mut tally) {
             failures.push(format!("seed {seed} fails: {}", case.explain(failure)));
         }

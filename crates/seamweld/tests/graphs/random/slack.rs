@@ -36,12 +36,14 @@ impl Bounded {
     }
 }
 
-/// `values`, which include the operands of each, bounded for these inputs.
+/// `values`, which include the operands of each, bounded for these inputs. Tensor cores round the
+/// weights of attention to the type of its values.
 pub fn bound(
     graph: &Graph,
     symbols: &[i64],
     inputs: &[Tensor],
     values: &[Value],
+    has_tensor_cores: bool,
 ) -> HashMap<Value, Bounded> {
     let known = graph.inputs().iter().map(|input| input.value).zip(inputs.to_vec()).collect();
     let mut bounded = HashMap::<Value, Bounded>::new();
@@ -49,11 +51,33 @@ pub fn bound(
         let node = graph.node(*value);
         let operands = node.operands.iter().map(|operand| &bounded[operand]).collect();
         let numbers: Vec<_> = tensor.iter().map(Literal::to_f64).collect();
-        let mut slack = Analysis { graph, symbols, node, operands, results: &numbers }.slack();
+        let analysis = Analysis { graph, symbols, node, operands, results: &numbers };
+        let mut slack = analysis.slack();
+        if has_tensor_cores && let Some(dtype) = rounded_weights(graph, node) {
+            let rounding = analysis.redo_each(&node.op, |operand, x, slack| match operand {
+                0 => epsilon(dtype) * (x.abs() + slack) + least(dtype),
+                _ => x.abs() + slack,
+            });
+            slack.iter_mut().zip(rounding).for_each(|(slack, rounding)| *slack += rounding);
+        }
         slack.iter_mut().filter(|slack| slack.is_nan()).for_each(|slack| *slack = UNKNOWN);
         bounded.insert(*value, Bounded { tensor, slack, numbers });
     }
     bounded
+}
+
+/// The 16-bit type of the second operand of an `F32` contraction whose first has more bits.
+fn rounded_weights(graph: &Graph, node: &Node) -> Option<DType> {
+    let source = |operand: usize| {
+        let is_exact = |node: &&Node| matches!(node.op, Op::Cast | Op::Reshape | Op::View(_));
+        let earlier =
+            |value: &Value| Some(graph.node(*value)).filter(is_exact).map(|node| node.operands[0]);
+        let mut types = std::iter::successors(Some(node.operands[operand]), earlier)
+            .map(|value| graph.dtype(value));
+        types.find(|dtype| matches!(dtype, DType::F16 | DType::BF16))
+    };
+    let is_contraction = matches!(node.op, Op::Contract { .. }) && node.dtype == DType::F32;
+    (is_contraction && source(0).is_none()).then(|| source(1))?
 }
 
 struct Analysis<'a> {
