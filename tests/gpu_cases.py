@@ -177,6 +177,7 @@ LARGE_CASES = {
     "add": Case("y = Add(a, b)", {"a": (2100, 2048), "b": (2048,)}),
     "softmax": Case("y = Softmax(a)", {"a": (600, 4096)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 1024)}),
+    "tall_columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (3500, 2120)}),
     "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
     "layer": Case(
         "p = MatMul(a, w1)  s = Add(p, w2)  y = Gelu(s)",

@@ -1,7 +1,7 @@
 //! What the passes add to the description of a tile, and what the interpreter catches if it is missing.
 
 use seamweld_kernel::DType::I32;
-use seamweld_kernel::block::{Block, BlockOp, Count};
+use seamweld_kernel::block::{Block, BlockOp, Count, Dot, Fetch, ViewAxis};
 use seamweld_kernel::ir::Op;
 use seamweld_kernel::passes::{Launcher, Lowered, lower};
 use seamweld_kernel::*;
@@ -106,4 +106,51 @@ fn loads_run_ahead_with_one_barrier_a_trip() {
         })[0]
     });
     assert_eq!(outcome(kernel), ((1..8).map(|trip| trip * 256 + 252).sum(), 3072, 1));
+}
+
+/// Four trips of a dot on a fetched block, in a ring of two. Its second operand starts `offset` bytes in.
+fn fetch_and_multiply(offset: i64, is_awaited: bool) {
+    let mut builder = Builder::for_block(8, Block { threads: 128, ..Block::default() });
+    let [zero, element, trips, length, step, offset] =
+        [0, 2, 4, 64, 128, offset].map(|own| builder.int(own));
+    let (buffer, sums) = (builder.buffer(0), builder.constant(Literal::from_f64(DType::F32, 0.0)));
+    builder.repeat(zero, trips, 1, &[sums; 2], |builder, _, sums| {
+        let stage = builder.begin_stage(8192, 2);
+        let axes = [element, step].map(|step| ViewAxis { position: zero, length, step });
+        builder.fetch(Fetch { element_bytes: 2, lines: 64 }, stage, (buffer, zero), &axes);
+        builder.end_stage();
+        let dot = Dot {
+            dtype: DType::BF16,
+            is_tf32: false,
+            columns: 32,
+            depth: 16,
+            is_transposed: [false; 2],
+        };
+        let rhs = builder.advance(stage, offset);
+        let sums = builder.dot(dot, Factor::Lines(stage), rhs, sums);
+        if is_awaited {
+            builder.await_dots(0);
+        }
+        sums
+    });
+    let Lowered { kernel, scratch_bytes, is_persistent } = lower(builder.finish(), LAUNCHER);
+    assert!(is_persistent && kernel.block.as_ref().is_some_and(|block| block.threads == 160));
+    first_result(kernel, scratch_bytes);
+}
+
+#[test]
+fn fetches_get_a_warp_of_their_own() {
+    fetch_and_multiply(4096, true);
+}
+
+#[test]
+#[should_panic(expected = "of a ring out of turn")]
+fn a_dot_may_not_reach_into_the_next_buffer() {
+    fetch_and_multiply(6144, true);
+}
+
+#[test]
+#[should_panic(expected = "waits forever")]
+fn a_ring_that_is_never_released_is_caught() {
+    fetch_and_multiply(0, false);
 }

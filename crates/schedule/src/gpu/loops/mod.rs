@@ -3,6 +3,7 @@
 mod rows;
 mod scatter;
 mod split;
+mod stash;
 mod team;
 
 use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable};

@@ -1,16 +1,18 @@
 //! Reductions and scans: a team of threads makes as many passes over a row as it needs.
 //!
-//! A row that fits the team's registers is read once. A longer one is read again in each pass, from the
-//! second-level cache.
+//! A row that fits the team's registers is read once. A longer one is read again in each pass, from
+//! shared memory or a cache.
 
-use seamweld_fuse::{Operation, TermId, typical};
+use seamweld_fuse::{Body, Operation, TermId, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::Scalar;
 
 use super::Work;
 use super::split::Split;
+use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
 use crate::axes::{self, Axis};
+use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::{Evaluated, Point, Space};
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
@@ -52,6 +54,7 @@ pub(super) struct Row<'s> {
     pub is_scanning: bool,
     /// What is known at each of the points that the thread works on side by side.
     points: Vec<Evaluated>,
+    stash: Option<Stash>,
 }
 
 impl<'w> Rows<'w> {
@@ -121,6 +124,7 @@ impl<'w> Rows<'w> {
             row.points[0] =
                 tile.load_ahead(&self.work.terms, |tile| row.bind(tile, row.bounds[0], 0).0);
         }
+        row.stash = self.stash(&mut tile, &passes.passes, facts.gpu);
         let is_scan =
             |id: &TermId| matches!(self.work.body.term(*id).operation, Operation::Scan(_));
         for (number, pass) in passes.passes.iter().enumerate() {
@@ -135,6 +139,39 @@ impl<'w> Rows<'w> {
         }
         tile.store_if(row.is_writer, &passes.results, row.chunk);
         facts.finish(tile, self.blocks(), self.describe())
+    }
+
+    /// Room for what the first pass loads, if no other block needs the multiprocessor's shared memory and the
+    /// caches would not hold all rows.
+    fn stash(&self, tile: &mut Tile, passes: &[Pass], gpu: Gpu) -> Option<Stash> {
+        /// What is left for the team's totals, and as a cache.
+        const SPARE_BYTES: i64 = 32 << 10;
+        let (body, blocks, length) =
+            (self.work.body, self.blocks().as_constant()?, self.inner.count().as_constant()?);
+        let is_streamed = |id: &TermId| {
+            let term = body.term(*id);
+            matches!(term.operation, Operation::Load { .. })
+                && term.operands.is_empty()
+                && [&self.outer, &self.inner]
+                    .iter()
+                    .all(|space| term.variables.meets(axes::variables(&space.axes)))
+        };
+        let [first, _, ..] = passes else { return None };
+        let is_reread = |id: &TermId| passes[1..].iter().any(|pass| reads(body, pass).contains(id));
+        let term = reads(body, first).into_iter().filter(is_streamed).find(is_reread)?;
+        let multiprocessors = gpu.multiprocessors as i64;
+        let is_worthwhile = !self.is_resident
+            && !axes::has_scan(body, &self.work.terms)
+            && (multiprocessors / 2..=multiprocessors).contains(&blocks);
+        is_worthwhile.then(|| {
+            Stash::new(
+                tile,
+                term,
+                self.team.rows,
+                [self.stride(), length],
+                gpu.room(1) - SPARE_BYTES,
+            )
+        })?
     }
 
     /// Starts a kernel that also reads and writes these slots.
@@ -168,6 +205,7 @@ impl<'w> Rows<'w> {
             is_writer: tile.builder.and(is_first, exists),
             bounds: [tile.builder.int(0), tile.size(&self.inner.count())],
             is_scanning: true,
+            stash: None,
             points: vec![Vec::new(); self.together as usize],
         }
     }
@@ -189,6 +227,11 @@ impl<'w> Rows<'w> {
             self.inner.describe()
         )
     }
+}
+
+/// The terms that a pass evaluates.
+fn reads(body: &Body, pass: &Pass) -> Vec<TermId> {
+    body.reachable(pass.roots(body), |id| !matches!(body.term(id).operation, Operation::Reduce(_)))
 }
 
 /// The place and the length of a short axis along which the largest load stays the same.
@@ -240,15 +283,30 @@ impl Row<'_> {
         let (rows, stride) = (self.rows, self.rows.stride());
         tile.hoist(pass.roots(tile.body), axes::variables(&rows.inner.axes), self.chunk);
         if rows.is_resident {
-            self.points = self.visit(tile, pass, self.bounds[0], &mut totals);
+            self.points = self.visit(tile, pass, self.bounds[0], &mut totals, None);
             return totals;
         }
-        Total::carry(tile, &mut totals, self.bounds, stride, |tile, mut start, totals| {
+        let mut bounds = self.bounds;
+        if let Some(stash) = self.stash {
+            bounds[0] = tile.builder.int(stash.points);
+            Total::carry(
+                tile,
+                &mut totals,
+                [self.bounds[0], bounds[0]],
+                stride,
+                |tile, start, totals| {
+                    self.visit(tile, pass, start, totals, Some(stash));
+                },
+            );
+            self.stash = Some(stash.filled());
+        }
+        Total::carry(tile, &mut totals, bounds, stride, |tile, mut start, totals| {
             if is_backwards {
                 let last = tile.size(&(round_up(&rows.inner.count(), stride) - stride));
-                start = tile.builder.sub(last, start);
+                let ends = tile.builder.add(last, bounds[0]);
+                start = tile.builder.sub(ends, start);
             }
-            self.visit(tile, pass, start, totals);
+            self.visit(tile, pass, start, totals, None);
         });
         totals
     }
@@ -260,6 +318,7 @@ impl Row<'_> {
         pass: &Pass,
         start: Scalar,
         totals: &mut [Total],
+        stash: Option<Stash>,
     ) -> Vec<Evaluated> {
         let outputs = if self.is_scanning || !axes::has_scan(tile.body, &pass.running) {
             &pass.outputs[..]
@@ -269,6 +328,10 @@ impl Row<'_> {
         let mut evaluate = |tile: &mut Tile, copy: usize| {
             let (chunk, exists) = self.bind(tile, start, copy);
             tile.assume_all(&self.points[copy]);
+            if let Some(stash) = stash {
+                let first = tile.plus(start, copy as i64 * self.rows.team.size);
+                stash.visit(tile, first, chunk);
+            }
             for (id, total) in pass.running.iter().zip(&mut *totals) {
                 self.accumulate(tile, *id, total, chunk, exists);
             }
