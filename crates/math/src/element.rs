@@ -32,7 +32,14 @@ impl Element {
     /// Its size in memory.
     #[inline]
     pub const fn bytes(self) -> usize {
-        self.dtype().bytes() * self.parts()
+        // Written as a shift, so that dividing by it is one too.
+        1 << match self {
+            Self::I8 | Self::U8 => 0,
+            Self::F16 | Self::BF16 => 1,
+            Self::F32 | Self::I32 | Self::U32 => 2,
+            Self::F64 | Self::C32 | Self::U64 => 3,
+            Self::C64 => 4,
+        }
     }
 
     /// Whether it has a real and an imaginary part.
@@ -95,10 +102,10 @@ impl Element {
     /// `number` as two arguments of a kernel that computes in this field.
     #[inline]
     pub(crate) fn bits(self, number: Number) -> [i64; 2] {
-        [number.re, number.im].map(|part| match self.real() {
-            Self::F64 => part.to_bits() as i64,
-            _ => (part as f32).to_bits().into(),
-        })
+        match self.real() {
+            Self::F64 => [number.re.to_bits() as i64, number.im.to_bits() as i64],
+            _ => [(number.re as f32).to_bits().into(), (number.im as f32).to_bits().into()],
+        }
     }
 
     /// The smallest normal number of this field.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::cpu::{middle, pieces};
+use crate::cpu::middle;
 use crate::element::{ONE, ZERO};
 use crate::kernels::Scale;
 use crate::kernels::elementwise::{Action, Formula};
@@ -302,6 +302,10 @@ pub trait Engine: Copy {
         (beta, bias): (Number, Option<View>),
         c: View,
     ) {
+        if c.prefers_rows() {
+            let (factors, offsets) = ([factors[1].t(), factors[0].t()], [offsets[1], offsets[0]]);
+            return self.multiply_bytes(alpha, factors, offsets, (beta, bias.map(View::t)), c.t());
+        }
         let sums = self.temporary(Element::F64, c.shape());
         self.combine(beta, c, ZERO, *sums);
         bias.inspect(|&bias| self.combine(ONE, bias, ONE, *sums));
@@ -309,30 +313,15 @@ pub trait Engine: Copy {
         self.copy(*sums, c);
     }
 
+    /// `sums += alpha (a - offsets[0]) (b - offsets[1])`, where `sums` holds `f64` in contiguous columns.
     #[doc(hidden)]
     fn add_product_of_bytes(
         self,
         alpha: Number,
-        [a, b]: [View; 2],
+        factors: [View; 2],
         offsets: [Number; 2],
         sums: View,
-    ) {
-        // So many products of differences of bytes add up exactly in `f32`.
-        const EXACT_DEPTH: usize = 256;
-        let part = self.temporary(Element::F32, sums.shape());
-        for steps in pieces(0..a.columns, EXACT_DEPTH) {
-            let [a, b] = [(a.columns(steps.clone()), offsets[0]), (b.rows(steps), offsets[1])].map(
-                |(bytes, offset)| {
-                    let floats = self.temporary(Element::F32, bytes.shape());
-                    self.fill(-offset, *floats);
-                    self.combine(ONE, bytes, ONE, *floats);
-                    floats
-                },
-            );
-            self.multiply(ONE, *a, *b, ZERO, *part);
-            self.combine(alpha, *part, ONE, sums);
-        }
-    }
+    );
 
     /// `c = alpha a aᵀ + beta c`, or with `b`, `c = alpha a bᵀ + alpha b aᵀ + beta c`, on the stored triangle. If `c`
     /// is Hermitian, the transposes and the second `alpha` are conjugated.

@@ -140,6 +140,55 @@ impl Operand {
         Self { storage: Storage::Packed, ..Self::triangle(view, triangle, structure) }
     }
 
+    /// A full, banded or packed matrix, or what is wrong with that description of `view`. A band is given by its rows
+    /// and its diagonals above, as for [`Self::banded`].
+    pub fn described(
+        view: View,
+        (triangle, structure): (Triangle, Structure),
+        band: Option<(usize, usize)>,
+        is_packed: bool,
+    ) -> Result<Self, &'static str> {
+        let require = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
+        let (is_general, dense) = (structure == Structure::General, View { row_step: 1, ..view });
+        require(
+            view.has_dense_columns() || band.is_none() && !is_packed,
+            "is banded or packed, so its columns must be contiguous",
+        )?;
+        if is_packed {
+            let order = (2 * view.rows).isqrt();
+            require(
+                order * (order + 1) / 2 == view.rows,
+                "has a length that no packed triangle has",
+            )?;
+            return require(!is_general, "is packed, and so cannot be general")
+                .map(|()| Self::packed(dense, order, triangle, structure));
+        }
+        require(
+            is_general || band.map_or(view.rows, |band| band.0) == view.columns,
+            "has a structure, but is not square",
+        )?;
+        let Some((rows, above)) = band else {
+            return Ok(if is_general {
+                view.into()
+            } else {
+                Self::triangle(view, triangle, structure)
+            });
+        };
+        require(above < view.rows && rows < 1 << 48, "has more diagonals above than it stores")?;
+        require(
+            view.columns <= 1 || view.column_step >= view.rows as isize,
+            "has bands whose columns overlap or run backwards",
+        )?;
+        let other_side = if triangle == Triangle::Lower { above } else { view.rows - 1 - above };
+        require(is_general || other_side == 0, "stores elements outside its triangle")?;
+        Ok(Self::banded(
+            View { column_step: view.column_step.max(1), ..dense },
+            rows,
+            above,
+            structure,
+        ))
+    }
+
     /// The numbers of rows and of columns.
     #[inline]
     pub const fn shape(&self) -> [usize; 2] {
@@ -179,6 +228,22 @@ impl Operand {
     #[inline]
     pub(crate) fn is_general(&self) -> bool {
         self.structure == Structure::General
+    }
+
+    /// A full view of the memory that it is stored in.
+    pub(crate) fn memory(&self) -> View {
+        let Self { view, band, .. } =
+            self.t_if(self.storage != Storage::Full && self.view.row_step != 1);
+        match self.storage {
+            Storage::Full => view,
+            Storage::Packed => View { rows: view.rows * (view.rows + 1) / 2, columns: 1, ..view },
+            Storage::Banded => View {
+                start: view.start.wrapping_sub(band.above as usize * view.element.bytes()),
+                rows: (band.below + band.above + 1) as usize,
+                column_step: view.column_step + 1,
+                ..view
+            },
+        }
     }
 
     pub(crate) fn nth(self, index: usize) -> Self {

@@ -250,7 +250,8 @@ impl View {
     /// The steps between rows and between columns, counted in parts as kernels do.
     #[inline]
     pub(crate) fn steps(&self) -> [i64; 2] {
-        [self.row_step, self.column_step].map(|step| step as i64 * self.element.parts() as i64)
+        let parts = self.element.parts() as i64;
+        [self.row_step as i64 * parts, self.column_step as i64 * parts]
     }
 
     fn address(&self, row: usize, column: usize) -> *mut u8 {

@@ -3,7 +3,7 @@
 mod check;
 
 use crate::element::{ONE, ZERO};
-use crate::operand::{Band, Storage};
+use crate::operand::Band;
 use crate::routine::{Family, MOST_OPERANDS};
 use crate::{Element, Error, Number, Operand, Result, Routine, Structure, View};
 
@@ -76,7 +76,7 @@ impl Argument {
     /// Whether it may share memory with `other`. Blocks and interleaved parts of one array are told apart.
     pub fn may_overlap(&self, other: &Self) -> bool {
         let views =
-            [self, other].map(|argument| (argument.operand.view, argument.count.unwrap_or(1)));
+            [self, other].map(|argument| (argument.operand.memory(), argument.count.unwrap_or(1)));
         if self.card != other.card
             || views.iter().any(|(view, count)| view.is_empty() || *count == 0)
         {
@@ -108,12 +108,9 @@ impl Argument {
 
     /// Whether two of its elements share a place. Each axis must step over all the shorter steps.
     fn overlaps(&self) -> bool {
-        let View { rows, columns, row_step, column_step, batch_step, .. } = self.operand.view;
+        let View { rows, columns, row_step, column_step, batch_step, .. } = self.operand.memory();
         let mut axes =
             [(row_step, rows), (column_step, columns), (batch_step, self.count.unwrap_or(1))];
-        if self.operand.storage == Storage::Packed {
-            (axes[0], axes[1]) = ((1, rows * (rows + 1) / 2), (0, 1));
-        }
         axes.sort_unstable_by_key(|(step, _)| step.unsigned_abs());
         let reach = |reach: usize, &(step, length): &(isize, usize)| {
             (length == 1 || step.unsigned_abs() > reach)

@@ -44,11 +44,21 @@ impl Engine for Cpu {
         self.multiply_large(band, alpha, factors, beta, c);
     }
 
-    #[inline]
+    #[inline(always)]
     fn multiply(self, alpha: Number, a: View, b: View, beta: Number, c: View) {
         if !Self::multiply_if_small(alpha, a, b, beta, c, 1) {
             self.multiply_in(Band::ALL, alpha, &a.into(), &b.into(), beta, c);
         }
+    }
+
+    fn add_product_of_bytes(
+        self,
+        alpha: Number,
+        factors: [View; 2],
+        offsets: [Number; 2],
+        sums: View,
+    ) {
+        self.add_bytes(alpha, factors, offsets, sums);
     }
 
     fn is_block(self, _: bool, x: View) -> bool {

@@ -7,6 +7,7 @@ mod batch;
 pub(crate) mod code;
 mod engine;
 mod level2;
+mod narrow;
 mod product;
 mod temporary;
 mod tiles;

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use seamweld_device::Topology;
 
-use super::tiles::{Tiles, tile_height};
+use super::tiles::{Tiles, multiply_small, tile_height};
 use super::{Cpu, Temporary, even_size, pieces};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
-use crate::kernels::tile::Prefetch;
+use crate::kernels::tile::{Prefetch, Small, Words};
 use crate::operand::Band;
 use crate::{Element, Number, Operand, View};
 
@@ -22,9 +22,11 @@ const PACKED_BYTES: usize = 4 << 20;
 
 /// The depth of a packed block. It is a constant, because it decides the order of the sums.
 const BLOCK_DEPTH: usize = 384;
+/// A longer sum is cut into blocks, which bounds its error better.
+const MOST_SMALL_DEPTH: usize = 1024;
 /// With so few columns, `a` is streamed in place, in blocks of these rows and this depth.
-const MOST_THIN_COLUMNS: usize = 32;
-const THIN_BLOCK: [usize; 2] = [2048, 48];
+const MOST_THIN_COLUMNS: usize = 128;
+const THIN_BLOCK: [usize; 2] = [2048, 96];
 /// With so few columns, a row-major `a` is not packed: the transposed product is done instead.
 const MOST_TURNED_COLUMNS: usize = 128;
 
@@ -37,6 +39,7 @@ struct Job {
     beta: Number,
     c: View,
     band: Band,
+    words: Words,
 }
 
 /// The work of a product, in the unit of [`WORK_FOR_A_THREAD`].
@@ -47,7 +50,7 @@ pub(super) fn work(element: Element, [rows, columns]: [usize; 2], depth: usize) 
 
 impl Cpu {
     /// Does `count` products of a batch, if they are so small that the caches and the threads do not matter.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn multiply_if_small(
         alpha: Number,
         a: View,
@@ -57,17 +60,47 @@ impl Cpu {
         count: usize,
     ) -> bool {
         assert!([a.rows, b.columns] == c.shape() && a.columns == b.rows, "shapes differ");
-        let (a, b, c) = if c.row_step == 1 { (a, b, c) } else { (b.t(), a.t(), c.t()) };
         let element = c.element;
-        let is_small = (1..2 * WORK_FOR_A_THREAD).contains(&work(element, c.shape(), b.rows))
-            && (a.row_step == 1 && c.row_step == 1 && !c.is_conjugated)
-            && (element.is_field() && a.element == element && b.element == element)
-            && a.rows * a.columns * element.bytes() <= 64 << 10
+        let is_plain = element.is_field()
+            && a.element == element
+            && b.element == element
+            && !c.is_conjugated
             && alpha != ZERO;
-        if is_small {
-            Tiles { count, ..Tiles::in_place(alpha, a, b, beta, c) }.run();
+        // Each order has its own copy of the rest, so that no view is moved.
+        is_plain
+            && match c.row_step {
+                1 => Self::multiply_columns_if_small(alpha, [&a, &b, &c], beta, count),
+                _ => {
+                    c.column_step == 1
+                        && Self::multiply_columns_if_small(
+                            alpha,
+                            [&b.t(), &a.t(), &c.t()],
+                            beta,
+                            count,
+                        )
+                }
+            }
+    }
+
+    #[inline(always)]
+    fn multiply_columns_if_small(
+        alpha: Number,
+        [a, b, c]: [&View; 3],
+        beta: Number,
+        count: usize,
+    ) -> bool {
+        let is_small = a.row_step == 1 && (1..=MOST_SMALL_DEPTH).contains(&b.rows) && !c.is_empty();
+        if is_small && c.rows <= Small::SIDE && c.columns <= Small::SIDE {
+            multiply_small(alpha, [a, b, c], beta, count);
+        } else if is_small
+            && a.rows * a.columns * c.element.bytes() <= 64 << 10
+            && work(c.element, c.shape(), b.rows) < 2 * WORK_FOR_A_THREAD
+        {
+            Tiles { count, ..Tiles::in_place(alpha, *a, *b, beta, *c) }.run();
+        } else {
+            return false;
         }
-        is_small
+        true
     }
 
     pub(super) fn multiply_large(
@@ -78,19 +111,43 @@ impl Cpu {
         beta: Number,
         c: View,
     ) {
-        let mut job = Job { alpha, a: *a, b: *b, beta, c, band };
+        let mut job = Job { alpha, a: *a, b: *b, beta, c, band, words: Words::Plain };
+        if let Some([a, b]) = self.in_pairs([a, b]) {
+            return self.run_turned(Job {
+                a: a.view.into(),
+                b: b.view.t().into(),
+                words: Words::Pairs,
+                ..job
+            });
+        }
         if c.is_conjugated {
             let (alpha, beta, c) = (alpha.conj(), beta.conj(), c.conj());
-            job = Job { alpha, a: a.conj_if(true), b: b.conj_if(true), beta, c, band };
+            job = Job { alpha, a: a.conj_if(true), b: b.conj_if(true), beta, c, ..job };
         }
-        self.run(if c.prefers_rows() { job.t() } else { job });
+        self.run_turned(job);
+    }
+
+    /// `c = a b` for words of unsigned and of signed bytes. `c` has contiguous columns, and takes `i32`.
+    pub(super) fn multiply_words(self, words: Words, a: View, b: View, c: View) {
+        let job =
+            Job { alpha: ONE, a: a.into(), b: b.into(), beta: ZERO, c, band: Band::ALL, words };
+        self.at_most(work(c.element, c.shape(), b.rows) / WORK_FOR_A_THREAD).in_blocks(&job);
+    }
+
+    fn run_turned(self, job: Job) {
+        self.run(if job.c.prefers_rows() { job.t() } else { job });
     }
 
     fn run(self, job: Job) {
-        let Job { alpha, a, b, beta, c, band } = job;
+        let Job { alpha, a, b, beta, c, band, words } = job;
         let is_plain =
             a.view.element == c.element && b.view.element == c.element && c.element.is_field();
-        if c.columns == 1 && is_plain && b.is_general() && band.covers(c.shape()) {
+        if c.columns == 1
+            && is_plain
+            && words == Words::Plain
+            && b.is_general()
+            && band.covers(c.shape())
+        {
             return self.multiply_vector(alpha, &a, b.view, beta, c);
         }
         let cpu = self.at_most(work(c.element, c.shape(), b.view.rows) / WORK_FOR_A_THREAD);
@@ -114,7 +171,9 @@ impl Cpu {
         let Job { a, b, c, .. } = *job;
         let ([depth, columns], element) = (b.shape(), c.element);
         let is_usable = |operand: &Operand| operand.is_general() && operand.view.element == element;
-        let is_thin = columns <= MOST_THIN_COLUMNS && a.view.has_dense_columns() && is_usable(&a);
+        let is_thin = columns <= (c.rows / 8).clamp(32, MOST_THIN_COLUMNS)
+            && a.view.has_dense_columns()
+            && is_usable(&a);
         let block_depth = even_size(depth, if is_thin { THIN_BLOCK[1] } else { BLOCK_DEPTH }, 1);
         let is_near = b.view.row_step.unsigned_abs() * element.bytes() * block_depth <= 64 << 10;
         if is_usable(&b) && (is_near || c.rows <= tile_height(element)) {
@@ -201,7 +260,7 @@ impl Job {
                 beta,
                 c,
             );
-            tiles.prefetch = Prefetch::Lines;
+            (tiles.prefetch, tiles.words) = (Prefetch::Lines, self.words);
             if !is_thin {
                 for (panel, rows) in pieces(rows.clone(), height).enumerate() {
                     let target =

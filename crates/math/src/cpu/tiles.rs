@@ -2,39 +2,37 @@
 
 use super::code::{Kernels, target};
 use crate::kernels::Scale;
-use crate::kernels::tile::{Prefetch, Product, Shape};
+use crate::kernels::tile::{Prefetch, Product, Shape, Small, Words, runs};
 use crate::{Element, Number, View};
 
 /// The rows of the tallest tile.
 #[inline]
 pub(super) fn tile_height(element: Element) -> usize {
-    target().vector_registers / 8 * target().vector_bytes / element.bytes()
+    Shape::tallest(target(), element)
 }
 
-/// The widest tile of `rows` rows. Its sums, a line and a factor fill the registers; and each column takes a
-/// general register, which allows eight.
-#[inline]
-pub(super) fn tile_shape(element: Element, rows: usize) -> Shape {
-    let (bytes, target) = (rows * element.bytes(), target());
-    let vector_bytes =
-        bytes.next_power_of_two().clamp(4 * element.real().bytes(), target.vector_bytes);
-    let vectors = (bytes + vector_bytes - 1) >> vector_bytes.ilog2();
-    let sums = if vectors * 8 < target.vector_registers { 8 } else { 6 };
-    Shape {
+/// `c = alpha a b + beta c` for `count` problems that are at most [`Small::SIDE`] on each side, and otherwise as for
+/// [`Tiles`]. Such a product takes as long as a few dozen instructions here, so its kernel knows its shape.
+#[inline(always)]
+pub(super) fn multiply_small(alpha: Number, [a, b, c]: [&View; 3], beta: Number, count: usize) {
+    static KERNELS: Kernels<Small> = Kernels::new();
+    let (element, parts, [depth_step, b_step]) = (c.element, c.element.parts() as i64, b.steps());
+    let ([alpha_re, alpha_im], [beta_re, beta_im]) = (element.bits(alpha), element.bits(beta));
+    let recipe = Small {
         element,
-        lanes: (vector_bytes >> element.real().bytes().ilog2()) as u8,
-        vectors: vectors as u8,
-        columns: if element.is_complex() { sums / 2 } else { sums },
-        is_masked: bytes & (vector_bytes - 1) != 0,
-    }
-}
-
-/// The runs of equal pieces that make up `length`: where each starts, how many pieces it has, and their size.
-#[inline]
-pub(super) fn runs(length: usize, size: usize) -> impl DoubleEndedIterator<Item = [usize; 3]> {
-    let count = if length < 2 * size { usize::from(length >= size) } else { length / size };
-    let all = [[0, count, size], [count * size, 1, length - count * size]];
-    all.into_iter().filter(|[_, count, size]| count * size > 0)
+        shape: [c.rows as u8, c.columns as u8],
+        conjugated: [a.is_conjugated, b.is_conjugated],
+        scales: [Scale::of(alpha), Scale::of(beta)],
+        is_batch: count > 1,
+    };
+    let batch_step = |view: &View| if count > 1 { view.batch_step as i64 * parts } else { 0 };
+    #[rustfmt::skip]
+    let arguments = [
+        b.rows as i64, a.steps()[1], depth_step, b_step, c.steps()[1], alpha_re, alpha_im, beta_re, beta_im,
+        count as i64, batch_step(a), batch_step(b), batch_step(c),
+    ];
+    // SAFETY: the kernel touches the elements of these views.
+    unsafe { KERNELS.run(recipe, [a.start, b.start, c.start], &arguments) };
 }
 
 /// `c = alpha a b + beta c` for views of one field, where `a` and `c` have contiguous columns.
@@ -53,31 +51,41 @@ pub(super) struct Tiles {
     pub prefetch: Prefetch,
     /// How many products of the views' batch there are.
     pub count: usize,
+    pub words: Words,
 }
 
 impl Tiles {
     /// A product whose first operand is read where it lies.
-    #[inline]
+    #[inline(always)]
     pub fn in_place(alpha: Number, a: View, b: View, beta: Number, c: View) -> Self {
         let panel_step = tile_height(c.element);
-        Self { alpha, beta, a, panel_step, b, c, prefetch: Prefetch::Nothing, count: 1 }
+        Self {
+            alpha,
+            beta,
+            a,
+            panel_step,
+            b,
+            c,
+            prefetch: Prefetch::Nothing,
+            count: 1,
+            words: Words::Plain,
+        }
     }
 
-    #[inline]
     pub fn run(&self) {
         let Self { c, .. } = self;
         let height = tile_height(c.element);
         for [row, panels, rows] in runs(c.rows, height) {
-            let widest = tile_shape(c.element, rows);
+            let widest = Shape::widest(target(), c.element, rows);
             let a_offset = if row == 0 { 0 } else { row / height * self.panel_step };
             for [column, strips, columns] in runs(c.columns, widest.columns.into()) {
-                let shape = Shape { columns: columns as u8, ..widest };
+                let shape = Shape { columns: columns as u8, words: self.words, ..widest };
                 self.launch(shape, [rows, a_offset, row, column], [panels, strips]);
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch(
         &self,
         shape: Shape,
@@ -107,7 +115,7 @@ impl Tiles {
             }
         };
         let down = [self.panel_step as i64 * parts, 0, rows as i64 * parts];
-        let across = [0, b_step, c_step].map(|step| step * i64::from(shape.columns));
+        let across = [0, b_step * i64::from(shape.columns), c_step * i64::from(shape.columns)];
         if *prefetch == Prefetch::Factors {
             add_loop(panels, down);
             add_loop(strips, across);
@@ -115,7 +123,10 @@ impl Tiles {
             add_loop(strips, across);
             add_loop(panels, down);
         }
-        add_loop(self.count, [a, b, c].map(|view| view.batch_step as i64 * parts));
+        add_loop(
+            self.count,
+            [a.batch_step as i64 * parts, b.batch_step as i64 * parts, c.batch_step as i64 * parts],
+        );
         let recipe = Product {
             shape,
             conjugated: [a.is_conjugated, b.is_conjugated],
@@ -123,14 +134,15 @@ impl Tiles {
             prefetch: *prefetch,
             loops: loops as u8,
         };
-        let offsets = [
-            a_offset as isize,
-            column as isize * b.column_step,
-            row as isize + column as isize * c.column_step,
+        let at = |view: &View, offset: isize| {
+            view.start.wrapping_offset(offset * element.bytes() as isize)
+        };
+        let (row, column) = (row as isize, column as isize);
+        let buffers = [
+            at(a, a_offset as isize),
+            at(b, column * b.column_step),
+            at(c, row + column * c.column_step),
         ];
-        let starts = [a.start, b.start, c.start];
-        let buffers = [0, 1, 2]
-            .map(|side| starts[side].wrapping_offset(offsets[side] * element.bytes() as isize));
         // SAFETY: these tiles lie within `c`, and read the matching panels of `a` and columns of `b`.
         unsafe { KERNELS.run(recipe, buffers, &arguments) };
     }

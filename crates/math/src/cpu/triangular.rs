@@ -2,13 +2,13 @@
 //!
 //! Every side and triangle is turned into one case, `x u` for an upper `u`, by transposing and reversing views.
 
-use super::code::Kernels;
+use super::code::{Kernels, target};
 use super::product::{WORK_FOR_A_THREAD, work};
-use super::tiles::{runs, tile_height, tile_shape};
+use super::tiles::tile_height;
 use super::{Cpu, Temporary, pieces};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
-use crate::kernels::tile::{Shape, Triangular};
+use crate::kernels::tile::{Shape, Triangular, runs};
 use crate::operand::{Band, Triangle};
 use crate::{Operand, Structure, View};
 
@@ -65,7 +65,7 @@ impl Cpu {
 
 fn launch(solves: bool, is_unit: bool, u: View, panel: View) {
     static KERNELS: Kernels<Triangular> = Kernels::new();
-    let widest = tile_shape(panel.element, panel.rows);
+    let widest = Shape::widest(target(), panel.element, panel.rows);
     let run = |[first, strips, columns]: [usize; 3]| {
         let shape = Shape { columns: columns as u8, ..widest };
         let recipe = Triangular { shape, solves, is_unit, is_conjugated: u.is_conjugated };

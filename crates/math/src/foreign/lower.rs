@@ -22,7 +22,8 @@ pub enum Word {
     Own(&'static str),
 }
 
-/// The signatures of the BLAS. A prefix of `r` takes a real factor.
+/// The signatures of the BLAS. A prefix of `r` takes a real factor. `gemmt` is left to the native back end, since
+/// OpenBLAS 0.3.26 refuses valid calls of it.
 pub fn blas_signature(routine: Routine) -> Option<&'static str> {
     use Routine::*;
     Some(match routine {
@@ -47,7 +48,7 @@ pub fn blas_signature(routine: Routine) -> Option<&'static str> {
         Syr2 | Her2 => "a.uplo a.rows alpha x x.inc y y.inc a a.ld",
         Spr2 | Hpr2 => "a.uplo a.rows alpha x x.inc y y.inc a",
         Gemm => "a.trans b.trans c.rows c.columns a.columns alpha a a.ld b b.ld beta c c.ld",
-        Gemmt => "c.uplo a.trans b.trans c.rows a.columns alpha a a.ld b b.ld beta c c.ld",
+
         Symm | Hemm => "side a.uplo c.rows c.columns alpha a a.ld b b.ld beta c c.ld",
         Syrk => "c.uplo a.trans c.rows a.columns alpha a a.ld beta c c.ld",
         Herk => "c.uplo a.trans c.rows a.columns ralpha a a.ld rbeta c c.ld",
@@ -110,7 +111,7 @@ pub fn normalise(mut call: Call) -> Call {
     };
     let [first, second, third, ..] = call.views();
     match (call.routine, call.routine.family()) {
-        (_, Family::Product | Family::TriangleOfProduct) => {
+        (_, Family::Product) => {
             if third.prefers_rows() {
                 turn(&mut call);
                 call.arguments.swap(0, 1);
@@ -188,7 +189,7 @@ impl<E: Engine> Lowered<E> {
             let allows_turn = match call.routine {
                 Routine::Syrk => !a.view.is_conjugated,
                 Routine::Herk => a.view.is_conjugated,
-                Routine::Gemmt => name != "c",
+
                 _ => true,
             };
             let turns = is_transposed(a)
@@ -203,8 +204,17 @@ impl<E: Engine> Lowered<E> {
                         && (columns == 1 || column_step >= rows as isize)
                 }
             };
+            // LAPACK overwrites reflectors for a while as it applies them, and cuSOLVER's tridiagonal routines write
+            // between a matrix's columns.
+            let is_exposed = match call.routine {
+                Routine::Ormqr | Routine::Ormrq => name == "a",
+                Routine::Sytrd | Routine::Orgtr | Routine::Ormtr => matches!(name, "a" | "c"),
+                _ => false,
+            };
             let is_usable = a.storage != Storage::Full
-                || is_laid_out && !if turns { needs_conjugate(a) } else { is_conjugated };
+                || !is_exposed
+                    && is_laid_out
+                    && !if turns { needs_conjugate(a) } else { is_conjugated };
             let copy = (!is_usable).then(|| engine.copied(a.view));
             let stored = copy.as_deref().map_or(stored, |&view| Operand { view, ..*a });
             Staged { name, stored, is_transposed: turns && is_usable, is_written, copy }
@@ -257,11 +267,7 @@ impl<E: Engine> Lowered<E> {
             (*stored, stored.t_if(*is_transposed).shape());
         let is_banded = storage == Storage::Banded;
         match property {
-            "" => Word::Address(view.start.wrapping_sub(if is_banded {
-                band.above as usize * view.element.bytes()
-            } else {
-                0
-            })),
+            "" => Word::Address(stored.memory().start),
             "rows" => Word::Int(meant[0]),
             "columns" => Word::Int(meant[1]),
             "height" => Word::Int(view.rows),

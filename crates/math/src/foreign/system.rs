@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use seamweld_device::OutOfMemory;
+
 use super::lower::{Encoded, Lowered, Word, blas_signature, fits, normalise, outcome, typed_name};
 use super::{Function, Libraries, load};
 use crate::call::{Call, Outcome};
@@ -13,6 +15,11 @@ use crate::{Backend, Element, Error, Result, Routine};
 
 /// Makes a library prefer its own symbols, so that its LAPACK reaches its own BLAS even if ours is preloaded.
 const RTLD_DEEPBIND: i32 = 8;
+
+/// From about this order on, OpenBLAS's factorisations use threads, and then more stack than a Rust thread has. So
+/// those calls get a thread of their own.
+const SMALLEST_THREADED: usize = 64;
+const STACK_BYTES: usize = 64 << 20;
 
 /// The back end that calls a system's libraries, such as OpenBLAS, MKL, BLIS or Netlib's. They use their own threads.
 #[derive(Clone)]
@@ -53,6 +60,26 @@ impl System {
                 reason: "it is no BLAS: it lacks `dgemm_`".into(),
             }),
         }
+    }
+
+    fn run_each(&self, call: &Call) -> Result<Outcome> {
+        let (function, signature) =
+            self.function(call.routine, call.element()).expect("the call has a server");
+        (0..call.count).try_fold(Outcome::default(), |_, index| {
+            let call = normalise(call.nth(index));
+            let lowered = Lowered::new(Cpu::SERIAL, &call, signature);
+            let words = lowered.words(signature);
+            // SAFETY: that is the function's signature, and the call has been checked.
+            let outcome = unsafe {
+                if call.routine.family() == Family::Lapack {
+                    lapack(function, &call, &words)
+                } else {
+                    Ok(blas(function, &call, words))
+                }
+            };
+            lowered.finish();
+            outcome
+        })
     }
 
     fn function(&self, routine: Routine, element: Element) -> Option<(Function, &'static str)> {
@@ -112,23 +139,16 @@ impl Backend for System {
         Ok(serves.then_some(&self.name))
     }
 
-    fn run(&self, _: Request, call: &Call) -> Result<Outcome> {
-        let (function, signature) =
-            self.function(call.routine, call.element()).expect("the call has a server");
-        (0..call.count).try_fold(Outcome::default(), |_, index| {
-            let call = normalise(call.nth(index));
-            let lowered = Lowered::new(Cpu::SERIAL, &call, signature);
-            let words = lowered.words(signature);
-            // SAFETY: that is the function's signature, and the call has been checked.
-            let outcome = unsafe {
-                if call.routine.family() == Family::Lapack {
-                    lapack(function, &call, &words)
-                } else {
-                    Ok(blas(function, &call, words))
-                }
-            };
-            lowered.finish();
-            outcome
+    fn run(&self, request: Request, call: &Call) -> Result<Outcome> {
+        if call.routine.family() != Family::Lapack || request.order < SMALLEST_THREADED {
+            return self.run_each(call);
+        }
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, || self.run_each(call));
+            let thread = thread.map_err(|_| OutOfMemory { bytes: STACK_BYTES })?;
+            thread.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))
         })
     }
 

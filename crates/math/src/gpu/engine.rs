@@ -2,6 +2,7 @@
 
 use super::{Gpu, Temporary};
 use crate::call::{Call, Outcome};
+use crate::cpu::pieces;
 use crate::element::{ONE, ZERO};
 use crate::engine::{Engine, Step, Tally};
 use crate::kernels::blocks::{Blocks, Cut, SQUARE, THREADS};
@@ -21,6 +22,8 @@ pub(crate) fn has(request: Request) -> bool {
     use Routine::*;
     let first = request.call.map(|call| call.operands()[0]);
     match request.routine {
+        // With an empty matrix there is at most a vector to scale.
+        routine if first.is_some_and(|a| a.view.is_empty()) => !matches!(routine, Gels | Gesvd),
         Potrf | Getrf => {
             request.order <= LARGEST_SMALL && first.is_none_or(|a| a.view.rows == a.view.columns)
         }
@@ -90,12 +93,36 @@ impl Engine for Gpu {
             };
             words.chunks(words.len() / blocks).map(tally).reduce(Tally::merge)
         };
-        let tallies = crate::cpu::pieces(0..vectors[0].rows, LONGEST_REDUCTION).filter_map(of_rows);
+        let tallies = pieces(0..vectors[0].rows, LONGEST_REDUCTION).filter_map(of_rows);
         tallies.reduce(Tally::merge).expect("the vector is not empty")
     }
 
     fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View) {
         self.multiply_operands(band, alpha, factors, beta, c);
+    }
+
+    fn add_product_of_bytes(
+        self,
+        alpha: Number,
+        [a, b]: [View; 2],
+        offsets: [Number; 2],
+        sums: View,
+    ) {
+        // So many products of differences of bytes add up exactly in `f32`.
+        const EXACT_DEPTH: usize = 256;
+        let part = self.temporary(Element::F32, sums.shape());
+        for steps in pieces(0..a.columns, EXACT_DEPTH) {
+            let [a, b] = [(a.columns(steps.clone()), offsets[0]), (b.rows(steps), offsets[1])].map(
+                |(bytes, offset)| {
+                    let floats = self.temporary(Element::F32, bytes.shape());
+                    self.fill(-offset, *floats);
+                    self.combine(ONE, bytes, ONE, *floats);
+                    floats
+                },
+            );
+            self.multiply(ONE, *a, *b, ZERO, *part);
+            self.combine(alpha, *part, ONE, sums);
+        }
     }
 
     fn is_block(self, solves: bool, x: View) -> bool {
@@ -136,31 +163,26 @@ impl Gpu {
 
     pub(crate) fn run(self, call: &Call) -> Outcome {
         let gpu = Self { count: call.count, ..self };
-        let Some(infos) =
-            call.infos.filter(|_| call.routine.can_fail()).map(|infos| infos.operand.view)
-        else {
+        let (family, infos) = (call.routine.family(), call.infos.map(|infos| infos.operand.view));
+        if call.views()[0].is_empty()
+            && matches!(family, Family::Lapack | Family::TriangleVector | Family::SymmetricOuter)
+        {
+            infos.inspect(|&infos| self.clear(infos));
+            return Outcome::default();
+        }
+        let Some(infos) = infos.filter(|_| family == Family::Lapack) else {
             return crate::native::run_blas(gpu, call);
         };
         let ([a, pivots, ..], is_lu) = (call.views(), call.routine == Routine::Getrf);
         // The factors of a conjugate are the conjugates of the factors, so conjugation needs no attention.
         let a = a.t_if(!is_lu && call.operands()[0].stored() == Triangle::Upper);
-        if a.is_empty() {
-            self.clear(infos);
-        } else {
-            let (recipe, threads) = (
-                Blocks::Factor { element: a.element, order: a.rows as u8, pivots: is_lu },
-                a.rows.next_power_of_two(),
-            );
-            // SAFETY: each matrix is square and small, and has an info, and pivots if they are made.
-            unsafe {
-                gpu.launch(
-                    recipe,
-                    threads * call.count,
-                    &[a, infos, if is_lu { pivots } else { infos }],
-                    &[call.count as i64],
-                )
-            };
-        }
+        let recipe = Blocks::Factor { element: a.element, order: a.rows as u8, pivots: is_lu };
+        let (threads, views) = (
+            a.rows.next_power_of_two() * call.count,
+            [a, infos, if is_lu { pivots } else { infos }],
+        );
+        // SAFETY: each matrix is square and small, and has an info, and pivots if they are made.
+        unsafe { gpu.launch(recipe, threads, &views, &[call.count as i64]) };
         Outcome::default()
     }
 

@@ -181,8 +181,7 @@ impl Gpu {
 
     fn code(&self, recipe: Blocks) -> Result<Arc<Code>> {
         const ENTRY: &str = "seamweld";
-        let mut kernels = lock(&self.shared.kernels);
-        if let Some(code) = kernels.get(&recipe) {
+        if let Some(code) = lock(&self.shared.kernels).get(&recipe) {
             return Ok(code.clone());
         }
         let (kernel, architecture) = (recipe.write(), self.shared.accelerator.architecture);
@@ -195,7 +194,7 @@ impl Gpu {
             ),
             None => Code::Interpreted(Interpreter::new(kernel)),
         };
-        Ok(kernels.entry(recipe).or_insert(Arc::new(code)).clone())
+        Ok(lock(&self.shared.kernels).entry(recipe).or_insert(Arc::new(code)).clone())
     }
 
     /// Runs enough blocks of `recipe` for `threads` threads.

@@ -9,14 +9,18 @@ use seamweld_kernel::Target;
 
 use super::engine::LARGEST_SMALL;
 use super::{Gpu, Temporary, accelerator, from_compiler, lock};
+use crate::cpu::middle;
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::error::or_raise;
 use crate::kernels::Scale;
-use crate::kernels::blocks::Blocks;
-use crate::kernels::tile::Shape;
+use crate::kernels::blocks::{Blocks, Tile};
+
 use crate::operand::Band;
 use crate::{Element, Number, Operand, Result, View};
+
+/// A narrower strip would leave much of a card idle.
+const NARROWEST_STRIP: usize = 1024;
 
 /// All that the graph of a product depends on. Its sizes are symbols.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -98,6 +102,19 @@ impl Gpu {
         {
             return self.reading(a, |a| self.multiply_small(alpha, a, b, beta, c));
         }
+        if is_whole
+            && is_plain
+            && a.element.is_field()
+            && c.columns == 1
+            && self.count == 1
+            && a.has_dense_columns()
+            && !a.is_conjugated
+        {
+            return self.multiply_columns(alpha, a, b, beta, c);
+        }
+        if !is_whole && c.columns >= 2 * NARROWEST_STRIP {
+            return self.multiply_in_strips(band, alpha, [a, b], beta, c);
+        }
         if c.element.is_complex() {
             return self.multiply_complex(band, alpha, [a, b], beta, c);
         }
@@ -107,6 +124,66 @@ impl Gpu {
         let sums = self.temporary(c.element.join(c.element), c.shape());
         self.multiply_real(a, b, *sums);
         self.combine_in(band, alpha, *sums, beta, c);
+    }
+
+    /// A triangle as two strips, which leaves out a quarter of the square each time.
+    fn multiply_in_strips(
+        self,
+        band: Band,
+        alpha: Number,
+        [a, b]: [View; 2],
+        beta: Number,
+        c: View,
+    ) {
+        let (half, clamp) =
+            (middle(c.columns), |row: isize| row.clamp(0, c.rows as isize) as usize);
+        for columns in [0..half, half..c.columns] {
+            let rows = clamp(columns.start as isize - band.above)
+                ..clamp(columns.end as isize + band.below);
+            let factors = [a.rows(rows.clone()).into(), b.columns(columns.clone()).into()];
+            self.multiply_in(
+                band.from(rows.start, columns.start),
+                alpha,
+                &factors[0],
+                &factors[1],
+                beta,
+                c.block(rows, columns),
+            );
+        }
+    }
+
+    /// A column-major matrix times a vector. The rows alone are too few for all the threads, so blocks of columns
+    /// are a batch, whose sums a second product adds up.
+    fn multiply_columns(self, alpha: Number, a: View, x: View, beta: Number, y: View) {
+        const THREADS_WANTED: usize = 1 << 19;
+        let width =
+            (a.columns * a.rows / THREADS_WANTED).max(a.columns.isqrt()).next_multiple_of(8);
+        let (count, whole) = (a.columns / width, a.columns / width * width);
+        if count < 2 {
+            return self.multiply_small(alpha, a, x, beta, y);
+        }
+        let (sums, ones) = (
+            self.temporary(y.element, [y.rows, count + 1]),
+            self.temporary(y.element, [count + 1, 1]),
+        );
+        let batch = |view: View, step: isize| View { batch_step: step, ..view };
+        let [blocks, pieces] = [
+            batch(a.columns(0..width), a.column_step * width as isize),
+            batch(x.rows(0..width), x.row_step * width as isize),
+        ];
+        Self { count, ..self }.multiply_small(
+            ONE,
+            blocks,
+            pieces,
+            ZERO,
+            batch(sums.column(0), sums.column_step),
+        );
+        let used = count + usize::from(whole < a.columns);
+        if used > count {
+            self.multiply_small(ONE, a.from(0, whole), x.from(whole, 0), ZERO, sums.column(count));
+        }
+        self.fill(ONE, *ones);
+        self.multiply_small(alpha, sums.columns(0..used), ones.rows(0..used), beta, y);
     }
 
     fn multiply_small(self, alpha: Number, a: View, b: View, beta: Number, c: View) {
@@ -125,18 +202,17 @@ impl Gpu {
         let most = if c.rows >= 24 { 8 } else { 4 } / element.parts();
         let columns =
             (1..=most).rev().find(|&columns| c.columns.is_multiple_of(columns)).unwrap_or(1);
-        let shape = Shape {
+        let is_deep =
+            b.is_aligned(lanes, self.count) && (b.rows * element.parts()).is_multiple_of(lanes);
+        let (is_conjugated, scales) = (b.is_conjugated, [alpha, beta].map(Scale::of));
+        let recipe = Blocks::Product(Tile {
             element,
             lanes: lanes as u8,
-            vectors: 1,
             columns: columns as u8,
-            is_masked: false,
-        };
-        let recipe = Blocks::Product {
-            shape,
-            conjugated: [false, b.is_conjugated],
-            scales: [alpha, beta].map(Scale::of),
-        };
+            is_deep,
+            is_conjugated,
+            scales,
+        });
         let arguments = [
             &[self.count, c.rows, c.columns, a.columns].map(|size| size as i64)[..],
             &element.bits(alpha),

@@ -8,7 +8,7 @@ use seamweld_kernel::{Builder, DType, Kernel};
 
 use super::elementwise::Formula;
 use super::reduce::{Reduction, better, rank};
-use super::tile::{Operands, Shape};
+
 use super::{
     Beside, Int, Lanes, Place, Scale, arguments, buffer, build, fold, lanes, repeat, when, write,
 };
@@ -27,7 +27,7 @@ pub enum Blocks {
     /// Buffers: two vectors, and two parts for each block. Arguments: the length, the blocks and the factor.
     Reduce { reduction: Reduction, is_wide: bool },
     /// A thread for each tile. Buffers: a, b and c. Arguments: the matrices, rows, columns, depth, alpha and beta.
-    Product { shape: Shape, conjugated: [bool; 2], scales: [Scale; 2] },
+    Product(Tile),
     /// `x = x / u`, with a thread for each row of `x`. Buffers: u and x. Arguments: the matrices, rows and columns.
     Solve { element: Element, is_unit: bool, is_conjugated: bool },
     /// A thread for each row. Buffers: a, the infos and the pivots. Arguments: the matrices.
@@ -35,6 +35,19 @@ pub enum Blocks {
     /// Arguments: the blocks, and those of the stream.
     #[cfg(feature = "rng")]
     Random { stream: super::stream::Stream, is_wide: bool },
+}
+
+/// A thread's part of a product: one vector of a few columns.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tile {
+    pub element: Element,
+    pub lanes: u8,
+    pub columns: u8,
+    /// Whether a vector's worth of depth is taken at a time, for which `b` is aligned too.
+    pub is_deep: bool,
+    /// Whether `b` is conjugated.
+    pub is_conjugated: bool,
+    pub scales: [Scale; 2],
 }
 
 /// What a thread of an elementwise kernel takes.
@@ -124,16 +137,20 @@ impl Blocks {
                     2
                 }
             }
-            Self::Product { shape, .. } => shape.lanes.into(),
+            Self::Product(tile) => tile.lanes.into(),
             Self::Solve { element, .. } | Self::Factor { element, .. } => element.parts(),
             #[cfg(feature = "rng")]
             Self::Random { .. } => 4,
         };
-        let block = Block { threads: THREADS, residents: 1, ..Block::default() };
+        // All but the factorisations wait for memory, and need the threads more than the registers.
+        let residents = if matches!(self, Self::Factor { .. } | Self::Product(_)) { 2 } else { 4 };
+        let residents =
+            if matches!(self, Self::Factor { element: Element::C64, .. }) { 1 } else { residents };
+        let block = Block { threads: THREADS, residents, ..Block::default() };
         write(Builder::for_block(width, block), || match self {
             Self::Elementwise { formula, cut } => elementwise(formula, cut),
             Self::Reduce { reduction, is_wide } => reduce(reduction, is_wide),
-            Self::Product { shape, conjugated, scales } => product(shape, conjugated, scales),
+            Self::Product(tile) => product(tile),
             Self::Solve { element, is_unit, is_conjugated } => {
                 solve(element, is_unit, is_conjugated)
             }
@@ -243,28 +260,36 @@ fn reduce(reduction: Reduction, is_wide: bool) {
     });
 }
 
-fn product(shape: Shape, conjugated: [bool; 2], scales: [Scale; 2]) {
-    let (element, width) = (shape.element, usize::from(shape.columns));
-    let [a, b, c] = [lanes(), 1, lanes()].map(|multiple| Array::new(element, multiple));
+fn product(Tile { element, columns: width, is_deep, is_conjugated, scales, .. }: Tile) {
+    let (width, steps) = (usize::from(width), if is_deep { lanes() / element.parts() } else { 1 });
+    let [a, b, c] = [lanes(), if is_deep { lanes() } else { 1 }, lanes()]
+        .map(|multiple| Array::new(element, multiple));
     let ([count, rows, columns, depth], [alpha, beta]) =
         (arguments(), scales.map(|scale| scale.argument(element)));
     let [down, across, matrix] =
         digits(block() * THREADS + thread(), [rows * element.parts() / lanes(), columns / width]);
+    let (top, first) = (down * lanes(), across * width);
     when(matrix.less(count), || {
-        let (lines, factors) =
-            (a.column(matrix, 0) + down * lanes(), b.column(matrix, across * width));
-        let operands = Operands {
-            lines,
-            line_step: a.steps[1],
-            factors,
-            factor_steps: [b.steps[0], b.steps[1]],
-            conjugated,
-            mask: None,
-        };
-        for (column, total) in shape.product(&operands, depth, None).into_iter().enumerate() {
-            let place = c.column(matrix, across * width + column) + down * lanes();
+        let totals = fold((0, depth), steps, &vec![Lanes::zero(element); width], |step, totals| {
+            let lines: Vec<_> =
+                (0..steps).map(|at| (a.column(matrix, step + at) + top).load(None)).collect();
+            let add = |(column, total): (usize, Lanes)| {
+                let factors = match is_deep {
+                    true => b.column(matrix, first + column).at(step * element.parts()).load(None),
+                    false => b.at(matrix, step, first + column).splat(),
+                };
+                let factor = |at: usize| factors.conj_if(is_conjugated).broadcast(at);
+                lines
+                    .iter()
+                    .enumerate()
+                    .fold(total, |total, (at, line)| line.mul_add(factor(at), total))
+            };
+            totals.into_iter().enumerate().map(add).collect()
+        });
+        for (column, total) in totals.into_iter().enumerate() {
+            let place = c.column(matrix, first + column) + top;
             place.store(
-                beta.add_to(alpha.add_to(None, || total[0]), || place.load(None))
+                beta.add_to(alpha.add_to(None, || total), || place.load(None))
                     .expect("alpha is not zero"),
                 None,
             );

@@ -3,7 +3,7 @@
 //! Each value takes one output, or two values share two. A method that rejects candidates draws them from a private
 //! Philox stream, whose key is its pair of outputs; so it too takes a fixed number from the generator.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{LN_2, TAU};
 
 use seamweld_kernel::{DType, Unary};
 
@@ -86,21 +86,33 @@ impl Law {
     ) -> [Lanes; 4] {
         let (dtype, [first, second, third, fourth]) = (self.dtype(element), *parameters);
         let unit = |word: Lanes| {
-            let word =
-                word.signed().cast(if algorithm.scales_in_f64() { DType::F64 } else { dtype });
             let [scale, shift] = algorithm.scaling(0.0, 1.0, Element::F64);
-            // An `f32` may round to 0 or 1, and neither has a logarithm or a quantile.
-            let (unit, margin) = (
-                (word * scale + shift).cast(dtype),
-                0.5_f64.powi(if dtype == DType::F32 { 25 } else { 33 }),
-            );
-            (unit.equal(0.0).select(margin.beside(unit), unit), margin)
+            match algorithm.scales_in_f64() {
+                true => (word.signed().cast(DType::F64) * scale).cast(dtype),
+                false => word.signed().cast(dtype).mul_add(scale, shift),
+            }
         };
+        // A uniform number may be 0, or round to 1, and neither has a logarithm or a quantile.
+        let is_narrow = dtype == DType::F32;
+        let gap = 0.5_f64.powi(if is_narrow {
+            25
+        } else if algorithm == Algorithm::Mcg59 {
+            54
+        } else {
+            33
+        });
+        let least = 0.5_f64.powi(if algorithm == Algorithm::Philox4x32x10 && is_narrow {
+            25
+        } else if algorithm == Algorithm::Mcg59 {
+            60
+        } else {
+            33
+        });
         let value = |at: usize| {
-            let ((u, margin), pair) = (unit(words[at]), [words[at & !1], words[at | 1]]);
+            let (u, pair) = (unit(words[at]).max(least), [words[at & !1], words[at | 1]]);
             let normal = || match self.makes_pairs() {
-                true => box_muller(unit(pair[0]).0, unit(pair[1]).0)[at % 2],
-                false => normal_quantile(u.less(1.0).select(u, 1.0 - 2.0 * margin)),
+                true => box_muller(unit(pair[0]).max(least), unit(pair[1]))[at % 2],
+                false => normal_quantile(u.max(gap).min(1.0 - 2.0 * gap)),
             };
             let private = |purpose: usize| Private {
                 key: pair.map(|word| algorithm.high_bits(word)),
@@ -151,11 +163,34 @@ fn polynomial(x: Lanes, coefficients: &[f64]) -> Lanes {
     rest.iter().rev().fold(highest.beside(x), |sum, &coefficient| sum.mul_add(x, coefficient))
 }
 
+/// `-2 ln u` for a normal number up to one, which spares an `f32` the special cases of a general logarithm. The
+/// polynomial is a least-squares fit of `ln(1 + f) / f`, good to 4e-8.
+fn minus_twice_log(u: Lanes) -> Lanes {
+    const RATIO: [f64; 9] = [
+        1.0,
+        -0.49999999,
+        0.33333972,
+        -0.250010305,
+        0.199606605,
+        -0.165868307,
+        0.149493299,
+        -0.142037743,
+        0.085185411,
+    ];
+    if u.dtype == DType::F64 {
+        return (log(u) * -2.0).abs();
+    }
+    let exponent = (u.signed() - i64::from(std::f32::consts::FRAC_1_SQRT_2.to_bits())) & !0x7f_ffff;
+    let fraction = (u.signed() - exponent).read_as(DType::F32) - 1.0;
+    let whole = exponent.cast(DType::F32) * (-2.0 * LN_2 / f64::from(1 << 23));
+    polynomial(fraction, &RATIO.map(|term| -2.0 * term)).mul_add(fraction, whole)
+}
+
 /// Two independent normal numbers from two uniform ones. The angle is in turns, so reducing it is exact, and within
 /// an eighth of a turn a few of Taylor's terms reach the last place.
 fn box_muller(first: Lanes, second: Lanes) -> [Lanes; 2] {
     let (radius, terms) =
-        ((log(first) * -2.0).abs().sqrt(), if first.dtype == DType::F32 { 5 } else { 9 });
+        (minus_twice_log(first).sqrt(), if first.dtype == DType::F32 { 5 } else { 9 });
     let rounder =
         if first.dtype == DType::F32 { 1.5 * 2_f64.powi(23) } else { 1.5 * 2_f64.powi(52) };
     let shifted = second.mul_add(4.0, rounder);
@@ -201,7 +236,8 @@ const QUANTILES: [[&[f64]; 2]; 2] = [
 ];
 
 fn normal_quantile(u: Lanes) -> Lanes {
-    let ([centre, tail], w) = (QUANTILES[u.dtype.bytes() / 8], -log(u * 4.0 * (-u + 1.0)));
+    let ([centre, tail], w) =
+        (QUANTILES[u.dtype.bytes() / 8], minus_twice_log(u * 4.0 * (-u + 1.0)) * 0.5);
     let (central, is_tail) = (polynomial(w.mul_add(0.32, -1.0), centre), w.greater(6.25));
     let ratio = provided(is_tail.any(), &[central], || {
         vec![is_tail.select(polynomial(w.sqrt().mul_add(0.5, -2.25), tail), central)]

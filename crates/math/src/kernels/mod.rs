@@ -26,7 +26,7 @@ pub mod sweep;
 pub mod tile;
 
 use std::cell::RefCell;
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 
 use seamweld_kernel::{Builder, Kernel, Target};
 
@@ -35,9 +35,38 @@ pub use lanes::{Beside, Factor, Lanes, Scale};
 
 use crate::Element;
 
-/// All that a kernel for a CPU depends on.
-pub trait Recipe: Copy + Eq + Hash + Send + Sync + 'static {
+/// All that a kernel for a CPU depends on: a few fields of one byte.
+pub trait Recipe: Copy + Hash {
     fn write(self, target: Target) -> Kernel;
+
+    /// A number that no other recipe of this kind has.
+    #[inline(always)]
+    fn key(self) -> u64 {
+        let mut key = Key(0);
+        self.hash(&mut key);
+        key.finish()
+    }
+}
+
+/// A recipe's fields side by side, which tell it from every other. It has at most twelve, each below 32.
+struct Key(u64);
+
+impl Hasher for Key {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) {
+        for &field in bytes {
+            debug_assert!(field < 32 && self.0 >> 59 == 0, "a recipe does not fit its key");
+            self.0 = self.0 << 5 | u64::from(field);
+        }
+    }
+
+    /// Only the length of an array comes this way, and that is the same in every recipe of a kind.
+    #[inline(always)]
+    fn write_usize(&mut self, _: usize) {}
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 struct Draft {

@@ -3,7 +3,7 @@
 use seamweld_kernel::{Builder, Combiner, DType, Kernel, Target};
 
 use super::reduce::{best_of_lanes, keep_higher, rank};
-use super::tile::{Operands, Shape};
+use super::tile::{Operands, Shape, Words};
 use super::{
     Beside, Int, Lanes, Place, Recipe, along, arguments, buffer, in_groups, lanes, repeat,
     require_any, when, write, write_for,
@@ -120,6 +120,7 @@ impl Matrix {
             vectors: 1,
             columns: width as u8,
             is_masked: true,
+            words: Words::Plain,
         };
         let updated = |at: Int, masks: &[Lanes]| -> Vec<Lanes> {
             let (lines, factors, factor_steps) =

@@ -5,7 +5,7 @@
 
 use seamweld_kernel::{Kernel, Target};
 
-use super::{Int, Lanes, Place, Recipe, along, arguments, buffer, lanes, repeat, write_for};
+use super::{Int, Lanes, Piece, Place, Recipe, along, arguments, buffer, lanes, repeat, write_for};
 use crate::operand::Storage;
 use crate::{Element, Structure};
 
@@ -60,12 +60,15 @@ impl Recipe for Sweep {
                 return repeat((first, end), 1, |column| pass.update(column));
             }
             let most = match (self.storage, self.structure) {
-                (Storage::Banded, _) => 1,
+                (Storage::Banded, Structure::General) => 1,
                 (_, Structure::General) => target.vector_registers / 4 / self.element.parts(),
                 _ => 4,
             };
             let group = most.min(lanes() / self.element.parts());
-            let whole = first + (end - first) / group * group;
+            // A group's square must lie within the band.
+            let whole = (below + above + 1)
+                .less(group)
+                .choose(first, first + (end - first) / group * group);
             let is_backward = self.job == Job::Solve && self.is_lower == self.is_transposed;
             for (range, width) in [((first, whole), group), ((whole, end), 1)] {
                 repeat(range, width, |at| match self.job {
@@ -126,29 +129,44 @@ impl Pass {
     /// and gives the columns' products with `other`, if there is one.
     fn outside(&self, first: Int, width: usize, factors: &[Lanes], other: Option<Place>) -> Lanes {
         let Sweep { element, structure, is_lower, is_conjugated, .. } = self.recipe;
-        let (start, end) = match (structure, self.rows_of(first)) {
-            (Structure::General, rows) => rows,
-            (_, (_, end)) if is_lower => (first + width, end),
-            (_, (start, _)) => (start, first),
+        let (own, last) = (self.rows_of(first), self.rows_of(first + (width - 1)));
+        let (start, end) = match structure {
+            Structure::General => own,
+            _ if is_lower => (first + width, own.1),
+            _ => (last.0, first),
         };
         let columns: Vec<_> = (0..width).map(|column| self.column(first + column)).collect();
         let unroll = if width < 8 && other.is_some() && !element.is_complex() { 2 } else { 1 };
         let zeros = vec![Lanes::zero(element); width * unroll];
-        let sums =
-            along((start * self.parts(), end * self.parts()), unroll, &zeros, |piece, sums| {
-                let other = other.map(|other| other.at(piece.at).load(piece.mask));
-                let mut y = (!factors.is_empty()).then(|| self.y.at(piece.at).load(piece.mask));
-                for (index, column) in columns.iter().enumerate() {
-                    let a = column.at(piece.at).load(piece.mask);
-                    y = y.map(|y| a.conj_if(is_conjugated).mul_add(factors[index], y));
-                    let (a, sum) = (
-                        a.conj_if(is_conjugated ^ (structure == Structure::Hermitian)),
-                        &mut sums[piece.copy * width + index],
-                    );
-                    *sum = other.map_or(*sum, |other| a.mul_add(other, *sum));
-                }
-                y.inspect(|&y| self.y.at(piece.at).store(y, piece.mask));
-            });
+        // Each column may have a mask of its own, within the piece's.
+        let visit = |piece: Piece, masks: &[Option<Lanes>], sums: &mut [Lanes]| {
+            let other = other.map(|other| other.at(piece.at).load(piece.mask));
+            let mut y = (!factors.is_empty()).then(|| self.y.at(piece.at).load(piece.mask));
+            for (index, (column, &mask)) in columns.iter().zip(masks).enumerate() {
+                let (a, sum) = (
+                    column.at(piece.at).load(mask.or(piece.mask)),
+                    &mut sums[piece.copy * width + index],
+                );
+                y = y.map(|y| a.conj_if(is_conjugated).mul_add(factors[index], y).within(mask, y));
+                let a = a.conj_if(is_conjugated ^ (structure == Structure::Hermitian));
+                *sum = other.map_or(*sum, |other| a.mul_add(other, *sum).within(mask, *sum));
+            }
+            y.inspect(|&y| self.y.at(piece.at).store(y, piece.mask));
+        };
+        let (parts, unmasked) = (self.parts(), vec![None; width]);
+        let mut sums = along((start * parts, end * parts), unroll, &zeros, |piece, sums| {
+            visit(piece, &unmasked, sums)
+        });
+        if self.recipe.storage == Storage::Banded && width > 1 {
+            // The rows that only some of the group's columns reach.
+            let (top, bottom) = if is_lower { (own.1, last.1) } else { (own.0, last.0) };
+            let mask = |(start, end): (Int, Int)| {
+                Some(Lanes::between((start - top) * parts, (end.min(bottom) - top) * parts))
+            };
+            let masks: Vec<_> =
+                (0..width).map(|column| mask(self.rows_of(first + column))).collect();
+            visit(Piece { at: top * parts, mask: mask((top, bottom)), copy: 0 }, &masks, &mut sums);
+        }
         let sum = |column: usize| {
             (1..unroll).fold(sums[column], |sum, copy| sum + sums[copy * width + column])
         };

@@ -4,9 +4,12 @@
 //! *factors* are elements of the second, which may lie anywhere. A complex factor counts as two real ones, whose
 //! sums are joined at the end, so the inner loop is the same for every field.
 
-use seamweld_kernel::{Address, Builder, Cache, Kernel, Target};
+use seamweld_kernel::ir::LaneOp;
+use seamweld_kernel::{Address, Builder, Cache, Kernel, Target, Vector};
 
-use super::{Int, Lanes, Place, Recipe, Scale, arguments, buffer, build, lanes, repeat, write};
+use super::{
+    Factor, Int, Lanes, Place, Recipe, Scale, arguments, buffer, build, lanes, repeat, write,
+};
 use crate::Element;
 
 const CACHE_LINE: usize = 64;
@@ -20,6 +23,21 @@ pub struct Shape {
     pub columns: u8,
     /// Whether the last vector is not full.
     pub is_masked: bool,
+    pub words: Words,
+}
+
+/// What the 32-bit elements of the operands are. Narrow numbers come in words of consecutive steps of depth.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Words {
+    /// The elements themselves.
+    Plain,
+    /// Two `bf16`.
+    Pairs,
+    /// Four bytes, unsigned in the lines and signed in the factors. The sums are `i32`.
+    Bytes,
+    /// The same, where one instruction multiplies them.
+    NativeBytes,
 }
 
 /// What the inner loop asks the caches for.
@@ -45,7 +63,39 @@ pub struct Operands {
     pub mask: Option<Lanes>,
 }
 
+/// The runs of equal pieces that make up `length`: where each starts, how many pieces it has, and their size.
+#[inline]
+pub fn runs(length: usize, size: usize) -> impl DoubleEndedIterator<Item = [usize; 3]> {
+    let count = length / size;
+    let run = |run: [usize; 3]| (run[1] * run[2] > 0).then_some(run);
+    run([0, count, size]).into_iter().chain(run([count * size, 1, length - count * size]))
+}
+
 impl Shape {
+    /// The rows of the tallest tile.
+    #[inline]
+    pub fn tallest(target: &Target, element: Element) -> usize {
+        target.vector_registers / 8 * target.vector_bytes / element.bytes()
+    }
+
+    /// The widest tile of `rows` rows. Its sums, a line and a factor fill the registers; and each column takes a
+    /// general register, which allows eight.
+    #[inline]
+    pub fn widest(target: &Target, element: Element, rows: usize) -> Self {
+        let (bytes, part_bytes) = (rows * element.bytes(), element.real().bytes());
+        let vector_bytes = bytes.next_power_of_two().clamp(4 * part_bytes, target.vector_bytes);
+        let vectors = (bytes + vector_bytes - 1) >> vector_bytes.ilog2();
+        let sums = if vectors * 8 < target.vector_registers { 8 } else { 6 };
+        Self {
+            element,
+            lanes: (vector_bytes / part_bytes) as u8,
+            vectors: vectors as u8,
+            columns: if element.is_complex() { sums / 2 } else { sums },
+            is_masked: bytes & (vector_bytes - 1) != 0,
+            words: Words::Plain,
+        }
+    }
+
     /// The mask of the last vector of a tile of `rows` rows.
     fn mask(self, rows: Int) -> Option<Lanes> {
         let before = usize::from(self.vectors - 1) * lanes();
@@ -93,11 +143,21 @@ impl Shape {
             let address = Address { index, ..starts[row / parts].address };
             builder.load_splat(dtype, address.plus((row % parts) as i64))
         };
+        let add = |builder: &mut Builder, [factor, line, total]: [Vector; 3]| match self.words {
+            Words::Plain => builder.multiply_add(dtype, factor, line, total),
+            Words::Pairs => builder.lanewise(LaneOp::DotPairs, dtype, &[factor, line, total]),
+            bytes => builder.dot_bytes(line, factor, total, bytes == Words::NativeBytes),
+        };
         let totals =
-            build(|builder| builder.sum_outer_products(dtype, depth.0, &zeros, line, factor));
+            build(|builder| builder.sum_outer_products_by(depth.0, &zeros, line, factor, add));
+        let summed = if matches!(self.words, Words::Plain | Words::Pairs) {
+            self.element
+        } else {
+            Element::I32
+        };
         let total = |column: usize, vector: usize| {
             let part =
-                |part| Lanes::new(totals[(column * parts + part) * vectors + vector], self.element);
+                |part| Lanes::new(totals[(column * parts + part) * vectors + vector], summed);
             match parts {
                 1 => part(0),
                 _ if conjugated[0] == conjugated[1] => part(0) + part(1).times_i(),
@@ -127,26 +187,101 @@ pub struct Product {
 
 impl Recipe for Product {
     fn write(self, _: Target) -> Kernel {
-        let Self { shape, conjugated, .. } = self;
-        write(Builder::new(shape.lanes.into()), || {
-            let places = [shape.element; 3].map(buffer);
-            let [rows, depth, line_step, depth_step, factor_step, result_step] = arguments();
-            let [alpha, beta] = self.scales.map(|scale| scale.argument(shape.element));
+        write(Builder::new(self.shape.lanes.into()), || {
+            let (places, [rows]) = ([self.shape.element; 3].map(buffer), arguments());
+            let common = Common::new(self.shape.element, self.scales);
             let loops: Vec<[Int; 4]> = (0..self.loops).map(|_| arguments()).collect();
-            let (mask, factor_steps) = (shape.mask(rows), [depth_step, factor_step]);
-            nest(&loops, places, 0.into(), &|[lines, factors, results], trip| {
-                let operands =
-                    Operands { lines, line_step, factors, factor_steps, conjugated, mask };
-                let results = |column: usize| shape.column(results + result_step * column, mask);
-                if self.prefetch == Prefetch::Factors {
-                    let places = (0..shape.columns.into()).flat_map(results);
-                    places.for_each(|(place, _)| place.prefetch(0, Cache::Second));
-                }
-                let totals = shape.product(&operands, depth, self.ahead(&operands, trip));
-                for (column, totals) in totals.into_iter().enumerate() {
-                    for (total, (place, mask)) in totals.into_iter().zip(results(column)) {
-                        let sum = beta.add_to(alpha.add_to(None, || total), || place.load(mask));
-                        place.store(sum.expect("alpha is not zero"), mask);
+            nest(&loops, places, 0.into(), &|places, trip| self.tile(&common, places, rows, trip));
+        })
+    }
+}
+
+/// The arguments that all the tiles of a product share.
+struct Common {
+    depth: Int,
+    line_step: Int,
+    factor_steps: [Int; 2],
+    result_step: Int,
+    scales: [Factor; 2],
+}
+
+impl Common {
+    fn new(element: Element, scales: [Scale; 2]) -> Self {
+        let [depth, line_step, depth_step, factor_step, result_step] = arguments();
+        let scales = scales.map(|scale| scale.argument(element));
+        Self { depth, line_step, factor_steps: [depth_step, factor_step], result_step, scales }
+    }
+}
+
+/// A whole [`Product`] of a known shape, or a batch of them. Its arguments lack the rows, and have one loop.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Small {
+    pub element: Element,
+    pub shape: [u8; 2],
+    pub conjugated: [bool; 2],
+    pub scales: [Scale; 2],
+    pub is_batch: bool,
+}
+
+impl Small {
+    /// The most rows and columns.
+    pub const SIDE: usize = 16;
+}
+
+impl Recipe for Small {
+    /// Written out, since the general way takes a third of the time of the smallest products.
+    #[inline(always)]
+    fn key(self) -> u64 {
+        let Self {
+            element,
+            shape: [rows, columns],
+            conjugated: [a, b],
+            scales: [alpha, beta],
+            is_batch,
+        } = self;
+        u64::from_le_bytes([
+            element as u8,
+            rows,
+            columns,
+            a.into(),
+            b.into(),
+            alpha as u8,
+            beta as u8,
+            is_batch.into(),
+        ])
+    }
+
+    fn write(self, target: Target) -> Kernel {
+        let (Self { element, conjugated, scales, .. }, [rows, columns]) =
+            (self, self.shape.map(usize::from));
+        let height = Shape::tallest(&target, element).min(rows);
+        let tallest = Shape::widest(&target, element, height);
+        write(Builder::new(tallest.lanes.into()), || {
+            let (places, common, batch) =
+                ([element; 3].map(buffer), Common::new(element, scales), [arguments()]);
+            nest(&batch[..self.is_batch.into()], places, 0.into(), &|[a, b, c], _| {
+                for [row, panels, rows] in runs(rows, height) {
+                    let (top, parts) = (row * element.parts(), rows * element.parts());
+                    for [column, strips, columns] in runs(columns, tallest.columns.into()) {
+                        let (vectors, is_masked) =
+                            (parts.div_ceil(lanes()) as u8, parts % lanes() != 0);
+                        let shape = Shape { vectors, is_masked, columns: columns as u8, ..tallest };
+                        let product = Product {
+                            shape,
+                            conjugated,
+                            scales,
+                            prefetch: Prefetch::Nothing,
+                            loops: 0,
+                        };
+                        let [b_step, c_step] = [common.factor_steps[1], common.result_step];
+                        let loops = [
+                            [strips.into(), 0.into(), b_step * columns, c_step * columns],
+                            [panels, parts, 0, parts].map(Int::from),
+                        ];
+                        let places = [a + top, b + b_step * column, c + top + c_step * column];
+                        nest(&loops, places, 0.into(), &|places, trip| {
+                            product.tile(&common, places, rows.into(), trip)
+                        });
                     }
                 }
             });
@@ -155,7 +290,35 @@ impl Recipe for Product {
 }
 
 impl Product {
-    /// What the tile prefetches in trip number `trip` of the innermost loop.
+    /// One tile, in trip number `trip` of the innermost loop.
+    fn tile(self, common: &Common, [lines, factors, results]: [Place; 3], rows: Int, trip: Int) {
+        let Self { shape, conjugated, .. } = self;
+        let Common { depth, line_step, factor_steps, result_step, scales: [alpha, beta] } = *common;
+        let operands = Operands {
+            lines,
+            line_step,
+            factors,
+            factor_steps,
+            conjugated,
+            mask: shape.mask(rows),
+        };
+        let results = |column: usize| shape.column(results + result_step * column, operands.mask);
+        if self.prefetch == Prefetch::Factors {
+            (0..shape.columns.into())
+                .flat_map(results)
+                .for_each(|(place, _)| place.prefetch(0, Cache::Second));
+        }
+        for (column, totals) in
+            shape.product(&operands, depth, self.ahead(&operands, trip)).into_iter().enumerate()
+        {
+            for (total, (place, mask)) in totals.into_iter().zip(results(column)) {
+                let sum = beta.add_to(alpha.add_to(None, || total), || place.load(mask));
+                place.store(sum.expect("alpha is not zero"), mask);
+            }
+        }
+    }
+
+    /// What the tile prefetches.
     fn ahead(self, operands: &Operands, trip: Int) -> Option<(Place, Int, usize)> {
         let Operands { lines, line_step, factors, factor_steps, .. } = *operands;
         let (columns, parts) =

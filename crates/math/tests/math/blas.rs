@@ -241,13 +241,14 @@ fn products<T: Field>(bench: &Bench) {
         [4, 5, 0],
         [8, 12, 5],
         [35, 3, 9],
+        [8, 1, 75],
         [1, 70, 90],
         [67, 29, 41],
         [700, 9, 300],
         [130, 141, 530],
         [1100, 70, 33],
     ];
-    for [rows, columns, depth] in bench.cases(4, &shapes) {
+    for [rows, columns, depth] in bench.cases(5, &shapes) {
         let (left, right, start) = (
             Dense::random::<T>(rows, depth),
             Dense::random::<T>(depth, columns),
@@ -460,6 +461,28 @@ fn batches<T: Field>(bench: &Bench) {
                 rows,
             );
         }
+    }
+}
+
+#[test]
+fn a_large_triangle_is_cut_into_strips() {
+    for (bench, triangle) in benches()
+        .iter()
+        .filter(|bench| bench.device != Device::Interpreted)
+        .zip(TRIANGLES.into_iter().cycle())
+    {
+        let a = Dense::random::<f32>(2100, 2);
+        let mut c = bench.matrix::<f32>(&Dense::nan(2100, 2100), Order::ColumnMajor);
+        bench
+            .queue
+            .syrk(
+                1.0,
+                bench.matrix::<f32>(&a, Order::RowMajor).get(),
+                0.0,
+                c.get_mut().symmetric(triangle),
+            )
+            .unwrap();
+        c.assert_is(&(&a * &a.t()).only(triangle, f64::NAN), 2);
     }
 }
 
