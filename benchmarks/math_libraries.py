@@ -55,10 +55,10 @@ CASES = {
 
 def prepare(prefix: str, words: str, n: int) -> tuple[list[Any], Callable[[], object]]:
     """A case's arguments, and what must be done before each call."""
-    dtype, random = TYPES[prefix], np.random.default_rng(0)
+    dtype, real, random = TYPES[prefix], TYPES["s" if prefix in "sc" else "d"], np.random.default_rng(0)
 
     def matrix() -> Any:
-        return random.uniform(-1, 1, (n, n * (2 if prefix in "cz" else 1))).astype(dtype(0).real.dtype).view(dtype)
+        return random.uniform(-1, 1, (n, n * (2 if prefix in "cz" else 1))).astype(real).view(dtype)
 
     # Near the identity, so that repeated products and solves in place stay in range.
     near_identity = (np.eye(n) + 1e-7 * matrix()).astype(dtype)
@@ -97,14 +97,14 @@ def best_times(functions: list[Any], arguments: list[Any], restore: Callable[[],
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("libraries", nargs="+", type=Path)
+    parser.add_argument("libraries", nargs="+")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--sizes", type=int, nargs="+", default=[200, 1000])
     parser.add_argument("--only", default="", help="a regular expression for the routines' names")
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS=str(options.threads), KMP_BLOCKTIME="1", OPENBLAS_THREAD_TIMEOUT="21")
-    libraries = [ctypes.CDLL(str(path), os.RTLD_LOCAL | os.RTLD_DEEPBIND) for path in options.libraries]
-    print(f"{'microseconds':24}", *(f"{path.name.split('.')[0][3:]:>14}" for path in options.libraries))
+    libraries = [ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_DEEPBIND) for path in options.libraries]
+    print(f"{'microseconds':24}", *(f"{Path(path).name.split('.')[0][3:]:>14}" for path in options.libraries))
     ratios = []
     for stems, variants in CASES.items():
         for prefix in TYPES:

@@ -78,3 +78,8 @@ pub mod raw {
     pub use crate::rotation::*;
     pub use crate::view::View;
 }
+
+/// Runs the manual's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/math.md")]
+struct Manual;
