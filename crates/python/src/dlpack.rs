@@ -154,11 +154,20 @@ impl Tensor {
         })
     }
 
+    /// The type of the parts of its elements, if they are complex.
+    pub fn complex_parts(&self) -> Option<DType> {
+        match (self.type_code, self.bits, self.lanes) {
+            (5, 64, 1) => Some(DType::F32),
+            (5, 128, 1) => Some(DType::F64),
+            _ => None,
+        }
+    }
+
     pub fn shape(&self) -> &[i64] {
         self.per_axis(self.shape)
     }
 
-    fn strides(&self) -> Option<&[i64]> {
+    pub fn strides(&self) -> Option<&[i64]> {
         (!self.strides.is_null()).then(|| self.per_axis(self.strides))
     }
 

@@ -8,6 +8,7 @@ mod device_array;
 mod dlpack;
 mod error;
 mod interrupt;
+mod math;
 mod model;
 mod transfer;
 
