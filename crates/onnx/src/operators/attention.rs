@@ -111,12 +111,12 @@ fn padded_mask(call: &mut Call, mask: Value, keys: &Size) -> Result<Value> {
     call.border_axis(mask, last, [Size::ZERO, keys - length], Border::Fill(hidden))
 }
 
-fn after_past(call: &mut Call, position: usize, fresh: Value) -> Result<Value> {
+pub(super) fn after_past(call: &mut Call, position: usize, fresh: Value) -> Result<Value> {
     call.optional(position)?.map_or(Ok(fresh), |past| call.concat(&[past, fresh], 2))
 }
 
 /// An input as `[batch, heads, length, size]`, which it may give as `[batch, length, heads * size]`.
-fn split_heads(call: &mut Call, position: usize, heads: &str) -> Result<Value> {
+pub(super) fn split_heads(call: &mut Call, position: usize, heads: &str) -> Result<Value> {
     let x = call.operand(position)?;
     if call.rank(x) == 4 {
         return Ok(x);
@@ -127,7 +127,7 @@ fn split_heads(call: &mut Call, position: usize, heads: &str) -> Result<Value> {
 }
 
 /// A result in the layout of the first input.
-fn join_heads(call: &mut Call, x: Value) -> Result<Value> {
+pub(super) fn join_heads(call: &mut Call, x: Value) -> Result<Value> {
     if call.rank(call.operand(0)?) == 4 {
         return Ok(x);
     }
@@ -136,16 +136,28 @@ fn join_heads(call: &mut Call, x: Value) -> Result<Value> {
 
 fn rotary_embedding(call: &mut Call) -> Result<Value> {
     let (x, interleaved) = (split_heads(call, 0, "num_heads")?, call.flag("interleaved", false)?);
-    let [cos, sin] = [1, 2].map(|position| {
-        let table = call.operand(position)?;
-        let rows =
-            call.optional(3)?.map_or(Ok(table), |positions| call.take(table, 0, positions))?;
+    let (tables, positions) = ([call.operand(1)?, call.operand(2)?], call.optional(3)?);
+    rotate(call, x, tables, positions, interleaved).and_then(|whole| join_heads(call, whole))
+}
+
+/// Heads with as many of their first pairs turned as the tables of cosines and sines have columns.
+pub(super) fn rotate(
+    call: &mut Call,
+    x: Value,
+    tables: [Value; 2],
+    positions: Option<Value>,
+    interleaved: bool,
+) -> Result<Value> {
+    let [cos, sin] = tables.map(|table| {
+        let rows = positions.map_or(Ok(table), |positions| call.take(table, 0, positions))?;
         call.place(rows, &[0, 2, 3], 4)
     });
-    let size = call.length(x, 3)?;
+    let (cos, sin) = (cos?, sin?);
     let turned = call.optional_int("rotary_embedding_dim")?.filter(|&count| count != 0);
-    let turned = turned.map_or(size.clone(), Size::from);
+    let (size, turned) = (call.length(x, 3)?, turned.map_or(call.length(cos, 3)? * 2, Size::from));
+    let [cos, sin] =
+        [cos, sin].map(|table| call.slice_axis(table, 3, Size::ZERO, turned.floor_div(2), 1));
     let mut parts = call.split(x, 3, &[turned.clone(), size - turned])?;
     parts[0] = call.rotate_pairs(parts[0], cos?, sin?, interleaved)?;
-    call.concat(&parts, 3).and_then(|whole| join_heads(call, whole))
+    call.concat(&parts, 3)
 }

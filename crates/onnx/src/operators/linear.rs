@@ -55,7 +55,7 @@ fn einsum(call: &mut Call) -> Result<Value> {
     call.all_operands().and_then(|operands| call.einsum(equation, &operands))
 }
 
-fn gemm(call: &mut Call) -> Result<Value> {
+pub(super) fn gemm(call: &mut Call) -> Result<Value> {
     let (left, right) = (transposed_if(call, 0, "transA")?, transposed_if(call, 1, "transB")?);
     ensure!(call.rank(right) == 2, "the second input must be a matrix");
     let product = call.matmul(left, right)?;
@@ -82,7 +82,7 @@ fn grouped_matmul(call: &mut Call) -> Result<Value> {
 }
 
 /// An input with its last two axes exchanged, if it has two and the attribute `flag` says so.
-fn transposed_if(call: &mut Call, position: usize, flag: &str) -> Result<Value> {
+pub(super) fn transposed_if(call: &mut Call, position: usize, flag: &str) -> Result<Value> {
     let x = call.operand(position)?;
     let rank = call.rank(x);
     if call.flag(flag, false)? && rank >= 2 { call.transpose(x, rank - 2, rank - 1) } else { Ok(x) }

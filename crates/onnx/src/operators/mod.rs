@@ -8,6 +8,7 @@ mod generate;
 mod index;
 mod layout;
 mod linear;
+mod microsoft;
 mod normalize;
 mod quantize;
 mod random;
@@ -56,6 +57,9 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Recurrent layers", recurrent::OPERATORS),
     ("Control", control::OPERATORS),
     ("Sequences and optionals", sequence::OPERATORS),
+    ("Fused by ONNX Runtime", microsoft::fused::OPERATORS),
+    ("Its attention", microsoft::attention::OPERATORS),
+    ("Its quantisation", microsoft::quantized::OPERATORS),
 ];
 
 /// The names of the supported operators, sorted within each family.
@@ -82,7 +86,7 @@ pub(crate) struct Operator {
     /// The most inputs that it takes.
     pub inputs: usize,
     /// The attributes that it understands in any opset, with spaces between them. One that takes only some
-    /// texts lists them, as in `mode=edge|wrap`, so that others are refused when a model is opened.
+    /// texts or numbers lists them, as in `mode=edge|wrap`, so that others are refused when a model is opened.
     attributes: &'static str,
     builder: Builder,
 }

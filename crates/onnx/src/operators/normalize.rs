@@ -74,7 +74,7 @@ fn layer_norm(call: &mut Call) -> Result<Vec<Value>> {
     Ok(results)
 }
 
-fn rms_norm(call: &mut Call) -> Result<Value> {
+pub(super) fn rms_norm(call: &mut Call) -> Result<Value> {
     let (scale, axes, epsilon) =
         (call.operand(1)?, trailing_axes(call, -1)?, call.float("epsilon", 1e-5)?);
     let (x, dtype) = (stashed(call)?, call.dtype(scale));

@@ -9,14 +9,14 @@ use crate::call::Call;
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", 4, CONVOLUTION, |call| integer_convolution(call, [0, 2, 1, 3], None)),
     one("DequantizeLinear", 3, "axis block_size output_dtype", dequantize),
-    several("DynamicQuantizeLinear", 1, "", dynamic_quantize),
+    several("DynamicQuantizeLinear", 1, "", |call| quantize_dynamically(call).map(Vec::from)),
     one("MatMulInteger", 4, "", |call| integer_matmul(call, [0, 2, 1, 3])),
     one("QLinearConv", 9, CONVOLUTION, quantized_convolution),
     one("QLinearMatMul", 8, "", quantized_matmul),
     one("QuantizeLinear", 3, "axis block_size output_dtype precision saturate", quantize),
 ];
 
-fn quantize(call: &mut Call) -> Result<Value> {
+pub(super) fn quantize(call: &mut Call) -> Result<Value> {
     let [x, scale] = call.operands()?;
     let zero = call.optional(2)?.map(|zero| along_axis(call, zero, x)).transpose()?;
     let dtype = zero
@@ -29,7 +29,7 @@ fn quantize(call: &mut Call) -> Result<Value> {
     to_integers(call, ratio, zero, dtype)
 }
 
-fn dequantize(call: &mut Call) -> Result<Value> {
+pub(super) fn dequantize(call: &mut Call) -> Result<Value> {
     let [x, scale] = call.operands()?;
     let dtype = call.element_type("output_dtype")?.unwrap_or(call.dtype(scale));
     let mut centred = x.cast(DType::F32);
@@ -40,14 +40,15 @@ fn dequantize(call: &mut Call) -> Result<Value> {
     call.build(result.cast(dtype))
 }
 
-fn dynamic_quantize(call: &mut Call) -> Result<Vec<Value>> {
+/// The first input as bytes, with their scale and their zero point.
+pub(super) fn quantize_dynamically(call: &mut Call) -> Result<[Value; 3]> {
     let x = call.operand(0)?;
     let axes = Vec::from_iter(0..call.rank(x));
     let low = call.reduce(x, Combiner::Min, &axes)?.minimum(0);
     let range = call.reduce(x, Combiner::Max, &axes)?.maximum(0) - low.clone();
     let scale = call.build(range.clone().equals(0).select(1, range / 255))?;
     let zero = to_integers(call, -low / scale, None, DType::U8)?;
-    Ok(vec![to_integers(call, x / scale, Some(zero), DType::U8)?, scale, zero])
+    Ok([to_integers(call, x / scale, Some(zero), DType::U8)?, scale, zero])
 }
 
 fn quantized_matmul(call: &mut Call) -> Result<Value> {
@@ -104,7 +105,7 @@ fn centred(
 }
 
 /// `ratio` rounded, moved by `zero`, and clamped to the range of `dtype`.
-fn to_integers(
+pub(super) fn to_integers(
     call: &mut Call,
     ratio: Formula,
     zero: Option<Value>,

@@ -219,11 +219,16 @@ impl<'a> Resolver<'a> {
         let mut attributes = Vec::with_capacity(node.attribute.len());
         for (key, attribute) in scope.context.attributes_of(node) {
             let known = operator.attributes().find(|(known, _)| known.as_bytes() == key);
+            let given = || {
+                if attribute.r#type == proto::Attribute::INT {
+                    attribute.i.to_string().into()
+                } else {
+                    text(&attribute.s)
+                }
+            };
             let resolved = match known {
-                Some((key, Some(texts)))
-                    if !texts.split('|').any(|known| known.as_bytes() == attribute.s) =>
-                {
-                    let (given, operator) = (text(&attribute.s), operator.name);
+                Some((key, Some(texts))) if !texts.split('|').any(|known| known == given()) => {
+                    let (given, operator) = (given(), operator.name);
                     Err(Error::unsupported(format!(
                         "{key} '{given}' of {operator} is not one of {texts}"
                     )))
@@ -358,12 +363,10 @@ fn find_operator(node: &proto::Node) -> Result<&'static Operator> {
         true => text(&node.op_type),
         false => format!("{}.{}", text(&node.domain), text(&node.op_type)).into(),
     };
+    let inputs = node.input.iter().rposition(|input| !input.is_empty()).map_or(0, |last| last + 1);
     match operators::find(name.as_bytes()) {
-        Some(operator) if node.input.len() <= operator.inputs => Ok(operator),
-        Some(_) => Err(Error::unsupported(format!(
-            "{name} with {} inputs is not supported",
-            node.input.len()
-        ))),
+        Some(operator) if inputs <= operator.inputs => Ok(operator),
+        Some(_) => Err(Error::unsupported(format!("{name} with {inputs} inputs is not supported"))),
         None => Err(Error::unsupported(format!("operator {name} is not supported"))),
     }
 }
