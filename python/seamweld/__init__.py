@@ -4,9 +4,10 @@ model = seamweld.compile("bert.onnx")
 outputs = model.run(None, {"input_ids": ids, "attention_mask": mask})
 """
 
-from seamweld._native import Cancellation, DeviceArray, Model, __version__, compile
+from seamweld._native import Cancellation, DeviceArray, LanguageModel, Model, __version__, card_count, compile
 from seamweld._types import (
     CancelledError,
+    Completion,
     DeviceError,
     Error,
     FileError,
@@ -16,6 +17,7 @@ from seamweld._types import (
     OutOfRangeError,
     Plan,
     Port,
+    Scope,
     UnsupportedError,
     VerificationError,
 )
@@ -23,19 +25,23 @@ from seamweld._types import (
 __all__ = [
     "Cancellation",
     "CancelledError",
+    "Completion",
     "DeviceArray",
     "DeviceError",
     "Error",
     "FileError",
     "InvalidError",
+    "LanguageModel",
     "MissingFileError",
     "Model",
     "OutOfMemoryError",
     "OutOfRangeError",
     "Plan",
     "Port",
+    "Scope",
     "UnsupportedError",
     "VerificationError",
     "__version__",
+    "card_count",
     "compile",
 ]

@@ -1,17 +1,19 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final, overload
 
 from numpy.typing import ArrayLike, NDArray
 
-from seamweld._types import Plan, Port
+from seamweld._types import Completion, Plan, Port, Scope
 
 __all__ = [
     "Cancellation",
     "DeviceArray",
+    "LanguageModel",
     "Model",
     "__version__",
     "aten_operators",
+    "card_count",
     "check_aten",
     "compile",
     "compile_aten",
@@ -24,6 +26,7 @@ class _DLPack(Protocol):
 
 _Buffer = TypeVar("_Buffer", bound=_DLPack)
 _Feed: TypeAlias = Mapping[str, ArrayLike | _DLPack]
+_Prompt: TypeAlias = str | Iterable[int] | Iterable[Mapping[str, str]]
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 def compile(
@@ -33,9 +36,12 @@ def compile(
     precision: str = "f32",
     target: str | None = None,
     threads: int | None = None,
+    super_kernel: str = "auto",
+    scopes: Sequence[str | Scope] = ...,
     interpret: bool = False,
 ) -> Model: ...
 def aten_operators() -> list[str]: ...
+def card_count() -> int: ...
 def check_aten(program: tuple[Any, ...], shapes: list[list[int]]) -> list[list[int]]: ...
 def compile_aten(program: tuple[Any, ...], device: str, precision: str, threads: int | None) -> Model: ...
 def main(words: Sequence[str]) -> int: ...
@@ -83,6 +89,7 @@ class Model:
         cancellation: Cancellation | None = None,
     ) -> list[_Buffer]: ...
     def verify(self, output_names: Iterable[str] | None, input_feed: _Feed) -> list[NDArray[Any]]: ...
+    def trace(self, output_names: Iterable[str] | None, input_feed: _Feed) -> str: ...
     def prepare(self, shapes: _Shapes, output_names: Iterable[str] | None = None) -> Plan: ...
     def emit(self, stage: Literal["graph", "plan", "kernel", "asm", "ptx"], shapes: _Shapes) -> str: ...
     def save(self, path: str | PathLike[str], shapes: _Shapes) -> list[str]: ...
@@ -96,3 +103,35 @@ class Model:
     def target(self) -> str: ...
     @property
     def plans_built(self) -> int: ...
+
+@final
+class LanguageModel:
+    def __new__(
+        cls,
+        model: str | PathLike[str],
+        *,
+        revision: str = "main",
+        dtype: str | None = None,
+        device: str = "cpu",
+        threads: int | None = None,
+        super_kernel: str = "auto",
+        interpret: bool = False,
+        progress: Callable[[str, int, int], object] | None = None,
+    ) -> LanguageModel: ...
+    @property
+    def context(self) -> int: ...
+    def encode(self, prompt: _Prompt, *, raw: bool = False) -> list[int]: ...
+    def logits(self, prompt: _Prompt, *, raw: bool = False) -> NDArray[Any]: ...
+    def generate(
+        self,
+        prompts: Iterable[_Prompt],
+        *,
+        raw: bool = False,
+        max_tokens: int = 256,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_tokens: Sequence[int] | None = None,
+        on_text: Callable[[int, str], object] | None = None,
+    ) -> list[Completion]: ...

@@ -25,6 +25,31 @@ class Plan(NamedTuple):
     """How many kernels it launches."""
     arena_bytes: int
     """The memory that it needs for intermediates."""
+    launches: int
+    """The number of kernels, with each super kernel as one."""
+
+
+class Scope(NamedTuple):
+    """A part of a model that is to be one super kernel."""
+
+    name: str
+    """It holds the node with this name, and those whose names go on from it with a slash."""
+    strict: bool = False
+    """Whether it is an error if the scope has to be split."""
+
+
+class Completion(NamedTuple):
+    """What a language model wrote after one prompt."""
+
+    text: str
+    token_ids: list[int]
+    """The new tokens, with the stop token if there is one."""
+    finish_reason: str
+    """Either "stop" or "length"."""
+    prefill_seconds: float
+    """The time from the prompt to the first token, less any compiling."""
+    decode_seconds: float
+    """The time for the other tokens, likewise."""
 
 
 class Error(Exception):

@@ -4,6 +4,7 @@
 
 mod bandwidth;
 mod compile;
+mod generate;
 mod inputs;
 mod npz;
 mod run;
@@ -27,6 +28,8 @@ enum Command {
     /// Measures copies among CPUs, GPUs and NICs. It takes TransferBench's arguments and variables.
     // Only for the help: `main` hands this command its words, which follow other rules.
     Bandwidth,
+    /// Continues a prompt with a language model.
+    Generate(generate::Arguments),
 }
 
 /// The arguments that every command has.
@@ -41,7 +44,7 @@ struct ModelArguments {
     /// Where the model runs: cpu, cuda or cuda:N.
     #[arg(long, default_value = "cpu")]
     device: Device,
-    /// What f32 contractions are computed in on a GPU: f32, tf32 or bf16.
+    /// What the operands of f32 contractions may be rounded to: f32, tf32 or bf16.
     #[arg(long, default_value = "f32")]
     precision: Precision,
     /// The most threads to use [default: one for each core].
@@ -82,6 +85,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Bandwidth) => return bandwidth::main(&[]),
         Ok(Command::Run(arguments)) => run::run(&arguments),
         Ok(Command::Compile(arguments)) => compile::compile(&arguments),
+        Ok(Command::Generate(arguments)) => generate::generate(&arguments),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;

@@ -3,12 +3,15 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use seamweld::{Call, LaunchTime, Model, Tensor, Verified, View, write_atomically};
+use seamweld::{
+    Call, LaunchTime, Model, Options, SuperKernel, TaskTime, Tensor, Verified, View, chrome_trace,
+    write_atomically,
+};
 use serde_json::json;
 
 use crate::{ModelArguments, inputs, note, npz, print};
@@ -35,6 +38,12 @@ pub struct Arguments {
     /// Prints the time of each launch.
     #[arg(long)]
     profile: bool,
+    /// Whether launches are woven into a super kernel: auto, on, off, or a mode for debugging.
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    super_kernel: SuperKernel,
+    /// Saves the times of a call's tasks as a Chrome trace.
+    #[arg(long, value_name = "TRACE.json")]
+    trace: Option<PathBuf>,
     /// Runs kernels in the interpreter, which is slow and checks every access.
     #[arg(long)]
     interpret: bool,
@@ -59,7 +68,11 @@ struct Report<'a> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.model.check_output(arguments.outputs.as_deref())?;
-    let options = arguments.model.options(arguments.interpret)?;
+    arguments.model.check_output(arguments.trace.as_deref())?;
+    let options = Options {
+        super_kernel: arguments.super_kernel,
+        ..arguments.model.options(arguments.interpret)?
+    };
     let (model, load) = timed(|| Model::load(&arguments.model.path, &options))?;
     let tensors = match &arguments.inputs {
         Some(path) => npz::read(path)?,
@@ -82,6 +95,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let mut calls = repeat(arguments.repeat, || Ok(timed(|| call.run())?.1))?;
     calls.sort();
+    if let Some(path) = &arguments.trace {
+        save_trace(path, &call.trace()?)?;
+    }
     let profile =
         if arguments.profile { profile(call, calls.len().min(1000))? } else { Vec::new() };
     let (kernels, arena_bytes) = (prepared.kernel_count(), prepared.arena_bytes());
@@ -98,6 +114,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         profile,
     };
     print(&if arguments.json { report.json().to_string() } else { report.text()? })
+}
+
+pub fn save_trace(path: &Path, tasks: &[TaskTime]) -> seamweld::Result<()> {
+    write_atomically(path, |file| std::io::Write::write_all(file, chrome_trace(tasks).as_bytes()))
 }
 
 fn random_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Tensor)>> {
@@ -137,8 +157,10 @@ fn repeat<T>(count: Option<NonZeroUsize>, mut action: impl FnMut() -> Result<T>)
 fn profile(call: Call, count: usize) -> Result<Vec<LaunchTime>> {
     let runs = repeat(NonZeroUsize::new(count), || Ok(call.profile()?))?;
     let median = |(index, launch): (usize, &LaunchTime)| {
-        let mut times: Vec<Duration> = runs.iter().map(|run| run[index].time).collect();
-        LaunchTime { time: *times.select_nth_unstable(count / 2).1, ..launch.clone() }
+        // With random numbers, calls may differ in their launches.
+        let mut times = Vec::from_iter(runs.iter().filter_map(|run| Some(run.get(index)?.time)));
+        let middle = times.len() / 2;
+        LaunchTime { time: *times.select_nth_unstable(middle).1, ..launch.clone() }
     };
     Ok(runs[0].iter().enumerate().map(median).collect())
 }

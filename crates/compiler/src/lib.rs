@@ -6,9 +6,11 @@
 
 mod accelerator;
 mod backend;
+mod buffer;
 mod emit;
 mod prepared;
 mod recent;
+mod scopes;
 mod staged;
 mod symbols;
 #[cfg(test)]
@@ -30,10 +32,13 @@ use crate::workshop::Workshop;
 
 pub use accelerator::Accelerator;
 pub use backend::Backend;
+pub use buffer::Buffer;
 pub use emit::Stage;
 pub use prepared::{Layout, Prepared};
 pub use seamweld_ptx::Architecture;
-pub use seamweld_runtime::{Error as RunError, Finished, Interrupt};
+pub use seamweld_runtime::{
+    Error as RunError, Finished, Interrupt, Scope, SuperKernel, TaskTime, Weaving,
+};
 pub use seamweld_schedule::Precision;
 pub use staged::Contents;
 pub use verify::{Verified, densify};
@@ -122,20 +127,26 @@ impl Compiler {
         threads: usize,
     ) -> Self {
         let precision = accelerator.map_or(Precision::F32, |accelerator| accelerator.gpu.precision);
-        Self::with_precision(source, backend, accelerator, threads, precision)
+        Self::with_choices(source, backend, accelerator, threads, precision, Weaving::default())
     }
 
-    /// The same, where a processor too may round the operands of `f32` contractions.
-    pub fn with_precision(
+    /// The same, where a processor too may round the operands of `f32` contractions, and with a choice of
+    /// super kernels.
+    pub fn with_choices(
         source: Source,
         backend: Backend,
         accelerator: Option<Accelerator>,
         threads: usize,
         precision: Precision,
+        weaving: Weaving,
     ) -> Self {
-        let workshop =
-            Workshop::new(backend.machine(threads, accelerator, precision), backend, accelerator)
-                .into();
+        let workshop = Workshop::new(
+            backend.machine(threads, accelerator, precision),
+            backend,
+            accelerator,
+            weaving,
+        )
+        .into();
         Self {
             source,
             workshop,
@@ -261,8 +272,10 @@ impl Compiler {
         let found =
             self.find_graph(&mut caches, shapes, oracle.as_ref().map(|oracle| oracle as Oracle));
         let (graph, symbols) = found.map_err(|error| failure.take().unwrap_or(error))?;
+        scopes::check_names(&graph, &self.workshop.weaving)?;
         if graph.has_stages() {
             let course = Arc::new(course(&graph, outputs)?);
+            scopes::check_unsplit(&course, &self.workshop.weaving)?;
             lock(&self.courses).insert((course.clone(), outputs.to_vec()));
             let unsteady =
                 || Error::invalid("a shape or a branch depends on how a computed value is rounded");

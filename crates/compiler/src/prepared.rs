@@ -1,11 +1,12 @@
 //! A model made ready for one set of shapes and outputs.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use seamweld_device::cuda::Stream;
+use seamweld_device::cuda::{Card, Stream};
 use seamweld_device::require_memory;
 use seamweld_graph::{DType, ErrorKind, Graph, Port, Value};
-use seamweld_runtime::{Binding, Finished, Interrupt, Observer, Plan};
+use seamweld_runtime::{Binding, Finished, Interrupt, Observer, Plan, TaskTime};
 
 use crate::staged::{self, OnHost, Staged};
 use crate::workshop::Workshop;
@@ -143,11 +144,32 @@ impl Prepared {
         &self.outputs
     }
 
+    /// The wanted output whose buffer holds this input's contents, if the input is updated in place.
+    pub fn updated_by(&self, input: usize) -> Option<usize> {
+        let (_, output) = self.graph.updates().iter().find(|(own, _)| *own == input)?;
+        self.positions.iter().position(|position| position == output)
+    }
+
+    pub(crate) fn card(&self) -> Option<&'static Card> {
+        match &self.work {
+            Work::Plan(binding, _) => binding.plan().card(),
+            Work::Stages(staged) => staged.workshop().accelerator?.card,
+        }
+    }
+
     /// How many kernels a call launches, counting those of a loop once.
     pub fn kernel_count(&self) -> usize {
         match &self.work {
             Work::Plan(binding, _) => binding.plan().schedule().launches.len(),
             Work::Stages(staged) => staged.kernels,
+        }
+    }
+
+    /// The same, with each super kernel as one.
+    pub fn launch_count(&self) -> usize {
+        match &self.work {
+            Work::Plan(binding, _) => binding.launch_count(),
+            Work::Stages(staged) => staged.launches,
         }
     }
 
@@ -173,6 +195,11 @@ impl Prepared {
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
         match &self.work {
+            Work::Plan(binding, _)
+                if !self.graph.updates().is_empty() && binding.plan().card().is_some() =>
+            {
+                Err(Error::invalid("a model that updates its inputs on a card needs buffers there"))
+            }
             Work::Plan(binding, _) => Ok(binding.run(inputs, outputs, interrupt, None)?),
             Work::Stages(staged) => self.run_stages(
                 staged,
@@ -201,8 +228,7 @@ impl Prepared {
             }
             Work::Stages(staged) => staged,
         };
-        let card =
-            staged.workshop().accelerator.and_then(|own| own.card).expect("the model has a card");
+        let card = self.card().expect("the model has a card");
         let [inputs, outputs] =
             [(inputs, &self.inputs), (outputs, &self.outputs)].map(|(addresses, layouts)| {
                 let sized =
@@ -224,6 +250,36 @@ impl Prepared {
         mut observer: impl FnMut(Finished),
     ) -> Result<()> {
         self.observe(inputs, outputs, interrupt, &mut observer)
+    }
+
+    /// As [`Self::run`], and times each task.
+    pub fn trace(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Vec<TaskTime>> {
+        if self.card().is_some() {
+            return Err(
+                seamweld_graph::Error::unsupported("calls on a card cannot be traced").into()
+            );
+        }
+        let (start, mut times) = (Instant::now(), Vec::new());
+        let mut trace = |prepared: &Self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
+            let Work::Plan(binding, _) = &prepared.work else {
+                unreachable!("a stage has one plan")
+            };
+            times.extend(binding.trace(inputs, outputs, interrupt, start)?);
+            Ok(())
+        };
+        match &self.work {
+            Work::Plan(..) => trace(self, inputs, outputs)?,
+            Work::Stages(staged) => {
+                staged.rewind();
+                self.run_stages(staged, inputs, outputs, interrupt, &mut trace)?
+            }
+        }
+        Ok(times)
     }
 
     fn observe(

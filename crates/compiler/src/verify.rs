@@ -58,7 +58,10 @@ impl Prepared {
             .inputs()
             .iter()
             .zip(inputs)
-            .map(|(layout, bytes)| copy(layout, bytes))
+            .enumerate()
+            .map(|(position, (layout, bytes))| {
+                copy(layout, self.updated_by(position).map_or(bytes, |output| outputs[output]))
+            })
             .collect::<Result<Vec<_>, _>>()?;
         let given = |graph: &Graph| {
             graph.inputs().iter().map(|input| input.value).zip(tensors.clone()).collect()

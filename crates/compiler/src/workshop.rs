@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use seamweld_graph::Graph;
-use seamweld_runtime::{Plan, WeightCache};
+use seamweld_runtime::{Plan, Weaving, WeightCache};
 use seamweld_schedule::{Machine, Schedule, schedule};
 
 use crate::backend::CodeCache;
@@ -13,6 +13,7 @@ use crate::{Accelerator, Backend, Result, lock, prepared};
 pub(crate) struct Workshop {
     pub machine: Machine,
     pub accelerator: Option<Accelerator>,
+    pub weaving: Weaving,
     pub plans_built: AtomicUsize,
     calls: AtomicU64,
     backend: Backend,
@@ -20,10 +21,16 @@ pub(crate) struct Workshop {
 }
 
 impl Workshop {
-    pub fn new(machine: Machine, backend: Backend, accelerator: Option<Accelerator>) -> Self {
+    pub fn new(
+        machine: Machine,
+        backend: Backend,
+        accelerator: Option<Accelerator>,
+        weaving: Weaving,
+    ) -> Self {
         Self {
             machine,
             accelerator,
+            weaving,
             plans_built: 0.into(),
             calls: 0.into(),
             backend,
@@ -50,6 +57,6 @@ impl Workshop {
         // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
         let plan = unsafe { Plan::new(schedule, programs, card, threads, weights) }?;
         self.plans_built.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(plan))
+        Ok(Arc::new(plan.with_weaving(self.weaving.clone())))
     }
 }

@@ -10,7 +10,9 @@ mod pool;
 mod recycle;
 mod topology;
 
-pub use memory::{ALIGNMENT, Access, Block, HUGE_PAGE, OutOfMemory, populate, require_memory};
-pub use pool::{Pool, Seat, with_scratch};
+pub use memory::{
+    ALIGNMENT, Access, Block, HUGE_PAGE, OutOfMemory, populate, prefetch, require_memory,
+};
+pub use pool::{Pool, Seat, spin_until, with_scratch};
 pub use recycle::{Recycled, idle_bytes, release_idle_memory};
 pub use topology::Topology;

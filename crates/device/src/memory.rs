@@ -128,3 +128,14 @@ pub fn populate(memory: &[u8], access: Access) {
     // refuse it, and the pages then come by faults.
     unsafe { libc::madvise(start.cast(), into_page + memory.len(), advice) };
 }
+
+/// Starts to fetch the line at `address`, which may be any, into this core's second-level cache.
+#[inline]
+pub fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and every x86-64 processor has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
+    }
+}

@@ -204,9 +204,10 @@ impl Worker {
     }
 }
 
-/// Whether `ready` came true within [`SPIN_TIME`]. Every few microseconds it yields, in case the thread that it
+/// Whether `ready` came true within a millisecond. Every few microseconds it yields, in case the thread that it
 /// waits for wants this processor.
-fn spin_until(ready: impl Fn() -> bool) -> bool {
+#[inline]
+pub fn spin_until(ready: impl Fn() -> bool) -> bool {
     let mut start = None;
     loop {
         for _ in 0..512 {

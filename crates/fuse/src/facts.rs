@@ -81,7 +81,13 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
                 if operand.is_uniform {
                     continue;
                 }
-                if operand.is_divided || operand.is_assembled || (operand.is_static && !is_static) {
+                let is_in_order =
+                    matches!(graph.node(source).op, Op::Scan { .. } | Op::Scatter { .. });
+                if is_in_order
+                    || operand.is_divided
+                    || operand.is_assembled
+                    || (operand.is_static && !is_static)
+                {
                     own.cost = own.cost.saturating_add(1);
                     continue;
                 }
@@ -134,13 +140,16 @@ fn own_cost(node: &Node) -> usize {
         Op::Unary(unary) => unary_cost(*unary),
         Op::Binary(binary) => binary_cost(*binary),
         // Whole rows are plain loads.
-        Op::Gather(picks) if matches!(picks.last(), Some(Pick::Axis(axis)) if axis + 1 == node.shape.len()) => {
-            1
-        }
+        Op::Gather(_) if takes_rows(node) => 1,
         Op::Gather(_) => 8,
         Op::Input(_) | Op::Iota if node.dtype.bytes() == 8 => 4,
         _ => 1,
     }
+}
+
+/// Whether `node` is a gather that keeps the last axis.
+pub(crate) fn takes_rows(node: &Node) -> bool {
+    matches!(&node.op, Op::Gather(picks) if picks.last() == node.shape.len().checked_sub(1).map(Pick::Axis).as_ref())
 }
 
 pub(crate) fn unary_cost(unary: Unary) -> usize {

@@ -14,7 +14,7 @@ mod layout;
 mod lower;
 mod simplify;
 
-use seamweld_graph::{Error, Graph, Size, Tensor, Value};
+use seamweld_graph::{Error, Graph, Port, Size, Tensor, Value, ensure};
 
 pub use affine::{Affine, Variable, Variables, typical};
 pub use group::{Access, Body, Group, Nest, Operation, Product, Store, Term, TermId};
@@ -76,6 +76,8 @@ pub struct Refusal {
 pub struct Products {
     /// So quickly that no memory traffic should be spent on making products fewer.
     pub are_cheap: bool,
+    /// An operand may be rows that are picked by indices, such as the pages of a cache, at no cost.
+    pub read_gathered_rows: bool,
     /// It takes 8-bit integers four to a word.
     pub pack_bytes: bool,
     /// It takes `bf16` two to a word.
@@ -91,10 +93,21 @@ pub fn fuse(
     outputs: &[usize],
     products: Products,
 ) -> Result<Fused, Error> {
+    let is_wanted =
+        |&(input, output): &(usize, usize)| (input, outputs.iter().position(|own| *own == output));
+    let updates = Vec::from_iter(graph.updates().iter().map(is_wanted));
     let mut graph = simplify::simplify(graph, hints, outputs, products)?;
     let mut guards = graph.guards.clone();
     let facts = facts::gather(&graph);
-    let mut grouping = grouping::group(&graph, &facts, &mut guards);
+    let mut grouping = grouping::group(&graph, &facts, &updates, products, &mut guards);
+    for (input, _) in updates {
+        let Port { name, value } = &graph.inputs()[input];
+        let is_unread = grouping.storage_of[value.index()].is_none();
+        ensure!(
+            is_unread,
+            "'{name}' is updated in place, so only the scatter that gives its output can read it"
+        );
+    }
     let groups = lower::lower(&graph, &mut grouping, &mut guards);
     graph.guards = guards;
     Ok(Fused { graph, groups, storage: grouping.storage, refusals: grouping.refusals })

@@ -23,6 +23,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    updates: Vec<(usize, usize)>,
     origin: Arc<str>,
     /// Every node, with its hash.
     interned: HashTable<(u64, Value)>,
@@ -75,6 +76,22 @@ impl Graph {
     /// Makes `value` the next output.
     pub fn output(&mut self, name: impl Into<String>, value: Value) {
         self.outputs.push(Port { name: name.into(), value });
+    }
+
+    /// Makes `value`, a scatter into `input` which nothing else reads, the next output, and has it written in place.
+    /// A call then ignores the input, and finds its contents in the output's buffer.
+    pub fn update(&mut self, input: Value, value: Value) -> Result<()> {
+        let position = self.inputs.iter().position(|port| port.value == input);
+        let position =
+            position.ok_or_else(|| crate::Error::invalid("only an input can be updated"))?;
+        self.updates.push((position, self.outputs.len()));
+        self.output(self.inputs[position].name.clone(), value);
+        Ok(())
+    }
+
+    /// The position of each input that is updated in place, with that of its output.
+    pub fn updates(&self) -> &[(usize, usize)] {
+        &self.updates
     }
 
     /// The inputs, in order.

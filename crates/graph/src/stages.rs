@@ -62,6 +62,7 @@ impl Graph {
 
     /// The stages that compute `wanted`. Without `is_measuring`, every symbol is taken to be known.
     pub fn stages(&self, wanted: &[Value], is_measuring: bool) -> Result<Stages> {
+        ensure!(self.updates().is_empty(), "a graph with stages cannot update its inputs in place");
         let mut cutter = Cutter {
             graph: self,
             is_repeatable: self.repeatable_values(),

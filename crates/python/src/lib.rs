@@ -8,6 +8,7 @@ mod device_array;
 mod dlpack;
 mod error;
 mod interrupt;
+mod llm;
 mod math;
 mod model;
 mod transfer;
@@ -26,11 +27,19 @@ mod _native {
     #[pymodule_export]
     use crate::interrupt::Cancellation;
     #[pymodule_export]
+    use crate::llm::LanguageModel;
+    #[pymodule_export]
     use crate::model::{Model, compile};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    /// How many NVIDIA GPUs this process can use.
+    #[pyfunction]
+    fn card_count() -> usize {
+        seamweld::cuda::survey().map_or(0, |cards| cards.len())
+    }
 
     /// Runs the `seamweld` command, and returns its exit status.
     #[pyfunction]

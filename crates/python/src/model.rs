@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyList, PyString};
-use seamweld::{Axis, Bytes, Options, Port, Prepared, RunError};
+use seamweld::{Axis, Bytes, Options, Port, Prepared, RunError, Scope};
 
 use crate::array::type_name;
 use crate::call::{Call, arrange, output_positions};
@@ -20,22 +21,26 @@ use crate::interrupt::Cancellation;
 /// `device` is "cpu", "cuda" or "cuda:N". `precision` may round the operands of f32 contractions to "tf32" or
 /// "bf16". `target` names an instruction set other than the best.
 /// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
+/// `super_kernel` is "auto", "on", "off" or a mode for debugging, and `scopes` limits super kernels to those parts.
 #[pyfunction]
-#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, interpret = false))]
+#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, super_kernel = "auto", scopes = Vec::new(), interpret = false))]
+#[allow(clippy::too_many_arguments)]
 pub fn compile(
     model: &Bound<PyAny>,
     device: &str,
     precision: &str,
     target: Option<&str>,
     threads: Option<isize>,
+    super_kernel: &str,
+    scopes: Vec<Bound<PyAny>>,
     interpret: bool,
 ) -> PyResult<Model> {
     let py = model.py();
     let mut options = Options {
         device: device.parse().map_err(raise)?,
-        precision: precision
-            .parse()
-            .map_err(|error: seamweld::graph::Error| raise(error.into()))?,
+        precision: parse(precision)?,
+        super_kernel: parse(super_kernel)?,
+        scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
         threads: threads.map(|threads| threads.max(0) as usize),
         interpret,
         ..Options::default()
@@ -49,6 +54,21 @@ pub fn compile(
         }
     };
     Ok(Model::new(py, inner.map_err(raise)?))
+}
+
+pub fn parse<T: FromStr<Err = seamweld::graph::Error>>(name: &str) -> PyResult<T> {
+    name.parse().map_err(|error: T::Err| raise(error.into()))
+}
+
+/// A name, or a `seamweld.Scope`.
+pub fn scope(value: &Bound<PyAny>) -> PyResult<Scope> {
+    match value.extract() {
+        Ok(name) => Ok(Scope { name, is_strict: false }),
+        Err(_) => Ok(Scope {
+            name: value.getattr("name")?.extract()?,
+            is_strict: value.getattr("strict")?.extract()?,
+        }),
+    }
 }
 
 impl Model {
@@ -109,6 +129,22 @@ impl Model {
             .0)
     }
 
+    /// Runs a call, and returns the times of its tasks as a Chrome trace.
+    fn trace(
+        &self,
+        output_names: Option<&Bound<PyAny>>,
+        input_feed: &Bound<PyAny>,
+    ) -> PyResult<String> {
+        let (positions, values) =
+            (output_positions(self, output_names)?, arrange(self, input_feed)?);
+        let (_, times) = Call::new(input_feed.py(), self, positions, values, None)?.run(
+            None,
+            None,
+            Prepared::trace,
+        )?;
+        Ok(seamweld::chrome_trace(&times))
+    }
+
     /// Compiles ahead for a mapping from each input's name to its shape, and describes the plan.
     #[pyo3(signature = (shapes, output_names = None))]
     fn prepare<'py>(
@@ -127,6 +163,7 @@ impl Model {
             outputs.collect::<PyResult<Vec<_>>>()?,
             prepared.kernel_count(),
             prepared.arena_bytes(),
+            prepared.launch_count(),
         ))
     }
 

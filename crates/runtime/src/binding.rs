@@ -1,7 +1,10 @@
 //! A plan bound to one set of shapes, and the call that runs it.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
 
 use seamweld_device::{Recycled, require_memory};
 use seamweld_kernel::Span;
@@ -11,7 +14,11 @@ use smallvec::SmallVec;
 use crate::arena::Arena;
 use crate::card::Replay;
 use crate::launch::{Dispatch, Interrupt, Observer, count};
-use crate::{Error, Plan};
+use crate::weave::{Task, Weave};
+use crate::{Error, Plan, SuperKernel, TaskTime};
+
+/// The most tasks of a launch for each thread. More would balance the threads better, and cost more to claim.
+const TASKS_A_THREAD: usize = 8;
 
 /// A plan with every size worked out and every intermediate placed. Any number of threads may run it at once.
 pub struct Binding {
@@ -23,8 +30,18 @@ pub struct Binding {
     pub(crate) dispatches: Vec<Dispatch>,
     /// The places that the caller supplies, whose sizes each call checks.
     pub(crate) supplied: Vec<Place>,
+    /// The runs of launches that are super kernels, and the calls that are left before they are woven.
+    woven: (Vec<Range<usize>>, AtomicU32),
+    weaves: OnceLock<Vec<Weave>>,
     arena_bytes: usize,
     brief: bool,
+}
+
+/// The memory of one call on the host.
+struct Memory<'a> {
+    inputs: &'a [&'a [u8]],
+    outputs: SmallVec<[Span; 8]>,
+    arena: Span,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +74,11 @@ impl Binding {
         let mut places: Vec<Place> =
             sizes.iter().map(|&size| Place { start: Start::Nowhere, bytes: count(size) }).collect();
         let mut arena = Arena::new(plan.card().is_some());
+        let (runs, delay) = plan.weaving.choose(&schedule.launches, &dispatches);
+        // In a super kernel a launch overlaps the one before it, and would have to wait if it took that one's memory.
+        // So small buffers are freed a launch late. For a large one the wait costs less than the memory.
+        let is_late = |place: Place| !runs.is_empty() && place.bytes <= 1 << 20;
+        let mut late = Vec::new();
         let mut bytes_touched = 0_usize;
         for (index, launch) in schedule.launches.iter().enumerate() {
             for &buffer in &launch.buffers {
@@ -72,12 +94,16 @@ impl Binding {
                     };
                 }
             }
+            late.drain(..).for_each(|(offset, bytes)| arena.free(offset, bytes));
             for (slot, &buffer) in launch.buffers.iter().enumerate() {
                 if let Start::Arena(offset) = places[buffer].start
                     && plan.last_uses[buffer] == index
                     && !launch.buffers[..slot].contains(&buffer)
                 {
-                    arena.free(offset, places[buffer].bytes);
+                    match places[buffer] {
+                        place if is_late(place) => late.push((offset, place.bytes)),
+                        place => arena.free(offset, place.bytes),
+                    }
                 }
             }
         }
@@ -102,6 +128,8 @@ impl Binding {
             places,
             dispatches,
             supplied,
+            woven: (runs, delay.into()),
+            weaves: OnceLock::new(),
             arena_bytes: arena.bytes,
             brief,
         })
@@ -137,36 +165,167 @@ impl Binding {
                 false => self.run_on_card(&card.enter()?, inputs, outputs, observer),
             };
         }
+        let weaves = if observer.is_some() { &[] } else { self.weaves() };
+        self.with_memory(inputs, outputs, |memory| {
+            let mut next = 0;
+            for weave in weaves {
+                self.launch(next..weave.launches.start, memory, interrupt, &mut observer)?;
+                self.run_woven(weave, memory, interrupt, None)?;
+                next = weave.launches.end;
+            }
+            self.launch(next..self.dispatches.len(), memory, interrupt, &mut observer)
+        })
+    }
+
+    /// Runs the plan on the host, and times each task. Launches outside super kernels appear as tasks with barriers.
+    pub fn trace(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+        start: Instant,
+    ) -> Result<Vec<TaskTime>, Error> {
+        self.check_sizes(inputs, outputs)?;
+        assert!(self.plan.card().is_none(), "only calls on the host are traced");
+        let (mut weaves, mut next) = (Vec::new(), 0);
+        for run in self
+            .woven
+            .0
+            .iter()
+            .cloned()
+            .chain(std::iter::once(self.dispatches.len()..self.dispatches.len()))
+        {
+            weaves.extend([self.weave(next..run.start, true), self.weave(run.clone(), false)]);
+            next = run.end;
+        }
+        let times =
+            Mutex::new(Vec::with_capacity(weaves.iter().map(|weave| weave.tasks.len()).sum()));
+        self.with_memory(inputs, outputs, |memory| {
+            weaves.iter().try_for_each(|weave| {
+                self.run_woven(weave, memory, interrupt, Some((start, &times)))
+            })
+        })?;
+        let named = |time: TaskTime| TaskTime {
+            summary: self.plan.schedule().launches[time.launch].summary.clone(),
+            ..time
+        };
+        Ok(times
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+            .into_iter()
+            .map(named)
+            .collect())
+    }
+
+    /// How many launches a call takes once it is woven, counting each super kernel as one.
+    pub fn launch_count(&self) -> usize {
+        let saved =
+            self.woven.0.iter().map(|run| run.len() - 1).filter(|_| self.plan.card().is_none());
+        self.dispatches.len() - saved.sum::<usize>()
+    }
+
+    pub(crate) fn is_for_gpu(&self) -> bool {
+        self.plan
+            .schedule()
+            .launches
+            .first()
+            .is_some_and(|launch| self.plan.schedule().kernels[launch.kernel].block.is_some())
+    }
+
+    #[inline]
+    fn weaves(&self) -> &[Weave] {
+        let (runs, delay) = &self.woven;
+        if runs.is_empty()
+            || delay
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |calls| calls.checked_sub(1))
+                .is_ok()
+        {
+            return &[];
+        }
+        self.weaves.get_or_init(|| runs.iter().map(|run| self.weave(run.clone(), false)).collect())
+    }
+
+    fn weave(&self, launches: Range<usize>, has_barriers: bool) -> Weave {
+        let has_barriers = has_barriers || self.plan.weaving.mode == SuperKernel::Barriers;
+        Weave::new(self, launches, self.plan.threads * TASKS_A_THREAD, has_barriers)
+    }
+
+    /// The sizes of `inputs` and `outputs` have been checked.
+    #[inline]
+    fn with_memory(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        action: impl FnOnce(&Memory) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut arena =
             (self.arena_bytes > 0).then(|| Recycled::new(self.arena_bytes)).transpose()?;
-        let arena_start =
-            arena.as_mut().map_or(NonNull::dangling().as_ptr(), |arena| arena.as_mut_ptr());
-        let mut spans = SmallVec::<[Span; 32]>::new();
-        for (launch, dispatch) in self.plan.schedule().launches.iter().zip(&self.dispatches) {
-            spans.clear();
-            for &buffer in &launch.buffers {
-                let Place { start, bytes } = self.places[buffer];
-                let start = match start {
-                    Start::Input(position) => inputs[position].as_ptr().cast_mut(),
-                    Start::Output(position) => outputs[position].as_mut_ptr(),
-                    Start::Arena(offset) => arena_start.wrapping_add(offset),
-                    Start::Fixed(address) => ptr::with_exposed_provenance_mut(address),
-                    Start::Nowhere => unreachable!("every buffer of a launch has been placed"),
-                };
-                spans.push(Span { start, bytes });
-            }
+        let start = arena.as_mut().map_or(NonNull::dangling().as_ptr(), |arena| arena.as_mut_ptr());
+        let outputs = outputs.iter_mut().map(|output| Span::of(output)).collect();
+        action(&Memory { inputs, outputs, arena: Span { start, bytes: self.arena_bytes } })
+    }
+
+    #[inline]
+    fn spans(&self, launch: usize, memory: &Memory, spans: &mut SmallVec<[Span; 32]>) {
+        spans.clear();
+        for &buffer in &self.plan.schedule().launches[launch].buffers {
+            let Place { start, bytes } = self.places[buffer];
+            let start = match start {
+                Start::Input(position) => memory.inputs[position].as_ptr().cast_mut(),
+                Start::Output(position) => memory.outputs[position].start,
+                Start::Arena(offset) => memory.arena.start.wrapping_add(offset),
+                Start::Fixed(address) => ptr::with_exposed_provenance_mut(address),
+                Start::Nowhere => unreachable!("every buffer of a launch has been placed"),
+            };
+            spans.push(Span { start, bytes });
+        }
+    }
+
+    #[inline]
+    fn launch(
+        &self,
+        launches: Range<usize>,
+        memory: &Memory,
+        interrupt: Option<Interrupt>,
+        observer: &mut Option<Observer>,
+    ) -> Result<(), Error> {
+        let mut spans = SmallVec::new();
+        for index in launches {
+            let launch = &self.plan.schedule().launches[index];
+            self.spans(index, memory, &mut spans);
             // SAFETY: the caller's buffers have the sizes that were bound, and so have the arena's and the plan's.
             unsafe {
-                dispatch.run(
+                self.dispatches[index].run(
                     launch,
                     self.plan.code[launch.kernel].on_host(),
                     &spans,
                     interrupt,
-                    &mut observer,
-                )?
-            };
+                    observer,
+                )
+            }?;
         }
         Ok(())
+    }
+
+    fn run_woven(
+        &self,
+        weave: &Weave,
+        memory: &Memory,
+        interrupt: Option<Interrupt>,
+        trace: Option<(Instant, &Mutex<Vec<TaskTime>>)>,
+    ) -> Result<(), Error> {
+        let work = |task: &Task, seat| {
+            let (launch, mut spans) =
+                (&self.plan.schedule().launches[task.launch], SmallVec::new());
+            self.spans(task.launch, memory, &mut spans);
+            let (program, interrupt) =
+                (self.plan.code[launch.kernel].on_host(), interrupt.filter(|_| seat == 0));
+            // SAFETY: as for a launch, and a task runs only after those whose memory it meets.
+            task.tiles.clone().try_for_each(|tile| unsafe {
+                self.dispatches[task.launch].run_tile(launch, program, &spans, tile, interrupt)
+            })
+        };
+        weave.run(self.plan.threads, self.plan.weaving.mode, &work, trace)
     }
 
     fn check_sizes(&self, inputs: &[&[u8]], outputs: &[&mut [u8]]) -> Result<(), Error> {

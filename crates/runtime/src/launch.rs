@@ -60,6 +60,33 @@ impl Dispatch {
         }
     }
 
+    /// Runs one tile, unless the call has been interrupted.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and no other thread may be using what the tile writes, or writing what it reads.
+    #[inline]
+    pub unsafe fn run_tile(
+        &self,
+        launch: &Launch,
+        program: &dyn Program,
+        spans: &[Span],
+        tile: usize,
+        interrupt: Option<Interrupt>,
+    ) -> Result<(), Error> {
+        if interrupt.is_some_and(|interrupted| interrupted()) {
+            return Err(Error::Cancelled);
+        }
+        let call = Call { buffers: spans, arguments: &self.arguments };
+        // SAFETY: the caller vouches for the buffers, and the scratch is aligned and has the size that was asked for.
+        let outcome = with_scratch(self.scratch_bytes, |scratch| unsafe {
+            program.run(&call, tile, Span::of(scratch))
+        })?;
+        outcome.map_err(|fault| Error::IndexOutOfRange {
+            place: launch.faults[fault.code as usize].clone(),
+            index: fault.detail,
+        })
+    }
+
     /// Runs every tile, or stops at the first error.
     ///
     /// # Safety
@@ -73,20 +100,9 @@ impl Dispatch {
         interrupt: Option<Interrupt>,
         observer: &mut Option<Observer>,
     ) -> Result<(), Error> {
-        let call = Call { buffers: spans, arguments: &self.arguments };
-        let run_tile = |tile, seat| {
-            if seat == 0 && interrupt.is_some_and(|interrupted| interrupted()) {
-                return Err(Error::Cancelled);
-            }
-            let outcome = with_scratch(self.scratch_bytes, |scratch| {
-                // SAFETY: the caller vouches for the buffers, a schedule's tiles never write what another tile of
-                // the launch uses, and the scratch is aligned and has the size that the launch asked for.
-                unsafe { program.run(&call, tile, Span::of(scratch)) }
-            })?;
-            outcome.map_err(|fault| Error::IndexOutOfRange {
-                place: launch.faults[fault.code as usize].clone(),
-                index: fault.detail,
-            })
+        // SAFETY: as the caller promises, and a schedule's tiles never write what another tile of the launch uses.
+        let run_tile = |tile, seat| unsafe {
+            self.run_tile(launch, program, spans, tile, interrupt.filter(|_| seat == 0))
         };
         let failure = OnceLock::new();
         Pool::global().run(self.threads, self.tiles, |tile, seat| match run_tile(tile, seat) {

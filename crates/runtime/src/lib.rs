@@ -9,12 +9,14 @@ mod card;
 mod launch;
 mod plan;
 mod recipe;
+mod weave;
 mod weights;
 
 pub use binding::Binding;
 pub use card::CardCode;
 pub use launch::{Finished, Interrupt, Observer};
 pub use plan::{Code, Plan};
+pub use weave::{Scope, SuperKernel, TaskTime, Weaving};
 pub use weights::WeightCache;
 
 /// Why a plan could not be made ready, or a call did not finish.

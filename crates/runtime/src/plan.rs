@@ -10,8 +10,9 @@ use seamweld_schedule::{Home, Schedule};
 
 use crate::card::{CardCode, Uploaded};
 use crate::launch::{Dispatch, Observer};
+use crate::weave::Footprints;
 use crate::weights::{Resident, Setup};
-use crate::{Error, WeightCache};
+use crate::{Error, Weaving, WeightCache};
 
 /// A kernel in a form that can run.
 #[derive(Clone)]
@@ -53,6 +54,8 @@ pub struct Plan {
     schedule: Schedule,
     pub(crate) code: Vec<Code>,
     pub(crate) threads: usize,
+    pub(crate) weaving: Weaving,
+    pub(crate) footprints: Footprints,
     weights: Weights,
     /// For each buffer, the last launch that uses it.
     pub(crate) last_uses: Vec<usize>,
@@ -96,7 +99,23 @@ impl Plan {
             }));
             0
         });
-        Ok(Self { schedule, code, threads, weights, last_uses, symbolic_sizes, occurrences })
+        let (weaving, footprints) = <_>::default();
+        Ok(Self {
+            schedule,
+            code,
+            threads,
+            weaving,
+            footprints,
+            weights,
+            last_uses,
+            symbolic_sizes,
+            occurrences,
+        })
+    }
+
+    /// The same plan with other super kernels than the default.
+    pub fn with_weaving(self, weaving: Weaving) -> Self {
+        Self { weaving, ..self }
     }
 
     /// What this plan runs.

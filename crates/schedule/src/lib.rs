@@ -12,6 +12,8 @@ mod loops;
 mod product;
 mod tile;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use seamweld_fuse::{Body, Fused, Group, Nest, Products};
 use seamweld_graph::{Error, Graph, Guards, Size, Value};
@@ -48,6 +50,7 @@ impl Machine {
             (is_processor && self.dots.bf16, self.precision == Precision::BF16);
         Products {
             are_cheap: !is_processor || (pack_bf16 && round_to_bf16),
+            read_gathered_rows: is_processor,
             pack_bytes: is_processor,
             pack_bf16,
             round_to_bf16,
@@ -100,6 +103,8 @@ pub struct Launch {
     pub faults: Vec<String>,
     /// One line that says what the launch does.
     pub summary: String,
+    /// The name of the source node that it ends in.
+    pub origin: Arc<str>,
     /// The values of the graph that are whole after this launch.
     pub completes: Vec<Stored>,
 }
@@ -269,6 +274,7 @@ impl Step {
             parallel: self.parallel.clone(),
             faults: group.faults.clone(),
             summary: format!("{} for '{}'", self.summary, group.origin),
+            origin: group.origin.clone(),
             completes,
         }
     }

@@ -8,8 +8,8 @@ use seamweld_graph::Element;
 use smallvec::SmallVec;
 
 use crate::{
-    Bytes, Contents, DType, Error, Interrupt, Model, Prepared, Recycled, Result, RunError, Tensor,
-    Verified,
+    Bytes, Contents, DType, Error, Interrupt, Model, Prepared, Recycled, Result, RunError,
+    TaskTime, Tensor, Verified,
 };
 
 /// A list with an item for each input or output, which for most models stays off the heap.
@@ -112,6 +112,11 @@ impl<'a> Call<'a> {
         self.with_results(Prepared::verify)
     }
 
+    /// Runs the call once, and times each task, for [`chrome_trace`](crate::chrome_trace).
+    pub fn trace(&self) -> Result<Vec<TaskTime>> {
+        Ok(self.with_results(Prepared::trace)?.1)
+    }
+
     /// Runs the call once, and times each launch.
     pub fn profile(&self) -> Result<Vec<LaunchTime>> {
         let mut times = Vec::new();
@@ -179,6 +184,9 @@ impl<'a> Call<'a> {
             .iter()
             .map(|output| Recycled::new(output.bytes).map_err(RunError::from));
         let mut memory: Few<Recycled> = memory.collect::<Result<_, _>>()?;
+        for (position, input) in inputs.iter().enumerate() {
+            prepared.updated_by(position).inspect(|output| memory[*output].copy_from_slice(input));
+        }
         let outcome = {
             let mut outputs: Few<&mut [u8]> = memory.iter_mut().map(|bytes| &mut **bytes).collect();
             self.with_interrupt(|interrupt| compute(&prepared, &inputs, &mut outputs, interrupt))?

@@ -27,6 +27,7 @@ mod file;
 mod load;
 mod model;
 mod port;
+mod trace;
 
 pub use bytes::Bytes;
 pub use call::{Call, LaunchTime, View};
@@ -37,12 +38,13 @@ pub use model::Model;
 pub use port::{Axis, Port};
 pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
-    Architecture, Contents, Error, Interrupt, Layout, Precision, Prepared, Result, RunError, Stage,
-    Verified, densify,
+    Architecture, Buffer, Contents, Error, Interrupt, Layout, Precision, Prepared, Result,
+    RunError, Scope, Stage, SuperKernel, TaskTime, Verified, densify,
 };
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};
 pub use seamweld_kernel::Target;
+pub use trace::chrome_trace;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

@@ -5,12 +5,13 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use seamweld_compiler::{Accelerator, Backend, Compiler, Source};
+use seamweld_compiler::{Accelerator, Backend, Compiler, Source, Weaving};
 use seamweld_device::Topology;
 use seamweld_graph::{Graph, swm};
 
 use crate::{
-    Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Target, aten,
+    Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Scope, SuperKernel,
+    Target, aten,
 };
 
 /// How to compile and run a model. The default suits almost everyone.
@@ -27,6 +28,10 @@ pub struct Options {
     pub threads: Option<usize>,
     /// The instruction set. The default is the best that this processor and `SEAMWELD_ISA` allow.
     pub target: Option<Target>,
+    /// Whether launches are woven into super kernels.
+    pub super_kernel: SuperKernel,
+    /// If there are any, just these parts of the model are super kernels.
+    pub scopes: Vec<Scope>,
     /// Runs kernels in the interpreter, which is slow, checks every access, and can stand in for any target.
     pub interpret: bool,
 }
@@ -73,7 +78,15 @@ impl Options {
             (true, Some(target)) => Backend::Interpreter(target),
             (true, None) => Backend::Interpreter(Backend::native(None)?.target()),
         };
-        Ok(Compiler::with_precision(source, backend, self.accelerator()?, threads, self.precision))
+        let weaving = Weaving { mode: self.super_kernel, scopes: self.scopes.clone() };
+        Ok(Compiler::with_choices(
+            source,
+            backend,
+            self.accelerator()?,
+            threads,
+            self.precision,
+            weaving,
+        ))
     }
 }
 
@@ -122,6 +135,37 @@ impl Model {
         })
     }
 
+    /// Takes a function that builds a graph with these inputs and outputs for given shapes. It is called again
+    /// whenever a call's shapes pass the guards of none of its graphs.
+    pub fn from_builder(
+        inputs: Vec<Port>,
+        outputs: Vec<Port>,
+        build: impl Fn(&[Vec<usize>]) -> seamweld_graph::Result<Graph> + Send + Sync + 'static,
+        options: &Options,
+    ) -> Result<Self> {
+        let types = Vec::from_iter(inputs.iter().chain(&outputs).map(|port| port.dtype));
+        let import = move |shapes: &[Vec<usize>], _: Option<seamweld_graph::Oracle>| {
+            let graph = build(shapes)?;
+            let built =
+                graph.inputs().iter().chain(graph.outputs()).map(|port| graph.dtype(port.value));
+            seamweld_graph::ensure!(
+                built.eq(types.iter().copied()),
+                "the graph does not have the declared types"
+            );
+            Ok(graph)
+        };
+        let (compiler, all_outputs) =
+            (options.compiler(Source::Importer(Box::new(import)))?, (0..outputs.len()).collect());
+        Ok(Self {
+            inputs,
+            outputs,
+            all_outputs,
+            hinted_shapes: None,
+            metadata: <_>::default(),
+            compiler,
+        })
+    }
+
     /// Takes a program of PyTorch's ATen operators. Its outputs are named `out0`, `out1` and so on.
     pub fn from_aten(program: aten::Program, options: &Options) -> Result<Self> {
         let input = |input: &aten::Input| Port {
@@ -130,15 +174,13 @@ impl Model {
             shape: None,
         };
         let output = |(index, dtype)| Port { name: format!("out{index}"), dtype, shape: None };
-        Ok(Self {
-            inputs: program.inputs.iter().map(input).collect(),
-            outputs: program.output_types()?.into_iter().enumerate().map(output).collect(),
-            all_outputs: (0..program.outputs.len()).collect(),
-            hinted_shapes: None,
-            metadata: <_>::default(),
-            compiler: options
-                .compiler(Source::Importer(Box::new(move |shapes, _| program.import(shapes))))?,
-        })
+        let outputs = program.output_types()?.into_iter().enumerate().map(output).collect();
+        Self::from_builder(
+            program.inputs.iter().map(input).collect(),
+            outputs,
+            move |shapes| program.import(shapes),
+            options,
+        )
     }
 
     fn from_onnx(model: seamweld_onnx::Model, options: &Options) -> Result<Self> {

@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::cuda::Card;
 use crate::port::{position, quoted};
 use crate::{
-    Architecture, Call, Contents, Error, Port, Prepared, Result, Stage, Tensor, View,
+    Architecture, Buffer, Call, Contents, Error, Port, Prepared, Result, Stage, Tensor, View,
     write_atomically,
 };
 
@@ -73,6 +73,11 @@ impl Model {
     /// The GPU that calls run on, if they do.
     pub fn card(&self) -> Option<&'static Card> {
         self.compiler.accelerator()?.card
+    }
+
+    /// `bytes` zeros on the model's device, for [`Prepared::run_in`].
+    pub fn zeros(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::zeros(self.card(), bytes)?)
     }
 
     /// How many plans have been compiled. A shape that passes an earlier plan's guards adds none.

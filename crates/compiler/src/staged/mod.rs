@@ -27,6 +27,7 @@ pub(crate) struct Staged {
     /// The number of the call that was measured.
     number: Option<u64>,
     pub kernels: usize,
+    pub launches: usize,
     pub arena_bytes: usize,
 }
 
@@ -39,6 +40,7 @@ pub(crate) struct Progress {
     slots: Vec<Extent>,
     owners: Owners,
     kernels: usize,
+    launches: usize,
 }
 
 impl Progress {
@@ -52,6 +54,7 @@ impl Progress {
             slots,
             owners: Vec::new(),
             kernels: 0,
+            launches: 0,
         }
     }
 }
@@ -59,15 +62,16 @@ impl Progress {
 impl Staged {
     /// The rest of a call that has made all its measurements.
     pub fn new(course: Arc<Course>, workshop: Arc<Workshop>, progress: Progress) -> Result<Self> {
-        let (mut kernels, mut arena_bytes) = (progress.kernels, 0);
+        let (mut kernels, mut launches, mut arena_bytes) = (progress.kernels, progress.launches, 0);
         for unit in course.units(progress.steps_done) {
             let prepared = unit.prepare(&workshop, &progress.symbols)?;
             kernels += prepared.kernel_count();
+            launches += prepared.launch_count();
             arena_bytes = prepared.arena_bytes().max(arena_bytes);
         }
         let begun = (progress.steps_done > 0).then_some(progress);
         let number = begun.as_ref().map(|progress| progress.number);
-        Ok(Self { course, workshop, begun: begun.into(), number, kernels, arena_bytes })
+        Ok(Self { course, workshop, begun: begun.into(), number, kernels, launches, arena_bytes })
     }
 
     pub fn workshop(&self) -> &Workshop {
@@ -178,6 +182,7 @@ impl Walk<'_> {
             self.allocate(prepared.outputs().iter().map(|output| output.bytes), progress)?;
         self.contents.launch(prepared, &inputs, &outputs, self.on_host)?;
         progress.kernels += prepared.kernel_count();
+        progress.launches += prepared.launch_count();
         Ok(outputs)
     }
 

@@ -3,7 +3,7 @@
 use seamweld_graph::{Op, Size, Value};
 
 use super::{Grouper, Role, Site};
-use crate::facts::{LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_view};
+use crate::facts::{LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_view, takes_rows};
 use crate::{Affine, Variables, typical};
 
 /// The most instances in a group. It bounds compile time, code size and the depth of every recursion
@@ -204,6 +204,9 @@ impl Grouper<'_> {
             self.graph.dtype(*value).bytes() == 8 && !self.facts[value.index()].is_uniform
         };
         match node.op {
+            Op::Gather(_) if self.products.read_gathered_rows && takes_rows(node) => {
+                is_wide(&value)
+            }
             Op::Gather(_) => true,
             Op::Reshape | Op::View(_) => false,
             _ => is_wide(&value) || node.operands.iter().any(is_wide),

@@ -15,7 +15,7 @@ use seamweld_graph::{Graph, Guards, Op, Value};
 
 use crate::facts::Facts;
 use crate::layout::row_major;
-use crate::{Affine, Home, Refusal, Storage};
+use crate::{Affine, Home, Products, Refusal, Storage};
 pub(crate) use draft::{Definition, Draft, Instance, Lookup, Role, Write};
 
 pub(crate) struct Grouping {
@@ -38,6 +38,9 @@ struct Site {
 struct Grouper<'a> {
     graph: &'a Graph,
     facts: &'a [Facts],
+    /// The inputs that are updated in place, each with its output if that is wanted.
+    updates: &'a [(usize, Option<usize>)],
+    products: Products,
     guards: &'a mut Guards,
     requests: Vec<Vec<Site>>,
     /// Values that a reshape reads by their row-major position.
@@ -45,12 +48,19 @@ struct Grouper<'a> {
     result: Grouping,
 }
 
-pub(crate) fn group(graph: &Graph, facts: &[Facts], guards: &mut Guards) -> Grouping {
+pub(crate) fn group(
+    graph: &Graph,
+    facts: &[Facts],
+    updates: &[(usize, Option<usize>)],
+    products: Products,
+    guards: &mut Guards,
+) -> Grouping {
     let storage_of = vec![None; graph.len()];
     let result =
         Grouping { drafts: Vec::new(), storage: Vec::new(), storage_of, refusals: Vec::new() };
     let (requests, is_read_flat) = (vec![Vec::new(); graph.len()], vec![false; graph.len()]);
-    let mut grouper = Grouper { graph, facts, guards, requests, is_read_flat, result };
+    let mut grouper =
+        Grouper { graph, facts, updates, products, guards, requests, is_read_flat, result };
     for (index, output) in graph.outputs().iter().enumerate() {
         grouper.bind_output(index, output.value);
     }

@@ -3,7 +3,7 @@
 use seamweld_graph::{Op, Size, Value};
 
 use super::{Grouper, Role, Site, Write};
-use crate::Affine;
+use crate::{Affine, Home};
 
 /// The most parts that one group writes.
 const MOST_STACKED: usize = 16;
@@ -74,7 +74,11 @@ impl Grouper<'_> {
         let (lookups, at) = self.pick(site, value, picks, &node.operands[2..]);
         let write = Write { storage, at, instance: site.instance, lookups, combiner: *combiner };
         self.result.drafts[draft].writes.push(write);
-        self.write_copy(base, storage, is_setup);
+        let is_in_place = matches!((&self.graph.node(base).op, &self.result.storage[storage].home),
+            (Op::Input(input), Home::Output(output)) if self.updates.contains(&(*input, Some(*output))));
+        if !is_in_place {
+            self.write_copy(base, storage, is_setup);
+        }
     }
 
     /// Opens a group that writes `value` into storage that is not its own.

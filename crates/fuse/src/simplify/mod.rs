@@ -104,7 +104,9 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
         Op::Reshape => Some(views::reshape(graph, node.operands[0], &node.shape)?),
         Op::Gather(picks) => views::constant_gather(graph, node, picks),
         Op::Binary(binary) => algebra::binary(graph, node, *binary)?,
-        Op::Cast => algebra::cast(graph, node)?,
+        Op::Cast => {
+            algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))
+        }
         Op::Reduce { combiner, axes } => {
             Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
         }

@@ -27,6 +27,18 @@ pub(super) fn in_pairs(
     sums.map(|sums| graph.cast(sums, node.dtype)).transpose()
 }
 
+/// The sums themselves, if `cast` widens the result of a packed `bf16` contraction. A kernel need not round between.
+pub(super) fn sums(graph: &Graph, cast: &Node, products: Products) -> Option<Value> {
+    let narrow = graph.node(cast.operands[0]);
+    let sums = *narrow.operands.first()?;
+    let is_packed = matches!(graph.node(sums).op, Op::Contract { .. })
+        && graph.dtype(graph.node(sums).operands[0]) == DType::U32;
+    // Where `f32` contractions are packed too, the rounding may be one that the user wrote.
+    let is_ours = narrow.op == Op::Cast && narrow.dtype == DType::BF16 && !products.round_to_bf16;
+    (is_packed && is_ours && graph.dtype(sums) == DType::F32 && cast.dtype == DType::F32)
+        .then_some(sums)
+}
+
 /// The contraction `node` of other `operands`, once they are cast to `types`. It is `None` if no axis of depth is
 /// long enough to pack.
 pub(super) fn contract(

@@ -1,12 +1,16 @@
 //! Random numbers. Each element depends only on a key and on its position, so any device and any number of
 //! threads give the same ones.
 
-use crate::{Binary, DType, Elementwise, Formula, Graph, Literal, Result, Size, Value};
+use crate::{Binary, Combiner, DType, Elementwise, Formula, Graph, Literal, Result, Size, Value};
 
 impl Graph {
     /// Numbers that are uniform in `[0, 1)`, from a `u64` scalar `key`. Each is exact in `dtype`.
     pub fn uniform(&mut self, key: Value, shape: &[Size], dtype: DType) -> Result<Value> {
-        let bits = self.random_bits(key, shape)?;
+        self.random_bits(key, shape).and_then(|bits| self.uniform_from(bits, dtype))
+    }
+
+    /// The same, from `u64` random bits.
+    pub fn uniform_from(&mut self, bits: Value, dtype: DType) -> Result<Value> {
         let fraction = self.fraction(bits, dtype, 0)?;
         self.build(fraction.cast(dtype))
     }
@@ -22,6 +26,16 @@ impl Graph {
         };
         let radius = (-2.0 * (1.0 - length).log()).sqrt();
         self.build((radius * (angle * std::f64::consts::TAU).cos()).cast(dtype))
+    }
+
+    /// For each of `[rows, count]` uniform `draws`, a position among its row's `weights` with a chance in
+    /// proportion to them: the number of running sums that the draw does not fall short of.
+    pub fn choose(&mut self, weights: Value, draws: Value, dtype: DType) -> Result<Value> {
+        let running =
+            self.scan(weights, Combiner::Sum, 1).and_then(|sums| self.unsqueeze(sums, &[1]))?;
+        let total = self.at(running, 2, -1).and_then(|total| self.unsqueeze(total, &[2]))?;
+        let is_passed = running.at_most(self.unsqueeze(draws, &[2])? * total) & running.less(total);
+        self.sum(is_passed.cast(dtype), &[2])
     }
 
     /// 64 random bits for each element.

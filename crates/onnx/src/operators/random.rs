@@ -1,6 +1,6 @@
 //! Random operators. They give new numbers on each call, and the same series of calls for the same seed.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Literal, Result, Size, Value, ensure};
+use seamweld_graph::{DType, Elementwise, Literal, Result, Size, Value, ensure};
 
 use super::{Operator, one, several};
 use crate::call::{Call, missing};
@@ -70,18 +70,12 @@ fn dropout(call: &mut Call) -> Result<Vec<Value>> {
     Ok(vec![scaled, is_kept])
 }
 
-/// A sample is the number of classes whose running weight does not pass a uniform draw.
 fn multinomial(call: &mut Call) -> Result<Value> {
     let logits = call.operand(0).and_then(|logits| call.widen(logits))?;
     ensure!(call.rank(logits) == 2, "the input must have rank 2");
-    let running =
-        call.softmax(logits, &[1]).and_then(|weights| call.scan(weights, Combiner::Sum, 1))?;
-    let running = call.unsqueeze(running, &[1])?;
-    let total = call.at(running, 2, -1).and_then(|total| call.unsqueeze(total, &[2]))?;
-    let shape = [call.length(logits, 0)?, call.int("sample_size", 1)?.into(), Size::ONE];
-    let (key, dtype) = (call.random_key()?, call.dtype(logits));
-    let is_passed =
-        running.at_most(call.uniform(key, &shape, dtype)? * total) & running.less(total);
-    let result = call.element_type("dtype")?.unwrap_or(DType::I32);
-    call.sum(is_passed.cast(result), &[2])
+    let shape = [call.length(logits, 0)?, call.int("sample_size", 1)?.into()];
+    let (key, dtype, result) =
+        (call.random_key()?, call.dtype(logits), call.element_type("dtype")?);
+    let (weights, draws) = (call.softmax(logits, &[1])?, call.uniform(key, &shape, dtype)?);
+    call.choose(weights, draws, result.unwrap_or(DType::I32))
 }

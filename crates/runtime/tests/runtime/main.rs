@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use seamweld_graph::{Graph, Size, Tensor};
 use seamweld_kernel::{Builder, Call, Fault, Program, Span};
-use seamweld_runtime::{Binding, Error, Plan, WeightCache};
+use seamweld_runtime::{Binding, Error, Plan, SuperKernel, Weaving, WeightCache};
 use seamweld_schedule::{Buffer, Home, Launch, Schedule};
 
 /// Tile `i` writes byte `i` of its second buffer: that of the first, plus the argument. It faults on overflow.
@@ -36,6 +36,7 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
     let mut graph = Graph::new();
     graph.symbol("length", 1);
     let launch = |(index, &addend): (usize, &i64)| Launch {
+        origin: Default::default(),
         kernel: 0,
         buffers: vec![index, index + 1],
         reads: 1,
@@ -61,13 +62,11 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
 }
 
 fn plan(schedule: Schedule, program: &Arc<Add>, cache: &mut WeightCache) -> Arc<Plan> {
+    let code = vec![seamweld_runtime::Code::Host(program.clone())];
     // SAFETY: `Add` checks its own accesses.
-    Arc::new(
-        unsafe {
-            Plan::new(schedule, vec![seamweld_runtime::Code::Host(program.clone())], None, 2, cache)
-        }
-        .unwrap(),
-    )
+    let plan = unsafe { Plan::new(schedule, code, None, 2, cache) }.unwrap();
+    // `Add` has no kernel IR, from which a super kernel would learn what it touches.
+    Arc::new(plan.with_weaving(Weaving { mode: SuperKernel::Off, scopes: Vec::new() }))
 }
 
 fn weights(length: usize, byte: u8) -> Tensor {

@@ -156,6 +156,12 @@ impl Form {
         }
     }
 
+    /// The variables that the lanes run along in some part of a tile.
+    pub fn lane_variables(&self) -> Vec<Variable> {
+        let inner = self.scores.iter().flat_map(|scores| scores.lane_variables());
+        self.depth.last().copied().into_iter().chain([self.column.variable]).chain(inner).collect()
+    }
+
     /// The columns of a panel.
     pub fn width(&self) -> i64 {
         self.vectors * self.lanes

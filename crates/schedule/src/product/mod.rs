@@ -28,10 +28,20 @@ const FEWEST_ROWS: i64 = 24;
 
 pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let Nest::Product(id) = body.nest else { unreachable!("the caller matched a product") };
-    let is_wide = needs_wide_lanes(body, NO_VARIABLE)
-        || body.terms.iter().any(|term| term.dtype.bytes() == 8);
-    let lanes = context.machine.target.vector_bytes / if is_wide { 8 } else { 4 };
-    let form = Form::new(body, id, lanes as i64, context);
+    let (narrow, wide) =
+        (context.machine.target.vector_bytes / 4, context.machine.target.vector_bytes / 8);
+    let mut form = Form::new(
+        body,
+        id,
+        if needs_wide_lanes(body, NO_VARIABLE) { wide } else { narrow } as i64,
+        context,
+    );
+    if form.lanes == narrow as i64
+        && form.lane_variables().into_iter().any(|along| needs_wide_lanes(body, along))
+    {
+        form = Form::new(body, id, wide as i64, context);
+    }
+    let lanes = form.lanes as usize;
 
     let packed_slot = body.fixed_slots.len();
     let has_weights = form.has_weights(body);

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use seamweld::graph::{Graph, Literal, Node, Op, Size, Tensor, Value};
 use seamweld::{Stage, Target};
-use seamweld_compiler::{Accelerator, Architecture, Backend, Compiler, Precision, Source};
+use seamweld_compiler::{
+    Accelerator, Architecture, Backend, Compiler, Precision, Source, SuperKernel, Weaving,
+};
 
 use super::dice::{Contents, Dice};
 use super::grow::{Family, grow};
@@ -116,7 +118,7 @@ impl Case {
             let parallel = self.check_on(backend, threads, trials.iter().rev())?;
             if !serial.iter().eq(parallel.iter().rev()) {
                 return Err(format!(
-                    "{threads} threads or earlier calls change bits on {backend:?}"
+                    "{threads} threads, a super kernel or earlier calls change bits on {backend:?}"
                 ));
             }
         }
@@ -208,7 +210,18 @@ impl Case {
         for (number, value) in self.outputs.iter().enumerate() {
             graph.output(format!("y{number}"), *value);
         }
-        Compiler::new(Source::Graph(Arc::new(graph)), backend, self.accelerator(), threads)
+        // One thread gives the bits that super kernels must match.
+        let modes = [SuperKernel::On, SuperKernel::Reversed, SuperKernel::Off];
+        let mode = if threads == 1 { SuperKernel::Off } else { modes[self.seed as usize % 3] };
+        let (source, weaving) = (Source::Graph(Arc::new(graph)), Weaving { mode, scopes: vec![] });
+        Compiler::with_choices(
+            source,
+            backend,
+            self.accelerator(),
+            threads,
+            Precision::F32,
+            weaving,
+        )
     }
 
     fn needed(&self) -> Vec<Value> {

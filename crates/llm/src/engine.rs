@@ -1,0 +1,144 @@
+//! Runs the network on tokens, with everything but the tokens staying on the device.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use seamweld::{Buffer, DType, Interrupt, Model, Options, Port, Prepared, Result, TaskTime};
+
+use crate::Sampling;
+use crate::cache::{Cache, FEWEST_PAGES, PAGE, Sequence};
+use crate::network::{INPUTS, Network, STEP_WORDS, cache_name};
+
+pub(crate) struct Engine {
+    pub network: Arc<Network>,
+    pub cache: Cache,
+    pub model: Model,
+    /// The time spent so far on plans and on packing weights.
+    pub compiling: Duration,
+    /// If present, it gets the times of each step's tasks, in place of those of the step before.
+    pub trace: Option<Vec<TaskTime>>,
+    options: Options,
+    sampler: Option<(Sampling, Model)>,
+    /// The steps, the pages, the logits, the chosen tokens and the seeds. Each keeps its memory while it keeps its size.
+    buffers: [Buffer; 5],
+}
+
+impl Engine {
+    pub fn new(network: Network, options: &Options) -> Result<Self> {
+        let network = Arc::new(network);
+        let port = |name: &str, dtype| Port { name: name.into(), dtype, shape: None };
+        let caches = Vec::from_iter(
+            (0..2 * network.config.windows.len())
+                .map(|index| port(&cache_name(index), network.dtype)),
+        );
+        let inputs = [&INPUTS.map(|name| port(name, DType::I32))[..], &caches].concat();
+        let outputs =
+            [&caches[..], &[port("logits", DType::F32), port("best", DType::I32)]].concat();
+        let builder = network.clone();
+        let model =
+            Model::from_builder(inputs, outputs, move |shapes| builder.build(shapes), options)?;
+        let buffers =
+            [model.zeros(0)?, model.zeros(0)?, model.zeros(0)?, model.zeros(0)?, model.zeros(0)?];
+        Ok(Self {
+            network,
+            cache: Cache::default(),
+            model,
+            compiling: Duration::ZERO,
+            trace: None,
+            options: Options { scopes: Vec::new(), ..options.clone() },
+            sampler: None,
+            buffers,
+        })
+    }
+
+    /// Appends as many of `tokens` to each sequence, and computes each one's next logits.
+    pub fn advance(
+        &mut self,
+        sequences: &mut [&mut Sequence],
+        tokens: &[u32],
+        interrupt: Option<Interrupt>,
+    ) -> Result<()> {
+        let (batch, count) = (sequences.len(), tokens.len() / sequences.len());
+        let page_bytes =
+            self.network.page_shapes()[0].iter().product::<usize>() * self.network.dtype.bytes();
+        let layout = (2 * self.network.config.windows.len(), page_bytes);
+        let mut steps = Vec::with_capacity(tokens.len() * STEP_WORDS);
+        for (sequence, tokens) in sequences.iter_mut().zip(tokens.chunks(count)) {
+            self.cache.reserve(sequence, count, &self.model, layout)?;
+            for (position, &token) in (sequence.length..).zip(tokens) {
+                steps.extend([token as i32, position as i32, sequence.pages[position / PAGE]]);
+            }
+            sequence.length += count;
+        }
+        // A shorter sequence sees its first page again, and masks it.
+        let most = sequences.iter().map(|sequence| sequence.pages.len()).max().unwrap_or(0);
+        let own = |sequence: &Sequence, index| {
+            sequence.pages.get(index).copied().unwrap_or(sequence.pages[0])
+        };
+        let table = Vec::from_iter(
+            sequences.iter().flat_map(|sequence| (0..most).map(move |index| own(sequence, index))),
+        );
+
+        let prepared = self.prepare(batch, count, most)?;
+        let [step_words, page_words, logits, best, _] = &mut self.buffers;
+        step_words.assign(bytemuck::cast_slice(&steps))?;
+        page_words.assign(bytemuck::cast_slice(&table))?;
+        logits.resize(prepared.outputs()[layout.0].bytes)?;
+        best.resize(4 * batch)?;
+        let mut outputs = Vec::from_iter(self.cache.buffers.iter_mut().chain([logits, best]));
+        match &mut self.trace {
+            Some(times) => prepared
+                .trace_in(&[step_words, page_words], &mut outputs)
+                .map(|found| *times = found),
+            None => prepared.run_in(&[step_words, page_words], &mut outputs, interrupt),
+        }
+    }
+
+    /// The plan for `count` tokens of each of `batch` sequences, which have at most `pages` pages.
+    pub fn prepare(&mut self, batch: usize, count: usize, pages: usize) -> Result<Arc<Prepared>> {
+        let capacity = self.cache.capacity.max(FEWEST_PAGES);
+        let caches = self
+            .network
+            .page_shapes()
+            .map(|[heads, first, second]| [capacity, heads, first, second]);
+        let caches = caches
+            .iter()
+            .map(|shape| &shape[..])
+            .cycle()
+            .take(2 * self.network.config.windows.len());
+        let given = [&[batch, count, STEP_WORDS][..], &[batch, pages]];
+        prepare(&self.model, &Vec::from_iter(given.into_iter().chain(caches)), &mut self.compiling)
+    }
+
+    /// The logits of the last step, row by row.
+    pub fn logits(&self) -> Result<Vec<f32>> {
+        Ok(bytemuck::pod_collect_to_vec(&self.buffers[2].read()?))
+    }
+
+    /// A token for each row of the last step, drawn with that row's counter and key.
+    pub fn choose(&mut self, sampling: Sampling, seeds: &[[u64; 2]]) -> Result<Vec<u32>> {
+        let ([.., logits, chosen, seed_words], vocabulary) =
+            (&mut self.buffers, self.network.config.vocabulary);
+        if sampling.temperature > 0.0 {
+            let sampler = match self.sampler.take().filter(|(own, _)| *own == sampling) {
+                Some(known) => known,
+                None => (sampling, Model::from_graph(sampling.graph(vocabulary)?, &self.options)?),
+            };
+            let shapes = [&[seeds.len(), vocabulary][..], &[seeds.len(), 2]];
+            let prepared = prepare(&self.sampler.insert(sampler).1, &shapes, &mut self.compiling)?;
+            seed_words.assign(bytemuck::cast_slice(seeds))?;
+            prepared.run_in(&[logits, seed_words], &mut [chosen], None)?;
+        }
+        Ok(bytemuck::pod_collect_to_vec(&chosen.read()?))
+    }
+}
+
+/// Adds the time to `compiling` if it takes a new plan.
+fn prepare(model: &Model, shapes: &[&[usize]], compiling: &mut Duration) -> Result<Arc<Prepared>> {
+    let (start, plans) = (Instant::now(), model.plans_built());
+    let prepared = model.prepare(shapes, None)?;
+    if model.plans_built() > plans {
+        *compiling += start.elapsed();
+    }
+    Ok(prepared)
+}
