@@ -11,6 +11,7 @@ __all__ = [
     "DeviceArray",
     "LanguageModel",
     "Model",
+    "Region",
     "__version__",
     "aten_operators",
     "card_count",
@@ -43,7 +44,15 @@ def compile(
 def aten_operators() -> list[str]: ...
 def card_count() -> int: ...
 def check_aten(program: tuple[Any, ...], shapes: list[list[int]]) -> list[list[int]]: ...
-def compile_aten(program: tuple[Any, ...], device: str, precision: str, threads: int | None) -> Model: ...
+def compile_aten(
+    program: tuple[Any, ...],
+    device: str,
+    precision: str,
+    threads: int | None,
+    super_kernel: str = "auto",
+    scopes: Sequence[Scope] = ...,
+    interpret: bool = False,
+) -> Model: ...
 def main(words: Sequence[str]) -> int: ...
 
 @final
@@ -135,3 +144,10 @@ class LanguageModel:
         stop_tokens: Sequence[int] | None = None,
         on_text: Callable[[int, str], object] | None = None,
     ) -> list[Completion]: ...
+
+@final
+class Region:
+    def __new__(
+        cls, model: Model, example: Any, inputs: Sequence[Any], outputs: Sequence[Any], conform: Any
+    ) -> Region: ...
+    def __call__(self, *arguments: Any) -> list[Any]: ...

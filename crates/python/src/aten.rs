@@ -6,7 +6,7 @@ use seamweld::aten::{self, Argument, Expression, Input, Instruction, Program, Re
 use seamweld::{DType, Options};
 
 use crate::error::{invalid, raise};
-use crate::model::Model;
+use crate::model::{Model, parse, scope};
 
 /// The ATen operators that can be lowered, as `name.overload`.
 #[pyfunction]
@@ -26,16 +26,25 @@ pub fn check_aten(program: &Bound<PyAny>, shapes: Vec<Vec<usize>>) -> PyResult<V
 
 /// A model of a program, which is compiled when it first meets some shapes.
 #[pyfunction]
+#[pyo3(signature = (program, device, precision, threads, super_kernel = "auto", scopes = Vec::new(), interpret = false))]
 pub fn compile_aten(
     program: &Bound<PyAny>,
     device: &str,
     precision: &str,
     threads: Option<usize>,
+    super_kernel: &str,
+    scopes: Vec<Bound<PyAny>>,
+    interpret: bool,
 ) -> PyResult<Model> {
-    let device = device.parse().map_err(raise)?;
-    let precision =
-        precision.parse().map_err(|error: seamweld::graph::Error| raise(error.into()))?;
-    let options = Options { device, precision, threads, ..Options::default() };
+    let options = Options {
+        device: device.parse().map_err(raise)?,
+        precision: parse(precision)?,
+        threads,
+        super_kernel: parse(super_kernel)?,
+        scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
+        interpret,
+        ..Options::default()
+    };
     let model = seamweld::Model::from_aten(read_program(program)?, &options).map_err(raise)?;
     Ok(Model::new(program.py(), model))
 }

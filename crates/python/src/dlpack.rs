@@ -12,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyCapsule, PyType};
 use pyo3::{ffi, intern};
 use seamweld::cuda::{self, Card, Stream};
-use seamweld::{DType, RunError};
+use seamweld::{DType, Recycled, RunError};
 use smallvec::SmallVec;
 
 use crate::array::{Array, Foreign, check};
@@ -48,7 +48,8 @@ struct Versioned {
 
 const READ_ONLY_OR_COPIED: u64 = 0b11;
 /// The CPU, and memory that CUDA has pinned.
-pub const HOST_DEVICES: [i32; 2] = [1, 3];
+pub const HOST_DEVICES: [i32; 2] = [CPU, 3];
+const CPU: i32 = 1;
 pub const CUDA: i32 = 2;
 
 /// The tensor that `export`, an object's `__dlpack__` method, gives; whether it may be written; and its capsule.
@@ -102,7 +103,7 @@ pub fn view<'py>(export: &Bound<'py, PyAny>, name: &str) -> PyResult<Array<'py>>
     };
     let shape = scaled(tensor.shape(), 1);
     let strides = tensor.strides().map(|strides| scaled(strides, dtype.bytes()));
-    let start = tensor.data.wrapping_add(tensor.byte_offset as usize);
+    let start = tensor.start();
     let memory = Foreign { start, dtype, shape: &shape, strides: strides.as_deref(), writable };
     // SAFETY: the producer keeps the memory that it described alive for as long as the capsule.
     unsafe { Array::over(memory, capsule) }
@@ -121,10 +122,15 @@ fn type_code(dtype: DType) -> u8 {
 impl Tensor {
     /// A dense tensor on `card`. It borrows `shape`.
     pub fn on_card(card: &Card, address: u64, dtype: DType, shape: &[i64]) -> Self {
+        let data = std::ptr::without_provenance_mut(address as usize);
+        Self::dense((CUDA, card.number as i32), data, dtype, shape)
+    }
+
+    fn dense(device: (i32, i32), data: *mut u8, dtype: DType, shape: &[i64]) -> Self {
         Self {
-            data: std::ptr::without_provenance_mut(address as usize),
-            device_type: CUDA,
-            device_number: card.number as i32,
+            data,
+            device_type: device.0,
+            device_number: device.1,
             rank: shape.len() as i32,
             type_code: type_code(dtype),
             bits: 8 * dtype.bytes() as u8,
@@ -140,7 +146,11 @@ impl Tensor {
     }
 
     pub fn address(&self) -> u64 {
-        self.data.addr() as u64 + self.byte_offset
+        self.start().addr() as u64
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.data.wrapping_add(self.byte_offset as usize)
     }
 
     pub fn dtype(&self, name: &str) -> PyResult<DType> {
@@ -266,12 +276,54 @@ impl Exchange {
             true => Box::into_raw(Loan::new(self, prototype, stream)?).cast(),
             false => self.allocate_managed(prototype)?,
         };
-        let mut object = std::ptr::null_mut();
-        // SAFETY: the call takes the tensor over, and on success gives a new reference.
+        // SAFETY: it has just been made, and is ours to give.
         unsafe {
             let address = (*managed).tensor.address();
+            Ok((self.give(py, managed)?, address))
+        }
+    }
+
+    /// One of the library's own tensors on the host, which owns `memory`. The strides must stay inside that.
+    pub fn wrap<'py>(
+        &self,
+        py: Python<'py>,
+        mut memory: Recycled,
+        dtype: DType,
+        [shape, strides]: [&[i64]; 2],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        #[repr(C)]
+        struct Owned(Versioned, Recycled, Vec<i64>);
+        unsafe extern "C" fn delete(owned: *mut Versioned) {
+            // SAFETY: the protocol calls this once, with the pointer that it was given: the start of a box.
+            drop(unsafe { Box::from_raw(owned.cast::<Owned>()) });
+        }
+        let axes = [shape, strides].concat();
+        let (shape, strides) = axes.split_at(shape.len());
+        let dense = Tensor::dense((CPU, 0), memory.as_mut_ptr(), dtype, shape);
+        let versioned = Versioned {
+            major: 1,
+            minor: 0,
+            context: std::ptr::null_mut(),
+            deleter: Some(delete),
+            flags: 0,
+            tensor: Tensor { strides: strides.as_ptr(), ..dense },
+        };
+        // SAFETY: the box owns all that the tensor points to.
+        unsafe { self.give(py, Box::into_raw(Box::new(Owned(versioned, memory, axes))).cast()) }
+    }
+
+    /// # Safety
+    /// `managed` must be valid, and passes to the library.
+    unsafe fn give<'py>(
+        &self,
+        py: Python<'py>,
+        managed: *mut Versioned,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut object = std::ptr::null_mut();
+        // SAFETY: on success the call gives a new reference.
+        unsafe {
             check(py, (self.adopt)(managed, &mut object))?;
-            Ok((Bound::from_owned_ptr(py, object), address))
+            Ok(Bound::from_owned_ptr(py, object))
         }
     }
 

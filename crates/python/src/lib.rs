@@ -11,6 +11,7 @@ mod interrupt;
 mod llm;
 mod math;
 mod model;
+mod region;
 mod transfer;
 
 /// Seamweld's compiled part. Import `seamweld` instead.
@@ -30,6 +31,8 @@ mod _native {
     use crate::llm::LanguageModel;
     #[pymodule_export]
     use crate::model::{Model, compile};
+    #[pymodule_export]
+    use crate::region::Region;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
