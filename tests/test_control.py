@@ -173,3 +173,17 @@ def test_suppression_matches_on_many_boxes():
     for count, most in [(300, 2**40), (700, 20), (40, 0)]:
         feeds = {"boxes": normal(2, count, 4), "scores": normal(2, 3, count), "most": np.array([most])}
         assert_same(model.run(None, feeds), session.run(None, feeds))
+
+
+@pytest.mark.parametrize("header", ['count, ""', '"", some'])
+def test_a_body_that_never_runs_may_index_an_empty_tensor(header):
+    model = compile_text(f"""
+        (float[n, 3] x) => (float[?, 3] rows) <int64 zero = {{0}}, int64 one = {{1}}> {{
+            shape = Shape(x)  count = Gather(shape, zero)  some = Greater(count, zero)
+            rows = Loop({header}) <body = b (int64 i, bool c) => (bool more, float[3] row) {{
+                row = Gather(x, i)  next = Add(i, one)  more = Less(next, count)
+            }}>
+        }}
+    """)
+    for x in normal(2, 3), normal(0, 3), normal(4, 3):
+        assert_same(model.run(None, {"x": x}), [x])

@@ -62,6 +62,11 @@ fn repeat(call: &mut Call) -> Result<Vec<Item>> {
         goes_on: given.unwrap_or(yes),
         start: start.collect(),
     };
+    // A body that never runs may hold what could not, such as an index into an empty tensor.
+    let is_stopped = call.is_static(header.goes_on) && !call.decide(header.goes_on)?;
+    if is_stopped || call.guards.equal(&header.most, &Size::ZERO) {
+        return header.unrolled(call);
+    }
     match header.rolled(call) {
         Err(error) if error.kind() == ErrorKind::Varies => header.unrolled(call),
         results => Ok(results?.into_iter().map(Item::Tensor).collect()),
@@ -127,8 +132,15 @@ impl Header {
 
     /// A stack of no trips, whose type and shape the first trip would have decided.
     fn empty_stack(&self, call: &mut Call, position: usize) -> Result<Value> {
-        let first = [call.size(0)?, self.goes_on];
-        let (_, _, stacked) = self.trip(call, first, self.start.clone())?;
+        // As an index, 0 might be out of range. So the trip's number is left open unless a shape needs it.
+        let zero = call.size(0)?;
+        let open = call.carry(zero)?;
+        let (_, _, stacked) = match self.trip(call, [open, self.goes_on], self.start.clone()) {
+            Err(error) if error.kind() == ErrorKind::Varies => {
+                self.trip(call, [zero, self.goes_on], self.start.clone())
+            }
+            outcome => outcome,
+        }?;
         let like =
             *stacked.get(position).ok_or_else(|| Error::invalid("the body has too few outputs"))?;
         let (shape, dtype) = ([&[Size::ZERO], call.shape(like)].concat(), call.dtype(like));
