@@ -89,9 +89,10 @@ impl Weaving {
         dispatches: &[Dispatch],
     ) -> (Vec<Range<usize>>, u32) {
         let whole = Vec::from_iter((!launches.is_empty()).then_some(0..launches.len()));
-        // What a region saves is the wait for the slowest thread at the end of each shared launch.
+        // What a region saves is the wait for the slowest thread at the end of each shared launch. Between two
+        // threads that is no more than the counters cost.
         let shared =
-            dispatches.iter().filter(|dispatch| dispatch.threads > 1 && dispatch.tiles > 1);
+            dispatches.iter().filter(|dispatch| dispatch.threads > 2 && dispatch.tiles > 1);
         match self.mode {
             SuperKernel::Off => (Vec::new(), 0),
             _ if !self.scopes.is_empty() => (self.runs_of_scopes(launches), 0),
