@@ -136,6 +136,13 @@ def test_unfit_output_arrays_are_refused(model, out, words):
         model.run(["sum"], {"x": normal(2, 3), "y": normal(2, 3)}, out=out)
 
 
+def test_a_tensor_whose_negation_is_pending_is_refused(model):
+    negated = Exported(normal(2, 3))
+    negated.is_neg = lambda: True
+    with pytest.raises(seamweld.InvalidError, match="'x' has a pending negation"):
+        model.run(None, {"x": negated, "y": normal(2, 3)})
+
+
 def test_no_reference_is_kept(model):
     x, out = normal(2, 3), normal(2, 3)
     counts = [sys.getrefcount(item) for item in (x, out, x.dtype)]

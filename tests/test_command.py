@@ -119,6 +119,11 @@ def test_names_from_a_model_cannot_drive_the_terminal():
     assert run("model.onnx").stdout.startswith("\ufffd[2Jy: f32[2]")
 
 
+def test_options_that_conflict_are_refused():
+    assert "both name" in run(EXAMPLE, "--outputs", "same", "--trace", "./same", status=1).stderr
+    assert "needs the device cpu" in run(EXAMPLE, "--device", "cuda", "--target", "avx2", status=1).stderr
+
+
 def test_an_unknown_instruction_set():
     assert "SEAMWELD_ISA" in run(EXAMPLE, status=1, env={**os.environ, "SEAMWELD_ISA": "mmx"}).stderr
 

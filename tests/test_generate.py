@@ -149,3 +149,17 @@ def test_the_command_reports_and_traces(model, folder, tmp_path):
     assert any("layer1" in event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"])
     failed = command(folder, "--prompt", "hi", "--top-p", 0)
     assert (failed.returncode, failed.stdout, "top-p must be" in failed.stderr) == (1, "", True)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "words"),
+    [
+        ([{"role": "user", "content": "a"}], "no prompt"),
+        ([1], "no prompt"),
+        ([[-1]], "no token"),
+        ([[{"role": "user"}]], "'content'"),
+    ],
+)
+def test_a_malformed_prompt_is_named(model, prompts, words):
+    with pytest.raises(seamweld.InvalidError, match=words):
+        model.generate(prompts)

@@ -57,6 +57,9 @@ class SessionOptions:
     def get_session_config_entry(self, key: str) -> str:
         return self._entries[key]
 
+    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
+        """Seamweld plans for the shapes that it meets, so it needs no promise about them."""
+
 
 class RunOptions:
     """Setting `terminate`, from any thread, ends the calls that were given these options."""
@@ -159,6 +162,11 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self.outputs.clear()
 
+    def synchronize_inputs(self) -> None:
+        """Bound values are on the host, so there is nothing to wait for."""
+
+    synchronize_outputs = synchronize_inputs
+
 
 class InferenceSession:
     """A model on the first of `providers` that this machine has. Those of other vendors are passed over."""
@@ -171,10 +179,15 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **_: Any,
     ) -> None:
-        self._options = sess_options or SessionOptions()
+        self._source, self._options = path_or_bytes, sess_options or SessionOptions()
+        self.set_providers(providers, provider_options)
+
+    def set_providers(
+        self, providers: Sequence[Provider] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
         device = _device(providers or (), provider_options or ())
         self._providers = [_CPU] if device == "cpu" else [_CUDA, _CPU]
-        self.model = seamweld.compile(path_or_bytes, device=device, threads=self._options.intra_op_num_threads or None)
+        self.model = seamweld.compile(self._source, device=device, threads=self._options.intra_op_num_threads or None)
 
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -207,6 +220,10 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_describe, self.model.get_outputs()))
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """There are none: an input with an initializer is a constant."""
+        return []
+
     def get_providers(self) -> list[str]:
         return self._providers
 
@@ -221,6 +238,14 @@ class InferenceSession:
 
 def get_available_providers() -> list[str]:
     return [_CUDA, _CPU] if seamweld.card_count() else [_CPU]
+
+
+def get_all_providers() -> list[str]:
+    return [_CUDA, _CPU]
+
+
+def preload_dlls(*_: Any, **__: Any) -> None:
+    """Seamweld needs no CUDA library but the driver."""
 
 
 def get_device() -> str:

@@ -84,7 +84,7 @@ fn read_size(session: &mut Session, words: &[String]) -> Result<()> {
         ));
     }
     if !rest.is_empty() {
-        warnings.push(format!("'{}' is ignored: variables set all but the size", rest.join(" ")));
+        warnings.push(format!("'{}' is ignored: variables set all but the size, and a report's file is named as in --json=FILE", rest.join(" ")));
     }
     session.given_bytes = Some(bytes);
     Ok(())

@@ -46,14 +46,16 @@ fn run(options: &Options, terminal: &mut Terminal) -> Result<()> {
         });
     terminal.is_silent = !bench.speaks();
     report.error = outcome.as_ref().err().map(Error::to_string);
-    // A run that failed before it measured anything must not replace an earlier report.
-    let is_worth_a_file = outcome.is_ok() || !report.tests.is_empty();
-    let wanted = options
-        .documents
-        .iter()
-        .filter(|(_, path)| bench.rank() == 0 && (is_worth_a_file || path.is_none()));
+    let save = |(format, path): &(Format, Option<PathBuf>)| match path {
+        Some(_) if report.tests.is_empty() && outcome.is_err() => Ok(()),
+        Some(path) if report.tests.is_empty() && path.is_file() => Err(Error::new(format_args!(
+            "nothing was measured, so {} is left as it was",
+            path.display()
+        ))),
+        _ => write(&format.render(&report), path.as_deref()),
+    };
     let written: Vec<_> =
-        wanted.map(|(format, path)| write(&format.render(&report), path.as_deref())).collect();
+        options.documents.iter().filter(|_| bench.rank() == 0).map(save).collect();
     written.into_iter().fold(outcome, Result::and)
 }
 
@@ -112,7 +114,8 @@ impl Options {
                 "--help" | "-h" => options.words.insert(0, "help".into()),
                 "--json" | "--html" => {
                     let format = if name == "--json" { Format::Json } else { Format::Html };
-                    let is_file = |next: &String| next.ends_with(&name.replace("--", "."));
+                    let is_file =
+                        |next: &String| next.to_lowercase().ends_with(&name.replace("--", "."));
                     options.documents.push((
                         format,
                         attached.or_else(|| words.next_if(is_file)).map(PathBuf::from),

@@ -94,6 +94,9 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         Err(seamweld::Error::Run(RunError::Cancelled)) => return Ok(()),
         completions => completions?.remove(0),
     };
+    if !arguments.json {
+        print("")?;
+    }
     if let Some(path) = &arguments.trace {
         let mut tokens = [&prompts[0][..], &completion.tokens].concat();
         tokens.truncate(model.context());
@@ -109,7 +112,6 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         (rate(given, completion.prefill), rate(new.saturating_sub(1), completion.decode));
     let first = first.unwrap_or_else(|| start.elapsed());
     if !arguments.json {
-        print("")?;
         note(&format!(
             "first text after {first:.2?}; {given} tokens read at {prefill:.0} a second, {new} written at {decode:.1}"
         ));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -69,6 +69,10 @@ struct Report<'a> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.model.check_output(arguments.outputs.as_deref())?;
     arguments.model.check_output(arguments.trace.as_deref())?;
+    if let (Some(outputs), Some(trace)) = (&arguments.outputs, &arguments.trace) {
+        let is_shared = path::absolute(outputs)? == path::absolute(trace)?;
+        anyhow::ensure!(!is_shared, "--outputs and --trace both name {}", trace.display());
+    }
     let options = Options {
         super_kernel: arguments.super_kernel,
         ..arguments.model.options(arguments.interpret)?

@@ -89,7 +89,10 @@ impl<'a> Hub<'a> {
         let absent = || {
             failure(
                 io::ErrorKind::NotFound,
-                format!("'{}' is no folder and is not in the cache, and {problem}", self.name),
+                format!(
+                    "'{}' is no folder, its revision '{revision}' is not in the cache, and {problem}",
+                    self.name
+                ),
             )
         };
         (self.commit, self.agent) = (known.ok_or_else(absent)?.trim().into(), None);

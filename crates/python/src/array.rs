@@ -105,7 +105,10 @@ impl<'py> Array<'py> {
             Ok(object) => Ok(Some(Self::of(object.clone()))),
             Err(_) => value
                 .getattr_opt(intern!(value.py(), "__dlpack__"))?
-                .map(|export| dlpack::view(&export, name))
+                .map(|export| {
+                    dlpack::refuse_pending_negation(value, name)?;
+                    dlpack::view(&export, name)
+                })
                 .transpose(),
         }
     }

@@ -150,6 +150,7 @@ impl<'a, 'py> Call<'a, 'py> {
                 "'{name}' is on {place}, but a call's tensors must all be on cuda:{own}, or all on the CPU"
             ))
         };
+        dlpack::refuse_pending_negation(value, name)?;
         let own = (CUDA, self.card.number as i32);
         let (tensor, owner) = match Exchange::of(value)?
             .filter(|own| self.library.is_some_and(|library| std::ptr::eq(library, *own)))

@@ -88,6 +88,16 @@ pub fn import<'py>(
     Ok((*tensor, writable, capsule.into_any()))
 }
 
+/// DLPack cannot tell that PyTorch has put off a negation, so such a tensor would be read with the wrong sign.
+pub fn refuse_pending_negation(value: &Bound<PyAny>, name: &str) -> PyResult<()> {
+    match value.getattr_opt(intern!(value.py(), "is_neg"))? {
+        Some(is_negated) if is_negated.call0()?.is_truthy()? => {
+            Err(invalid(format!("'{name}' has a pending negation: call its resolve_neg() first")))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A view of the tensor on the host that `export` gives. Its capsule becomes the view's base.
 pub fn view<'py>(export: &Bound<'py, PyAny>, name: &str) -> PyResult<Array<'py>> {
     let (tensor, writable, capsule) = import(export, name, None)?;

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyInt, PyString};
 use seamweld::{DType, Options, RunError};
 use seamweld_llm::{Completion, Finish, Message, Progress, Prompt, Sampling, Settings, Source};
 
@@ -92,16 +92,26 @@ impl LanguageModel {
         let prompt = match prompt.cast::<PyString>() {
             Ok(text) if raw => Prompt::Raw(text.extract()?),
             Ok(text) => Prompt::user(text.to_str()?),
+            Err(_) if prompt.is_instance_of::<PyDict>() || prompt.is_instance_of::<PyInt>() => {
+                return Err(invalid(format!(
+                    "{prompt:?} is no prompt: expected a text, a list of messages or a list of tokens"
+                )));
+            }
             Err(_) => {
                 let items = prompt.try_iter()?.collect::<PyResult<Vec<_>>>()?;
                 if items.first().is_none_or(|first| first.hasattr("__index__").unwrap_or(false)) {
-                    return items.iter().map(|token| token.extract()).collect();
+                    let token = |item: &Bound<PyAny>| {
+                        item.extract().map_err(|_| invalid(format!("{item:?} is no token")))
+                    };
+                    return items.iter().map(token).collect();
                 }
                 let message = |item: &Bound<PyAny>| {
-                    Ok(Message {
-                        role: item.get_item("role")?.extract()?,
-                        content: item.get_item("content")?.extract()?,
-                    })
+                    let field = |key| {
+                        item.get_item(key).and_then(|text| text.extract()).map_err(|_| {
+                            invalid(format!("the message {item:?} has no text as its '{key}'"))
+                        })
+                    };
+                    Ok(Message { role: field("role")?, content: field("content")? })
                 };
                 Prompt::Chat(items.iter().map(message).collect::<PyResult<_>>()?)
             }
@@ -120,7 +130,8 @@ impl LanguageModel {
         Ok(PyArray1::from_vec(py, py.detach(|| self.0.logits(&tokens)).map_err(raise)?))
     }
 
-    /// Continues a batch of prompts. `on_text` is called with a prompt's number and each new piece of its text.
+    /// Continues a batch of prompts. `on_text` is called with a prompt's number and each new piece of its text,
+    /// and cannot use this model meanwhile.
     #[pyo3(signature = (prompts, *, raw = false, max_tokens = 256, temperature = None, top_k = None, top_p = None, seed = None, stop_tokens = None, on_text = None))]
     #[allow(clippy::too_many_arguments)]
     fn generate<'py>(

@@ -57,6 +57,9 @@ impl Options {
                 Err(Error::invalid(format!("target {} needs the device cuda", architecture.name())))
             }
             (Device::Cpu, None) => Ok(None),
+            (Device::Cuda(_), None) if let Some(target) = self.target => {
+                Err(Error::invalid(format!("target {} needs the device cpu", target.name)))
+            }
             (Device::Cuda(_), architecture) if self.interpret => Ok(Some(Accelerator::imagined(
                 architecture.unwrap_or(Architecture::Sm90a),
                 self.precision,

@@ -93,6 +93,9 @@ fn reports_are_written_compared_and_never_put_over_an_input() {
         "this run reads it",
     );
     expect(site.run(&format!("{line} --baseline page.html")), 1, "cannot read the baseline");
+    expect(site.run("--json old.json"), 1, "nothing was measured");
+    let kept = std::fs::read_to_string(site.0.path().join("old.json")).unwrap();
+    assert_eq!(kept, report.to_string());
 }
 
 #[test]
