@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use seamweld_math::raw::{Cpu, Operand, View, catch};
+use seamweld_math::raw::{Cpu, Operand, View};
 use seamweld_math::{Element, Structure, Triangle};
 
 use crate::export::{Array, Choice, Int};
@@ -97,18 +97,15 @@ impl Call {
         Self { symbol, layout }
     }
 
-    /// Runs a routine's body. A wrong argument goes to `xerbla`. No routine can report a failure of the machine,
-    /// and to return would leave a wrong result, so that ends the process.
-    #[inline]
+    /// Runs a routine's body. A wrong argument goes to `xerbla`.
+    #[inline(always)]
     pub fn guard<T: Default>(&self, body: impl FnOnce() -> Checked<T>) -> T {
-        let is_known = matches!(self.layout, ROW_MAJOR | COLUMN_MAJOR);
-        match catch(|| require(is_known, "layout").and_then(|()| body())) {
-            Ok(Ok(value)) => value,
-            Ok(Err(argument)) => {
-                service::report(self, argument);
+        match if matches!(self.layout, ROW_MAJOR | COLUMN_MAJOR) { body() } else { Err("layout") } {
+            Ok(value) => value,
+            Err(argument) => {
+                service::report(Self { ..*self }, argument);
                 T::default()
             }
-            Err(error) => service::abort(self.symbol, &error),
         }
     }
 
@@ -160,7 +157,7 @@ impl Call {
     }
 
     /// Column-major lines of `length` elements, whose leading dimension is the argument `name`.
-    #[inline]
+    #[inline(always)]
     fn lines(
         &self,
         array: Array,
@@ -174,7 +171,7 @@ impl Call {
     }
 
     /// A matrix in the call's layout.
-    #[inline]
+    #[inline(always)]
     pub fn matrix(
         &self,
         array: Array,
@@ -186,7 +183,7 @@ impl Call {
     }
 
     /// A matrix that has `shape` once it is turned.
-    #[inline]
+    #[inline(always)]
     pub fn turned(
         &self,
         array: Array,

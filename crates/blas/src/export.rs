@@ -146,20 +146,21 @@ macro_rules! result {
 /// Defines routines: their conventions, their names as prefixes and a stem, their arguments and their body.
 ///
 /// The conventions are `fortran`, `c`, and `layout` for CBLAS routines whose first argument is the layout. A body
-/// gets a [`Call`](crate::call::Call), and fails with the name of an argument that is wrong.
+/// gets a [`Call`](crate::call::Call), and fails with the name of an argument that is wrong. Where a call can be over
+/// in nanoseconds the body is inlined, so that each symbol has its own, for its type.
 macro_rules! routine {
-    ($($conventions:tt $($prefixes:tt $stem:ident)|+ ($call:ident $(, $name:ident: $kind:ident)* $(,)?)
+    ($($(#[$attribute:meta])* [$($conventions:ident)*] $($prefixes:tt $stem:ident)|+ ($call:ident $(, $name:ident: $kind:ident)* $(,)?)
         $(-> $result:ident)? $body:block)*) => {$(
         #[allow(unused_imports, clippy::too_many_arguments, clippy::unused_unit)]
         const _: () = {
             use $crate::export::{Array, Choice, Index, Int, Real, Scalar};
             const NAMES: &[&str] = &[$(stringify!($name)),*];
 
-            #[inline(never)]
+            $(#[$attribute])*
             fn body($call: &$crate::call::Call, $($name: $kind),*) -> routine!(@type $($result)?) {
-                $call.guard(|| $body)
+                $call.guard($(#[$attribute])* || $body)
             }
-            routine!(@stems $conventions [$($prefixes $stem)+] [($($name: $kind),*) $($result)?]);
+            routine!(@stems [$($conventions)*] [$($prefixes $stem)+] [($($name: $kind),*) $($result)?]);
         };
     )*};
     (@type) => { () };

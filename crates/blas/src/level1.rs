@@ -8,7 +8,7 @@ use crate::export::{Array, Int};
 
 impl Call {
     /// Two vectors of one length. If both run backwards, their elements pair up as well forwards.
-    #[inline]
+    #[inline(always)]
     fn pair(&self, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> [View; 2] {
         let sign = if incx < 0 && incy < 0 { -1 } else { 1 };
         [self.vector(x, n, sign * incx), self.vector(y, n, sign * incy)]
@@ -59,6 +59,7 @@ routine! {
         Ok(())
     }
 
+    #[inline(always)]
     [fortran c] [s d] dot(call, n: Int, x: Array, incx: Int, y: Array, incy: Int) -> Scalar {
         let [x, y] = call.pair(n, x, incx, y, incy);
         Ok(call.cpu().dot(x, y))

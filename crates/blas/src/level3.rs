@@ -35,6 +35,7 @@ impl Call {
 }
 
 routine! {
+    #[inline(always)]
     [fortran layout] [s d c z] gemm(
         call, transa: Choice, transb: Choice, m: Int, n: Int, k: Int, alpha: Scalar, a: Array, lda: Int,
         b: Array, ldb: Int, beta: Scalar, c: Array, ldc: Int,

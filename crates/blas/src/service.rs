@@ -26,6 +26,8 @@ static THREADS: AtomicUsize = AtomicUsize::new(0);
 pub fn threads() -> usize {
     #[cold]
     fn from_environment() -> usize {
+        // Every routine asks for its threads before it does any work.
+        seamweld_math::raw::set_last_resort(abort);
         // OpenMP takes a list, with a number for each level of nesting.
         let setting = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok();
         let wanted = THREAD_VARIABLES.into_iter().filter_map(setting).find(|&count| count > 0);
@@ -42,6 +44,7 @@ pub fn threads() -> usize {
 /// Sets the most threads that a call uses. Zero goes back to the environment's setting.
 #[unsafe(no_mangle)]
 extern "C" fn seamweld_set_num_threads(threads: c_int) {
+    seamweld_math::raw::set_last_resort(abort);
     THREADS.store((threads.max(0) as usize).min(Topology::get().threads), Relaxed);
 }
 
@@ -55,9 +58,10 @@ fn say(message: std::fmt::Arguments) {
     _ = writeln!(std::io::stderr(), "{message}");
 }
 
-#[cold]
-pub fn abort(symbol: &Symbol, error: &Error) -> ! {
-    say(format_args!("libseamweld_blas: {} cannot go on: {error}", symbol.name.concat()));
+/// No routine can report a failure of the machine, and to return would leave a wrong result. A panic, which would be
+/// a bug, also ends the process when it reaches an exported function.
+fn abort(error: &Error) -> ! {
+    say(format_args!("libseamweld_blas cannot go on: {error}"));
     std::process::abort()
 }
 
@@ -68,7 +72,7 @@ pub fn position(symbol: &Symbol, argument: &str) -> usize {
 
 /// Hands a wrong argument to the program's handler, or else prints it.
 #[cold]
-pub fn report(call: &Call, argument: &str) {
+pub fn report(call: Call, argument: &str) {
     let [before, prefix, stem, after] = call.symbol.name;
     let handler = program_handler(&format!("{before}xerbla{after}"));
     let (is_c, own) = (before.ends_with("cblas_"), position(call.symbol, argument));

@@ -22,7 +22,7 @@ pub struct Step {
 
 impl Step {
     /// Turns the operation so that the target's columns are as dense as they can be.
-    #[inline]
+    #[inline(always)]
     fn new(
         (action, scales): (Action, [Scale; 2]),
         factors: [Number; 4],
@@ -32,7 +32,8 @@ impl Step {
         assert!(source.shape() == target.shape(), "elementwise operands have one shape");
         assert!(source.element.parts() == target.element.parts(), "both are real or complex");
         let (turns, flips) = (target.prefers_rows(), target.is_conjugated);
-        let [source, target] = [source, target].map(|view| view.t_if(turns).conj_if(flips));
+        let (source, target) =
+            (source.t_if(turns).conj_if(flips), target.t_if(turns).conj_if(flips));
         let is_conjugated = source.is_conjugated;
         Self {
             formula: Formula {
@@ -42,7 +43,7 @@ impl Step {
                 is_conjugated,
                 scales,
             },
-            factors: factors.map(|factor| if flips { factor.conj() } else { factor }),
+            factors: if flips { factors.map(|factor| factor.conj()) } else { factors },
             source,
             target,
             band: if turns { band.t() } else { band },
@@ -50,11 +51,11 @@ impl Step {
     }
 
     /// The last arguments of its kernel, on any device: the shape, the band and the factors.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arguments(&self) -> [i64; 12] {
-        let [[a, b], [c, d], [e, f], [g, h]] =
-            self.factors.map(|factor| self.formula.field().bits(factor));
-        let [rows, columns] = self.target.shape().map(|size| size as i64);
+        let bits = |at: usize| self.formula.field().bits(self.factors[at]);
+        let ([a, b], [c, d], [e, f], [g, h]) = (bits(0), bits(1), bits(2), bits(3));
+        let (rows, columns) = (self.target.rows as i64, self.target.columns as i64);
         [rows, columns, self.band.below as i64, self.band.above as i64, a, b, c, d, e, f, g, h]
     }
 }
@@ -69,7 +70,7 @@ pub struct Tally {
 
 impl Tally {
     /// What a kernel of `reduction` left in two parts of its field, for the elements from `first` on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(reduction: Reduction, words: [u64; 2], first: usize) -> Self {
         let is_wide = reduction.field.real() == Element::F64;
         let bits = if is_wide { words } else { [words[0] & u64::from(u32::MAX), words[0] >> 32] };
@@ -124,7 +125,6 @@ pub trait Engine: Copy {
     fn triangular_block(self, solves: bool, a: &Operand, x: View);
 
     /// `y = alpha x + beta y` within `band`, converting to the type of `y`. What has a zero factor is not read.
-    #[inline]
     fn combine_in(self, band: Band, alpha: Number, x: View, beta: Number, y: View) {
         let scales = [Scale::of(alpha), Scale::of(beta)];
         if !y.is_empty() && scales != [Scale::Zero, Scale::One] && !band.misses(y.shape()) {
@@ -159,7 +159,6 @@ pub trait Engine: Copy {
     }
 
     /// `x = alpha x`. A NaN stays one even if `alpha` is zero.
-    #[inline]
     fn scale(self, alpha: Number, x: View) {
         let scale = if alpha.im == 0.0 { Scale::Real } else { Scale::Complex };
         if !x.is_empty() && alpha != ONE {
@@ -209,7 +208,7 @@ pub trait Engine: Copy {
     }
 
     /// The sum of the products of two vectors, summed in `field`.
-    #[inline]
+    #[inline(always)]
     fn dot_in(self, field: Element, x: View, y: View) -> Number {
         assert!(x.shape() == y.shape() && x.element == y.element, "a dot takes like vectors");
         if x.is_empty() {
@@ -222,7 +221,7 @@ pub trait Engine: Copy {
     }
 
     /// The sum of the products of two vectors.
-    #[inline]
+    #[inline(always)]
     fn dot(self, x: View, y: View) -> Number {
         self.dot_in(x.element, x, y)
     }

@@ -1,6 +1,7 @@
 //! Why a routine did not do its work.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
 
 use seamweld_device::{OutOfMemory, cuda};
 
@@ -52,16 +53,28 @@ impl std::fmt::Display for Which {
     }
 }
 
+static LAST_RESORT: OnceLock<fn(&Error) -> !> = OnceLock::new();
+
+/// Makes every failure of the machine lead to `action`. This is for a face that calls the native routines without a
+/// queue, and has no way to return one.
+pub fn set_last_resort(action: fn(&Error) -> !) {
+    LAST_RESORT.get_or_init(|| action);
+}
+
 /// The value, or else unwinds to [`catch`]. This is for failures of the machine, such as a lack of memory, which
 /// can happen at any depth of an algorithm and which none of them can handle.
 #[inline]
 pub(crate) fn or_raise<T>(outcome: Result<T, impl Into<Error>>) -> T {
-    outcome.unwrap_or_else(|error| panic::resume_unwind(Box::new(error.into())))
+    #[cold]
+    fn raise(error: Error) -> ! {
+        LAST_RESORT.get().inspect(|action| action(&error));
+        panic::resume_unwind(Box::new(error))
+    }
+    outcome.unwrap_or_else(|error| raise(error.into()))
 }
 
 /// Runs routines of the native back end, and returns a failure of the machine as an error.
-#[inline]
-pub fn catch<T>(routines: impl FnOnce() -> T) -> Result<T> {
+pub(crate) fn catch<T>(routines: impl FnOnce() -> T) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(routines))
         .map_err(|payload| *payload.downcast().unwrap_or_else(|other| panic::resume_unwind(other)))
 }

@@ -71,7 +71,7 @@ pub mod raw {
     pub use crate::call::{Argument, Call, Outcome};
     pub use crate::cpu::Cpu;
     pub use crate::engine::Engine;
-    pub use crate::error::catch;
+    pub use crate::error::set_last_resort;
     #[cfg(feature = "lapack")]
     pub use crate::lapack::Reflectors;
     pub use crate::operand::{Band, Operand};

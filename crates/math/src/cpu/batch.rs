@@ -10,7 +10,9 @@ use crate::kernels::across::Across;
 use crate::{Routine, Triangle, View};
 
 /// The largest order at which this beats a matrix at a time, for Cholesky and for LU.
-const LARGEST_ORDERS: [usize; 2] = [32, 24];
+const LARGEST_ORDERS: [usize; 2] = [32, 32];
+/// A larger order's loops would take over a millisecond to compile if they were written out.
+const LARGEST_WRITTEN_OUT: usize = 8;
 /// The matrices in flight should leave room in the L1 cache.
 const BYTES_IN_FLIGHT: usize = 16 << 10;
 
@@ -32,7 +34,16 @@ impl Cpu {
             return false;
         };
         let lanes = target().vector_bytes / element.bytes();
-        let width = lanes * (BYTES_IN_FLIGHT / (order * order * target().vector_bytes)).clamp(1, 4);
+        let groups = (BYTES_IN_FLIGHT / (order * order * target().vector_bytes)).clamp(1, 4);
+        let (width, known_order) =
+            (lanes * groups, if order <= LARGEST_WRITTEN_OUT { order as u8 } else { 0 });
+        let recipe = Across {
+            element,
+            pivots: is_lu,
+            is_row_major: a.row_step != 1,
+            groups: groups as u8,
+            known_order,
+        };
         let [matrices, results] =
             [order * order, order + 1].map(|columns| Temporary::dense(element, [width, columns]));
         for problems in pieces(problems, width) {
@@ -47,23 +58,9 @@ impl Cpu {
             let (stored, used) = (flat(a, order * order, 1), matrices.rows(0..problems.len()));
             Self::SERIAL.copy(stored, used);
             Self::SERIAL.clear(matrices.from(problems.len(), 0));
-            let step = matrices.steps()[1];
-            let parts = problems.len() * element.parts();
-            let arguments = [
-                parts as i64,
-                order as i64,
-                a.row_step as i64 * step,
-                a.column_step as i64 * step,
-                step,
-            ];
+            let arguments = [problems.len() * element.parts(), order].map(|size| size as i64);
             // SAFETY: both temporaries have whole vectors for these problems, and the columns that the order needs.
-            unsafe {
-                KERNELS.run(
-                    Across { element, pivots: is_lu },
-                    [matrices.start, results.start],
-                    &arguments,
-                )
-            };
+            unsafe { KERNELS.run(recipe, [matrices.start, results.start], &arguments) };
             Self::SERIAL.copy(used, stored);
             let results = results.rows(0..problems.len()).part(0);
             Self::SERIAL.copy(results.column(0), infos.operand.view.rows(problems.clone()));

@@ -20,7 +20,7 @@ impl Engine for Cpu {
         Temporary::new(element, shape)
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(self, step: &Step) {
         let View { rows, columns, row_step, element, .. } = step.target;
         let cpu = self.streaming(2 * rows * columns * element.bytes());
@@ -28,10 +28,10 @@ impl Engine for Cpu {
         if cpu.threads == 1 || row_step == 0 || step.source.row_step == 0 {
             return launch(step);
         }
-        cpu.share(step);
+        cpu.share(&{ *step });
     }
 
-    #[inline]
+    #[inline(always)]
     fn reduce(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
         let length = vectors[0].rows;
         if length <= PIECE {
@@ -111,7 +111,7 @@ impl Cpu {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn launch(step: &Step) {
     static KERNELS: Kernels<Elementwise> = Kernels::new();
     let Step { formula, source, target, band, .. } = *step;
@@ -132,7 +132,7 @@ fn launch(step: &Step) {
     unsafe { KERNELS.run(recipe, [source.start, target.start], &arguments) };
 }
 
-#[inline]
+#[inline(always)]
 fn reduce_piece(reduction: Reduction, [x, y]: [View; 2], factor: f64, first: usize) -> Tally {
     static KERNELS: Kernels<Reduce> = Kernels::new();
     let recipe = Reduce { reduction, is_strided: !x.has_dense_columns() || !y.has_dense_columns() };

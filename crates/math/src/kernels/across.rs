@@ -1,24 +1,31 @@
 //! Factorisations of small matrices, with one matrix in each lane, so that no lane waits for another.
 
-use seamweld_kernel::{Kernel, Target};
+use seamweld_kernel::{DType, Kernel, Target};
 
 use super::reduce::{keep_higher, rank};
 use super::{
-    Beside, Int, Lanes, Place, Recipe, arguments, buffer, fold, in_groups, lanes, repeat, when,
-    write_for,
+    Beside, Int, Lanes, Place, Recipe, arguments, buffer, build, fold, lanes, repeat, write_for,
 };
 use crate::Element;
 
+/// How many rows or columns are worked on together.
+const TOGETHER: usize = 4;
+
 /// Buffers: the matrices, as a vector for each element; and a vector for each `info`, then for each pivot, all as
-/// floats. Arguments: the parts in the lanes of all the groups, the order, the steps between rows and between
-/// columns, and the step between results.
+/// floats. Arguments: the parts in the lanes of all the groups, and the order.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Across {
     pub element: Element,
     /// LU, or else Cholesky of the lower triangle.
     pub pivots: bool,
+    pub is_row_major: bool,
+    /// How many groups of lanes lie side by side.
+    pub groups: u8,
+    /// The order if it is so small that the loops are written out, and else zero.
+    pub known_order: u8,
 }
 
+#[derive(Clone, Copy)]
 struct Group {
     start: Place,
     order: Int,
@@ -28,34 +35,52 @@ struct Group {
 impl Recipe for Across {
     fn write(self, target: Target) -> Kernel {
         write_for(target, self.element, || {
-            let [matrices, results] = [self.element; 2].map(buffer);
-            let [width, order, row_step, column_step, result_step] = arguments();
+            let ([matrices, results], [width, order]) =
+                ([self.element; 2].map(buffer), arguments());
+            let order =
+                if self.known_order == 0 { order } else { usize::from(self.known_order).into() };
+            let step = Int::from(usize::from(self.groups) * lanes());
+            let steps = if self.is_row_major { [step * order, step] } else { [step, step * order] };
             repeat((0, width), lanes(), |at| (results + at).store(Lanes::zero(self.element), None));
             // The groups take turns at each column, which hides the latency of its root and its division.
-            repeat((0, order), 1, |index| {
+            each((0.into(), order), 1, &[], |index, nothing| {
                 repeat((0, width), lanes(), |at| {
-                    let (group, info) = (
-                        Group { start: matrices + at, order, steps: [row_step, column_step] },
-                        results + at,
-                    );
-                    let is_good = match self.pivots {
-                        true => group.eliminate(index, info + (index + 1) * result_step),
-                        false => group.cholesky(index),
+                    let (group, info) =
+                        (Group { start: matrices + at, order, steps }, results + at);
+                    let is_good = if self.pivots {
+                        group.eliminate(index, info + (index + 1) * step)
+                    } else {
+                        group.cholesky(index)
                     };
-                    let earlier = info.load(None);
-                    info.store(
-                        (earlier.equal(0.0) & !is_good).select(float(index + 1, earlier), earlier),
-                        None,
+                    let (earlier, position) = (
+                        info.load(None),
+                        Lanes::splat(DType::I32, index + 1).cast(self.element.dtype()),
                     );
+                    info.store((earlier.equal(0.0) & !is_good).select(position, earlier), None);
                 });
+                nothing
             });
         })
     }
 }
 
-/// An index as floats like `pattern`.
-fn float(index: Int, pattern: Lanes) -> Lanes {
-    Lanes::splat(seamweld_kernel::DType::I32, index).cast(pattern.dtype)
+fn known(int: Int) -> Option<usize> {
+    build(|builder| builder.known(int.0)).map(|value| value as usize)
+}
+
+/// As [`fold`], but written out if its bounds are known.
+fn each(
+    range: (Int, Int),
+    step: usize,
+    carried: &[Lanes],
+    body: impl Fn(Int, Vec<Lanes>) -> Vec<Lanes>,
+) -> Vec<Lanes> {
+    match known(range.0).zip(known(range.1)) {
+        Some((start, end)) => (start..end)
+            .step_by(step)
+            .fold(carried.to_vec(), |carried, at| body(at.into(), carried)),
+        None => fold(range, step, carried, body),
+    }
 }
 
 impl Group {
@@ -63,27 +88,34 @@ impl Group {
         (self.start + row * self.steps[0]).at(column * self.steps[1])
     }
 
-    /// Subtracts from `width` elements, which `place` gives, the sums over the steps before `depth` of `own` times
-    /// `shared`.
-    fn reduced(
-        &self,
-        depth: Int,
-        places: &[Place],
-        own: impl Fn(usize, Int) -> Place,
-        shared: impl Fn(Int) -> Lanes,
-    ) -> Vec<Lanes> {
-        let elements: Vec<_> = places.iter().map(|place| place.load(None)).collect();
-        fold((0, depth), 1, &elements, |step, elements| {
+    fn t(&self) -> Self {
+        Self { steps: [self.steps[1], self.steps[0]], ..*self }
+    }
+
+    /// Visits the rows from `first` on, a few at a time. The last may come several times in one visit, which is
+    /// harmless to a body that loads before it stores.
+    fn rows(&self, first: Int, body: impl Fn(Vec<Int>)) {
+        each((first, self.order), TOGETHER, &[], |row, nothing| {
+            let count = known(self.order - row).map_or(TOGETHER, |rest| rest.min(TOGETHER));
+            body((0..count).map(|at| (row + at).min(self.order - 1)).collect());
+            nothing
+        });
+    }
+
+    /// These rows of column `index`, less the products of the columns before with what `shared` gives.
+    fn reduced(&self, rows: &[Int], index: Int, shared: impl Fn(Int) -> Lanes) -> Vec<Lanes> {
+        let elements: Vec<_> = rows.iter().map(|&row| self.at(row, index).load(None)).collect();
+        each((0.into(), index), 1, &elements, |step, elements| {
             let shared = shared(step);
             elements
                 .iter()
-                .enumerate()
-                .map(|(at, element)| element.sub_product(own(at, step).load(None), shared))
+                .zip(rows)
+                .map(|(element, &row)| element.sub_product(self.at(row, step).load(None), shared))
                 .collect()
         })
     }
 
-    /// Column `index` from row `first` down, less the products with the columns before. `finish` gives what is stored.
+    /// Reduces column `index` from row `first` down. `finish` gives what is stored.
     fn column(
         &self,
         index: Int,
@@ -91,26 +123,22 @@ impl Group {
         shared: impl Fn(Int) -> Lanes,
         finish: impl Fn(Lanes) -> Lanes,
     ) {
-        in_groups((first, self.order), 4, |row, height| {
-            let places: Vec<_> = (0..height).map(|at| self.at(row + at, index)).collect();
-            let elements =
-                self.reduced(index, &places, |at, step| self.at(row + at, step), &shared);
-            places
-                .iter()
+        self.rows(first, |rows| {
+            let elements = self.reduced(&rows, index, &shared);
+            rows.iter()
                 .zip(elements)
-                .for_each(|(place, element)| place.store(finish(element), None));
+                .for_each(|(&row, element)| self.at(row, index).store(finish(element), None));
         });
     }
 
     /// Finishes a column, and returns the lanes in which its pivot was positive.
     fn cholesky(&self, index: Int) -> Lanes {
-        let (diagonal, mirrored) =
-            (self.at(index, index), |step| self.at(index, step).load(None).conj());
-        let element = self.reduced(index, &[diagonal], |_, step| self.at(index, step), mirrored)[0];
-        let (root, is_positive) = (element.re().sqrt(), element.re().greater(0.0));
-        diagonal.store(root.widened(element), None);
+        let mirrored = |step| self.at(index, step).load(None).conj();
+        let element = self.reduced(&[index], index, mirrored)[0];
+        let root = element.re().sqrt();
+        self.at(index, index).store(root.widened(element), None);
         self.column(index, index + 1, mirrored, |element| element * root.recip());
-        is_positive
+        element.re().greater(0.0)
     }
 
     /// Finishes a column of `l` and a row of `u` in Crout's order, and returns the lanes in which the pivot was not
@@ -118,34 +146,59 @@ impl Group {
     fn eliminate(&self, index: Int, pivots: Place) -> Lanes {
         self.column(index, index, |step| self.at(step, index).load(None), |element| element);
         let integers = Lanes::zero(self.start.element).signed();
-        let row_number = |row: Int| Lanes::splat(integers.dtype, row);
-        let best = fold((index, self.order), 1, &[integers - 1, integers], |row, mut best| {
-            keep_higher(&mut best, rank(self.at(row, index).load(None), false), row_number(row));
+        let chosen = each((index, self.order), 1, &[integers - 1, integers], |row, mut best| {
+            keep_higher(
+                &mut best,
+                rank(self.at(row, index).load(None), false),
+                Lanes::splat(integers.dtype, row),
+            );
             best
-        });
-        pivots.store((best[1] + 1).cast(self.start.element.dtype()), None);
-        repeat((index + 1, self.order), 1, |row| {
-            let is_chosen = best[1].equal(row_number(row));
-            when(is_chosen.any(), || {
-                repeat((0, self.order), 1, |column| {
-                    let [upper, lower] = [index, row].map(|row| self.at(row, column));
-                    let (from_upper, from_lower) = (upper.load(None), lower.load(None));
-                    upper.store(is_chosen.select(from_lower, from_upper), None);
-                    lower.store(is_chosen.select(from_upper, from_lower), None);
-                });
-            });
-        });
-        let pivot = self.at(index, index).load(None);
-        let is_zero = pivot.magnitude().equal(0.0);
+        })[1];
+        pivots.store((chosen + 1).cast(self.start.element.dtype()), None);
+        self.exchange(index, chosen);
+        let (pivot, tiny) = (self.at(index, index).load(None), self.start.element.tiny());
         // A denormal has no reciprocal, so it and its column are scaled up first.
-        let tiny = self.start.element.tiny();
-        let boost = pivot.magnitude().less(tiny).select(tiny.sqrt().recip().beside(pivot), 1.0);
+        let (is_zero, boost) = (
+            pivot.magnitude().equal(0.0),
+            pivot.magnitude().less(tiny).select(tiny.sqrt().recip().beside(pivot), 1.0),
+        );
         let inverse = is_zero.select(1.0.beside(pivot).widened(pivot), pivot * boost).recip();
-        repeat((index + 1, self.order), 1, |row| {
-            self.at(row, index).store(self.at(row, index).load(None) * boost * inverse, None)
+        self.t().column(
+            index,
+            index + 1,
+            |step| self.at(index, step).load(None),
+            |element| element,
+        );
+        each((index + 1, self.order), 1, &[], |row, nothing| {
+            self.at(row, index).store(self.at(row, index).load(None) * boost * inverse, None);
+            nothing
         });
-        let turned = Self { steps: [self.steps[1], self.steps[0]], ..*self };
-        turned.column(index, index + 1, |step| self.at(index, step).load(None), |element| element);
         !is_zero
+    }
+
+    /// Exchanges row `index` with the row that each lane has chosen.
+    fn exchange(&self, index: Int, chosen: Lanes) {
+        let turned = self.t();
+        self.rows(0.into(), |columns| {
+            let load = |row: Int| {
+                columns.iter().map(|&column| turned.at(column, row).load(None)).collect::<Vec<_>>()
+            };
+            let upper = load(index);
+            let found = each((index + 1, self.order), 1, &upper, |row, found| {
+                let (is_chosen, lower) = (chosen.equal(Lanes::splat(chosen.dtype, row)), load(row));
+                (0..columns.len()).for_each(|at| {
+                    turned.at(columns[at], row).store(is_chosen.select(upper[at], lower[at]), None)
+                });
+                lower
+                    .iter()
+                    .zip(found)
+                    .map(|(&lower, found)| is_chosen.select(lower, found))
+                    .collect()
+            });
+            columns
+                .iter()
+                .zip(found)
+                .for_each(|(&column, found)| turned.at(column, index).store(found, None));
+        });
     }
 }

@@ -52,18 +52,21 @@ pub trait Recipe: Copy + Hash {
 struct Key(u64);
 
 impl Hasher for Key {
-    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        for &field in bytes {
-            debug_assert!(field < 32 && self.0 >> 59 == 0, "a recipe does not fit its key");
-            self.0 = self.0 << 5 | u64::from(field);
-        }
+        bytes.iter().for_each(|&field| self.write_u8(field));
+    }
+
+    #[inline(always)]
+    fn write_u8(&mut self, field: u8) {
+        debug_assert!(field < 32 && self.0 >> 59 == 0, "a recipe does not fit its key");
+        self.0 = self.0 << 5 | u64::from(field);
     }
 
     /// Only the length of an array comes this way, and that is the same in every recipe of a kind.
     #[inline(always)]
     fn write_usize(&mut self, _: usize) {}
 
+    #[inline(always)]
     fn finish(&self) -> u64 {
         self.0
     }
@@ -198,12 +201,4 @@ pub fn along(
         body(Piece { at, mask: Some(Lanes::between(0, end - at)), copy: 0 }, &mut carried);
         carried
     })
-}
-
-/// Covers a range with groups of `width`, and then of one.
-#[cfg(feature = "lapack")]
-pub fn in_groups((start, end): (Int, Int), width: usize, body: impl Fn(Int, usize)) {
-    let whole = start + (end - start) / width * width;
-    repeat((start, whole), width, |at| body(at, width));
-    repeat((whole, end), 1, |at| body(at, 1));
 }

@@ -5,8 +5,8 @@ use seamweld_kernel::{Builder, Combiner, DType, Kernel, Target};
 use super::reduce::{best_of_lanes, keep_higher, rank};
 use super::tile::{Operands, Shape, Words};
 use super::{
-    Beside, Int, Lanes, Place, Recipe, along, arguments, buffer, in_groups, lanes, repeat,
-    require_any, when, write, write_for,
+    Beside, Int, Lanes, Place, Recipe, along, arguments, buffer, lanes, repeat, require_any, when,
+    write, write_for,
 };
 use crate::Element;
 
@@ -89,6 +89,13 @@ impl Recipe for Panel {
             }
         })
     }
+}
+
+/// Covers a range with groups of `width`, and then of one.
+fn in_groups((start, end): (Int, Int), width: usize, body: impl Fn(Int, usize)) {
+    let whole = start + (end - start) / width * width;
+    repeat((start, whole), width, |at| body(at, width));
+    repeat((whole, end), 1, |at| body(at, 1));
 }
 
 impl Matrix {

@@ -131,7 +131,7 @@ impl Recipe for Reduce {
             let integers = start[0].signed().dtype;
             let absorb = |piece: Piece, indices: [Int; 2], state: &mut [Lanes]| {
                 let positions = Lanes::indices(integers) + Lanes::splat(integers, piece.at);
-                let load = |side: usize| vectors[side].at(indices[side]).load(piece.mask);
+                let load = |side: usize| (vectors[side] + indices[side]).load(piece.mask);
                 reduction.absorb(state, load, (positions, piece.mask), factor);
             };
             let states = if is_strided {
@@ -142,7 +142,13 @@ impl Recipe for Reduce {
                     state
                 })
             } else {
-                let unroll = target.vector_registers / 4 / start.len();
+                // A dot waits for its two loads, and a search has two chains of its own.
+                let is_dot = matches!(reduction.measure, Measure::Dot | Measure::ConjugateDot);
+                let unroll = if is_dot && !element.is_complex() {
+                    4
+                } else {
+                    target.vector_registers / 4 / start.len()
+                };
                 along((0.into(), length * parts), unroll, &start.repeat(unroll), |piece, states| {
                     absorb(piece, [piece.at; 2], &mut states[piece.copy * start.len()..]);
                 })

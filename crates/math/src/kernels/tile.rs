@@ -225,7 +225,7 @@ pub struct Small {
 
 impl Small {
     /// The most rows and columns.
-    pub const SIDE: usize = 16;
+    pub const SIDE: usize = 32;
 }
 
 impl Recipe for Small {
