@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 use seamweld_device::Topology;
 use seamweld_math::Error;
@@ -179,3 +179,23 @@ extern "C" fn scabs1_([re, im]: &[f32; 2]) -> f32 {
 extern "C" fn dcabs1_([re, im]: &[f64; 2]) -> f64 {
     re.abs() + im.abs()
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn cblas_scabs1(number: &[f32; 2]) -> f32 {
+    scabs1_(number)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cblas_dcabs1(number: &[f64; 2]) -> f64 {
+    dcabs1_(number)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn xerbla_array_(name: *const u8, length: &c_int, position: &c_int) {
+    // SAFETY: the name has that length.
+    unsafe { xerbla_(name, position, (*length).max(0) as usize) };
+}
+
+/// Programs that were built against Netlib's CBLAS may refer to this. Nothing here does.
+#[unsafe(export_name = "RowMajorStrg")]
+static ROW_MAJOR_FLAG: AtomicI32 = AtomicI32::new(0);

@@ -24,8 +24,8 @@ const PACKED_BYTES: usize = 4 << 20;
 const BLOCK_DEPTH: usize = 384;
 /// A longer sum is cut into blocks, which bounds its error better.
 const MOST_SMALL_DEPTH: usize = 1024;
-/// With so few columns, `a` is streamed in place, in blocks of these rows and this depth.
-const MOST_THIN_COLUMNS: usize = 128;
+/// With rows of `b` this short, `a` is streamed in place, in blocks of these rows and this depth.
+const MOST_THIN_BYTES: usize = 512;
 const THIN_BLOCK: [usize; 2] = [2048, 96];
 /// With so few columns, a row-major `a` is not packed: the transposed product is done instead.
 const MOST_TURNED_COLUMNS: usize = 128;
@@ -171,7 +171,7 @@ impl Cpu {
         let Job { a, b, c, .. } = *job;
         let ([depth, columns], element) = (b.shape(), c.element);
         let is_usable = |operand: &Operand| operand.is_general() && operand.view.element == element;
-        let is_thin = columns <= (c.rows / 8).clamp(32, MOST_THIN_COLUMNS)
+        let is_thin = columns <= (c.rows / 8).clamp(32, MOST_THIN_BYTES / element.bytes())
             && a.view.has_dense_columns()
             && is_usable(&a);
         let block_depth = even_size(depth, if is_thin { THIN_BLOCK[1] } else { BLOCK_DEPTH }, 1);

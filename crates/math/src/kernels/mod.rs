@@ -1,7 +1,7 @@
 //! The kernels, and the notation that they are written in.
 //!
-//! A kernel is described by a small value, its [`Recipe`], and takes every size and stride as an argument. So the
-//! number of kernels is bounded, and a new shape needs none. Addresses and strides count parts: a complex number
+//! A kernel is described by a small value, its [`Recipe`], and takes all but tiny sizes as arguments. So the
+//! number of kernels is bounded. Addresses and strides count parts: a complex number
 //! is two, side by side in memory and in the lanes.
 //!
 //! While [`write`] runs, this thread has a builder, to which the operators of [`Int`] and [`Lanes`] append.
