@@ -9,7 +9,7 @@ use seamweld_kernel::{Address, Binary, Builder, Cache, Pointer, Scalar, Vector};
 
 use super::form::Form;
 use super::mask::Summary;
-use super::pack::{self, Matrix};
+use super::pack::{self, Ahead, Matrix};
 use crate::axes::{self, Axis};
 use crate::tile::{CACHE_LINE, Output, Range, Span, Tile};
 
@@ -37,8 +37,8 @@ struct Block {
     lines: Pointer,
     depth: Range,
     is_first: Scalar,
-    /// Whether the next block follows this one in memory, and is not in the cache yet.
-    is_streamed: bool,
+    /// What a later block will read, and is not in the cache yet.
+    ahead: Option<Ahead>,
 }
 
 /// One strip of rows, as tall as the tile of accumulators or one row less.
@@ -77,7 +77,10 @@ pub(super) fn multiply(
     let (lhs, live_depth) = pack::rows(tile, form, rows);
     let blocks = form.panel_bytes().ceil_div(BLOCK_BYTES);
     let packed = weights.unwrap_or_else(|| {
-        tile.allocate(&(form.depth_count.ceil_div(&blocks) * form.width()), form.dtype)
+        tile.allocate(
+            &((form.depth_count.ceil_div(&blocks) + form.lanes) * form.width()),
+            form.dtype,
+        )
     });
     let is_one_strip = blocks.is(1) && matches!(sink, Sink::Epilogue(_));
     let job = Job {
@@ -164,25 +167,17 @@ impl Job<'_> {
             depth.length = tile.builder.min(depth.length, live);
         }
         let mut lines = self.packed;
-        if self.is_packed {
+        let ahead = if self.is_packed {
             lines = tile.advance(lines, panel, form.panel_bytes());
             lines = tile.advance(lines, depth.start, form.line_bytes());
+            Some(Ahead { start: tile.advance(lines, depth.length, form.line_bytes()), pitch: None })
         } else {
-            pack::panel(
-                tile,
-                form,
-                columns,
-                depth,
-                &form.depth_count.ceil_div(&self.blocks),
-                lines,
-            );
-        }
-        Block {
-            lines,
-            depth,
-            is_first: tile.builder.equal(number, zero),
-            is_streamed: self.is_packed,
-        }
+            let most = form.depth_count.ceil_div(&self.blocks);
+            pack::panel_in_scratch(tile, form, columns, depth, &most, lines);
+            let is_attention = form.scores.is_some() || matches!(self.sink, Sink::Scores(..));
+            if is_attention { None } else { pack::source_ahead(tile, form, columns, depth) }
+        };
+        Block { lines, depth, is_first: tile.builder.equal(number, zero), ahead }
     }
 
     /// Branches to the inner loop for the strip's height.
@@ -224,7 +219,7 @@ fn each_strip(
     let line_bytes = tile.builder.int(form.line_bytes() - 1);
     let padded = tile.builder.add(line_bytes, strips);
     let prefetch_step = tile.builder.div(padded, strips);
-    let next_block = tile.advance(block.lines, block.depth.length, form.line_bytes());
+    let pitch = block.ahead.as_ref().and_then(|ahead| Some(tile.size(ahead.pitch.as_ref()?)));
     tile.count_up(strips, 1, |tile, number| {
         let builder = &mut tile.builder;
         let (is_tall, taller_before) =
@@ -232,10 +227,16 @@ fn each_strip(
         let start = builder.mul(number, short);
         let rows =
             Range { start: builder.add(start, taller_before), length: builder.add(short, is_tall) };
-        let strip_bytes = builder.mul(prefetch_step, block.depth.length);
+        // The strips share out a block in one piece by its lines, and any other by its columns.
+        let strip_bytes = if pitch.is_some() {
+            prefetch_step
+        } else {
+            builder.mul(prefetch_step, block.depth.length)
+        };
         let prefetched = builder.mul(number, strip_bytes);
-        let prefetch =
-            block.is_streamed.then(|| (builder.advance(next_block, prefetched), prefetch_step));
+        let prefetch = (block.ahead.as_ref()).map(|ahead| {
+            (builder.advance(ahead.start, prefetched), pitch.unwrap_or(prefetch_step))
+        });
         body(tile, Strip { rows, prefetch });
     });
 }

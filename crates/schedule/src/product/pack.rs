@@ -1,6 +1,6 @@
 //! Puts the operands of a product into the form that its inner loop reads.
 
-use seamweld_fuse::{Affine, Body, Operation};
+use seamweld_fuse::{Affine, Body, Operation, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, DType, Pointer, Scalar};
 
@@ -103,13 +103,7 @@ pub(super) fn panel(
     most: &Size,
     destination: Pointer,
 ) {
-    // The inner loop reads whole lines, and stale bytes could be slow denormals.
-    let width = tile.builder.int(form.width());
-    let is_partial = tile.builder.less(columns.length, width);
-    tile.when(is_partial, |tile| {
-        let (elements, zero) = (tile.times(depth.length, form.width()), tile.zero(form.dtype));
-        tile.fill(destination, elements, form.dtype, zero);
-    });
+    clear_partial(tile, form, columns, depth, destination);
     let affines = axes::affines_of(tile.body, &axes::nest_terms(tile.body, [form.rhs]));
     let lines = axes::merge(tile.body, &form.depth, &affines);
     let output = Output::new(form.rhs, panel_place(tile, form, destination, columns, form.dtype));
@@ -119,6 +113,82 @@ pub(super) fn panel(
         most: form.width().into(),
     };
     tile.plane(&[output], &Span { axes: &lines, range: depth, most: most.clone() }, &columns, &[]);
+}
+
+/// The inner loop reads whole lines, and stale bytes could be slow denormals.
+fn clear_partial(tile: &mut Tile, form: &Form, columns: Range, depth: Range, destination: Pointer) {
+    let width = tile.builder.int(form.width());
+    let is_partial = tile.builder.less(columns.length, width);
+    tile.when(is_partial, |tile| {
+        let (elements, zero) = (tile.times(depth.length, form.width()), tile.zero(form.dtype));
+        tile.fill(destination, elements, form.dtype, zero);
+    });
+}
+
+/// As [`panel`], into scratch memory with a vector's length of spare lines. An operand that only has to be
+/// transposed, as the weights of PyTorch's linear layers do, then needs no staging.
+pub(super) fn panel_in_scratch(
+    tile: &mut Tile,
+    form: &Form,
+    columns: Range,
+    depth: Range,
+    most: &Size,
+    destination: Pointer,
+) {
+    let (body, column) = (tile.body, form.column.variable);
+    let lines = axes::merge(body, &form.depth, &axes::affines_of(body, &[form.rhs]));
+    let is_plain = working_type(form.dtype) == form.dtype
+        && matches!(&lines[..], [line] if is_transposed(body, form.rhs, line, column, tile.symbol_count));
+    if !is_plain {
+        return panel(tile, form, columns, depth, most, destination);
+    }
+    clear_partial(tile, form, columns, depth, destination);
+    tile.scoped(|tile| {
+        tile.bind(lines[0].variable, depth.start);
+        let rows = (lines[0].variable, depth.length);
+        tile.stage(form.rhs, destination, &form.width().into(), rows, (column, columns));
+    });
+}
+
+/// What to prefetch while a block is multiplied.
+#[derive(Clone)]
+pub(super) struct Ahead {
+    pub start: Pointer,
+    /// The bytes from one step of depth to the next, unless the block is in one piece.
+    pub pitch: Option<Size>,
+}
+
+/// The memory that the next panel's block at `depth` will be packed from, if the second operand is a large matrix.
+pub(super) fn source_ahead(
+    tile: &mut Tile,
+    form: &Form,
+    columns: Range,
+    depth: Range,
+) -> Option<Ahead> {
+    /// A smaller one is probably in the cache.
+    const FEWEST_BYTES: i64 = 256 << 10;
+    let (body, column) = (tile.body, form.column.variable);
+    let is_large =
+        typical(&(form.panels() * form.panel_bytes()), tile.symbol_count) >= FEWEST_BYTES;
+    let place = axes::nest_terms(body, [form.rhs]).into_iter().find_map(|id| {
+        let Operation::Load { slot, access, .. } = &body.term(id).operation else { return None };
+        let is_matrix = form.depth.iter().chain([&column]).all(|own| !access.at.step(*own).is(0));
+        (is_large && is_matrix && access.lookups.is_empty())
+            .then(|| Place::new(tile.slot(*slot), access.at.clone(), body.term(id).dtype))
+    })?;
+    let (at, bytes) = (&place.access.at, place.dtype.bytes() as i64);
+    let column_bytes = at.step(column) * bytes;
+    let pitch = match &axes::merge(body, &form.depth, &[at])[..] {
+        _ if &column_bytes * form.width() == form.panel_bytes() => None,
+        [line] if column_bytes.is(bytes) => Some(at.step(line.variable) * bytes),
+        _ => return None,
+    };
+    let (origin, next) =
+        (tile.address(&place, axes::NO_VARIABLE), tile.builder.add(columns.start, columns.length));
+    let start = tile.pointer_to(origin, place.dtype);
+    let start = tile.advance(start, next, column_bytes);
+    let line_bytes = pitch.clone().unwrap_or(form.line_bytes().into());
+    Some(Ahead { start: tile.advance(start, depth.start, line_bytes), pitch })
 }
 
 /// The tile's rows of the first operand: where they lie, or computed into scratch memory. With them comes

@@ -90,7 +90,7 @@ impl Tile<'_> {
     }
 
     /// Transposes the load `id`, over one run of rows, into `stage`, and makes that its home.
-    fn stage(
+    pub fn stage(
         &mut self,
         id: TermId,
         stage: Pointer,
