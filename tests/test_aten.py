@@ -37,5 +37,5 @@ def test_an_operator_agrees_with_numpy(operator, arguments, dtype, expected):
 
 
 def test_a_refusal_names_the_node_and_the_cause():
-    with pytest.raises(seamweld.UnsupportedError, match=r"node 'node' \(remainder.Tensor\): .* may be zero"):
-        run("remainder.Tensor", [X, X], "i64", np.arange(3))
+    with pytest.raises(seamweld.UnsupportedError, match=r"node 'node' \(remainder.Scalar\): .* by zero"):
+        run("remainder.Scalar", [X, 0], "i64", np.arange(3))

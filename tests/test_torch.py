@@ -1,4 +1,4 @@
-"""Programs through `torch.compile`: the places where compilers differ from eager mode."""
+"""What `torch.compile` offers with the back end: shapes, training, options, fallbacks and whole models."""
 
 import copy
 import re
@@ -6,79 +6,14 @@ import re
 import pytest
 import seamweld
 from support import ROOT
+from torch_support import DEVICE, F, assert_same, check, compiled, fresh, on_card, on_cpu, torch  # noqa: F401
 
-torch = pytest.importorskip("torch")
-
-from seamweld.torch import backend, fallbacks  # noqa: E402
+# isort: split
+from seamweld import _native
+from seamweld.torch import fallbacks, load, super_kernel
 
 pytestmark = pytest.mark.full
-F, NAN, INF = torch.nn.functional, float("nan"), float("inf")
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    fallbacks.clear()
-
-
-def compiled(function, **keywords):
-    return torch.compile(function, backend=backend, fullgraph=True, **{"options": {"strict": True}, **keywords})
-
-
-def shift_in_place(x):
-    x[:] = x.flip(0) + 1
-    return x * 2
-
-
-def update_overlapping_views(x):
-    x[1:] += x[:-1].clone()
-    x[::2].mul_(3)
-    return x.sum()
-
-
-def floats(*values):
-    return torch.tensor(values, dtype=torch.float32)
-
-
-PITFALLS = {
-    "argmax over NaN": (lambda x: (x.argmax(), x.argmin(), *x.max(0)), lambda: [floats(1, NAN, 7, NAN, -3)]),
-    "a softmax of -inf": (lambda x: (x.softmax(-1), x.log_softmax(-1)), lambda: [floats([-INF, -INF], [0, -INF])]),
-    "the lowest integer over -1": (
-        lambda x: (x // -1, x % -1),
-        lambda: [torch.tensor([-(2**31), 7], dtype=torch.int32)],
-    ),
-    "floor division under an integer": (
-        lambda x, y: x // y,
-        lambda: [floats(1, -1, 6, INF, 1), floats(0.1, 0.1, 0, 2, -INF)],
-    ),
-    "remainders and signs": (lambda x: (x % 3, x % -3, x.fmod(3), x // 3), lambda: [torch.arange(-7, 8)]),
-    "variance far from zero": (lambda x: (x.var(), x.std(0)), lambda: [torch.randn(500, 3).double() + 30000]),
-    "rank 0": (lambda x: (x.sum(0), x.cumsum(-1), x.argmax(0), x.softmax(0)), lambda: [torch.tensor(3.0)]),
-    "nothing to reduce": (lambda x: (x.sum(0), x.mean(0), x.prod(0), x.T @ x), lambda: [torch.ones(0, 3)]),
-    "a flip onto itself": (shift_in_place, lambda: [torch.randn(37)]),
-    "overlapping views": (update_overlapping_views, lambda: [torch.randn(37)]),
-    "NaN through clamps": (lambda x: (x.relu(), x.clamp(-1, 1), x.maximum(-x), x * 0), lambda: [floats(NAN, INF, -2)]),
-    "a cast that rounds": (lambda x: x.bfloat16().float() - x, lambda: [torch.randn(33)]),
-    "promotion": (
-        lambda i, h: (i < 2.5, i / 2, h * i, i.byte() + 250),
-        lambda: [torch.arange(9), torch.randn(9).half()],
-    ),
-    "an unread bias": (lambda b, x: torch.addmm(b, x, x, beta=0), lambda: [floats(NAN), torch.randn(5, 5)]),
-    "repeated indices": (
-        lambda x, i: x.index_put((i,), x[:4], accumulate=True),
-        lambda: [torch.randn(6, 3), torch.tensor([1, -5, 1, 0])],
-    ),
-    "odd strides": (lambda x, y: x + y, lambda: [torch.randn(9, 8).T[::2], torch.randn(9).expand(4, 9)]),
-}
-
-
-@pytest.mark.parametrize("name", PITFALLS)
-def test_a_pitfall_gives_the_eager_result(name):
-    function, make = PITFALLS[name]
-    ours = make()
-    theirs = copy.deepcopy(ours)
-    torch.testing.assert_close((compiled(function)(*ours), ours), (function(*theirs), theirs), equal_nan=True)
+nn = torch.nn
 
 
 def test_results_have_the_strides_and_aliases_of_eager_mode():
@@ -94,18 +29,43 @@ def test_results_have_the_strides_and_aliases_of_eager_mode():
 
 
 def test_changed_weights_are_seen():
-    layer, x = torch.nn.Linear(40, 70), torch.randn(9, 40)
+    layer, x = nn.Linear(40, 70), torch.randn(9, 40)
     fast = compiled(layer)
+    changes = [
+        lambda: layer.weight.data.mul_(-2),
+        lambda: layer.load_state_dict(nn.Linear(40, 70).state_dict()),
+        lambda: setattr(layer.weight, "data", torch.randn(70, 40) / 9),
+    ]
     with torch.no_grad():
-        fast(x)
-        layer.weight.data.mul_(-2)
-        torch.testing.assert_close(fast(x), layer(x))
+        for change in changes:
+            fast(x)
+            change()
+            torch.testing.assert_close(fast(x), layer(x))
+
+
+def test_a_result_outlives_later_calls_and_can_be_written():
+    x = torch.randn(5, 7, requires_grad=True)
+    fast = compiled(lambda x: x.T.sin())
+    first, second = fast(x), fast(x * 2)
+    first.mul_(3).sum().backward()
+    torch.testing.assert_close((first, second, x.grad), (x.T.sin() * 3, (x * 2).T.sin(), x.cos() * 3))
+
+
+def test_sizes_and_numbers_may_depend_on_data():
+    def function(x):
+        chosen = x[x > 0]
+        return (chosen.exp() + 1).cumsum(0) * x.argmax().item() / chosen.shape[0]
+
+    fast = compiled(function, options={})
+    for x in (torch.randn(30), torch.arange(30.0) - 28, -torch.ones(30)):
+        assert_same(fast(x), function(x))
+    assert {fallback.operator for fallback in fallbacks} == {"aten.index.Tensor"}
 
 
 def test_dynamic_shapes_need_one_compilation():
     def function(x, scale):
         flat = x.reshape(-1, x.shape[-1])
-        return flat.softmax(0)[1:] / flat.shape[0] + torch.arange(x.shape[-1]) * scale
+        return flat.softmax(0)[1:] / flat.shape[0] + torch.arange(x.shape[-1], device=DEVICE) * scale
 
     fast = compiled(function, dynamic=True)
     fast(torch.randn(2, 3, 5), torch.ones(()))
@@ -117,15 +77,15 @@ def test_dynamic_shapes_need_one_compilation():
 
 def test_training_gives_the_eager_gradients_and_statistics():
     layers = [
-        torch.nn.Conv2d(3, 8, 3),
-        torch.nn.BatchNorm2d(8),
-        torch.nn.GELU(),
-        torch.nn.Flatten(),
-        torch.nn.Dropout(0.3),
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.GELU(),
+        nn.Flatten(),
+        nn.Dropout(0.3),
     ]
-    ours = torch.nn.Sequential(*layers, torch.nn.LayerNorm(128), torch.nn.Linear(128, 5))
+    ours = nn.Sequential(*layers, nn.LayerNorm(128), nn.Linear(128, 5))
     theirs, x, target = copy.deepcopy(ours), torch.randn(6, 3, 6, 6), torch.randint(5, (6,))
-    for model in (compiled(ours, options={}), theirs):
+    for model in (compiled(ours, options={"fallback_random": True}), theirs):
         optimiser = torch.optim.SGD(model.parameters(), 0.1)
         torch.manual_seed(1)
         for _ in range(3):
@@ -133,23 +93,78 @@ def test_training_gives_the_eager_gradients_and_statistics():
             F.cross_entropy(model(x), target).backward()
             optimiser.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-5)
+    assert {fallback.operator for fallback in fallbacks} == {"aten.native_dropout.default"}
+
+
+IMAGE, HEADS = (2, 4, 9, 8), (2, 4, 19, 16)
+attention = F.scaled_dot_product_attention
+GRADIENTS = {
+    "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), [IMAGE, (5, 4, 3, 3), (5,)]),
+    "groups": (lambda x, w: F.conv2d(x, w, None, (1, 3), (2, 0), 2, 2), [IMAGE, (6, 2, 3, 2)]),
+    "depthwise": (lambda x, w: F.conv1d(x, w, groups=4), [(2, 4, 30), (4, 1, 5)]),
+    "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1, 1, 2), [IMAGE, (4, 3, 3, 4)]),
+    "max pool": (lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True), [IMAGE]),
+    "average pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), [IMAGE]),
+    "adaptive pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 11)), [IMAGE]),
+    "attention": (lambda q, k, v: attention(q, k, v, is_causal=True), [HEADS] * 3),
+    "masked attention": (lambda q, k, v: attention(q, k, v, q[0, 0, :, :1] > k[0, 0, :, 0], scale=0.3), [HEADS] * 3),
+    "a learnt mask": (attention, [HEADS] * 3 + [(19, 19)]),
+    "shared heads": (lambda q, k, v: attention(q, k[:, :2], v[:, :2], enable_gqa=True), [HEADS] * 3),
+    "sort": (lambda x: x.sort(1).values.cumsum(1).topk(3).values, [IMAGE]),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_backward_pass_is_native(name, dynamic):
+    function, shapes = GRADIENTS[name]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    for tensor in inputs[:1] if dynamic else []:
+        torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    results = compiled(function)(*inputs), function(*inputs)
+    weights = torch.randn_like(results[1])
+    ours, theirs = ([result, *torch.autograd.grad(result, inputs, weights)] for result in results)
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient():
+    fast = compiled(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25)))
+    x = torch.ones(200, 500, requires_grad=True)
+    torch.manual_seed(5)
+    (first, second), (later, _) = fast(x), fast(x)
+    torch.manual_seed(5)
+    assert torch.equal(fast(x)[0], first)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+    torch.testing.assert_close(first.unique(), torch.tensor([0, 4 / 3]))
+    for product in (first, first * second, first * later):
+        assert product.mean().item() == pytest.approx(1, abs=0.02)
+
+
+def test_random_tensors_have_their_distributions():
+    def draw(x):
+        return torch.rand_like(x), torch.randn(x.shape, device=DEVICE), torch.randperm(99, device=DEVICE)
+
+    uniform, normal, order = compiled(draw)(torch.ones(100_000))
+    moments = torch.stack([uniform.mean(), uniform.var() * 12, normal.mean(), normal.var()])
+    torch.testing.assert_close(moments, torch.tensor([0.5, 1, 0, 1]), rtol=0, atol=0.02)
+    assert order.tolist() != sorted(order.tolist()) == list(range(99))
 
 
 def test_autocast_computes_in_bf16():
-    layer, x = torch.nn.Linear(40, 70), torch.randn(9, 40)
-    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
+    layer, x = nn.Linear(40, 70), torch.randn(9, 40)
+    with torch.autocast(DEVICE, torch.bfloat16), torch.no_grad():
         torch.testing.assert_close(compiled(layer)(x), layer(x), rtol=2e-2, atol=1e-2)
 
 
 def test_what_is_lacking_runs_eagerly_and_is_reported():
     def function(x):
-        return torch.fft.fft(x * 2).abs().sort().values + x
+        return torch.fft.fft(x * 2).abs().lgamma() + x
 
     x = torch.randn(16)
     torch.testing.assert_close(compiled(function, options={})(x), function(x))
-    assert {"aten._fft_r2c.default", "aten.sort.default"} <= {fallback.operator for fallback in fallbacks}
+    assert {"aten._fft_r2c.default", "aten.lgamma.default"} <= {fallback.operator for fallback in fallbacks}
     torch.compiler.reset()
-    with pytest.raises(Exception, match=r"aten\.sort\.default at 'sort': the operator is not supported"):
+    with pytest.raises(Exception, match=r"aten\.lgamma\.default at 'lgamma': the operator is not supported"):
         compiled(function)(x)
 
 
@@ -162,6 +177,110 @@ def test_an_embedding_out_of_range_is_an_error(index):
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="no option 'thread'"):
         compiled(torch.relu, options={"thread": 1})(torch.ones(1))
+
+
+def test_the_precision_can_be_lowered():
+    x = torch.randn(64, 256)
+    exact = x.double() @ x.double().T
+    errors = [
+        (compiled(lambda x: x @ x.T, options={"precision": name})(x) - exact).abs().max() for name in ("f32", "bf16")
+    ]
+    assert errors[0] < 1e-3
+    assert errors[1] < 0.5
+    with pytest.raises(Exception, match="f8"):
+        compiled(torch.relu, options={"precision": "f8"})(x)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plan of each region that is compiled from now on."""
+    found, make_region = [], _native.Region
+
+    def spy(model, *others):
+        found.append(model)
+        return make_region(model, *others)
+
+    monkeypatch.setattr(_native, "Region", spy)
+    return lambda *shapes: [model.prepare({f"in{i}": shape for i, shape in enumerate(shapes)}) for model in found]
+
+
+@on_cpu
+def test_a_scope_is_one_super_kernel(plans):
+    def function(x):
+        with super_kernel("inner", strict=True):
+            for _ in range(3):
+                x = (x @ x).softmax(0)
+        return (x @ x).softmax(0)
+
+    check(function, lambda: [torch.randn(96, 96)], options={"super_kernel": "on"})
+    (plan,) = plans((96, 96))
+    assert 1 < plan.launches < plan.kernels
+
+
+def test_a_strict_scope_refuses_a_fallback():
+    def function(x):
+        with super_kernel("inner", strict=True):
+            return (x * 2).lgamma() + 1
+
+    with pytest.raises(Exception, match="the strict scope 'inner' has to be split"):
+        compiled(function, options={})(torch.ones(3))
+
+
+def test_an_exported_program_loads(tmp_path):
+    module = nn.Sequential(nn.Linear(8, 9), nn.BatchNorm1d(9), nn.ReLU()).eval()
+    program = torch.export.export(module, (torch.randn(4, 8),), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    for source in (program, tmp_path / "model.pt2"):
+        fast = load(source, strict=True)
+        for x in (torch.randn(4, 8), torch.randn(31, 8)):
+            torch.testing.assert_close(fast(x), module(x))
+
+
+@on_card
+def test_work_is_ordered_on_the_current_stream():
+    fast, x = compiled(lambda x: x.T * 2 + 1), torch.zeros(512, 512)
+    fast(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(3)
+        assert fast(x).mean().item() == 7
+
+
+@on_card
+def test_one_graph_may_use_both_devices():
+    check(
+        lambda x, y, scale: ((x * scale).cpu() + y).sin().cuda() * x,
+        lambda: [torch.randn(9), torch.randn(9, device="cpu"), torch.tensor(2.0, device="cpu")],
+    )
+
+
+@on_card
+@pytest.mark.parametrize("kind", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_each_attention_of_a_card_is_native(kind):
+    inputs = [torch.randn(2, 4, 70, 64, dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
+    with nn.attention.sdpa_kernel(getattr(nn.attention.SDPBackend, kind)):
+        results = [run(*inputs, is_causal=True) for run in (compiled(lambda *x, **k: attention(*x, **k)), attention)]
+        ours, theirs = ([result, *torch.autograd.grad(result, inputs, inputs[0].detach())] for result in results)
+    torch.testing.assert_close(ours, theirs, rtol=3e-2, atol=5e-2)
+
+
+def test_nearly_all_of_core_aten_is_native():
+    """An operator counts if it is lowered, or if tracing turns it into others."""
+    from seamweld.torch._decompositions import decompositions
+
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    parts = [name.partition(".") for name in names]
+    overloads = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in parts]
+    core = [target for target in overloads if torch.Tag.core in target.tags]
+    lowered = {f"aten.{name}" for name in _native.aten_operators()}
+    lacking = {
+        str(target)
+        for target in core
+        if str(target) not in lowered and target not in decompositions() and not target._can_decompose()
+    }
+    assert len(core) > 150
+    assert len(lacking) <= 0.05 * len(core), lacking
 
 
 def small_models():
@@ -190,9 +309,34 @@ def test_a_transformers_model_needs_no_fallback(name):
     config, inputs = small_models()[name]
     model = pytest.importorskip("transformers").AutoModel.from_config(config).eval()
     with torch.no_grad():
-        torch.testing.assert_close(compiled(model)(**inputs)[0], model(**inputs)[0], rtol=1e-4, atol=1e-4)
+        fast = torch.compile(model, backend="seamweld", options={"strict": True})
+        torch.testing.assert_close(fast(**inputs)[0], model(**inputs)[0], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "t5", "whisper", "vit", "resnet"])
+def test_a_transformers_model_trains_with_no_fallback(name):
+    config, inputs = small_models()[name]
+    model = pytest.importorskip("transformers").AutoModel.from_config(config).eval()
+    results = compiled(model)(**inputs)[0], model(**inputs)[0]
+    weights, parameters = torch.randn_like(results[0]), [own for own in model.parameters() if own.requires_grad]
+    ours, theirs = (torch.autograd.grad(result, parameters, weights, materialize_grads=True) for result in results)
+    scale = max(gradient.abs().max().item() for gradient in theirs)
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * scale)
+    # With dropout the numbers differ. Whisper draws whole layers in Python, which breaks the graph.
+    torch.compile(model.train(), backend="seamweld", options={"strict": True})(**inputs)[0].sum().backward()
+
+
+@pytest.mark.parametrize("name", ["resnet", "vit"])
+def test_a_torchvision_model_needs_no_fallback(name):
+    models = pytest.importorskip("torchvision").models
+    model = models.resnet18() if name == "resnet" else models.VisionTransformer(32, 8, 2, 4, 32, 64)
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) / 100
+    with torch.no_grad():
+        check(model.eval(), lambda: [torch.randn(2, 3, 32, 32)], rtol=1e-4, atol=1e-4)
+
+
+@on_cpu
 def test_the_manual_runs_by_entry_point():
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pytorch.md").read_text(), re.DOTALL):
         exec(block, {})

@@ -1,6 +1,6 @@
 //! One call of an operator, and PyTorch's conventions for reading its arguments.
 
-use seamweld_graph::{DType, Error, Graph, Literal, Result, Size, Value, ensure};
+use seamweld_graph::{Binary, Combiner, DType, Error, Graph, Literal, Result, Size, Value, ensure};
 
 use crate::program::{Argument, Instruction, Scope};
 
@@ -64,6 +64,7 @@ impl<'a> Call<'a> {
             Argument::Bool(flag) => self.graph.literal(Literal::from_i64(dtype, (*flag).into()))?,
             Argument::Float(number) => self.graph.literal(Literal::from_f64(dtype, *number))?,
             Argument::Int(_) => self.graph.size(self.size(position)?)?,
+            Argument::Number(reference) => self.scope.tensor(*reference)?,
             _ => self.tensor(position)?,
         };
         self.cast(value, dtype)
@@ -72,6 +73,26 @@ impl<'a> Call<'a> {
     /// A cast that adds no rounding where the type is already right.
     pub fn cast(&mut self, value: Value, dtype: DType) -> Result<Value> {
         if self.graph.dtype(value) == dtype { Ok(value) } else { self.graph.cast(value, dtype) }
+    }
+
+    /// What `combiner` means for the result's type: booleans add by "or", and multiply by "and".
+    pub fn combiner(&self, combiner: Combiner) -> Combiner {
+        match (self.dtype(), combiner) {
+            (DType::Bool, Combiner::Sum) => Combiner::Max,
+            (DType::Bool, Combiner::Product) => Combiner::Min,
+            _ => combiner,
+        }
+    }
+
+    /// A key for random numbers that no other instruction has.
+    pub fn random_key(&mut self) -> Result<Value> {
+        let Some(Argument::Seed(seed)) = self.instruction.arguments.last() else {
+            return Err(Error::unsupported("it has no seed"));
+        };
+        let seed = self.graph.bitcast(self.scope.tensor(*seed)?, DType::U64)?;
+        let place =
+            self.graph.literal(Literal::from_i64(DType::U64, self.scope.position() as i64))?;
+        self.graph.binary(Binary::Philox, place, seed)
     }
 
     pub fn flag(&self, position: usize) -> bool {
@@ -150,6 +171,10 @@ impl<'a> Call<'a> {
             Argument::Bool(_) => Ok((DType::Bool, 0)),
             Argument::Int(_) => Ok((DType::I64, 0)),
             Argument::Float(_) => Ok((DType::F32, 0)),
+            Argument::Number(reference) => match self.graph.dtype(self.scope.tensor(*reference)?) {
+                DType::F64 => Ok((DType::F32, 0)),
+                dtype => Ok((dtype, 0)),
+            },
             _ => self
                 .tensor(position)
                 .map(|x| (self.graph.dtype(x), 1 + usize::from(self.graph.rank(x) > 0))),

@@ -63,6 +63,10 @@ pub enum Argument {
     Text(String),
     DType(DType),
     Tensor(Reference),
+    /// A number that is known only when the program runs, in a tensor of rank 0.
+    Number(Reference),
+    /// An `i64` tensor of rank 0, which a random operator takes after the arguments of its schema.
+    Seed(Reference),
     List(Vec<Argument>),
 }
 
@@ -162,6 +166,11 @@ impl Scope {
         graph.input(&input.name, input.dtype, &shape)
     }
 
+    /// How many instructions have been lowered.
+    pub fn position(&self) -> usize {
+        self.results.len()
+    }
+
     pub fn tensor(&self, reference: Reference) -> Result<Value> {
         let found = match reference {
             Reference::Input(index) => self.inputs.get(index),
@@ -169,7 +178,7 @@ impl Scope {
                 self.results.get(instruction).and_then(|results| results.get(index))
             }
         };
-        found.copied().ok_or_else(|| Error::unsupported(format!("{reference:?} is not computed")))
+        found.copied().ok_or_else(|| Error::unsupported("a result that it needs is not computed"))
     }
 
     pub fn size(&self, expression: &Expression) -> Result<Size> {

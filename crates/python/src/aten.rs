@@ -99,10 +99,12 @@ fn read_reference(reference: &Bound<PyAny>) -> PyResult<Reference> {
     })
 }
 
-/// A plain Python value, a reference, `("type", name)` or an expression.
+/// A plain Python value, a reference, `("number", reference)`, `("seed", reference)`, `("type", name)` or an expression.
 fn read_argument(argument: &Bound<PyAny>) -> PyResult<Argument> {
     Ok(match tag(argument)?.as_str() {
         "input" | "result" => Argument::Tensor(read_reference(argument)?),
+        "number" => Argument::Number(read_reference(&argument.get_item(1)?)?),
+        "seed" => Argument::Seed(read_reference(&argument.get_item(1)?)?),
         "type" => Argument::DType(read_type(&argument.get_item(1)?)?),
         _ if argument.is_none() => Argument::None,
         _ if argument.is_instance_of::<PyBool>() => Argument::Bool(argument.extract()?),

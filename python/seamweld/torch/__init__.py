@@ -3,6 +3,7 @@
 fast = torch.compile(module, backend="seamweld")
 """
 
-from seamweld.torch._backend import Fallback, backend, fallbacks
+from seamweld.torch._backend import Fallback, backend, fallbacks, load
+from seamweld.torch._scopes import super_kernel
 
-__all__ = ["Fallback", "backend", "fallbacks"]
+__all__ = ["Fallback", "backend", "fallbacks", "load", "super_kernel"]

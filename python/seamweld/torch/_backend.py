@@ -1,29 +1,26 @@
 """Has AOTAutograd turn Dynamo's graph into functional ATen graphs, forward and backward, and compiles those."""
 
 import functools
+import operator
+import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule
+from torch._guards import TracingContext
+from torch._inductor import config as inductor_config
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Graph, GraphModule
 
 from seamweld import InvalidError, UnsupportedError
-from seamweld.torch._partition import Partition, refusals
-from seamweld.torch._program import OPERATORS, operator_name
-from seamweld.torch._region import compile_region
-
-# Core operators that PyTorch can decompose further, into some that we have.
-_DECOMPOSED = """
-    _adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional native_batch_norm
-    native_batch_norm_backward native_group_norm native_group_norm_backward native_layer_norm_backward
-    embedding_dense_backward grid_sampler_2d upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
-    floor_divide masked_fill clamp_min clamp_max
-"""
+from seamweld.torch._decompositions import decompositions, spell_out_attention
+from seamweld.torch._partition import Partition
+from seamweld.torch._region import Settings, compile_region
+from seamweld.torch._support import Support
+from seamweld.torch._traced import value
 
 
 class Fallback(NamedTuple):
@@ -38,44 +35,98 @@ fallbacks: deque[Fallback] = deque(maxlen=10_000)
 """What the latest compilations left to eager mode, oldest first."""
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
-    table = {**core_aten_decompositions(), **more}
-    # A random operator stays whole, since its parts would draw other numbers than eager mode does.
-    return {
-        target: rule
-        for target, rule in table.items()
-        if operator_name(target) not in OPERATORS
-        and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ())
-    }
-
-
-def backend(module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None) -> Any:
-    """Compiles a graph for `torch.compile`.
-
-    The options are `threads`, which defaults to `torch.get_num_threads()`, and `strict`, which makes a fallback to
-    eager mode an error.
-    """
-    settings = {"threads": torch.get_num_threads(), "strict": False}
-    if unknown := sorted(set(options or ()) - set(settings)):
-        raise InvalidError(f"there is no option {unknown[0]!r}: expected one of {sorted(settings)}")
-    compiler = functools.partial(_compile, **{**settings, **(options or {})})
-    compile_both = aot_autograd(
-        fw_compiler=compiler, decompositions=_decompositions(), partition_fn=min_cut_rematerialization_partition
+def backend(
+    module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    """Compiles a graph for `torch.compile`. The manual lists the `options`. Every `mode` means the same."""
+    if unknown := sorted(set(options or ()) - set(Settings._fields)):
+        raise InvalidError(f"there is no option {unknown[0]!r}: expected one of {sorted(Settings._fields)}")
+    is_on_card = any(isinstance(tensor, torch.Tensor) and tensor.is_cuda for tensor in inputs)
+    allowed = (torch.backends.cuda if is_on_card else torch.backends.mkldnn).matmul.fp32_precision
+    defaults = Settings(
+        threads=torch.get_num_threads(),
+        precision=allowed if allowed in ("tf32", "bf16") else "f32",
+        fallback_random=inductor_config.fallback_random,
     )
-    return compile_both(module, inputs)
+    settings = defaults._replace(**options or {})
+    if not settings.fallback_random:
+        spell_out_attention(module)
+    shortcuts = []
+
+    def compile_graph(graph: GraphModule, _inputs: Sequence[Any], *, is_inference: bool = False) -> Any:
+        function, is_native = _compile(graph, settings)
+        if is_inference and is_native and _has_plain_calls(module, graph):
+            shortcuts.append(function)
+        return make_boxed_func(function)
+
+    compile_both = aot_autograd(
+        fw_compiler=compile_graph,
+        inference_compiler=functools.partial(compile_graph, is_inference=True),
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+    )
+    wrapped = compile_both(module, inputs)
+    return shortcuts[0] if shortcuts else wrapped
 
 
-def _compile(module: GraphModule, _inputs: Sequence[Any], *, threads: int, strict: bool) -> Callable[..., Any]:
-    refused = refusals(module.graph)
-    found = [Fallback(str(node.target), node.name, reason) for node, reason in refused.items()]
-    if strict and found:
+def _has_plain_calls(source: GraphModule, traced: GraphModule) -> bool:
+    """Whether AOTAutograd's wrappers would only pass arguments and results on, for longer than a small kernel takes."""
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if facts is None or facts.tokens or facts.grad_enabled_mutation is not None or source.state_dict():
+        return False
+    graphs = source.graph, traced.graph
+    inputs = [graph.find_nodes(op="placeholder") for graph in graphs]
+    examples = [node.meta.get("example_value") for node in inputs[0]]
+    return (
+        len(inputs[0]) == len(inputs[1])
+        and len(graphs[0].output_node().args[0]) == len(graphs[1].output_node().args[0])
+        and all(type(example) in (FakeTensor, torch.SymInt) for example in examples)
+        and not any(own.mutates_data or own.mutates_metadata for own in facts.input_info)
+        and all(own.output_type.name in ("non_alias", "unsafe_view_alias") for own in facts.output_info)
+        and not any(own.dynamic_dims for own in facts.output_info)
+    )
+
+
+def load(program: Any, **options: Any) -> Any:
+    """A compiled module from a `torch.export` program, or from the path of a `.pt2` file.
+
+    PyTorch's loader uses pickle, so open only files that you trust.
+    """
+    if isinstance(program, (str, os.PathLike)):
+        program = torch.export.load(program)
+    return torch.compile(program.module(), backend=backend, options=options or None)
+
+
+def _compile(module: GraphModule, settings: Settings) -> tuple[Callable[..., Any], bool]:
+    """The graph as a function, and whether that runs no eager operator but views."""
+    _tidy(module.graph)
+    support = Support(module.graph, fallback_random=settings.fallback_random)
+    graph = Partition(module.graph, support, functools.partial(compile_region, settings=settings)).graph
+    found = [Fallback(str(node.target), node.name, reason) for node, reason in support.refused.items()]
+    if settings.strict and found:
         raise UnsupportedError(
             "these would run in eager mode:"
             + "".join(f"\n  {item.operator} at '{item.node}': {item.reason}" for item in found)
         )
     fallbacks.extend(found)
-    graph = Partition(module.graph, refused, functools.partial(compile_region, threads=threads)).graph
-    boxed: Callable[..., Any] = make_boxed_func(GraphModule(module, graph).forward)
-    return boxed
+    is_native = not found and all(node in support.native for node in module.graph.nodes if node.op == "call_function")
+    return GraphModule(module, graph).forward, is_native
+
+
+def _tidy(graph: Graph) -> None:
+    """Removes what would only cut a region, or moves it to the end."""
+    output = graph.output_node()
+    for node in list(graph.nodes):
+        if node.target is torch.ops.aten._assert_async.msg and node.args[1] == "ZeroDivisionError":
+            output.prepend(node)
+        elif node.target is torch.ops.aten._assert_tensor_metadata.default:
+            graph.erase_node(node)
+        elif node.target is operator.getitem and (not node.users or _is_absent(node)):
+            node.replace_all_uses_with(None)
+            graph.erase_node(node)
+
+
+def _is_absent(item: Any) -> bool:
+    """Whether it takes a result that its operator was not asked for."""
+    results, index = value(item.args[0]), item.args[1]
+    return isinstance(results, (tuple, list)) and results[index] is None

@@ -1,5 +1,6 @@
 """Describes FX nodes to the native module, which lowers their operators."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -7,9 +8,23 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from seamweld import UnsupportedError, _native
+from seamweld import Scope, UnsupportedError, _native
+from seamweld.torch._scopes import scope_of
+from seamweld.torch._traced import (
+    NUMBERS,
+    Symbol,
+    hint,
+    inverse,
+    is_dense,
+    is_static,
+    is_view,
+    memory_order,
+    operator_name,
+    value,
+)
 
 TYPES = {
     torch.float64: "f64",
@@ -32,93 +47,61 @@ _OPERATIONS = {
     "Min": "minimum",
     "Max": "maximum",
 }
+Reference = tuple[Any, ...]
+aten = torch.ops.aten
 
 
-def value(node: Node) -> Any:
-    """What tracing knows of a node's result: a fake tensor, a symbolic number, or a sequence of those."""
-    return node.meta.get("val")
+class Input(NamedTuple):
+    """A tensor that a program takes. `source` gives it, or a number to put in it; with none, it is a fresh seed."""
 
-
-def operator_name(target: Any) -> str | None:
-    """An operator of PyTorch's own as `name.overload`."""
-    if isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims"):
-        return f"{target.overloadpacket.__name__}.{target._overloadname}"
-    return None
-
-
-def hint(size: Any) -> int:
-    """A size as it was when the graph was traced. Unlike `int`, this adds no guard."""
-    known = size if isinstance(size, int) else size.node.hint
-    if known is None:
-        raise UnsupportedError("a size depends on data")
-    return int(known)
-
-
-def memory_order(tensor: Any) -> list[int]:
-    """The axes from the largest stride to the smallest. Those that do not move keep their place."""
-    strides = [hint(stride) for stride in tensor.stride()]
-    moving = [axis for axis in range(tensor.dim()) if strides[axis] != 0 and hint(tensor.shape[axis]) != 1]
-    ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))
-    return [next(ordered) if axis in moving else axis for axis in range(tensor.dim())]
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-class Symbol(NamedTuple):
-    """Where a graph gets a symbolic size: from an input that is that number, or that has it as an axis."""
-
-    source: Node
-    axis: int | None
-    hint: int
-
-
-def find_symbols(graph: Graph) -> dict[str, Symbol]:
-    symbols = {}
-    for node in graph.find_nodes(op="placeholder"):
-        for axis, size in (
-            enumerate(value(node).shape) if isinstance(value(node), torch.Tensor) else [(None, value(node))]
-        ):
-            if isinstance(size, torch.SymInt) and size.node.hint is not None:
-                symbols[str(size.node.expr)] = Symbol(node, axis, hint(size))
-    return symbols
+    source: Node | None
+    dtype: torch.dtype
+    layout: Any
+    """The order of a dense tensor's axes; or another's shape, strides and span."""
+    axes: list[Any]
+    lengths: list[int]
 
 
 class Program:
     """Some nodes of a graph, in order, and the values from outside that they use.
 
-    Tensors cross over with their axes in memory order, so that a transposed one is not copied, and bf16 crosses as
-    16-bit integers, since NumPy lacks it.
+    Tensors cross over with their axes in memory order, so that a transposed one is not copied.
     """
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Node], symbols: Mapping[str, Symbol]) -> None:
-        self.tensors: list[Node] = []
+        self.inputs: list[Input] = []
         self.outputs = outputs
-        self._inputs: list[tuple[str, str, list[Any]]] = []
+        self.device = value(outputs[0]).device
+        self.scopes: set[Scope] = set()
         self._instructions: list[tuple[str, str, list[Any], list[str]]] = []
-        self._references: dict[Node, tuple[Any, ...]] = {}
+        self._references: dict[Node | None, Reference] = {}
         self._known_symbols = symbols
         self._symbols: dict[str, Symbol] = {}
         for node in nodes:
             self._add(node)
-        self._results = [self._leave(node) for node in outputs]
-        axes = {
-            axis[1] for _, _, shape in self._inputs for axis in shape if isinstance(axis, tuple) and axis[0] == "symbol"
-        }
+        self._results = [self._in_memory_order(node) for node in outputs]
+        axes = {axis[1] for own in self.inputs for axis in own.axes if isinstance(axis, tuple) and axis[0] == "symbol"}
         self.loose_symbols = {name: symbol for name, symbol in self._symbols.items() if name not in axes}
-        """Those that are no tensor's axis. Each comes as the length of an empty tensor."""
+        """Those that are no tensor's axis. Each comes as the length of an empty tensor, after the inputs."""
 
     def describe(self) -> tuple[Any, ...]:
+        inputs = [(f"in{index}", TYPES[own.dtype], own.axes) for index, own in enumerate(self.inputs)]
         carriers = [(name, "u8", [("symbol", name), 0]) for name in self.loose_symbols]
-        return self._inputs + carriers, self._instructions, self._results
+        return inputs + carriers, self._instructions, self._results
+
+    def shapes(self) -> list[list[int]]:
+        """The native inputs' shapes for the call that was traced."""
+        return [own.lengths for own in self.inputs] + [[symbol.hint, 0] for symbol in self.loose_symbols.values()]
+
+    def numbers(self) -> list[Node]:
+        """The nodes whose numbers must be known before it runs."""
+        sources = [own.source for own in self.inputs] + [symbol.source for symbol in self.loose_symbols.values()]
+        return [source for source in sources if source and isinstance(value(source), NUMBERS)]
 
     def check(self) -> None:
         """Raises unless the program can be lowered, with the shapes that PyTorch expects."""
-        shapes = [_stored_shape(value(node)) for node in self.tensors] + [
-            [symbol.hint, 0] for symbol in self.loose_symbols.values()
-        ]
-        if _native.check_aten(self.describe(), shapes) != [_stored_shape(value(node)) for node in self.outputs]:
+        expected = [[hint(own.shape[axis]) for axis in memory_order(own)] for own in map(value, self.outputs)]
+        if _native.check_aten(self.describe(), self.shapes()) != expected:
             raise UnsupportedError("its result would have another shape")
 
     def _add(self, node: Node) -> None:
@@ -131,25 +114,36 @@ class Program:
             *node.args,
             *(node.kwargs.get(formal.name, formal.default_value) for formal in schema[len(node.args) :]),
         ]
+        takes_values = node.target is not aten.arange.start_step
+        arguments = [
+            self._argument(argument, takes_values and "int" not in str(formal.type))
+            for argument, formal in zip(given, schema, strict=True)
+        ]
+        if node.target is aten.as_strided.default:
+            arguments[0] = self._in_memory_order(node.args[0])
+        elif node.target is aten._to_copy.default:
+            arguments[3] = value(node).device.type
+        if is_random(node):
+            arguments.append(("seed", self._scalar(None, torch.int64)))
         results = value(node) if isinstance(value(node), (tuple, list)) else [value(node)]
-        arguments = [self._argument(argument) for argument in given]
-        self._references[node] = self._call(
-            node, str(operator_name(node.target)), arguments, [_type(result) for result in results]
-        )
+        types = ["bool" if result is None else _type(result) for result in results]
+        self._references[node] = self._call(node, str(operator_name(node.target)), arguments, types)
+        if (scope := scope_of(node)) and not is_view(node) and node.target is not aten.clone.default:
+            self.scopes.add(scope)
 
-    def _call(self, node: Node, name: str, arguments: list[Any], types: list[str]) -> tuple[Any, ...]:
-        self._instructions.append((node.name, name, arguments, types))
+    def _call(self, node: Node, name: str, arguments: list[Any], types: list[str]) -> Reference:
+        scope = scope_of(node)
+        self._instructions.append((f"{scope.name}/{node.name}" if scope else node.name, name, arguments, types))
         return "result", len(self._instructions) - 1, 0
 
-    def _argument(self, argument: Any) -> Any:
+    def _argument(self, argument: Any, is_value: bool) -> Any:
+        """`is_value` tells what is computed with from what shapes depend on."""
         if isinstance(argument, Node):
             if isinstance(value(argument), torch.Tensor):
                 return self._references.get(argument) or self._enter(argument)
-            if isinstance(value(argument), (torch.SymInt, int)):
-                return self._size(value(argument))
-            raise UnsupportedError(f"an argument is a {type(value(argument)).__name__} that is computed at run time")
+            return self._number(argument, is_value)
         if isinstance(argument, (list, tuple)):
-            return [self._argument(item) for item in argument]
+            return [self._argument(item, is_value) for item in argument]
         if isinstance(argument, torch.dtype) and argument in TYPES:
             return "type", TYPES[argument]
         if isinstance(argument, (torch.device, torch.layout, torch.memory_format)):
@@ -162,38 +156,65 @@ class Program:
             return argument
         raise UnsupportedError(f"it takes {argument!r}")
 
-    def _enter(self, node: Node) -> tuple[Any, ...]:
+    def _number(self, node: Node, is_value: bool) -> Any:
+        number = value(node)
+        if isinstance(number, (torch.SymFloat, torch.SymBool)):
+            dtype = torch.float64 if isinstance(number, torch.SymFloat) else torch.bool
+            return "number", self._scalar(node, dtype)
+        if not isinstance(number, torch.SymInt):
+            if not isinstance(number, (int, float)):
+                raise UnsupportedError(f"it takes a {type(number).__name__}")
+            return number
+        if not is_value:
+            return self._size(number, node, None)
+        with contextlib.suppress(UnsupportedError):
+            return self._expression(number.node.expr)
+        return "number", self._scalar(node, torch.int64)
+
+    def _scalar(self, source: Node | None, dtype: torch.dtype) -> Reference:
+        if source not in self._references:
+            self._references[source] = self._take(Input(source, dtype, [], [], []))
+        return self._references[source]
+
+    def _take(self, own: Input) -> Reference:
+        self.inputs.append(own)
+        return "input", len(self.inputs) - 1
+
+    def _enter(self, node: Node) -> Reference:
         tensor = value(node)
-        order, name = memory_order(tensor), _type(tensor)
-        reference: tuple[Any, ...] = ("input", len(self.tensors))
-        self._inputs.append(
-            (f"in{len(self.tensors)}", _crossing_type(tensor), [self._size(tensor.shape[axis]) for axis in order])
-        )
-        self.tensors.append(node)
-        if name != _crossing_type(tensor):
-            reference = self._call(node, "view.dtype", [reference], [name])
-        self._references[node] = self._call(node, "permute.default", [reference, inverse(order)], [name])
+        types, shape, strides = [_type(tensor)], list(tensor.shape), list(tensor.stride())
+        if is_static(shape + strides) and not is_dense(tensor):
+            span = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+            flat = self._take(Input(node, tensor.dtype, (shape, strides, span), [span], [span]))
+            self._references[node] = self._call(node, "as_strided.default", [flat, shape, strides], types)
+        else:
+            order = memory_order(tensor)
+            axes = [self._size(shape[axis], node, axis) for axis in order]
+            stored = self._take(Input(node, tensor.dtype, order, axes, [hint(shape[axis]) for axis in order]))
+            self._references[node] = self._call(node, "permute.default", [stored, inverse(order)], types)
         return self._references[node]
 
-    def _leave(self, node: Node) -> tuple[Any, ...]:
+    def _in_memory_order(self, node: Node) -> Reference:
         tensor = value(node)
-        reference = self._call(node, "permute.default", [self._references[node], memory_order(tensor)], [_type(tensor)])
-        if _type(tensor) != _crossing_type(tensor):
-            reference = self._call(node, "view.dtype", [reference], [_crossing_type(tensor)])
-        return reference
+        return self._call(node, "permute.default", [self._references[node], memory_order(tensor)], [_type(tensor)])
 
-    def _size(self, size: Any) -> Any:
-        hint(size)
-        return size if isinstance(size, int) else self._expression(size.node.expr)
+    def _size(self, size: Any, source: Node, axis: int | None) -> Any:
+        """A size in terms of the graph's symbols, or else as a symbol of its own that `source` gives."""
+        if isinstance(size, int):
+            return size
+        with contextlib.suppress(UnsupportedError):
+            return self._expression(size.node.expr)
+        if axis is None and not guard_or_false(size >= 0):
+            raise UnsupportedError("an integer argument may be negative")
+        self._symbols.setdefault(str(size.node.expr), Symbol(source, axis, hint(size)))
+        return "symbol", str(size.node.expr)
 
     def _expression(self, expression: Any) -> Any:
         if isinstance(expression, sympy.Integer):
             return int(expression)
-        if isinstance(expression, sympy.Symbol):
-            if not expression.is_nonnegative or expression.name not in self._known_symbols:
-                raise UnsupportedError("an integer argument may be negative, or is no input's size")
-            self._symbols[expression.name] = self._known_symbols[expression.name]
-            return "symbol", expression.name
+        if (name := str(expression)) in self._known_symbols and isinstance(expression, sympy.Symbol):
+            self._symbols[name] = self._known_symbols[name]
+            return "symbol", name
         kind, operands = type(expression).__name__, [self._expression(part) for part in expression.args]
         if kind in ("Pow", "PowByNatural") and isinstance(operands[1], int) and operands[1] > 0:
             return "product", operands[:1] * operands[1]
@@ -204,17 +225,17 @@ class Program:
         return functools.reduce(lambda left, right: (_OPERATIONS[kind], [left, right]), operands)
 
 
+def is_random(node: Node) -> bool:
+    """Attention is tagged as random too, but is compiled only without dropout."""
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_seeded and "attention" not in str(node.target)
+
+
 def _type(tensor: Any) -> str:
     if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or tensor.dtype not in TYPES:
         raise UnsupportedError(
             f"it has a tensor of {getattr(tensor, 'dtype', None)} and {getattr(tensor, 'layout', None)}"
         )
+    if tensor.is_neg() or tensor.is_nested:
+        raise UnsupportedError("it has a nested tensor, or a negated view")
     return TYPES[tensor.dtype]
-
-
-def _crossing_type(tensor: Any) -> str:
-    return "i16" if tensor.dtype == torch.bfloat16 and tensor.device.type == "cpu" else _type(tensor)
-
-
-def _stored_shape(tensor: Any) -> list[int]:
-    return [hint(tensor.shape[axis]) for axis in memory_order(tensor)]

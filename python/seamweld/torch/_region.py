@@ -1,56 +1,56 @@
-"""Runs one compiled part of a graph on PyTorch's tensors, without copying them."""
+"""Compiles one part of a graph into a function on PyTorch's tensors."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from seamweld import _native
-from seamweld.torch._program import Program, inverse, memory_order, value
-
-Step = Callable[[Any], Any]
-
-
-def _then(first: Step, second: Step) -> Step:
-    return lambda item: second(first(item))
+from seamweld.torch._program import Program
+from seamweld.torch._traced import inverse, is_static, memory_order, value
 
 
-def _entry(example: Any) -> Step:
-    """From a tensor like `example` to what the model takes. One with other strides is copied, and still right."""
-    order = memory_order(example)
-    step: Step = torch.Tensor.detach
-    if order != sorted(order):
-        step = _then(step, lambda tensor: tensor.permute(order))
-    if example.dtype == torch.bfloat16:
-        step = _then(step, lambda tensor: tensor.view(torch.int16))
-    return _then(step, torch.Tensor.numpy)
+class Settings(NamedTuple):
+    """The options of `torch.compile`, which the manual describes."""
+
+    threads: int
+    precision: str
+    super_kernel: str = "auto"
+    strict: bool = False
+    fallback_random: bool = False
 
 
-def _exit(example: Any) -> Step:
-    """From the model's result to a tensor with the strides of `example`."""
-    order = inverse(memory_order(example))
-    step: Step = torch.from_numpy
-    if example.dtype == torch.bfloat16:
-        step = _then(step, lambda tensor: tensor.view(torch.bfloat16))
-    if order != sorted(order):
-        step = _then(step, lambda tensor: tensor.permute(order))
-    return step
+def compile_region(program: Program, settings: Settings) -> Callable[..., list[Any]]:
+    """A function from the program's inputs, and then its loose symbols, to its outputs."""
+    model = _native.compile_aten(
+        program.describe(),
+        str(program.device),
+        settings.precision,
+        settings.threads,
+        settings.super_kernel,
+        sorted(program.scopes),
+    )
+    model.prepare({port.name: shape for port, shape in zip(model.get_inputs(), program.shapes(), strict=True)})
+    layouts = [own.layout for own in program.inputs] + [None] * len(program.loose_symbols)
+    strides = [value(node).stride() for node in program.outputs]
+    results = [
+        (memory_order(value(node)), own if is_static(own) else None)
+        for node, own in zip(program.outputs, strides, strict=True)
+    ]
+    conform = functools.partial(_conform, program.device, [(own.dtype, own.layout) for own in program.inputs])
+    with _disable_current_modes():
+        return _native.Region(model, torch.empty(0), layouts, results, conform)
 
 
-def _carrier(length: int) -> Any:
-    return np.empty((length, 0), np.uint8)
-
-
-def compile_region(program: Program, threads: int | None) -> Callable[..., list[Any]]:
-    """A function from the program's tensors, and then its loose symbols, to its outputs."""
-    model = _native.compile_aten(program.describe(), "cpu", "f32", threads)
-    names = [port.name for port in model.get_inputs()]
-    entries = [_entry(value(node)) for node in program.tensors] + [_carrier] * len(program.loose_symbols)
-    exits = [_exit(value(node)) for node in program.outputs]
-
-    def region(*arguments: Any) -> list[Any]:
-        feed = {name: enter(argument) for name, enter, argument in zip(names, entries, arguments, strict=True)}
-        return [leave(result) for leave, result in zip(exits, model.run(None, feed), strict=True)]
-
-    return region
+def _conform(device: Any, inputs: Sequence[tuple[Any, Any]], position: int, tensor: Any) -> Any:
+    """A copy of a tensor that is elsewhere, or laid out otherwise, than the region was compiled for."""
+    dtype, layout = inputs[position]
+    if isinstance(layout, list):
+        copy = torch.empty([tensor.shape[axis] for axis in layout], dtype=dtype, device=device)
+        return copy.permute(inverse(layout)).copy_(tensor)
+    shape, strides, span = layout
+    flat = torch.empty(span, dtype=dtype, device=device)
+    flat[torch.arange(span, device=device).as_strided(shape, strides)] = tensor.to(device, dtype)
+    return flat.as_strided(shape, strides)

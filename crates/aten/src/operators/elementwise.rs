@@ -34,16 +34,9 @@ pub(super) const ROWS: &[Row] = &[
     ("floor", DEFAULT, One(|call| rounding(call, |x| x.floor()))),
     ("ceil", DEFAULT, One(|call| rounding(call, |x| x.ceil()))),
     ("round", DEFAULT, One(|call| rounding(call, |x| x.round()))),
+    ("round", &["decimals"], One(round_decimals)),
     ("trunc", DEFAULT, One(|call| rounding(call, |x| x.trunc()))),
-    (
-        "sign",
-        DEFAULT,
-        One(|call| {
-            unary(call, |x| {
-                x.less(0).select(-1, Formula::from(0).less(x).select(1, x.equals(0).select(x, 0)))
-            })
-        }),
-    ),
+    ("sign", DEFAULT, One(sign)),
     ("tan", DEFAULT, One(|call| function(call, Function::Tan))),
     ("asin", DEFAULT, One(|call| function(call, Function::Asin))),
     ("acos", DEFAULT, One(|call| function(call, Function::Acos))),
@@ -89,6 +82,8 @@ pub(super) const ROWS: &[Row] = &[
         &["Tensor", "Tensor_Scalar"],
         One(|call| primitive(call, Binary::ShiftRight)),
     ),
+    ("__lshift__", EITHER, One(|call| primitive(call, Binary::ShiftLeft))),
+    ("__rshift__", EITHER, One(|call| primitive(call, Binary::ShiftRight))),
     ("minimum", DEFAULT, One(|call| primitive(call, Binary::Min))),
     ("maximum", DEFAULT, One(|call| primitive(call, Binary::Max))),
     (
@@ -102,8 +97,13 @@ pub(super) const ROWS: &[Row] = &[
     ("sub", EITHER, One(|call| scaled(call, Binary::Sub))),
     ("div", &["Tensor", "Scalar", "Tensor_mode", "Scalar_mode"], One(divide)),
     ("fmod", EITHER, One(|call| division(call).and_then(|[x, y]| call.graph.build(x % y)))),
-    ("remainder", EITHER, One(|call| division(call).and_then(|[x, y]| call.graph.floor_mod(x, y)))),
+    ("remainder", EITHER, One(remainder)),
     ("pow", &["Tensor_Tensor", "Tensor_Scalar", "Scalar"], One(power)),
+    ("exp2", DEFAULT, One(|call| unary(call, |x| Formula::from(2).pow(x)))),
+    ("fmax", DEFAULT, One(|call| binary(call, |x, y| (x.differs(x) | x.less(y)).select(y, x)))),
+    ("fmin", DEFAULT, One(|call| binary(call, |x, y| (x.differs(x) | y.less(x)).select(y, x)))),
+    ("signbit", DEFAULT, One(|call| sign_bit(call, call.tensor(0)?))),
+    ("copysign", EITHER, One(copy_sign)),
     ("atan2", DEFAULT, One(|call| binary(call, angle))),
     ("eq", EITHER, One(|call| compare(call, |x, y| x.equals(y)))),
     ("ne", EITHER, One(|call| compare(call, |x, y| x.differs(y)))),
@@ -137,9 +137,26 @@ fn rounding(call: &mut Call, formula: fn(Value) -> Formula) -> Result<Value> {
     if call.dtype().is_float() { unary(call, formula) } else { call.tensor(0) }
 }
 
+fn round_decimals(call: &mut Call) -> Result<Value> {
+    only_if(call.dtype().is_float(), "it rounds integers")?;
+    let ([x], decimals) = (operands(call)?, call.number(1)?);
+    let unit = 10_f64.powf(decimals.abs());
+    call.graph.build(if decimals < 0.0 {
+        (x / unit).round() * unit
+    } else {
+        (x * unit).round() / unit
+    })
+}
+
 fn function(call: &mut Call, function: Function) -> Result<Value> {
     let [x] = operands(call)?;
     call.graph.apply(function, x)
+}
+
+/// NaN and both zeros give +0.
+fn sign(call: &mut Call) -> Result<Value> {
+    let ([x], dtype) = (operands(call)?, working_type(call.dtype()));
+    call.graph.build(x.less(0).select(-1, Formula::from(0).less(x).cast(dtype)))
 }
 
 fn elu(call: &mut Call) -> Result<Value> {
@@ -175,12 +192,22 @@ fn scaled(call: &mut Call, binary: Binary) -> Result<Value> {
     }
 }
 
-/// The operands of a division. One of integers by zero must raise, which only eager mode does.
+/// The operands of a division. One of integers by a tensor's zero gives an unspecified number.
 fn division(call: &mut Call) -> Result<[Value; 2]> {
-    let is_safe = call.dtype().is_float()
-        || (!matches!(call.argument(1), Argument::Tensor(_)) && call.number(1)? != 0.0);
-    only_if(is_safe, "an integer divisor may be zero")?;
+    let is_safe = call.dtype().is_float() || call.tensor(1).is_ok() || call.number(1)? != 0.0;
+    only_if(is_safe, "it divides integers by zero")?;
     operands(call)
+}
+
+/// As Python's, except that a zero keeps the sign of the dividend.
+fn remainder(call: &mut Call) -> Result<Value> {
+    let [x, y] = division(call)?;
+    let rest = call.graph.floor_mod(x, y)?;
+    if call.dtype().is_float() {
+        call.graph.build(rest.equals(0).select(x % y, rest))
+    } else {
+        Ok(rest)
+    }
 }
 
 fn divide(call: &mut Call) -> Result<Value> {
@@ -195,7 +222,9 @@ fn divide(call: &mut Call) -> Result<Value> {
             let truncated =
                 call.graph.build(if is_float { ((x - rest) / y).round() } else { x / y })?;
             let floored = is_past.select(truncated - 1, truncated);
-            call.graph.build(if is_float { y.equals(0).select(x / y, floored) } else { floored })
+            let is_plain = y.equals(0) | floored.clone().equals(0);
+            let plain = y.equals(0).select(x / y, x / y * 0.0);
+            call.graph.build(if is_float { is_plain.select(plain, floored) } else { floored })
         }
         _ => call.graph.build(x / y),
     }
@@ -208,6 +237,22 @@ fn power(call: &mut Call) -> Result<Value> {
         Argument::Float(-0.5) => unary(call, |x| 1.0 / x.sqrt()),
         _ => primitive(call, Binary::Pow),
     }
+}
+
+fn sign_bit(call: &mut Call, x: Value) -> Result<Value> {
+    let bits = match call.graph.dtype(x) {
+        DType::F64 => call.graph.bitcast(x, DType::I64)?,
+        DType::F32 => call.graph.bitcast(x, DType::I32)?,
+        DType::F16 | DType::BF16 => call.graph.bitcast(x, DType::I16)?,
+        _ => x,
+    };
+    call.graph.build(bits.less(0))
+}
+
+fn copy_sign(call: &mut Call) -> Result<Value> {
+    let [x, y] = operands(call)?;
+    sign_bit(call, y)
+        .and_then(|is_negative| call.graph.build(is_negative.select(-x.abs(), x.abs())))
 }
 
 fn angle(y: Value, x: Value) -> Formula {

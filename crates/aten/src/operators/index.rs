@@ -1,10 +1,10 @@
-//! Gathers and scatters.
+//! Gathers, scatters and sorts.
 
-use seamweld_graph::{Combiner, DType, Error, Pick, Result, Size, Value};
+use seamweld_graph::{Combiner, DType, Elementwise, Error, Literal, Pick, Result, Size, Value};
 
-use super::Rule::One;
+use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
-use crate::call::Call;
+use crate::call::{Call, working_type};
 
 pub(super) const ROWS: &[Row] = &[
     (
@@ -23,6 +23,12 @@ pub(super) const ROWS: &[Row] = &[
     ("_unsafe_index", &["Tensor"], One(index)),
     ("index_put", DEFAULT, One(index_put)),
     ("_unsafe_index_put", DEFAULT, One(index_put)),
+    ("masked_scatter", DEFAULT, One(masked_scatter)),
+    ("sort", DEFAULT, Many(|call| sort(call, 1, None))),
+    ("sort", &["stable"], Many(|call| sort(call, 2, None))),
+    ("topk", DEFAULT, Many(|call| sort(call, 2, Some(call.size(1)?)))),
+    ("_embedding_bag", DEFAULT, One(bags)),
+    ("_embedding_bag_forward_only", DEFAULT, One(bags)),
 ];
 
 /// Indices of an operator that does not count from the end. As unsigned numbers, negative ones are out of range.
@@ -44,27 +50,124 @@ fn gather(call: &mut Call) -> Result<Value> {
     call.graph.reshape(gathered, &shape)
 }
 
-fn scatter(call: &mut Call, combiner: Option<Combiner>) -> Result<Value> {
+/// The base, its axis, the indices and the updates, all with at least one axis.
+fn scatter_parts(call: &mut Call, dtype: DType) -> Result<(Value, usize, Value, Value)> {
     let ((base, axis), indices) = (call.along(1)?, unsigned(call, 2)?);
-    let (indices, mut updates) = (call.at_least_1d(indices)?, call.operand(3, call.dtype())?);
+    let (indices, mut updates) = (call.at_least_1d(indices)?, call.operand(3, dtype)?);
     let walked = call.shape(indices);
     for (axis, length) in walked.iter().enumerate().take(call.graph.rank(updates)) {
         updates = call.graph.slice_axis(updates, axis, Size::ZERO, length.clone(), 1)?;
     }
-    let updates = call.graph.broadcast(updates, &walked)?;
+    Ok((call.cast(base, dtype)?, axis, indices, call.graph.broadcast(updates, &walked)?))
+}
+
+fn scatter(call: &mut Call, combiner: Option<Combiner>) -> Result<Value> {
+    let dtype = if combiner.is_some() { working_type(call.dtype()) } else { call.dtype() };
+    let (base, axis, indices, updates) = scatter_parts(call, dtype)?;
+    let combiner = combiner.map(|combiner| call.combiner(combiner));
     let scattered = call.graph.put_along(base, axis, indices, updates, combiner)?;
     call.graph.reshape(scattered, &call.shape(call.tensor(0)?))
 }
 
 fn scatter_reduce(call: &mut Call) -> Result<Value> {
-    let combiner = match call.text(4).filter(|_| call.flag(5)) {
-        Some("sum") => Combiner::Sum,
+    let combiner = call.combiner(match call.text(4) {
+        Some("sum" | "mean") => Combiner::Sum,
         Some("prod") => Combiner::Product,
         Some("amin") => Combiner::Min,
         Some("amax") => Combiner::Max,
-        _ => return Err(Error::unsupported("it takes a mean, or leaves out the base")),
+        _ => return Err(Error::unsupported("it has an unknown reduction")),
+    });
+    let (dtype, counts_base) = (working_type(call.dtype()), call.flag(5));
+    let (base, axis, indices, updates) = scatter_parts(call, dtype)?;
+    let (shape, walked, graph) = (call.shape(base), call.shape(indices), &mut *call.graph);
+    let start = if counts_base { base } else { graph.full(&shape, combiner.identity(dtype))? };
+    let mut result = graph.put_along(start, axis, indices, updates, Some(combiner))?;
+    let counts = graph.full(&shape, Literal::from_i64(DType::I64, counts_base.into()))?;
+    let ones = graph.full(&walked, Literal::from_i64(DType::I64, 1))?;
+    let counts = graph.put_along(counts, axis, indices, ones, Some(Combiner::Sum))?;
+    if call.text(4) == Some("mean") {
+        let count = call.graph.cast(counts, dtype)?;
+        if dtype.is_integer() {
+            result = call
+                .graph
+                .floor_mod(result, count)
+                .and_then(|rest| call.graph.build(result - rest))?;
+        }
+        result = call.graph.build(result / count)?;
+    }
+    if !counts_base {
+        result = call.graph.build(counts.equals(0).select(base, result))?;
+    }
+    call.graph.reshape(result, &call.shape(call.tensor(0)?))
+}
+
+/// The true places of a mask take the source's elements in turn.
+fn masked_scatter(call: &mut Call) -> Result<Value> {
+    let (base, mask, source) = (call.tensor(0)?, call.operand(1, DType::Bool)?, call.tensor(2)?);
+    let shape = call.graph.broadcast_shapes(&call.shape(base), &call.shape(mask))?;
+    let graph = &mut *call.graph;
+    let (mask, source) =
+        (graph.broadcast(mask, &shape)?, graph.flatten(source, 0..graph.rank(source))?);
+    // A spare element in front serves the places before the first true one.
+    let zero = Literal::from_i64(graph.dtype(source), 0);
+    let source = graph.pad(source, &[Size::ONE], &[Size::ZERO], zero)?;
+    let ones = graph.flatten(mask, 0..shape.len()).and_then(|flat| graph.cast(flat, DType::I64))?;
+    let turns =
+        graph.scan(ones, Combiner::Sum, 0).and_then(|turns| graph.reshape(turns, &shape))?;
+    graph.take(source, 0, turns).and_then(|taken| graph.select(mask, taken, base))
+}
+
+/// The axis is the argument at `position`, and the next says whether the greatest come first.
+fn sort(call: &mut Call, position: usize, count: Option<Size>) -> Result<Vec<Value>> {
+    let (x, axis) = call.along(position)?;
+    let count = count.map_or_else(|| call.graph.length(x, axis), Ok)?;
+    let order = call.graph.sort(x, axis, call.flag(position + 1), count)?;
+    let added: &[usize] = if x == call.tensor(0)? { &[] } else { &[0] };
+    let results = [call.graph.take_along(x, axis, order)?, order];
+    results.into_iter().map(|result| call.graph.squeeze(result, added)).collect()
+}
+
+/// The sum, mean or maximum of each run of embeddings. The other results serve only eager mode's backward pass.
+fn bags(call: &mut Call) -> Result<Value> {
+    const MEAN: i64 = 1;
+    const MAXIMUM: i64 = 2;
+    let (dtype, mode, padding) = (working_type(call.dtype()), call.int(4)?, call.int(8)?);
+    let (table, indices) = (call.operand(0, dtype)?, call.operand(1, DType::I64)?);
+    let (offsets, scales) = (unsigned(call, 2)?, call.optional_tensor(6)?);
+    let bags = call.graph.length(offsets, 0)? - i64::from(call.flag(7));
+    let (graph, zero) = (&mut *call.graph, Literal::from_i64(DType::I64, 0));
+    let (length, count) = (graph.length(indices, 0)?, graph.length(offsets, 0)?);
+    // An index belongs to the bag of the last offset that it has reached. Padding goes to a spare bag.
+    let (starts, ones) =
+        (graph.full(&[&length + 1], zero)?, graph.full(&[count], Literal { bits: 1, ..zero })?);
+    let starts = graph.put_along(starts, 0, offsets, ones, Some(Combiner::Sum))?;
+    let reached = graph.scan(starts, Combiner::Sum, 0)?;
+    let reached = graph.slice_axis(reached, 0, Size::ZERO, length.clone(), 1)?;
+    let bag = graph.build(indices.equals(padding).select(&bags, reached - 1))?;
+    let mut rows =
+        graph.cast(indices, DType::U64).and_then(|indices| graph.take(table, 0, indices))?;
+    if let Some(scales) = scales {
+        rows = graph
+            .unsqueeze(scales, &[1])
+            .and_then(|scales| graph.build(rows * scales.cast(dtype)))?;
+    }
+    let (bag, ones) = (
+        graph.unsqueeze(bag, &[1])?,
+        graph.full(&[length, Size::ONE], Literal::from_i64(dtype, 1))?,
+    );
+    let mut collect = |rows: Value, combiner: Combiner| {
+        let empty = graph.full(&[&bags + 1, graph.length(rows, 1)?], combiner.identity(dtype))?;
+        let all =
+            graph.scatter(empty, rows, &[Pick::Index(0), Pick::Axis(1)], &[bag], Some(combiner))?;
+        graph.slice_axis(all, 0, Size::ZERO, bags.clone(), 1)
     };
-    scatter(call, Some(combiner))
+    let sizes = collect(ones, Combiner::Sum)?;
+    let result = collect(rows, if mode == MAXIMUM { Combiner::Max } else { Combiner::Sum })?;
+    graph.build(match mode {
+        MEAN => result / sizes.maximum(1),
+        MAXIMUM => sizes.equals(0).select(0, result),
+        _ => result.into(),
+    })
 }
 
 /// NumPy's advanced indexing.
@@ -119,9 +222,33 @@ fn index(call: &mut Call) -> Result<Value> {
     call.graph.gather(call.tensor(0)?, &picks, &indices, &shape)
 }
 
+/// The only index, on the axes that it covers, if it is a mask.
+fn lone_mask(call: &mut Call) -> Result<Option<Value>> {
+    let given = call.tensors(1)?;
+    let mut present = given.iter().enumerate().filter_map(|(axis, index)| Some((axis, (*index)?)));
+    match (present.next(), present.next()) {
+        (Some((first, mask)), None) if call.graph.dtype(mask) == DType::Bool => {
+            let axes = Vec::from_iter(first..first + call.graph.rank(mask));
+            call.graph.place(mask, &axes, call.graph.rank(call.tensor(0)?)).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
 fn index_put(call: &mut Call) -> Result<Value> {
-    let Selection { picks, indices, shape } = selection(call)?;
     let updates = call.operand(2, call.dtype())?;
+    if let Some(mask) =
+        lone_mask(call)?.filter(|_| call.shape(updates).iter().all(|length| length.is(1)))
+    {
+        let (base, update) = (call.tensor(0)?, call.graph.reshape(updates, &[])?);
+        let new = match call.flag(3) {
+            true if call.dtype() == DType::Bool => base | update,
+            true => base + update,
+            false => update.into(),
+        };
+        return call.graph.build(mask.select(new, base));
+    }
+    let Selection { picks, indices, shape } = selection(call)?;
     let surplus: Vec<_> = (0..call.graph.rank(updates).saturating_sub(shape.len())).collect();
     let updates = call.graph.squeeze(updates, &surplus)?;
     let updates = call.graph.broadcast(updates, &shape)?;
@@ -130,6 +257,6 @@ fn index_put(call: &mut Call) -> Result<Value> {
         updates,
         &picks,
         &indices,
-        call.flag(3).then_some(Combiner::Sum),
+        call.flag(3).then_some(call.combiner(Combiner::Sum)),
     )
 }

@@ -12,7 +12,7 @@ pub(super) const ROWS: &[Row] = &[
     ("detach", DEFAULT, One(same)),
     ("clone", DEFAULT, One(same)),
     ("lift_fresh_copy", DEFAULT, One(same)),
-    ("_to_copy", DEFAULT, One(same)),
+    ("_to_copy", DEFAULT, One(convert)),
     ("convert_element_type", DEFAULT, One(same)),
     (
         "copy",
@@ -39,6 +39,7 @@ pub(super) const ROWS: &[Row] = &[
     ),
     ("diagonal", DEFAULT, One(diagonal)),
     ("unfold", DEFAULT, One(unfold)),
+    ("as_strided", DEFAULT, One(strided)),
     ("flip", DEFAULT, One(flip)),
     ("repeat", DEFAULT, One(repeat)),
     ("cat", DEFAULT, One(concatenate)),
@@ -51,6 +52,7 @@ pub(super) const ROWS: &[Row] = &[
     ("replication_pad3d", DEFAULT, One(|call| pad(call, Border::Edge))),
     ("slice_scatter", DEFAULT, One(replace_slice)),
     ("select_scatter", DEFAULT, One(replace_position)),
+    ("diagonal_scatter", DEFAULT, One(replace_diagonal)),
     ("full", DEFAULT, One(|call| full(call, &call.sizes(0)?))),
     ("full_like", DEFAULT, One(|call| full(call, &call.shape(call.tensor(0)?)))),
     ("scalar_tensor", DEFAULT, One(|call| call.operand(0, call.dtype()))),
@@ -62,6 +64,35 @@ pub(super) const ROWS: &[Row] = &[
 
 fn same(call: &mut Call) -> Result<Value> {
     call.tensor(0)
+}
+
+/// A float that does not fit an integer type has no defined result. For the device "cpu" it gets the one of x86's
+/// instructions: the lowest wide integer, which then wraps.
+fn convert(call: &mut Call) -> Result<Value> {
+    let (x, dtype) = (call.tensor(0)?, call.dtype());
+    if !call.graph.dtype(x).is_float() || !dtype.is_integer() {
+        return Ok(x);
+    }
+    let (wide, lowest) = match dtype {
+        DType::I64 | DType::U8 => (DType::I64, i64::MIN),
+        _ => (DType::I32, i32::MIN.into()),
+    };
+    let x = call.graph.widen(x)?;
+    let fits = x.less(-(lowest as f64));
+    let is_cpu = call.text(3) == Some("cpu");
+    call.graph.build(if is_cpu { fits.select(x.cast(wide), lowest) } else { x.cast(wide) })
+}
+
+/// Strides and the offset count the first argument's elements in row-major order.
+fn strided(call: &mut Call) -> Result<Value> {
+    let (x, shape, strides) = (call.tensor(0)?, call.sizes(1)?, call.ints(2)?);
+    let offset = if call.has(3) { call.size(3)? } else { Size::ZERO };
+    let moves = |(axis, step): &(usize, i64)| {
+        *step != 0 && shape.get(*axis).is_none_or(|length| !length.is(1))
+    };
+    let terms = strides.into_iter().enumerate().filter(moves).collect();
+    let flat = call.graph.flatten(x, 0..call.graph.rank(x))?;
+    call.graph.view(flat, vec![Coordinate { offset, terms }], &shape)
 }
 
 fn reshape(call: &mut Call) -> Result<Value> {
@@ -152,6 +183,21 @@ fn replace_position(call: &mut Call) -> Result<Value> {
         call.graph.unsqueeze(part, &[axis])?,
     );
     call.graph.build(positions.equals(position).select(part, base))
+}
+
+fn replace_diagonal(call: &mut Call) -> Result<Value> {
+    let (base, part, offset) = (call.tensor(0)?, call.operand(1, call.dtype())?, call.int(2)?);
+    let shape = call.shape(base);
+    let (down, across) = (call.axis(3, shape.len())?, call.axis(4, shape.len())?);
+    // The diagonal starts in the first row, or else in the first column.
+    let (along, graph) = (if offset < 0 { across } else { down }, &mut *call.graph);
+    let others = (0..shape.len()).filter(|axis| ![down, across].contains(axis));
+    let part = graph.place(part, &Vec::from_iter(others.chain([along])), shape.len())?;
+    let (missing, zero) =
+        (&shape[along] - graph.length(part, along)?, Literal::from_i64(graph.dtype(part), 0));
+    let part = graph.border_axis(part, along, [Size::ZERO, missing], Border::Fill(zero))?;
+    let [row, column] = [down, across].map(|axis| graph.positions(&shape[axis], axis, shape.len()));
+    graph.build((column? - row?).equals(offset).select(part, base))
 }
 
 fn diagonal(call: &mut Call) -> Result<Value> {

@@ -1,10 +1,13 @@
 //! The table of operators. Each is a function that composes the graph's builders.
 
+mod attention;
 mod elementwise;
 mod index;
 mod layout;
 mod linear;
+mod random;
 mod reduce;
+mod window;
 
 use seamweld_graph::{Error, Result, Value};
 
@@ -22,7 +25,18 @@ type Row = (&'static str, &'static [&'static str], Rule);
 const DEFAULT: &[&str] = &["default"];
 
 fn rows() -> impl Iterator<Item = &'static Row> {
-    [elementwise::ROWS, layout::ROWS, reduce::ROWS, linear::ROWS, index::ROWS].into_iter().flatten()
+    [
+        elementwise::ROWS,
+        layout::ROWS,
+        reduce::ROWS,
+        linear::ROWS,
+        index::ROWS,
+        window::ROWS,
+        attention::ROWS,
+        random::ROWS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Every operator that can be lowered, as `name.overload`. Some arguments may still be refused.

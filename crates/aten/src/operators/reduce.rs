@@ -1,6 +1,6 @@
 //! Reductions, scans, softmax and normalisation.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Graph, Result, Size, Value};
+use seamweld_graph::{Combiner, DType, Elementwise, Formula, Graph, Result, Size, Value};
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row};
@@ -16,8 +16,13 @@ pub(super) const ROWS: &[Row] = &[
     ("min", DEFAULT, One(|call| combine(call, Combiner::Min))),
     ("any", &["default", "dim", "dims"], One(any)),
     ("mean", &["default", "dim"], One(mean)),
-    ("var", &["correction"], Many(variance)),
-    ("var_mean", &["correction"], Many(variance)),
+    ("var", &["correction"], One(|call| Ok(variance(call, DType::F64)?[0]))),
+    (
+        "std",
+        &["correction"],
+        One(|call| variance(call, DType::F64).and_then(|both| call.graph.build(both[0].sqrt()))),
+    ),
+    ("var_mean", &["correction"], Many(|call| variance(call, working_type(call.dtype())))),
     ("argmax", DEFAULT, One(|call| position(call, Combiner::Max))),
     ("argmin", DEFAULT, One(|call| position(call, Combiner::Min))),
     (
@@ -32,6 +37,8 @@ pub(super) const ROWS: &[Row] = &[
     ),
     ("cumsum", DEFAULT, One(|call| scan(call, Combiner::Sum))),
     ("cumprod", DEFAULT, One(|call| scan(call, Combiner::Product))),
+    ("cummax", DEFAULT, Many(|call| running_extreme(call, Combiner::Max))),
+    ("cummin", DEFAULT, Many(|call| running_extreme(call, Combiner::Min))),
     ("_softmax", DEFAULT, One(|call| row_wise(call, Graph::softmax))),
     ("_log_softmax", DEFAULT, One(|call| row_wise(call, Graph::log_softmax))),
     ("native_layer_norm", DEFAULT, Many(layer_norm)),
@@ -59,12 +66,7 @@ fn source(call: &mut Call) -> Result<Value> {
 
 fn combine(call: &mut Call, combiner: Combiner) -> Result<Value> {
     let (x, axes) = (source(call)?, reduced_axes(call)?);
-    let combiner = match (call.dtype(), combiner) {
-        (DType::Bool, Combiner::Sum) => Combiner::Max,
-        (DType::Bool, Combiner::Product) => Combiner::Min,
-        _ => combiner,
-    };
-    let reduced = call.graph.reduce(x, combiner, &axes)?;
+    let reduced = call.graph.reduce(x, call.combiner(combiner), &axes)?;
     keeping(call, 2, reduced, &axes)
 }
 
@@ -86,16 +88,20 @@ fn mean(call: &mut Call) -> Result<Value> {
     keeping(call, 2, mean, &axes)
 }
 
-/// The variance, in two passes, and the mean.
-fn variance(call: &mut Call) -> Result<Vec<Value>> {
-    let (x, axes) = (source(call)?, reduced_axes(call)?);
+/// The variance and the mean, computed in `dtype`. The second pass also measures what the first lost to rounding,
+/// and takes that out.
+fn variance(call: &mut Call, dtype: DType) -> Result<Vec<Value>> {
+    let (x, axes) = (call.operand(0, dtype)?, reduced_axes(call)?);
     let correction = if call.has(2) { call.number(2)? } else { 1.0 };
     let count: Size = axes.iter().map(|axis| &call.graph.shape(x)[*axis]).product();
-    let (count, mean) = (call.graph.size(count)?, call.graph.mean(x, &axes)?);
-    let centre = call.graph.spread_like(mean, &axes, x)?;
-    let squares = call.graph.sum((x - centre) * (x - centre), &axes)?;
-    let variance =
-        call.graph.build(squares / (count.cast(call.graph.dtype(x)) - correction).maximum(0))?;
+    let (graph, count) = (&mut *call.graph, Formula::from(count).cast(dtype));
+    let rough = graph.mean(x, &axes)?;
+    let centre = graph.spread_like(rough, &axes, x)?;
+    let (squares, drift) =
+        (graph.sum((x - centre) * (x - centre), &axes)?, graph.mean(x - centre, &axes)?);
+    let squares = drift.differs(drift).select(squares, squares - drift * drift * count.clone());
+    let variance = graph.build(squares.maximum(0) / (count - correction).maximum(0))?;
+    let mean = graph.build(drift.differs(drift).select(rough, rough + drift))?;
     [variance, mean].into_iter().map(|reduced| keeping(call, 3, reduced, &axes)).collect()
 }
 
@@ -109,11 +115,24 @@ fn position(call: &mut Call, extreme: Combiner) -> Result<Value> {
     keeping(call, 2, position, &axes)
 }
 
+/// As in eager mode, the running value of an `f32` scan is an `f64`.
 fn scan(call: &mut Call, combiner: Combiner) -> Result<Value> {
-    let x = source(call)?;
+    let (x, combiner) = (source(call)?, call.combiner(combiner));
+    let x = if call.dtype() == DType::F32 { call.cast(x, DType::F64)? } else { x };
     call.axes(1, call.graph.rank(x))?
         .into_iter()
         .try_fold(x, |x, axis| call.graph.scan(x, combiner, axis))
+}
+
+/// The extreme so far, and the last position that has it.
+fn running_extreme(call: &mut Call, extreme: Combiner) -> Result<Vec<Value>> {
+    let ((x, axis), shape) = (call.along(1)?, call.shape(call.tensor(0)?));
+    let graph = &mut *call.graph;
+    let best = graph.scan(x, extreme, axis)?;
+    let positions = graph.positions(graph.length(x, axis)?, axis, graph.rank(x))?;
+    let records = graph.build((x.equals(best) | x.differs(x)).select(positions, 0))?;
+    let latest = graph.scan(records, Combiner::Max, axis)?;
+    Ok(vec![graph.reshape(best, &shape)?, graph.reshape(latest, &shape)?])
 }
 
 fn row_wise(

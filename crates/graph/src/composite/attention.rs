@@ -46,11 +46,7 @@ impl Graph {
             [key, value].map(|x| self.widen(x).and_then(|x| self.share_heads(x, query)));
         let (query, key) = (self.widen(query)?, self.transpose(key?, last - 1, last)?);
         let products = self.matmul(query, key)?;
-        let scale = match options.scale {
-            Some(scale) => scale.into(),
-            None => 1.0 / Formula::from(self.length(query, last)?).sqrt(),
-        };
-        let scores = self.build(products * scale)?;
+        let scores = self.build(products * self.score_scale(query, options.scale)?)?;
         let capped = options.cap.map_or(scores.into(), |cap| (scores / cap).tanh() * cap);
         let capped = self.build(capped)?;
         let mut masked = self.affine(capped, None, options.bias, self.dtype(capped))?;
@@ -98,8 +94,13 @@ impl Graph {
         })
     }
 
+    pub(super) fn score_scale(&self, query: Value, scale: Option<f64>) -> Result<Formula> {
+        let size = self.length(query, self.rank(query) - 1)?;
+        Ok(scale.map_or_else(|| 1.0 / Formula::from(size).sqrt(), Formula::from))
+    }
+
     /// Keys or values with each head repeated for the query heads that share it.
-    fn share_heads(&mut self, x: Value, query: Value) -> Result<Value> {
+    pub(super) fn share_heads(&mut self, x: Value, query: Value) -> Result<Value> {
         let Some(axis) = self.rank(x).checked_sub(3) else { return Ok(x) };
         let (own, wanted) = (self.length(x, axis)?, self.length(query, axis)?);
         if own.is(1) || self.guards.equal(&own, &wanted) {

@@ -6,6 +6,7 @@
 mod attention;
 mod einsum;
 mod function;
+mod gradient;
 mod index;
 mod layout;
 mod random;

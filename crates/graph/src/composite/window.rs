@@ -163,26 +163,39 @@ impl Graph {
     ) -> Result<Value> {
         self.widened(x, |graph, x| {
             let sums = graph.pool(x, Combiner::Sum, pooling)?;
-            let mut count = Formula::from(1).cast(graph.dtype(x));
-            for (axis, window) in (2..).zip(&pooling.windows) {
-                let [before, after] = &window.padding;
-                if !pooling.round_up && (count_padding || (before.is(0) && after.is(0))) {
-                    count = count * window.size;
-                    continue;
-                }
-                let rank = graph.rank(x) + 1;
-                let step = graph.positions(graph.length(sums, axis)?, axis, rank)?;
-                let element = graph.positions(window.size, rank - 1, rank)?;
-                let position = graph.build(step * window.stride + element * window.dilation)?;
-                let end = before + graph.length(x, axis)?;
-                let inside = match count_padding {
-                    true => position.less(end + after),
-                    false => Formula::from(before).at_most(position) & position.less(end),
-                };
-                count = count * graph.sum(inside.cast(graph.dtype(x)), &[rank - 1])?;
-            }
+            let count =
+                graph.window_counts(&graph.node(x).shape.clone(), sums, pooling, count_padding)?;
             graph.build(sums / count)
         })
+    }
+
+    /// How many elements of a tensor of this `shape` each of `pooled` is the mean of.
+    pub fn window_counts(
+        &mut self,
+        shape: &[Size],
+        pooled: Value,
+        pooling: &Pooling,
+        count_padding: bool,
+    ) -> Result<Formula> {
+        let mut count = Formula::from(1).cast(self.dtype(pooled));
+        for (axis, window) in (2..).zip(&pooling.windows) {
+            let [before, after] = &window.padding;
+            if !pooling.round_up && (count_padding || (before.is(0) && after.is(0))) {
+                count = count * window.size;
+                continue;
+            }
+            let rank = shape.len() + 1;
+            let step = self.positions(self.length(pooled, axis)?, axis, rank)?;
+            let element = self.positions(window.size, rank - 1, rank)?;
+            let position = self.build(step * window.stride + element * window.dilation)?;
+            let end = before + &shape[axis];
+            let inside = match count_padding {
+                true => position.less(end + after),
+                false => Formula::from(before).at_most(position) & position.less(end),
+            };
+            count = count * self.sum(inside.cast(self.dtype(pooled)), &[rank - 1])?;
+        }
+        Ok(count)
     }
 
     /// For each window, the least of the `i64` `labels` at which `x` has its maximum.
@@ -222,7 +235,7 @@ impl Graph {
     }
 
     /// `x` as `[batch, channels, steps.., kernel..]`.
-    fn patches(&mut self, x: Value, pooling: &Pooling, fill: Literal) -> Result<Value> {
+    pub(super) fn patches(&mut self, x: Value, pooling: &Pooling, fill: Literal) -> Result<Value> {
         let windows = &pooling.windows;
         let (padded, steps) = self.pad_for(x, windows, pooling.round_up, fill)?;
         let mut coordinates = vec![Coordinate::axis(0), Coordinate::axis(1)];
