@@ -279,6 +279,19 @@ def test_the_edges_of_vectors_add_nothing(dtype):
         assert_same(fast(x), function(x))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_the_edges_of_large_weights_add_nothing(dtype, dynamic):
+    def function(x, rows, columns):
+        return F.linear(x, rows), x @ columns
+
+    fast = compiled(function, dynamic=dynamic)
+    for count, depth, width in [(3, 1531, 101), (19, 770, 193), (300, 7, 50)]:
+        # Sums of these are exact.
+        operands = [torch.randint(-1, 2, shape).to(dtype) for shape in [(count, depth), (width, depth), (depth, width)]]
+        assert_same(fast(*operands), function(*operands), **EXACT)
+
+
 def test_a_variance_far_from_zero_keeps_its_digits():
     def function(x):
         return x.var(), x.std(0), *torch.var_mean(x, 0)
