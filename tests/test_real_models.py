@@ -1,11 +1,12 @@
 """Pretrained models and the fusion cases, as PyTorch exports them. SEAMWELD_MODELS chooses where they are kept."""
 
 import numpy as np
+import onnx
 import pytest
 import seamweld
 from harness import default_folder
 from model_cases import CASES, TEXT_SIZES
-from support import assert_close, compile_text, onnxruntime_session
+from support import assert_close, compile_text, normal, onnxruntime_session, parse
 
 pytestmark = pytest.mark.full
 
@@ -28,6 +29,30 @@ def test_the_hubs_own_minilm_agrees_with_onnxruntime():
         feeds = CASES["minilm"].feeds(size)
         feeds["token_type_ids"] = feeds["input_ids"] % 2
         assert_close(model.run(None, feeds), reference(feeds))
+
+
+@pytest.mark.parametrize("name", ["minilm-int8", "piper"])
+def test_public_models_agree_with_onnxruntime(name):
+    import public_models
+
+    case = public_models.CASES[name]
+    model, reference = seamweld.compile(case.path()), onnxruntime_session(case.path())
+    for feeds in map(case.feeds, case.sizes):
+        assert public_models.cosine(model.run(None, feeds)[0], reference(feeds)[0]) >= case.least_cosine
+
+
+def test_a_table_of_over_two_gigabytes_is_read_to_its_end(tmp_path):
+    rows, last = 2**19 + 1, normal(1024)
+    with open(tmp_path / "table.bin", "wb") as sparse:
+        sparse.seek((rows - 1) * last.nbytes)
+        sparse.write(last.tobytes())
+    model = parse("(int64[n] i) => (float[n, 1024] y) { y = Gather(table, i) }")
+    table = model.graph.initializer.add(name="table", dims=[rows, 1024], data_type=onnx.TensorProto.FLOAT)
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    (tmp_path / "large.onnx").write_bytes(model.SerializeToString())
+    (found,) = seamweld.compile(tmp_path / "large.onnx").run(None, {"i": np.array([rows - 1, 0])})
+    np.testing.assert_array_equal(found, [last, np.zeros_like(last)])
 
 
 @pytest.mark.parametrize("size", ["small", "medium", "large"])
