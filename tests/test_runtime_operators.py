@@ -112,6 +112,7 @@ CASES = [
         {"transB": 1},
     ),
     ("QLinearAdd", [*BYTES, BYTES[0][::-1], SCALE * 2, ZERO, *OUTPUT], 1, {}),
+    ("QLinearAveragePool", [*BYTES, np.float32(0.0313), ZERO], 1, {"kernel_shape": [2, 2], "pads": [1, 0, 0, 1]}),
     ("QLinearMul", [*BYTES, BYTES[0][::-1], SCALE * 2, ZERO, *OUTPUT], 1, {}),
     ("QLinearConcat", [*OUTPUT, *BYTES, BYTES[0], SCALE * 2, ZERO], 1, {"axis": 1}),
     ("QLinearGlobalAveragePool", [*BYTES, *OUTPUT], 1, {"channels_last": 0}),

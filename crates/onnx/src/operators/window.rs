@@ -19,7 +19,7 @@ const MAXIMUM: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
     ceil_mode dilations kernel_shape pads storage_order strides";
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, AVERAGE, average_pool),
+    one("AveragePool", 1, AVERAGE, |call| average_pool(call, call.operand(0)?)),
     several("CausalConvWithState", 4, "activation=none|silu|swish dilation", causal_convolution),
     one("Col2Im", 3, "dilations pads strides", columns_to_image),
     one("Conv", 3, CONVOLUTION, |call| convolution(call, call.operands()?, call.optional(2)?)),
@@ -184,8 +184,9 @@ fn pooling(call: &Call) -> Result<(Value, Pooling)> {
     Ok((x, Pooling { windows: windows(call, x, kernel)?, round_up }))
 }
 
-fn average_pool(call: &mut Call) -> Result<Value> {
-    let ((x, pooling), count_padding) = (pooling(call)?, call.flag("count_include_pad", false)?);
+/// `x` has the shape of the first input.
+pub(super) fn average_pool(call: &mut Call, x: Value) -> Result<Value> {
+    let ((_, pooling), count_padding) = (pooling(call)?, call.flag("count_include_pad", false)?);
     call.average_pool(x, &pooling, count_padding)
 }
 

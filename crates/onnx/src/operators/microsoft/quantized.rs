@@ -8,9 +8,12 @@ use super::fused::plus;
 use crate::call::Call;
 use crate::operators::linear::transposed_if;
 use crate::operators::quantize::{dequantize, quantize, quantize_dynamically, to_integers};
+use crate::operators::window::average_pool;
 use crate::operators::{MANY, Operator, one};
 
 const BLOCKED: &str = "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0";
+const POOLED: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
+    ceil_mode channels_last=0 count_include_pad kernel_shape pads strides";
 
 pub(crate) const OPERATORS: &[Operator] = &[
     one("com.microsoft.DequantizeLinear", 3, "axis", dequantize),
@@ -25,6 +28,7 @@ pub(crate) const OPERATORS: &[Operator] = &[
     one("com.microsoft.MatMulNBits", 6, BLOCKED, blocked_matmul),
     one("com.microsoft.QGemm", 9, "alpha transA transB", gemm),
     one("com.microsoft.QLinearAdd", 8, "", |call| binary(call, Binary::Add)),
+    one("com.microsoft.QLinearAveragePool", 5, POOLED, |call| unary(call, average_pool)),
     one("com.microsoft.QLinearConcat", MANY, "axis", concat),
     one("com.microsoft.QLinearGlobalAveragePool", 5, "channels_last", global_average),
     one("com.microsoft.QLinearLeakyRelu", 5, "alpha", leaky_relu),
