@@ -251,3 +251,15 @@ def test_torch_tensors_stay_on_their_device(device):
         sm.gemm(a.conj(), b)
     values = sm.Generator(5).gaussian(torch.empty(1001, device=device))
     assert (values.cpu().numpy() == sm.Generator(5).gaussian(np.empty(1001, np.float32))).all()
+
+
+@pytest.mark.full
+def test_autograd_learns_of_a_write():
+    torch = pytest.importorskip("torch")
+    weights, saved = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weights * saved).sum()
+    with pytest.raises(seamweld.InvalidError, match="requires a gradient"):
+        sm.scal(weights, 2)
+    sm.scal(saved, 2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

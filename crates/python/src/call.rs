@@ -166,6 +166,7 @@ impl<'a, 'py> Call<'a, 'py> {
         layout: &Layout,
     ) -> PyResult<Array<'py>> {
         let name = self.output_name(index);
+        crate::dlpack::announce_write(value, name)?;
         let problem = match Array::view(value, name)? {
             None => format!("a {}", value.get_type().name()?),
             Some(array)

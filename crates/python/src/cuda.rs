@@ -222,6 +222,7 @@ impl<'a, 'py> Call<'a, 'py> {
         for (index, (value, layout)) in given.iter().zip(prepared.outputs()).enumerate() {
             let name =
                 &model.inner.outputs()[positions.map_or(index, |positions| positions[index])].name;
+            dlpack::announce_write(value, name)?;
             let OnCard { address, dtype, shape, .. } = self.view(value, name, false)?;
             if (dtype, &shape[..]) != (layout.dtype, &layout.shape[..]) {
                 return Err(invalid(format!(

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::{Mutex, PoisonError};
 
+use numpy::PyUntypedArray;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -96,6 +97,19 @@ pub fn refuse_pending_negation(value: &Bound<PyAny>, name: &str) -> PyResult<()>
         }
         _ => Ok(()),
     }
+}
+
+/// Tells PyTorch that a tensor will be written, which DLPack hides and which could make a gradient wrong.
+pub fn announce_write(value: &Bound<PyAny>, name: &str) -> PyResult<()> {
+    static INCREMENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = value.py();
+    if value.is_instance_of::<PyUntypedArray>() || !value.hasattr(intern!(py, "is_inference"))? {
+        return Ok(());
+    }
+    if value.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
+        return Err(invalid(format!("'{name}' requires a gradient, so it cannot be written")));
+    }
+    INCREMENT.import(py, "torch.autograd.graph", "increment_version")?.call1((value,)).map(drop)
 }
 
 /// A view of the tensor on the host that `export` gives. Its capsule becomes the view's base.

@@ -36,9 +36,17 @@ pub fn array_of<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
 }
 
 impl<'py> Borrowed<'py> {
-    fn of(value: &Bound<'py, PyAny>, name: &str, stream: Option<Stream>) -> PyResult<Self> {
+    fn of(
+        value: &Bound<'py, PyAny>,
+        (name, is_written): (&str, bool),
+        stream: Option<Stream>,
+    ) -> PyResult<Self> {
         if let Ok(array) = value.cast::<PyUntypedArray>() {
             return Self::of_array(array, name);
+        }
+        dlpack::refuse_pending_negation(value, name)?;
+        if is_written {
+            dlpack::announce_write(value, name)?;
         }
         // The protocol's Python method is slow, but only that refuses a conjugation that is still pending.
         let described = Exchange::of(value)?.map(|library| library.describe(value)).transpose()?;
@@ -181,8 +189,11 @@ impl<'py> Borrowed<'py> {
     ) -> PyResult<(Argument, Self)> {
         let description: Option<Description> =
             if value.is_instance_of::<PyTuple>() { value.extract().ok() } else { None };
-        let memory =
-            Self::of(description.as_ref().map_or(value, |fields| &fields.0), name, stream)?;
+        let memory = Self::of(
+            description.as_ref().map_or(value, |fields| &fields.0),
+            (name, is_written),
+            stream,
+        )?;
         if is_written && !memory.is_writable {
             return Err(invalid(format!("`{name}` is written, but the array is read-only")));
         }
