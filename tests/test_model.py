@@ -4,6 +4,7 @@ import gc
 import re
 
 import numpy as np
+import pytest
 import seamweld
 from make_block import make_block
 from support import (
@@ -75,3 +76,25 @@ def test_the_manuals_examples_run(monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+@pytest.mark.parametrize("masking", ["Add(s, bias)", "Where(seen, s, bias)"])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+@pytest.mark.parametrize("spoiled", "qkv")
+def test_a_mask_hides_only_what_it_would_unfused(dtype, masking, special, spoiled):
+    model = compile_text(f"""
+        ({dtype}[300, 32] q, {dtype}[300, 32] k, {dtype}[300, 32] v, {dtype}[300, 300] bias, bool[300, 300] seen)
+        => ({dtype}[300, 32] y)
+        {{ t = Transpose(k)  s = MatMul(q, t)  m = {masking}  p = Softmax(m)  y = MatMul(p, v) }}
+    """)
+    q, k, v = arrays = normal(3, 300, 32).astype(np.float32 if dtype == "float" else dtype) / 4
+    arrays["qkv".index(spoiled), 299, 5] = special
+    seen = np.tri(300, dtype=bool)
+    bias = np.where(seen, 0, -np.inf).astype(q.dtype)
+    with np.errstate(invalid="ignore"):
+        scores = q.astype(float) @ k.T + bias if "Add" in masking else np.where(seen, q.astype(float) @ k.T, bias)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        expected = weights / weights.sum(-1, keepdims=True) @ v
+    (actual,) = model.run(None, {"q": q, "k": k, "v": v, "bias": bias, "seen": seen})
+    np.testing.assert_allclose(actual, expected, atol=2e-3)

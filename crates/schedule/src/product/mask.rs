@@ -1,8 +1,8 @@
 //! Skips the panels of attention in which every score is masked.
 //!
 //! A masked score is replaced or swamped whatever it is, so a zero stands in for it and the row-wise work
-//! runs as written. The second product then stops after the last weight that is not zero. Only a NaN or an
-//! infinity in a masked key or value can tell: it has no effect where its panel is skipped.
+//! runs as written. The second product then stops after the last weight that is not zero. A NaN or an
+//! infinity would survive both, so keys under an added mask, and values, are searched before they are skipped.
 
 use seamweld_fuse::{Body, Operation, TermId};
 use seamweld_graph::Size;
@@ -111,6 +111,11 @@ impl Summary {
         Self { mask, columns, dtype }
     }
 
+    /// Whether a masked score that is not finite still shows in the result.
+    pub fn is_added(&self) -> bool {
+        matches!(self.mask, Mask::Added(_))
+    }
+
     /// Whether any score in `panel` matters.
     pub fn is_live(&self, tile: &mut Tile, form: &Form, panel: Scalar) -> Scalar {
         let start = Address {
@@ -122,7 +127,7 @@ impl Summary {
         let builder = &mut tile.builder;
         for vector in 0..form.vectors {
             let mut flags = builder.load(self.dtype, start.plus(vector * form.lanes), None);
-            if let Mask::Added(_) = self.mask {
+            if self.is_added() {
                 let limit = builder.constant(Literal::from_f64(self.dtype, SWAMPING));
                 flags = builder.compare(Comparison::LessOrEqual, self.dtype, flags, limit);
             }
@@ -166,6 +171,40 @@ impl Summary {
         let live_panels = builder.first_lane(DType::I32, live_panels);
         tile.times(live_panels, form.width())
     }
+}
+
+/// How many of the `count` packed `lines` to multiply, if those from `live` on matter only where they are not finite.
+pub(super) fn needed_lines(
+    tile: &mut Tile,
+    form: &Form,
+    lines: Pointer,
+    count: Scalar,
+    live: Scalar,
+) -> Scalar {
+    let (zero, dtype) = (tile.builder.int(0), working_type(form.dtype));
+    let live = tile.builder.max(live, zero);
+    let live = tile.builder.min(live, count);
+    if !dtype.is_float() {
+        return live;
+    }
+    let [start, end] = [live, count].map(|line| tile.times(line, form.width()));
+    let builder = &mut tile.builder;
+    let infinity = builder.constant(Literal::from_f64(dtype, f64::INFINITY));
+    let all = builder.constant(Literal::from_i64(DType::Bool, 1));
+    let are_finite = builder.repeat(start, end, form.lanes, &[all], |builder, index, so_far| {
+        let values = builder.load(
+            form.dtype,
+            Address { pointer: lines, index: Some(index), offset: 0 },
+            None,
+        );
+        let sizes = builder.unary(Unary::Abs, dtype, values);
+        let is_finite = builder.compare(Comparison::Less, dtype, sizes, infinity);
+        vec![builder.binary(Binary::And, DType::Bool, so_far[0], is_finite)]
+    });
+    let is_special = builder.unary(Unary::Not, DType::Bool, are_finite[0]);
+    let has_special = builder.any(is_special);
+    let forced = builder.mul(has_special, count);
+    builder.max(live, forced)
 }
 
 fn nonzero_lanes(

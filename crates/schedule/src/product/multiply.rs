@@ -8,7 +8,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, Builder, Cache, Pointer, Scalar, Vector};
 
 use super::form::Form;
-use super::mask::Summary;
+use super::mask::{self, Summary};
 use super::pack::{self, Ahead, Matrix};
 use crate::axes::{self, Axis};
 use crate::tile::{CACHE_LINE, Output, Range, Span, Tile};
@@ -55,8 +55,6 @@ struct Job<'j> {
     rows: &'j Rows,
     sink: &'j Sink<'j>,
     lhs: Matrix,
-    /// From this depth on, the first operand is zero.
-    live_depth: Option<Scalar>,
     /// All the panels, or room for one block that the tile packs.
     packed: Pointer,
     is_packed: bool,
@@ -83,17 +81,8 @@ pub(super) fn multiply(
         )
     });
     let is_one_strip = blocks.is(1) && matches!(sink, Sink::Epilogue(_));
-    let job = Job {
-        form,
-        rows,
-        sink,
-        lhs,
-        live_depth,
-        packed,
-        is_packed: weights.is_some(),
-        blocks,
-        is_one_strip,
-    };
+    let job =
+        Job { form, rows, sink, lhs, packed, is_packed: weights.is_some(), blocks, is_one_strip };
     tile.count_up(panels.length, 1, |tile, panel| {
         let panel = tile.builder.add(panels.start, panel);
         let Sink::Scores(scores, mask) = sink else {
@@ -104,13 +93,22 @@ pub(super) fn multiply(
                 tile,
                 panel,
                 &Matrix { pointer, row_step: form.width().into(), dtype },
+                live_depth,
             );
         };
         let (zero, one, column) =
             (tile.builder.int(0), tile.builder.int(1), tile.times(panel, form.width()));
         let sums = scores.from(tile, zero, column);
         let is_live = mask.map_or(one, |mask| mask.is_live(tile, form, panel));
-        tile.when(is_live, |tile| job.multiply_panel(tile, panel, &sums));
+        if mask.is_some_and(Summary::is_added) {
+            // The first panel always counts, so that a query that is not finite shows too.
+            let is_first = tile.builder.equal(panel, zero);
+            let (is_live, depth) =
+                (tile.builder.max(is_live, is_first), tile.size(&form.depth_count));
+            let live_depth = tile.builder.mul(is_live, depth);
+            return job.multiply_panel(tile, panel, &sums, Some(live_depth));
+        }
+        tile.when(is_live, |tile| job.multiply_panel(tile, panel, &sums, None));
         let (is_masked, width, zeros) = (
             tile.builder.equal(is_live, zero),
             tile.builder.int(form.width()),
@@ -126,13 +124,25 @@ pub(super) fn multiply(
 }
 
 impl Job<'_> {
-    fn multiply_panel(&self, tile: &mut Tile, panel: Scalar, sums: &Matrix) {
+    /// From `live_depth` on, finite lines of the panel do not matter.
+    fn multiply_panel(
+        &self,
+        tile: &mut Tile,
+        panel: Scalar,
+        sums: &Matrix,
+        live_depth: Option<Scalar>,
+    ) {
         let Self { form, rows, .. } = *self;
         let columns = pack::bind_panel(tile, form, panel);
         let (zero, blocks, last) =
             (tile.builder.int(0), tile.size(&self.blocks), tile.size(&(&self.blocks - 1)));
         tile.count_up(blocks, 1, |tile, number| {
-            let block = self.block(tile, panel, columns, number);
+            let mut block = self.block(tile, panel, columns, number);
+            if let Some(live_depth) = live_depth {
+                let live = tile.builder.sub(live_depth, block.depth.start);
+                block.depth.length =
+                    mask::needed_lines(tile, form, block.lines, block.depth.length, live);
+            }
             let is_last = tile.builder.equal(number, last);
             each_strip(tile, form, rows, &block, |tile, strip| {
                 let sums =
@@ -160,12 +170,7 @@ impl Job<'_> {
     /// Finds or packs block `number` of a panel.
     fn block(&self, tile: &mut Tile, panel: Scalar, columns: Range, number: Scalar) -> Block {
         let (form, zero) = (self.form, tile.builder.int(0));
-        let mut depth = tile.part(number, &self.blocks, &form.depth_count);
-        if let Some(live_depth) = self.live_depth {
-            let live = tile.builder.sub(live_depth, depth.start);
-            let live = tile.builder.max(live, zero);
-            depth.length = tile.builder.min(depth.length, live);
-        }
+        let depth = tile.part(number, &self.blocks, &form.depth_count);
         let mut lines = self.packed;
         let ahead = if self.is_packed {
             lines = tile.advance(lines, panel, form.panel_bytes());
