@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::{Error, Result};
+use super::{Error, IpcHandle, Result};
 
 /// Any of the driver's handles. They may be used from every thread.
 pub(super) type Handle = usize;
@@ -142,6 +142,14 @@ functions! {
     map = c"cuMemMap"(u64, usize, usize, u64, u64);
     unmap = c"cuMemUnmap"(u64, usize);
     set_access = c"cuMemSetAccess"(u64, usize, *const [c_uint; 3], usize);
+    device_on_bus = c"cuDeviceGetByPCIBusId"(*mut c_int, *const c_char);
+    pointer_attributes = c"cuPointerGetAttributes"(c_uint, *const c_int, *mut *mut c_void, u64);
+    export_ipc = c"cuIpcGetMemHandle"(*mut IpcHandle, u64);
+    open_ipc = c"cuIpcOpenMemHandle_v2"(*mut u64, IpcHandle, c_uint);
+    close_ipc = c"cuIpcCloseMemHandle"(u64);
+    query_stream = c"cuStreamQuery"(Handle);
+    query_event = c"cuEventQuery"(Handle);
+    await_event = c"cuStreamWaitEvent"(Handle, Handle, c_uint);
 }
 
 /// Calls the driver, and turns a failure into an error that names the function.

@@ -17,19 +17,24 @@ pub struct FabricTicket {
 
 /// A mapping of fabric memory, which is freed with the last one on any machine.
 pub struct FabricMemory {
-    card: &'static Card,
-    physical: u64,
+    pub(super) card: &'static Card,
+    pub(super) physical: u64,
     address: u64,
-    bytes: usize,
+    pub(super) bytes: usize,
 }
 
 impl Current {
     /// At least `bytes` bytes on this card.
     pub fn allocate_on_fabric(&self, bytes: usize) -> Result<FabricMemory> {
+        self.create(bytes, FABRIC_HANDLE, 0)
+    }
+
+    /// The same, to be exported by this kind of `handle`.
+    pub(super) fn create(&self, bytes: usize, handle: u32, flags: u64) -> Result<FabricMemory> {
         const RESIDENT: u64 = 1;
-        // `CUmemAllocationProp`: its type and its handles, then the type and the number of its location.
+        // `CUmemAllocationProp`: its type and its handles, the type and the number of its location, and its flags.
         let location = u64::from(ON_A_CARD) | (self.card.number as u64) << 32;
-        let properties = [RESIDENT | u64::from(FABRIC_HANDLE) << 32, location, 0, 0];
+        let properties = [RESIDENT | u64::from(handle) << 32, location, 0, flags];
         let (mut unit, mut physical) = (1, 0);
         // SAFETY: it writes one size.
         unsafe { call!(self.card.driver, granularity(&mut unit, &properties, 0)) }?;
@@ -55,7 +60,7 @@ impl Current {
         unsafe { call!(self.card.driver, set_access(memory.address, memory.bytes, &access, 1)) }
     }
 
-    fn map(&self, physical: u64, bytes: usize) -> Result<FabricMemory> {
+    pub(super) fn map(&self, physical: u64, bytes: usize) -> Result<FabricMemory> {
         let mut memory = FabricMemory { card: self.card, physical, address: 0, bytes };
         // SAFETY: the first call writes the address of a free range, which the second fills.
         unsafe {

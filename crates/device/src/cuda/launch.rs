@@ -52,7 +52,7 @@ impl TensorMap {
 /// A point on a stream that the host can wait for.
 pub struct Event {
     card: &'static Card,
-    handle: Handle,
+    pub(super) handle: Handle,
 }
 
 impl Launch<'_> {

@@ -7,7 +7,9 @@ mod driver;
 mod fabric;
 mod launch;
 mod memory;
+mod progress;
 mod reach;
+mod share;
 mod survey;
 mod timing;
 
@@ -21,6 +23,7 @@ pub use fabric::{FabricMemory, FabricTicket};
 pub use launch::{Event, Function, Graph, Launch, TensorMap};
 pub use memory::{Mailbox, Memory, Staging};
 pub use reach::{Copies, Managed, Pinned};
+pub use share::{Allocation, IpcHandle, Opened, SharedMemory};
 pub use survey::{Description, survey};
 pub use timing::TimedStream;
 
