@@ -53,7 +53,13 @@ impl Emitter<'_> {
     }
 
     /// A piece of the line that lies `lines` past the one whose first piece is at `own`.
-    fn piece(&mut self, class: Class, own: Register, lines: usize, piece: usize) -> Vec<Register> {
+    pub(super) fn piece(
+        &mut self,
+        class: Class,
+        own: Register,
+        lines: usize,
+        piece: usize,
+    ) -> Vec<Register> {
         let elements = self.code.registers(class, 8 * PIECE_BYTES / class.bits() as usize);
         let address = define!(self, Class::Word, "xor.b32", own, piece * PIECE_BYTES);
         let (count, offset) = (elements.len(), lines * LINE_BYTES);

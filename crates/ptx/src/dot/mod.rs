@@ -3,6 +3,7 @@
 //! Here a thread's sums are in the order of the hardware: for each eight columns, two neighbours in its
 //! upper row and then two in its lower row.
 
+mod double;
 mod exact;
 mod warp;
 mod warpgroup;
@@ -72,6 +73,7 @@ impl Emitter<'_> {
         match has_tensor_cores(dot) {
             true if is_asynchronous => self.warpgroup_dot(&operands, starts_empty),
             true => self.warp_dot(&operands),
+            false if self.is_double(&operands) => self.double_dot(&operands),
             false => self.exact_dot(&operands),
         }
         sums

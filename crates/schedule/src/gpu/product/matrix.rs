@@ -3,7 +3,7 @@
 use seamweld_fuse::{Affine, Body, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, Dot};
-use seamweld_kernel::{Factor, Pointer, Scalar};
+use seamweld_kernel::{DType, Factor, Pointer, Scalar};
 
 use super::epilogue::{self, Epilogue};
 use super::form::{Form, Unit};
@@ -241,6 +241,8 @@ impl Problem {
         let products_a_cycle = match Squares::new(unit, shape.size) {
             Some(_) => 64 + columns / 4 + rows / 8,
             None if unit.has_tensor_cores() => 32 * unit.line(),
+            // Its tensor cores wait for shared memory, less so in a large tile.
+            None if unit.dtype == DType::F64 => 64 + columns / 2 + rows / 4,
             None => 64,
         };
         let step = (rows * columns * unit.line() / products_a_cycle)

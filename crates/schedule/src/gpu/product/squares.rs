@@ -4,7 +4,7 @@
 //! Its rows and its columns are spread out, such that neighbouring threads read neighbouring lines.
 
 use seamweld_kernel::block::{LINE_BYTES, PIECE_BYTES, WARP};
-use seamweld_kernel::{Address, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
 use super::form::Unit;
 use super::matrix::offset;
@@ -23,9 +23,11 @@ pub(super) struct Squares {
 }
 
 impl Squares {
-    /// `None` if a dot is the better way, or a thread would not have a vector of columns.
+    /// `None` if a dot is the better way, as it is where tensor cores take `F64`, or if a thread would not have a vector of columns.
     pub fn new(unit: Unit, size: [i64; 2]) -> Option<Self> {
-        (!unit.has_tensor_cores() && size[1] % (ACROSS * unit.lanes()) == 0)
+        (!unit.has_tensor_cores()
+            && unit.dtype != DType::F64
+            && size[1] % (ACROSS * unit.lanes()) == 0)
             .then_some(Self { unit, size })
     }
 
