@@ -44,6 +44,8 @@ pub use seamweld_compiler::{
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};
 pub use seamweld_kernel::Target;
+#[cfg(feature = "math")]
+pub use seamweld_math as math;
 pub use trace::chrome_trace;
 
 /// Runs the manual's examples as tests.
