@@ -1,6 +1,7 @@
-"""The calls of NIXL that vLLM and SGLang make, on Seamweld's engine and for host memory.
+"""The calls of NIXL that vLLM and SGLang make, on Seamweld's engine.
 
-An agent listens on loopback unless `SEAMWELD_LISTEN` gives a `host:port`. Its metadata is a ticket, and so a secret.
+An agent listens on loopback unless `SEAMWELD_LISTEN` gives a `host:port`, and uses RDMA only if `SEAMWELD_ENCRYPT`
+is 0. Its metadata is a ticket, and so a secret.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ nixlNotFoundError = NotFoundError
 nixlInvalidParamError = InvalidError
 
 _LOCAL = ("NIXL_INIT_AGENT", "")
+_HOST, _GPU = ("DRAM", "cpu"), ("VRAM", "cuda")
 # Scripts ask for NIXL's default back end by this name. The engine chooses the transport.
 _BACKEND = "UCX"
 # In seconds: the gap between checks that shows a busy loop, and the most that one such check waits.
@@ -59,6 +61,7 @@ class Descriptors:
 
     runs: NDArray[np.int64]
     spans: Sequence[Span] = ()
+    on_gpu: bool = False
 
     def descCount(self) -> int:
         return int(self.runs[:, 3].sum())
@@ -115,7 +118,10 @@ class nixl_agent:
             self.create_backend(backend)
         self.name = agent_name
         listen, advertise = os.environ.get("SEAMWELD_LISTEN"), os.environ.get("SEAMWELD_ADVERTISE")
-        self._engine = transfer.Engine(agent_name, listen=listen, advertise=advertise)
+        encrypt = {"0": False, "1": True}.get(setting := os.environ.get("SEAMWELD_ENCRYPT", ""))
+        if setting and encrypt is None:
+            raise InvalidError(f"SEAMWELD_ENCRYPT is 0 or 1, not '{setting}'")
+        self._engine = transfer.Engine(agent_name, listen=listen, advertise=advertise, encrypt=encrypt)
         self._regions: list[Region] = []
         self._remotes: dict[str, _Remote] = {}
         # Notifications that are still queued at exit get their chance to leave.
@@ -132,8 +138,8 @@ class nixl_agent:
         """Takes tensors, or rows that start with address, length and device and may go on to stride and count."""
         if isinstance(descs, Descriptors):
             return descs
-        if mem_type not in (None, "DRAM", "cpu"):
-            raise UnsupportedError(f"only host memory (DRAM) can be transferred, not {mem_type}")
+        if mem_type not in (None, *_HOST, *_GPU):
+            raise UnsupportedError(f"only DRAM and VRAM can be transferred, not {mem_type}")
         descs = [descs] if hasattr(descs, "data_ptr") else descs
         if len(descs) and hasattr(descs[0], "data_ptr"):
             spans = [span(tensor) for tensor in descs]
@@ -148,13 +154,13 @@ class nixl_agent:
         runs[:, :2] = descs[:, :2]
         if descs.shape[1] == 5:
             runs[:, 2:] = descs[:, 3:]
-        return Descriptors(runs)
+        return Descriptors(runs, on_gpu=mem_type in _GPU)
 
     get_reg_descs = get_xfer_descs
 
     def register_memory(self, reg_list: Any, mem_type: str | None = None, backends: Sequence[str] = ()) -> Descriptors:
         descs = self.get_reg_descs(reg_list, mem_type)
-        spans = descs.spans or [Span(address, nbytes) for address, nbytes in descs.runs[:, :2].tolist()]
+        spans = descs.spans or [Span(run[0], run[1], on_gpu=descs.on_gpu) for run in descs.runs.tolist()]
         self._regions.extend([self._engine.register(memory) for memory in spans])
         return descs
 

@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ops::Range;
 
+use seamweld_device::cuda::Card;
+
+use crate::copy::Spot;
 use crate::error::{Result, ensure};
 use crate::memory::check_range;
-use crate::wire::{MAX_RANGES, RegionInfo};
+use crate::wire::RegionInfo;
 use crate::{ErrorKind, Region, RemoteRegion};
 
 /// Longer ranges are cut to this size: the unit in which work is shared among threads, and stopped.
@@ -23,16 +25,18 @@ pub struct Batch {
     pub(crate) locals: Table<Region>,
     pub(crate) remotes: Table<RemoteRegion>,
     pub(crate) pieces: Vec<Piece>,
+    card: Option<&'static Card>,
     bytes: usize,
     ranges: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Piece {
-    /// The address here.
+    /// The position in the batch's local regions, and the address here.
+    pub home: u32,
     pub local: usize,
     /// The position in the batch's remote regions, and the offset in that one.
-    pub region: usize,
+    pub region: u32,
     pub offset: usize,
     pub len: usize,
 }
@@ -53,6 +57,11 @@ impl Batch {
         self.ranges
     }
 
+    /// The GPU that holds some of its local memory. There is at most one.
+    pub fn card(&self) -> Option<&'static Card> {
+        self.card
+    }
+
     /// Adds `len` bytes at an offset in each region.
     pub fn push(
         &mut self,
@@ -67,21 +76,42 @@ impl Batch {
                 error.about(format_args!("range {}, {side} {info}", self.ranges))
             })?;
         }
+        let (home, region) = (self.enter_local(local)?, self.enter_remote(remote));
+        self.append(Piece { home, local: local.info().address + local_offset, region, offset, len })
+    }
+
+    fn enter_local(&mut self, region: &Region) -> Result<u32> {
+        if let (Some(first), Some(second)) = (self.card, region.card()) {
+            let (first, second) = (first.number, second.number);
+            ensure!(
+                first == second,
+                Invalid,
+                "one batch cannot have memory of cuda:{first} and of cuda:{second}"
+            );
+        }
+        self.card = self.card.or(region.card());
+        Ok(self.locals.position((0, region.identity() as u64), region))
+    }
+
+    fn enter_remote(&mut self, region: &RemoteRegion) -> u32 {
+        self.remotes.position((region.incarnation, region.info.key), region)
+    }
+
+    /// Adds a range that has been checked, of any length.
+    #[inline(always)]
+    fn append(&mut self, mut rest: Piece) -> Result<()> {
         ensure!(self.pieces.len() < MAX_PIECES, Exhausted, "a batch holds {MAX_PIECES} ranges");
-        self.locals.position((0, local.identity() as u64), local);
-        let region = self.remotes.position((remote.incarnation, remote.info.key), remote);
-        let mut rest = Piece { local: local.info().address + local_offset, region, offset, len };
+        self.bytes += rest.len;
+        self.ranges += 1;
         if let Some(last) = self.pieces.last_mut()
-            && (last.local + last.len, last.region, last.offset + last.len)
-                == (rest.local, region, offset)
+            && (last.local + last.len, last.offset + last.len) == (rest.local, rest.offset)
+            && (last.home, last.region) == (rest.home, rest.region)
         {
             last.len += rest.split_off_front(LONGEST_PIECE - last.len).len;
         }
         while rest.len > 0 {
             self.pieces.push(rest.split_off_front(LONGEST_PIECE));
         }
-        self.bytes += len;
-        self.ranges += 1;
         Ok(())
     }
 
@@ -94,14 +124,25 @@ impl Batch {
     ) -> Result<()> {
         let pairs = pairs.into_iter();
         self.pieces.reserve(pairs.size_hint().0.min(MAX_PIECES));
+        // Most blocks lie in the same run as the one before, and a run was checked when its list was made.
+        let (mut here, mut there) = (Cursor::default(), Cursor::default());
         for (ours, theirs) in pairs {
-            let ((here, len), (there, other)) = (local.get(ours)?, remote.get(theirs)?);
-            ensure!(
-                len == other,
-                Invalid,
-                "local block {ours} has {len} bytes, but remote block {theirs} has {other}"
-            );
-            self.push(here, there, len)?;
+            if !here.holds(ours) {
+                let (first, region, blocks) = local.run_of(ours)?;
+                let blocks = Strided { offset: region.info().address + blocks.offset, ..*blocks };
+                here = Cursor { first: *first, position: self.enter_local(region)?, blocks };
+            }
+            if !there.holds(theirs) {
+                let (first, region, blocks) = remote.run_of(theirs)?;
+                there =
+                    Cursor { first: *first, position: self.enter_remote(region), blocks: *blocks };
+            }
+            let (len, other) = (here.blocks.len, there.blocks.len);
+            if len != other {
+                return Err(unequal([ours, len, theirs, other]));
+            }
+            let (local, offset) = (here.start(ours), there.start(theirs));
+            self.append(Piece { home: here.position, local, region: there.position, offset, len })?;
         }
         Ok(())
     }
@@ -110,32 +151,51 @@ impl Batch {
     pub fn all_or_nothing(&mut self, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let (count, last) = (self.pieces.len().saturating_sub(1), self.pieces.last().copied());
         let (locals, remotes) = (self.locals.regions.len(), self.remotes.regions.len());
-        let totals = (self.bytes, self.ranges);
+        let totals = (self.card, self.bytes, self.ranges);
         fill(self).inspect_err(|_| {
             self.pieces.truncate(count);
             self.pieces.extend(last);
             self.locals.truncate(locals);
             self.remotes.truncate(remotes);
-            (self.bytes, self.ranges) = totals;
+            (self.card, self.bytes, self.ranges) = totals;
         })
     }
+}
 
-    /// Divides the pieces into runs of up to `bytes` bytes, each short enough for one system call.
-    pub(crate) fn tiles(&self, bytes: usize) -> Vec<Range<usize>> {
-        let (mut tiles, mut start, mut filled) = (Vec::new(), 0, 0);
-        for (index, piece) in self.pieces.iter().enumerate() {
-            if filled + piece.len > bytes || index - start == MAX_RANGES {
-                tiles.push(start..index);
-                (start, filled) = (index, 0);
-            }
-            filled += piece.len;
-        }
-        tiles.extend((filled > 0).then_some(start..self.pieces.len()));
-        tiles
+#[cold]
+fn unequal([ours, len, theirs, other]: [usize; 4]) -> crate::Error {
+    ErrorKind::Invalid.because(format_args!(
+        "local block {ours} has {len} bytes, but remote block {theirs} has {other}"
+    ))
+}
+
+/// One run of a prepared list, with the number of its first block and the position of its region in a batch.
+#[derive(Default)]
+struct Cursor {
+    first: usize,
+    position: u32,
+    blocks: Strided,
+}
+
+impl Cursor {
+    #[inline]
+    fn holds(&self, index: usize) -> bool {
+        index.wrapping_sub(self.first) < self.blocks.count
+    }
+
+    #[inline]
+    fn start(&self, index: usize) -> usize {
+        self.blocks.offset + (index - self.first) * self.blocks.stride
     }
 }
 
 impl Piece {
+    /// Its local side, given the start of each of the batch's local regions.
+    #[inline]
+    pub fn here(&self, regions: &[Spot]) -> Spot {
+        Spot { address: self.local, site: regions[self.home as usize].site }
+    }
+
     fn split_off_front(&mut self, most: usize) -> Self {
         let (front, len) = (*self, self.len.min(most));
         (self.local, self.offset, self.len) = (self.local + len, self.offset + len, self.len - len);
@@ -164,10 +224,10 @@ impl<R: Clone> Table<R> {
         self.last.take_if(|(_, position)| *position >= len);
     }
 
-    fn position(&mut self, identity: (u64, u64), region: &R) -> usize {
+    fn position(&mut self, identity: (u64, u64), region: &R) -> u32 {
         if let Some((last, position)) = self.last {
             if last == identity {
-                return position;
+                return position as u32;
             }
             self.earlier.insert(last, position);
         }
@@ -176,12 +236,12 @@ impl<R: Clone> Table<R> {
             self.regions.len() - 1
         });
         self.last = Some((identity, position));
-        position
+        position as u32
     }
 }
 
 /// Equal blocks at equal distances in a region.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Strided {
     /// Where the first starts.
     pub offset: usize,
@@ -233,8 +293,8 @@ impl<R: AsRef<RegionInfo> + Clone> Blocks<R> {
         self.len == 0
     }
 
-    /// A block's place and length.
-    fn get(&self, index: usize) -> Result<((&R, usize), usize)> {
+    /// The run that holds a block.
+    fn run_of(&self, index: usize) -> Result<&(usize, R, Strided)> {
         if index >= self.len {
             let (index, len) = (index as isize, self.len);
             return Err(
@@ -247,8 +307,7 @@ impl<R: AsRef<RegionInfo> + Clone> Blocks<R> {
         };
         let run = Some(index / self.runs[0].2.count).filter(holds);
         let run = run.unwrap_or_else(|| self.runs.partition_point(|run| run.0 <= index) - 1);
-        let (first, region, blocks) = &self.runs[run];
-        Ok(((region, blocks.offset + (index - first) * blocks.stride), blocks.len))
+        Ok(&self.runs[run])
     }
 }
 

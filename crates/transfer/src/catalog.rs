@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::ErrorKind;
 use crate::error::{Result, ensure};
 use crate::limit::deadline_after;
 use crate::wire::{self, Reply};
+use crate::{ErrorKind, Role};
 
 #[derive(Default)]
 pub struct Catalog(Mutex<Records>);
@@ -21,6 +21,7 @@ pub struct Catalog(Mutex<Records>);
 struct Records {
     by_name: HashMap<String, Record>,
     last_generation: u64,
+    role: Role,
 }
 
 struct Record {
@@ -42,11 +43,29 @@ impl Catalog {
         wire::check_message(&value)?;
         let mut records = self.0.lock();
         ensure!(!records.by_name.contains_key(name), Invalid, "the key '{name}' is in use");
+        let may_lease = records.role != Role::Decode;
+        ensure!(
+            may_lease || term.is_none(),
+            Denied,
+            "an engine in the role 'decode' makes no offers"
+        );
         records.last_generation += 1;
         let lease = term.map(|term| (term, deadline_after(term)));
         let record = Record { generation: records.last_generation, value, lease };
         records.by_name.insert(name.into(), record);
         Ok(())
+    }
+
+    pub fn role(&self) -> Role {
+        self.0.lock().role
+    }
+
+    pub fn set_role(&self, role: Role) {
+        self.0.lock().role = role;
+    }
+
+    pub fn has_leases(&self) -> bool {
+        self.0.lock().by_name.values().any(|it| it.lease.is_some() && !it.has_ended())
     }
 
     /// Takes out the records that `unwanted` picks, given each one's value and whether its lease has ended.

@@ -16,6 +16,7 @@ use crate::stream::Stream;
 use crate::wire::{self, Answer, Envelope, MAX_FRAME, Mode, Reply, Request};
 
 /// How to open channels to one peer.
+#[derive(Clone)]
 pub struct Dialer {
     pub ours: Identity,
     pub secret: Secret,

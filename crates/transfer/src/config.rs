@@ -1,5 +1,6 @@
 //! An engine's settings. The defaults serve only this host, and only those who hold the engine's ticket.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use seamweld_device::Topology;
@@ -15,7 +16,7 @@ pub struct Config {
     pub advertise: Option<String>,
     /// At least 16 bytes that engines share to connect by address. Without it, only a ticket gives access.
     pub secret: Option<Vec<u8>>,
-    /// Whether TCP is encrypted. `None` encrypts all but loopback.
+    /// Whether TCP is encrypted. `None` encrypts all but loopback. Only `Some(false)` allows RDMA, which is not.
     pub encrypt: Option<bool>,
     /// The time allowed to an operation that names none.
     pub timeout: Duration,
@@ -31,6 +32,8 @@ pub struct Config {
     pub threads: usize,
     /// How many posted transfers may wait for one peer before posting blocks.
     pub queue_depth: usize,
+    /// Settings of UCX, named as its variables are but without `UCX_`. `TLS` is `ib,cuda_copy` unless it is given here.
+    pub ucx: BTreeMap<String, String>,
 }
 
 impl Default for Config {
@@ -49,6 +52,7 @@ impl Default for Config {
             streams: threads.min(4),
             threads: threads.min(8),
             queue_depth: 4096,
+            ucx: BTreeMap::new(),
         }
     }
 }

@@ -23,6 +23,7 @@ use crate::region::Registry;
 use crate::secret::{Secret, random};
 use crate::server::{self, Strangers};
 use crate::socket::{Socket, local_address};
+use crate::ucx::Fabric;
 use crate::wire::{self, Ticket};
 use crate::{Access, Config, ErrorKind, Memory, Notification, Options, Peer, Region, Transport};
 
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub inbox: Inbox,
     pub catalog: Catalog,
     pub links: Links,
+    pub fabric: Fabric,
     pub boards: Mutex<Vec<Arc<Board>>>,
     pub strangers: Mutex<Strangers>,
     /// Becomes readable when the engine stops.
@@ -97,6 +99,7 @@ impl Engine {
             inbox: Inbox::default(),
             catalog: Catalog::default(),
             links: Links::default(),
+            fabric: Fabric::default(),
             boards: Mutex::default(),
             strangers: Mutex::default(),
             stop: eventfd(0, EventfdFlags::CLOEXEC)?,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
+use seamweld_device::cuda;
 use serde::{Deserialize, Serialize};
 
 /// The result of any of this crate's operations.
@@ -31,6 +32,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The operation was cancelled, or its engine closed.
     Cancelled,
+    /// A GPU or its driver failed.
+    Device,
 }
 
 /// A failure, with a message that names the peer and the range concerned.
@@ -78,6 +81,16 @@ impl From<io::Error> for Error {
             }
             _ => ErrorKind::PeerLost.because(error),
         }
+    }
+}
+
+impl From<cuda::Error> for Error {
+    fn from(error: cuda::Error) -> Self {
+        let kind = match error {
+            cuda::Error::OutOfMemory(_) => ErrorKind::Exhausted,
+            _ => ErrorKind::Device,
+        };
+        kind.because(error)
     }
 }
 

@@ -1,8 +1,8 @@
 //! One-sided reads and writes between processes.
 //!
-//! An [`Engine`] registers [`Memory`] and serves it from its own threads. Another engine connects, and moves a
-//! [`Batch`] of ranges by the best [`Transport`] between the two. Every operation ends by its deadline, and nothing
-//! touches its memory afterwards.
+//! An [`Engine`] registers [`Memory`], on the host or a GPU, and serves it from its own threads. Another engine
+//! connects, and moves a [`Batch`] of ranges by the best [`Transport`] between the two. Every operation ends by its
+//! deadline, and nothing touches its memory afterwards.
 //!
 //! ```
 //! use seamweld_transfer::{Access, Batch, Config, Engine, Memory, Options};
@@ -29,8 +29,11 @@ mod board;
 mod catalog;
 mod channel;
 mod config;
+mod copy;
 mod engine;
 mod error;
+mod gpu;
+mod group;
 mod handshake;
 mod inbox;
 pub mod kv;
@@ -47,16 +50,20 @@ mod session;
 mod socket;
 mod stream;
 mod transport;
+mod ucx;
 mod wire;
 
 pub use batch::{Batch, Blocks, Strided};
 pub use config::Config;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, Result};
+pub use gpu::After;
+pub use group::{Contact, Group, Role};
 pub use inbox::Notification;
 pub use memory::Memory;
 pub use peer::{Counters, Options, Peer};
 pub use queue::Transfer;
 pub use region::{Access, Region, RemoteRegion};
+pub use seamweld_device::cuda::{Card, Stream};
 pub use transport::{Direction, Transport};
 pub use wire::RegionInfo;

@@ -53,7 +53,20 @@ impl Limit<'_> {
 
     /// Tries `attempt` at growing intervals. This is for rare waits on things that cannot wake us, such as a word in
     /// another process's hands.
-    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+    pub fn retry<T>(&self, attempt: impl FnMut() -> Option<T>) -> Result<T> {
+        self.retry_within(Duration::from_millis(2), attempt)
+    }
+
+    /// The same for a wait that a transfer's time includes.
+    pub fn retry_briskly<T>(&self, attempt: impl FnMut() -> Option<T>) -> Result<T> {
+        self.retry_within(Duration::from_micros(50), attempt)
+    }
+
+    fn retry_within<T>(
+        &self,
+        longest: Duration,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
         let mut pause = Duration::from_micros(20);
         loop {
             if let Some(value) = attempt() {
@@ -61,7 +74,7 @@ impl Limit<'_> {
             }
             self.check()?;
             thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(2));
+            pause = (pause * 2).min(longest);
         }
     }
 }

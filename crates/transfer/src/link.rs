@@ -11,10 +11,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::channel::{Channel, Dialer, Endpoint};
+use crate::engine::Shared;
 use crate::error::{Result, ensure};
 use crate::limit::{Limit, clock};
-use crate::transport::{Carrier, Direct, Streams, Work};
-use crate::{Batch, Config, ErrorKind, Transport};
+use crate::transport::{Carrier, Direct, Rdma, Streams, Work};
+use crate::{Batch, ErrorKind, Transport};
 
 /// How to reach one incarnation of a peer.
 pub struct Route {
@@ -28,6 +29,7 @@ pub struct Link {
     pub peer_name: String,
     pub streams: Streams,
     direct: Option<Direct>,
+    rdma: Option<Rdma>,
 }
 
 /// A channel to the first of `addresses` that answers.
@@ -48,32 +50,46 @@ pub fn dial_any(
 }
 
 impl Link {
-    pub fn open(route: &Route, config: &Config, limit: Limit) -> Result<Self> {
-        use Transport::{Attach, Mapped, Tcp, Tls};
-        let (dialer, expected) = (&route.dialer, Some(route.incarnation));
+    pub fn open(route: &Route, shared: &Shared, limit: Limit) -> Result<Self> {
+        use Transport::{Attach, Ipc, Mapped, Tcp, Tls};
+        let (dialer, expected, config) = (&route.dialer, Some(route.incarnation), &shared.config);
+        let is_networked = |transport| matches!(transport, Transport::Rdma | Tcp | Tls);
         let local = Endpoint::Local { incarnation: route.incarnation };
         let nearby = match route.required {
-            Some(Tcp | Tls) => None,
+            Some(required) if is_networked(required) => None,
             _ => match dialer.dial(local, expected, limit) {
                 Err(error) if error.kind() == ErrorKind::PeerLost => None,
                 outcome => Some(outcome?),
             },
         };
-        let direct = if nearby.is_some() && matches!(route.required, None | Some(Mapped | Attach)) {
-            Direct::attach(dialer.dial(local, expected, limit)?, config.threads, limit)?
-        } else {
-            None
-        };
+        let direct =
+            if nearby.is_some() && matches!(route.required, None | Some(Mapped | Ipc | Attach)) {
+                Direct::attach(dialer.dial(local, expected, limit)?, config.threads, limit)?
+            } else {
+                None
+            };
         let (endpoint, first) = match nearby {
             Some(channel) => (local, channel),
             None => dial_any(dialer, &route.addresses, expected, limit)?,
         };
         if let (Some(required), Endpoint::Tcp(_)) = (route.required, endpoint) {
-            ensure!(matches!(required, Tcp | Tls), Unsupported, "{required} needs the same host");
+            ensure!(is_networked(required), Unsupported, "{required} needs the same host");
         }
+        let join = || {
+            let context = shared.fabric.context(config)?;
+            Rdma::open(context, dialer, (endpoint, route.incarnation), limit)
+        };
+        let rdma = match (route.required, endpoint) {
+            (Some(Transport::Rdma), _) => Some(join()?),
+            (None, Endpoint::Tcp(_)) => join().map(Some).or_else(|error| match error.kind() {
+                ErrorKind::Denied | ErrorKind::Unsupported => Ok(None),
+                _ => Err(error),
+            })?,
+            _ => None,
+        };
         let peer_name = first.peer.name.clone();
         let streams = Streams::new(dialer.clone(), endpoint, first, config.streams);
-        Ok(Self { peer_name, streams, direct })
+        Ok(Self { peer_name, streams, direct, rdma })
     }
 
     /// Moves the work by the best transport that reaches all of it, or by the required one.
@@ -83,6 +99,9 @@ impl Link {
         required: Option<Transport>,
         limit: Limit,
     ) -> Result<Transport> {
+        if let Some(required) = required.filter(|_| work.is_empty()) {
+            return Ok(required);
+        }
         let allowed = |transport| required.is_none_or(|required| required == transport);
         for carrier in self.carriers() {
             if let Some(transport) = carrier.carry(work, &allowed, limit)? {
@@ -95,7 +114,8 @@ impl Link {
 
     fn carriers(&self) -> impl Iterator<Item = &dyn Carrier> {
         let direct = self.direct.iter().map(|direct| direct as &dyn Carrier);
-        direct.chain([&self.streams as &dyn Carrier])
+        let rdma = self.rdma.iter().map(|rdma| rdma as &dyn Carrier);
+        direct.chain(rdma).chain([&self.streams as &dyn Carrier])
     }
 
     pub fn tend(&self) -> bool {
@@ -179,10 +199,13 @@ impl Links {
 
     /// Closes the links that have been idle for too long, and those whose peer has gone.
     pub fn tend(&self, idle_timeout: Duration) {
-        self.retire(|_, slot| {
+        // Unmapping a GPU's memory waits for that GPU, so links are looked over outside the lock.
+        let slots: Vec<_> = self.0.lock().iter().map(|(&peer, it)| (peer, it.clone())).collect();
+        let lost: Vec<_> =
+            slots.into_iter().filter(|(_, it)| !it.is_healthy()).map(|it| it.0).collect();
+        self.retire(|peer, slot| {
             let idle_for = Duration::from_nanos((clock() - slot.last_used.load(Relaxed)) as u64);
-            let healthy = slot.is_healthy();
-            Arc::strong_count(slot) == 1 && (!healthy || idle_for > idle_timeout)
+            Arc::strong_count(slot) == 1 && (lost.contains(&peer) || idle_for > idle_timeout)
         });
     }
 

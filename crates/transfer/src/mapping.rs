@@ -2,11 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::OnceLock;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use seamweld_device::HUGE_PAGE;
+use seamweld_device::cuda::{Card, Pinned};
 
+use crate::copy::Site;
 use crate::error::{Result, ensure};
 use crate::memory::check_range;
 
@@ -42,6 +45,8 @@ impl SharedFile {
 
 /// Part of a [`SharedFile`], which may be a peer's, placed so that the file's huge pages are mapped whole.
 pub struct Mapping {
+    /// Set when a GPU first wants it, and dropped while the pages are still there.
+    pinned: OnceLock<Option<Pinned>>,
     /// The addresses around it. Unmapping them unmaps it too.
     _reserved: MmapRaw,
     pub address: usize,
@@ -69,7 +74,14 @@ impl Mapping {
         if mapped == libc::MAP_FAILED {
             return Err(io::Error::last_os_error().into());
         }
-        Ok(Self { _reserved: reserved, address: start + lead, len })
+        Ok(Self { pinned: OnceLock::new(), _reserved: reserved, address: start + lead, len })
+    }
+
+    /// Pins it for GPUs, unless the driver refuses, as it does for pages that cannot be written.
+    pub fn site_for(&self, card: &'static Card) -> Site {
+        // SAFETY: the pin is dropped before the mapping.
+        let pin = || unsafe { card.enter().ok()?.pin(self.address, self.len) }.ok();
+        if self.pinned.get_or_init(pin).is_some() { Site::Pinned } else { Site::Host }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

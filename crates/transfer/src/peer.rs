@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use crate::channel::Dialer;
 use crate::engine::Shared;
 use crate::error::Result;
+use crate::gpu::{After, Pending};
 use crate::limit::{Limit, deadline_after};
 use crate::link::{Link, Route, dial_any};
 use crate::queue::Queue;
@@ -41,6 +42,8 @@ pub struct Options<'a> {
     pub timeout: Option<Duration>,
     /// A notification that the peer gets once all the data has arrived, and not if any of it fails.
     pub notify: Option<&'a [u8]>,
+    /// The work on our GPU that must end before its memory is touched. By default it is that of the default stream.
+    pub after: After,
     /// Asked now and then while the call blocks, from any thread. The call is cancelled once it stays true.
     pub interrupt: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
@@ -194,6 +197,7 @@ impl Peer {
     ) -> Result<Transport> {
         let shared = &self.0.shared;
         shared.within(shared.deadline(options), options, |limit| {
+            Pending::mark(batch.card(), options.after)?.wait(limit)?;
             self.carry(direction, batch, options.notify, limit)
         })
     }
@@ -247,13 +251,12 @@ impl Peer {
         let open = || {
             shared.wake_keeper();
             // A newcomer at the old address has its own secret, so its refusal means that our peer is gone.
-            let link =
-                Link::open(route, &shared.config, limit).map_err(|error| match error.kind() {
-                    ErrorKind::Denied if name.get().is_some() => {
-                        ErrorKind::PeerLost.because("it has restarted")
-                    }
-                    _ => error,
-                })?;
+            let link = Link::open(route, shared, limit).map_err(|error| match error.kind() {
+                ErrorKind::Denied if name.get().is_some() => {
+                    ErrorKind::PeerLost.because("it has restarted")
+                }
+                _ => error,
+            })?;
             name.get_or_init(|| link.peer_name.clone());
             counters.lock().connections += 1;
             Ok(link)

@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::engine::Active;
 use crate::error::Result;
+use crate::gpu::Pending;
 use crate::limit::{Limit, deadline_after};
 use crate::{Batch, Direction, ErrorKind, Options, Peer, Transport};
 
@@ -45,6 +46,7 @@ struct Job {
     direction: Direction,
     batch: Arc<Batch>,
     notify: Option<Vec<u8>>,
+    pending: Pending,
     _active: Active,
 }
 
@@ -120,6 +122,7 @@ impl Progress {
         let limit = Limit { deadline: self.deadline, cancelled };
         let outcome = limit
             .check()
+            .and_then(|()| job.pending.wait(limit))
             .map_err(|error| job.peer.blame(error))
             .and_then(|()| job.peer.carry(job.direction, &job.batch, job.notify.as_deref(), limit));
         *self.stage.lock() = Stage::Ended(outcome, self.posted.elapsed());
@@ -157,7 +160,8 @@ impl Queue {
             .flatten()
             .filter(|slot| slot.is_ready_for(&batch));
         let notify = options.notify.map(<[u8]>::to_vec);
-        let job = Job { peer: peer.clone(), direction, batch, notify, _active: shared.begin()? };
+        let (_active, pending) = (shared.begin()?, Pending::mark(batch.card(), options.after)?);
+        let job = Job { peer: peer.clone(), direction, batch, notify, pending, _active };
         let transfer = Transfer(Arc::new(Progress {
             stage: Stage::Queued(job).into(),
             ended: Condvar::new(),

@@ -4,16 +4,46 @@
 //! and the memory's owner is let go only with the last of them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
+use seamweld_device::cuda::Card;
 
 use crate::error::{Result, ensure};
+use crate::ucx::{Context, Registration};
 use crate::wire::{self, RegionInfo};
 use crate::{ErrorKind, Memory};
 
 pub(crate) type Key = u64;
-pub(crate) type Pin = Arc<Memory>;
+pub(crate) type Pin = Arc<Registered>;
+
+/// A region's memory. NICs lose their way to it before its owner is let go.
+pub(crate) struct Registered {
+    on_fabrics: Mutex<Vec<Arc<Registration>>>,
+    memory: Memory,
+    access: Access,
+}
+
+impl Registered {
+    /// Its registration with `context`, which is made on first use.
+    pub fn on_fabric(&self, context: &Arc<Context>) -> Result<Arc<Registration>> {
+        let mut known = self.on_fabrics.lock();
+        if let Some(found) = known.iter().find(|it| Arc::ptr_eq(&it.context, context)) {
+            return Ok(found.clone());
+        }
+        let registration = context.register(&self.memory, self.access == Access::ReadWrite)?;
+        Ok(known.push_mut(Arc::new(registration)).clone())
+    }
+}
+
+impl Deref for Registered {
+    type Target = Memory;
+
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
 
 /// What peers may do to a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +60,7 @@ pub struct Region(Arc<Entry>);
 
 struct Entry {
     info: RegionInfo,
+    card: Option<&'static Card>,
     /// `None` once it is deregistered.
     memory: Mutex<Option<Pin>>,
 }
@@ -38,6 +69,11 @@ impl Region {
     /// Its name, size and access.
     pub fn info(&self) -> &RegionInfo {
         &self.0.info
+    }
+
+    /// The GPU that it is on.
+    pub fn card(&self) -> Option<&'static Card> {
+        self.0.card
     }
 
     pub(crate) fn pin(&self) -> Result<Pin> {
@@ -89,8 +125,10 @@ impl Registry {
         ensure!(!tables.by_name.contains_key(name), Invalid, "a region is already named '{name}'");
         tables.last_key += 1;
         let (key, address, len) = (tables.last_key, memory.as_ptr() as usize, memory.len());
-        let info = RegionInfo { key, name: name.into(), address, len, writable };
-        let region = Region(Arc::new(Entry { info, memory: Some(Arc::new(memory)).into() }));
+        let (card, gpu) = (memory.card(), memory.card().map(|card| card.number));
+        let info = RegionInfo { key, name: name.into(), address, len, writable, gpu };
+        let pin = Arc::new(Registered { on_fabrics: Mutex::default(), memory, access });
+        let region = Region(Arc::new(Entry { info, card, memory: Some(pin).into() }));
         tables.by_key.insert(key, region.clone());
         if !name.is_empty() {
             tables.by_name.insert(name.into(), key);

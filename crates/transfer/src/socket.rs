@@ -21,7 +21,7 @@ use crate::limit::{GLANCE, Limit};
 /// How long to keep trying before sleeping. A reply on loopback comes sooner, and waking costs about 10 µs.
 const SPIN: Duration = Duration::from_micros(50);
 /// A cancelled operation drains what it has sent, unless the other side stays silent for this long.
-const STALL: Duration = Duration::from_secs(1);
+pub const STALL: Duration = Duration::from_secs(1);
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Socket(OwnedFd);

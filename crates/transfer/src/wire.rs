@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
 use crate::region::Key;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Role};
 
 pub const VERSION: u8 = 1;
 const MAGIC: &[u8; 8] = b"SEAMWELD";
@@ -28,6 +28,8 @@ pub const MAX_RANGES: usize = 512;
 pub const MAX_PAYLOAD: usize = 1 << 20;
 /// The most regions in one reply.
 pub const MAX_LISTED: usize = 1024;
+/// The most regions in one hold.
+pub const MAX_HELD: usize = 4096;
 const MAX_NAME: usize = 255;
 
 pub type Digest = [u8; 32];
@@ -112,6 +114,20 @@ pub struct RegionInfo {
     pub len: usize,
     /// Whether peers may write it.
     pub writable: bool,
+    /// The number that its own process gives to the GPU that it is on.
+    pub gpu: Option<usize>,
+}
+
+/// The allocation on a GPU that holds a region.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuShare {
+    /// Whether the engine made it, in which case it comes as a file descriptor, and its number among such.
+    pub identity: (bool, u64),
+    pub bus: String,
+    pub start: u64,
+    pub bytes: usize,
+    /// For CUDA IPC.
+    pub handle: Option<Vec<u8>>,
 }
 
 impl fmt::Display for RegionInfo {
@@ -160,6 +176,15 @@ pub enum Request {
         name: String,
         generation: u64,
     },
+    Role,
+    /// Gives the address of an RDMA worker, and asks for one in return. Only holds follow on this connection.
+    Join(Vec<u8>),
+    /// Asks for the packed keys of regions, and that they stay until a `Leave`, which has no answer.
+    Hold {
+        keys: Vec<Key>,
+        writing: bool,
+    },
+    Leave,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -173,8 +198,11 @@ pub enum Reply {
     Done,
     Regions(Vec<RegionInfo>),
     Board { address: usize },
-    Granted { place: usize, file_offset: Option<usize> },
+    Granted { place: usize, file_offset: Option<usize>, gpu: Option<GpuShare> },
     Record { generation: u64, value: Vec<u8> },
+    Role(Role),
+    Worker(Vec<u8>),
+    Keys(Vec<Vec<u8>>),
 }
 
 impl Envelope {
@@ -188,6 +216,7 @@ impl Envelope {
             | Request::Fetch(name)
             | Request::Renew { name, .. }
             | Request::Release { name, .. } => name.len() <= MAX_NAME,
+            Request::Hold { keys, .. } => keys.len() <= MAX_HELD,
             _ => true,
         };
         bounded.then_some(envelope).ok_or_else(malformed)
@@ -258,12 +287,21 @@ mod tests {
 
     #[test]
     fn mutated_frames_are_refused_or_decode_to_stable_values() {
-        let info = RegionInfo { key: 1, name: "kv".into(), address: 9, len: 99, writable: true };
+        let info = RegionInfo {
+            key: 1,
+            name: "kv".into(),
+            address: 9,
+            len: 99,
+            writable: true,
+            gpu: Some(1),
+        };
         let seeds = [
             body(Request::Write(vec![Range { key: 1, offset: 1 << 40, len: 4096 }; 3])),
             body(Request::Notify(b"done".to_vec())),
             body(Request::Renew { name: "request".into(), generation: 7 }),
             append(Vec::new(), &Answer { clock: 5, reply: Ok(Reply::Regions(vec![info])) }),
+            body(Request::Hold { keys: vec![1, 300, 1 << 50], writing: true }),
+            append(Vec::new(), &Answer { clock: 5, reply: Ok(Reply::Keys(vec![vec![7; 20]; 2])) }),
             append(Vec::new(), &Answer { clock: 5, reply: Err(malformed()) }),
             Ticket { address: "[::1]:9".into(), incarnation: 1, secret: [7; 32] }.encode(),
             Preamble { mode: Mode::Plain, nonce: [1; 32] }.encode(),

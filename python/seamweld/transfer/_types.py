@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import math
+import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,21 +56,53 @@ class ExhaustedError(TransferError):
 
 
 class UnsupportedError(TransferError, seamweld.UnsupportedError):
-    """The required transport cannot do this, the memory is not the host's, or the peer speaks another version."""
+    """The required transport cannot do this, the memory is on an unknown device, or the peer speaks another version."""
 
 
 class CancelledError(TransferError, seamweld.CancelledError):
     """The transfer was cancelled, or its engine closed."""
 
 
+class DeviceError(TransferError, seamweld.DeviceError):
+    """A GPU or its driver failed."""
+
+
 class Span(NamedTuple):
-    """Host memory given by its address. Whoever makes one promises that it stays valid while it is registered."""
+    """Memory given by its address. Whoever makes one promises that it stays valid while it is registered."""
 
     address: int
     nbytes: int
     writable: bool = True
     owner: object = None
     """Kept alive for as long as the memory may be touched."""
+    on_gpu: bool = False
+
+
+@dataclass(eq=False)
+class HostArray:
+    """Bytes in the form that NumPy views."""
+
+    address: int
+    nbytes: int
+    owner: object
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return {"version": 3, "typestr": "|u1", "shape": (self.nbytes,), "data": (self.address, False)}
+
+
+@dataclass(eq=False)
+class GpuArray:
+    """A dense array on a GPU, which `cupy.asarray`, `torch.as_tensor` and Numba view without a copy."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {"version": 3, "typestr": self.dtype.str, "shape": self.shape, "data": (self.address, False)}
 
 
 class Slice(NamedTuple):
@@ -94,20 +129,25 @@ class _View(NamedTuple):
 def _view(value: Any) -> _View:
     if hasattr(value, "untyped_storage"):
         # PyTorch's own accessors serve bfloat16 and fp8 too, which NumPy cannot view.
-        if value.device.type != "cpu":
-            raise UnsupportedError(f"only host memory can be registered, and this tensor is on {value.device}")
-        itemsize = value.element_size()
+        if value.device.type not in ("cpu", "cuda"):
+            raise UnsupportedError(f"a tensor on {value.device} cannot be registered")
+        itemsize, on_gpu = value.element_size(), value.is_cuda
         strides = tuple(stride * itemsize for stride in value.stride())
         address, writable, owner = value.data_ptr(), True, value.untyped_storage()
+    elif interface := getattr(value, "__cuda_array_interface__", None):
+        itemsize, lengths, on_gpu = np.dtype(value.dtype).itemsize, interface["shape"], True
+        dense = [itemsize * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+        strides = tuple(interface.get("strides") or dense)
+        address, writable, owner = interface["data"][0], not interface["data"][1], value
     else:
         value = _as_array(value)
-        itemsize, strides = value.itemsize, value.strides
+        itemsize, strides, on_gpu = value.itemsize, value.strides, False
         address, writable, owner = value.__array_interface__["data"][0], value.flags.writeable, value
     shape = tuple(value.shape)
     steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     if 0 not in shape and min(steps, default=0) < 0:
         raise InvalidError("an array with a reversed axis cannot be registered")
-    memory = Span(address, 0 if 0 in shape else sum(steps) + itemsize, writable, owner)
+    memory = Span(address, 0 if 0 in shape else sum(steps) + itemsize, writable, owner, on_gpu)
     return _View(str(value.dtype).removeprefix("torch."), itemsize, shape, strides, memory)
 
 
@@ -149,5 +189,15 @@ def cache_layout(layers: Iterable[Iterable[Any]]) -> tuple[str, Sequence[int], S
     return first.dtype, first.shape[:3], first.strides[:3], head_bytes, len(nested[0]), [view.span for view in views]
 
 
-def array_interface(address: int, nbytes: int) -> dict[str, Any]:
-    return {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (address, False)}
+def after(given: Any, gpu: int) -> tuple[bool, int]:
+    """Whether it is an event and not a stream, and its handle. With none given, it is PyTorch's current stream."""
+    if given is None:
+        torch = sys.modules.get("torch")
+        # The public call builds an object, which takes as long as a launch.
+        return False, torch._C._cuda_getCurrentRawStream(gpu) if torch and torch.cuda.is_initialized() else 0
+    if hasattr(given, "cuda_event"):
+        return True, given.cuda_event
+    handle = given.__cuda_stream__()[1] if hasattr(given, "__cuda_stream__") else getattr(given, "cuda_stream", given)
+    if not isinstance(handle, int):
+        raise InvalidError(f"`after` takes a CUDA stream or PyTorch's event, not {given!r}")
+    return False, handle

@@ -67,6 +67,12 @@ impl Region {
         self.info().writable
     }
 
+    /// The number that its own process gives to the GPU that it is on, or `None` on the host.
+    #[getter]
+    fn gpu(&self) -> Option<usize> {
+        self.info().gpu
+    }
+
     /// Divides it into blocks of `size` bytes: by default adjacent, and as many as fit.
     #[pyo3(signature = (size, *, offset=0, stride=None, count=None))]
     fn blocks(

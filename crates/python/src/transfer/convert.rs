@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use seamweld_transfer::{Access, Error, ErrorKind, Memory, Options};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyString;
+use seamweld_transfer::{Access, After, Card, Contact, Error, ErrorKind, Memory, Options, Stream};
 
 use crate::interrupt::Signals;
 
@@ -60,17 +63,47 @@ pub fn blocking<T: Send>(
     };
     let timeout = timeout.map(|seconds| seconds.0);
     let outcome =
-        py.detach(|| call(Options { timeout, notify: None, interrupt: Some(&interrupt) }));
+        py.detach(|| call(Options { timeout, interrupt: Some(&interrupt), ..Options::default() }));
     signals.finish()?;
     outcome.map_err(raise)
 }
 
-/// The memory of anything that `_types.span` accepts.
+/// The memory of anything that `_types.span` accepts. On a GPU, this waits for the work on the current stream, so that
+/// peers neither read it unfinished nor have their writes overwritten.
 pub fn memory(buffer: &Bound<PyAny>) -> PyResult<Memory> {
-    let span = helper(buffer.py(), "span")?.call1((buffer,))?;
-    let (address, len, writable, owner): (usize, usize, bool, Py<PyAny>) = span.extract()?;
+    let py = buffer.py();
+    let span = helper(py, "span")?.call1((buffer,))?;
+    let (address, len, writable, owner, on_gpu): (usize, usize, bool, Py<PyAny>, bool) =
+        span.extract()?;
     // SAFETY: a span's owner keeps its memory alive, and Rust holds no references into Python's buffers.
-    Ok(unsafe { Memory::foreign(address as *mut u8, len, writable, owner) })
+    let memory = unsafe {
+        match on_gpu {
+            true => Memory::foreign_on_gpu(address as u64, len, writable, owner).map_err(raise)?,
+            false => Memory::foreign(address as *mut u8, len, writable, owner),
+        }
+    };
+    if let (Some(card), After::Stream(stream)) = (memory.card(), after(py, None, memory.card())?) {
+        py.detach(|| card.enter()?.wait_for(stream)).map_err(|error| raise(error.into()))?;
+    }
+    Ok(memory)
+}
+
+/// The stream or the event that an operation on `card` follows, as `_types.after` finds it.
+pub fn after(py: Python, given: Option<&Bound<PyAny>>, card: Option<&Card>) -> PyResult<After> {
+    static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let Some(card) = card else { return Ok(After::default()) };
+    let found =
+        FIND.import(py, "seamweld.transfer._types", "after")?.call1((given, card.number))?;
+    let (is_event, handle) = found.extract()?;
+    Ok(if is_event { After::Event(handle) } else { After::Stream(Stream(handle)) })
+}
+
+/// Text is an address, and bytes are a ticket.
+pub fn contact(value: &Bound<PyAny>) -> PyResult<Contact> {
+    Ok(match value.is_instance_of::<PyString>() {
+        true => Contact::Address(value.extract()?),
+        false => Contact::Ticket(value.extract::<PyBackedBytes>()?.to_vec()),
+    })
 }
 
 /// Unless told, peers may write whatever we can.
@@ -82,7 +115,10 @@ pub fn access(writable: Option<bool>, memory: &[Memory]) -> Access {
 /// An array or a sequence of integers. Negative ones become huge, and so are refused as out of range.
 pub fn indices(values: &Bound<PyAny>) -> PyResult<Vec<usize>> {
     Ok(match values.extract::<PyReadonlyArray1<i64>>() {
-        Ok(array) => array.as_array().iter().map(|&value| value as usize).collect(),
+        Ok(array) => match array.as_slice() {
+            Ok(dense) => dense.iter().map(|&value| value as usize).collect(),
+            Err(_) => array.as_array().iter().map(|&value| value as usize).collect(),
+        },
         Err(_) => values.extract::<Vec<i64>>()?.into_iter().map(|value| value as usize).collect(),
     })
 }

@@ -1,31 +1,34 @@
 //! The engine, and memory that peers can map.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyTuple};
 use seamweld_transfer::{self as transfer, Config, Memory};
 
 use super::batch::{Region, Side};
-use super::convert::{Seconds, access, blocking, helper, memory, raise};
+use super::convert::{Seconds, access, blocking, contact, memory, raise};
 use super::peer::{Peer, in_steps};
 
-/// Zeroed bytes that peers on this host can map.
+/// Zeroed bytes, on the host or on a GPU, that peers on this host can map.
 #[pyclass(frozen, module = "seamweld.transfer._engine")]
 pub struct SharedMemory(Memory);
 
 #[pymethods]
 impl SharedMemory {
     #[new]
-    fn new(py: Python, nbytes: usize) -> PyResult<Self> {
-        py.detach(|| Memory::shared(nbytes)).map(Self).map_err(raise)
+    fn new(py: Python, nbytes: usize, gpu: Option<usize>) -> PyResult<Self> {
+        let allocate =
+            || gpu.map_or_else(|| Memory::shared(nbytes), |it| Memory::shared_on_gpu(it, nbytes));
+        py.detach(allocate).map(Self).map_err(raise)
     }
 
     #[getter]
-    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        helper(py, "array_interface")?.call1((self.0.as_ptr() as usize, self.0.len()))
+    fn address(&self) -> usize {
+        self.0.as_ptr() as usize
     }
 }
 
@@ -38,7 +41,7 @@ impl Engine {
     #[new]
     #[pyo3(signature = (
         name=None, *, listen=None, advertise=None, secret=None, encrypt=None, timeout=None, peer_timeout=None,
-        idle_timeout=None, max_links=None, streams=None, threads=None, queue_depth=None
+        idle_timeout=None, max_links=None, streams=None, threads=None, queue_depth=None, ucx=None
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
@@ -55,6 +58,7 @@ impl Engine {
         streams: Option<usize>,
         threads: Option<usize>,
         queue_depth: Option<usize>,
+        ucx: Option<BTreeMap<String, String>>,
     ) -> PyResult<Self> {
         let bytes = |secret: &Bound<PyAny>| match secret.extract::<String>() {
             Ok(text) => Ok(text.into_bytes()),
@@ -74,6 +78,7 @@ impl Engine {
             streams: streams.unwrap_or(usual.streams),
             threads: threads.unwrap_or(usual.threads),
             queue_depth: queue_depth.unwrap_or(usual.queue_depth),
+            ucx: ucx.unwrap_or(usual.ucx),
         };
         py.detach(|| transfer::Engine::new(config)).map(|it| Self(it.into())).map_err(raise)
     }
@@ -102,6 +107,18 @@ impl Engine {
         self.0.open_links()
     }
 
+    /// The part that it plays: "prefill", "decode" or "both".
+    #[getter]
+    fn role(&self) -> &'static str {
+        self.0.role().name()
+    }
+
+    /// Changes its part. As "decode" it makes no more offers, and this waits for its earlier ones to end.
+    #[pyo3(signature = (role, *, timeout=None))]
+    fn set_role(&self, py: Python, role: &str, timeout: Option<Seconds>) -> PyResult<()> {
+        blocking(py, timeout, |options| self.0.set_role(role.parse()?, options))
+    }
+
     /// Connects by ticket, or by `host:port` and the shared secret. Transfers use `transport` or fail, if it is given.
     #[pyo3(signature = (to, *, transport=None, timeout=None))]
     fn connect(
@@ -112,13 +129,8 @@ impl Engine {
     ) -> PyResult<Peer> {
         let (py, engine) = (this.py(), &this.get().0);
         let required = transport.map(str::parse).transpose().map_err(raise)?;
-        let peer = if to.is_instance_of::<PyString>() {
-            let address: String = to.extract()?;
-            blocking(py, timeout, |options| engine.connect_to(&address, required, options))?
-        } else {
-            let ticket: PyBackedBytes = to.extract()?;
-            blocking(py, timeout, |options| engine.connect(&ticket, required, options))?
-        };
+        let contact = contact(to)?;
+        let peer = blocking(py, timeout, |options| engine.reach(&contact, required, options))?;
         Ok(Peer { peer, engine: this.unbind() })
     }
 

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyRange, PyRangeMethods};
+use seamweld_transfer::Options;
 use seamweld_transfer::kv::{self, Layout, Slice};
 
 use super::batch::Batch;
-use super::convert::{Seconds, access, blocking, helper, indices, invalid, memory, raise};
+use super::convert::{self, Seconds, access, blocking, helper, indices, invalid, memory, raise};
 use super::engine::Engine;
 
 /// A KV cache that peers find under `key`. Each layer is a sequence of tensors, such as keys and values, whose axes are
@@ -51,7 +52,8 @@ impl Cache {
     }
 
     /// Reads an offer, or some of its layers and heads, into `ours`, and releases it. Returns the transport's name.
-    #[pyo3(signature = (ours, offer, *, layers=None, heads=None, timeout=None))]
+    #[pyo3(signature = (ours, offer, *, layers=None, heads=None, after=None, timeout=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn pull(
         &self,
         py: Python,
@@ -59,30 +61,50 @@ impl Cache {
         offer: &Offer,
         layers: Option<&Bound<PyAny>>,
         heads: Option<&Bound<PyAny>>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<&'static str> {
         let mut offer = offer.0.clone();
         (offer.slice.layers, offer.slice.heads) = (span(layers)?, span(heads)?);
-        Ok(blocking(py, timeout, |options| self.cache.pull(&ours.0, &offer, options))?.name())
+        let after = convert::after(py, after, self.cache.card())?;
+        Ok(blocking(py, timeout, |it| self.cache.pull(&ours.0, &offer, Options { after, ..it }))?
+            .name())
     }
 
-    /// Copies part of a cache in this process, which may be this one, into `ours`.
-    fn copy_from(&self, py: Python, ours: Part, source: &Self, theirs: Part) -> PyResult<()> {
-        py.detach(|| self.cache.copy_from(&ours.0, &source.cache, &theirs.0)).map_err(raise)
+    /// Copies part of a cache in this process, which may be this one, into `ours`. Either may be on the host or a GPU.
+    #[pyo3(signature = (ours, source, theirs, *, after=None, timeout=None))]
+    fn copy_from(
+        &self,
+        py: Python,
+        ours: Part,
+        source: &Self,
+        theirs: Part,
+        after: Option<&Bound<PyAny>>,
+        timeout: Option<Seconds>,
+    ) -> PyResult<()> {
+        let after = convert::after(py, after, source.cache.card().or(self.cache.card()))?;
+        blocking(py, timeout, |it| {
+            self.cache.copy_from(&ours.0, &source.cache, &theirs.0, Options { after, ..it })
+        })
     }
 
     /// Lets a peer find `blocks` under `key` for `lease` seconds, a term that it may renew.
-    #[pyo3(signature = (key, blocks, *, lease, tokens=None))]
+    #[pyo3(signature = (key, blocks, *, lease, tokens=None, after=None, timeout=None))]
     fn offer(
         &self,
         key: &str,
         blocks: &Bound<PyAny>,
         lease: Seconds,
         tokens: Option<usize>,
+        after: Option<&Bound<PyAny>>,
+        timeout: Option<Seconds>,
     ) -> PyResult<()> {
-        let blocks = indices(blocks)?;
+        let (py, blocks) = (blocks.py(), indices(blocks)?);
         let tokens = tokens.unwrap_or(blocks.len().saturating_mul(self.cache.layout().shape[1]));
-        self.cache.offer(key, blocks, tokens, lease.0).map_err(raise)
+        let after = convert::after(py, after, self.cache.card())?;
+        blocking(py, timeout, |it| {
+            self.cache.offer(key, blocks, tokens, lease.0, Options { after, ..it })
+        })
     }
 
     /// The keys and blocks of the offers that have been released or have run out. Each is returned once.

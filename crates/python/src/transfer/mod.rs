@@ -5,6 +5,7 @@
 mod batch;
 mod convert;
 mod engine;
+mod group;
 mod kv;
 mod peer;
 
@@ -15,6 +16,8 @@ mod _engine {
     use super::batch::{Batch, Blocks, Region};
     #[pymodule_export]
     use super::engine::{Engine, SharedMemory};
+    #[pymodule_export]
+    use super::group::Group;
     #[pymodule_export]
     use super::kv::{Cache, Offer, RemoteCache};
     #[pymodule_export]

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use seamweld_transfer::{self as transfer, Direction, Options, Transport};
 
 use super::batch::{Batch, Region, Side};
-use super::convert::{Seconds, blocking, raise};
+use super::convert::{self, Seconds, blocking, raise};
 use super::engine::Engine;
 use super::kv::{Offer, RemoteCache};
 
@@ -83,55 +83,61 @@ impl Peer {
     }
 
     /// Copies the batch's remote ranges into its local ones, and returns the name of the transport.
-    #[pyo3(signature = (batch, *, notify=None, timeout=None))]
+    #[pyo3(signature = (batch, *, notify=None, after=None, timeout=None))]
     fn read(
         &self,
         py: Python,
         batch: &Batch,
         notify: Option<&[u8]>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<&'static str> {
         let batch = batch.snapshot();
-        blocking(py, timeout, |it| self.peer.read(&batch, Options { notify, ..it }))
+        let after = convert::after(py, after, batch.card())?;
+        blocking(py, timeout, |it| self.peer.read(&batch, Options { notify, after, ..it }))
             .map(Transport::name)
     }
 
     /// Copies the batch's local ranges into its remote ones, and returns the name of the transport.
-    #[pyo3(signature = (batch, *, notify=None, timeout=None))]
+    #[pyo3(signature = (batch, *, notify=None, after=None, timeout=None))]
     fn write(
         &self,
         py: Python,
         batch: &Batch,
         notify: Option<&[u8]>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<&'static str> {
         let batch = batch.snapshot();
-        blocking(py, timeout, |it| self.peer.write(&batch, Options { notify, ..it }))
+        let after = convert::after(py, after, batch.card())?;
+        blocking(py, timeout, |it| self.peer.write(&batch, Options { notify, after, ..it }))
             .map(Transport::name)
     }
 
     /// Starts a read. Transfers posted to one peer run in order.
-    #[pyo3(signature = (batch, *, notify=None, timeout=None))]
+    #[pyo3(signature = (batch, *, notify=None, after=None, timeout=None))]
     fn post_read(
         &self,
         py: Python,
         batch: &Batch,
         notify: Option<&[u8]>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<Transfer> {
-        self.post(py, Direction::Read, batch, notify, timeout)
+        self.post(py, Direction::Read, batch, notify, after, timeout)
     }
 
     /// Starts a write. Transfers posted to one peer run in order.
-    #[pyo3(signature = (batch, *, notify=None, timeout=None))]
+    #[pyo3(signature = (batch, *, notify=None, after=None, timeout=None))]
     fn post_write(
         &self,
         py: Python,
         batch: &Batch,
         notify: Option<&[u8]>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<Transfer> {
-        self.post(py, Direction::Write, batch, notify, timeout)
+        self.post(py, Direction::Write, batch, notify, after, timeout)
     }
 
     /// Delivers a message, and returns when it is in the peer's inbox.
@@ -144,6 +150,12 @@ impl Peer {
     #[pyo3(signature = (*, timeout=None))]
     fn ping(&self, py: Python, timeout: Option<Seconds>) -> PyResult<()> {
         blocking(py, timeout, |options| self.peer.ping(options))
+    }
+
+    /// Asks for the part that its engine plays now.
+    #[pyo3(signature = (*, timeout=None))]
+    fn role(&self, py: Python, timeout: Option<Seconds>) -> PyResult<&'static str> {
+        blocking(py, timeout, |options| self.peer.role(options)).map(transfer::Role::name)
     }
 
     /// Closes the link once the operations on it have ended. A later operation reopens it.
@@ -163,11 +175,14 @@ impl Peer {
         direction: Direction,
         batch: &Batch,
         notify: Option<&[u8]>,
+        after: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<Transfer> {
         let batch = batch.snapshot();
-        let transfer =
-            blocking(py, timeout, |it| self.peer.post(direction, batch, Options { notify, ..it }))?;
+        let after = convert::after(py, after, batch.card())?;
+        let transfer = blocking(py, timeout, |it| {
+            self.peer.post(direction, batch, Options { notify, after, ..it })
+        })?;
         Ok(Transfer { transfer, _engine: self.engine.clone_ref(py) })
     }
 }

@@ -13,9 +13,15 @@ use std::time::Duration;
 
 pub use layout::{Layout, Slice};
 use layout::{Side, for_each_run};
+use seamweld_device::cuda::Card;
 use serde::{Deserialize, Serialize};
 
+use crate::batch::LONGEST_PIECE;
+use crate::copy::{Crew, Move, Spot};
 use crate::error::{Result, ensure};
+use crate::gpu::{After, Pending};
+use crate::limit::Limit;
+use crate::region::Pin;
 use crate::wire::{self, RegionInfo, Reply, Request};
 use crate::{
     Access, Batch, Engine, ErrorKind, Memory, Options, Peer, Region, RemoteRegion, Transport,
@@ -74,6 +80,9 @@ impl Cache {
         access: Access,
     ) -> Result<Self> {
         check_tensors(&layout, tensors.iter().map(Memory::len))?;
+        let number = |memory: &Memory| memory.card().map(|card| card.number);
+        let is_together = tensors.iter().all(|it| number(it) == number(&tensors[0]));
+        ensure!(is_together, Invalid, "a cache's tensors must all be on one device");
         let mut cache =
             Self { engine: engine.clone(), key: key.into(), layout, tensors: Vec::new() };
         let register =
@@ -99,6 +108,11 @@ impl Cache {
         &self.layout
     }
 
+    /// The GPU that it is on.
+    pub fn card(&self) -> Option<&'static Card> {
+        self.tensors[0].card()
+    }
+
     /// The batch that joins part of this cache to part of a peer's. Read it to pull, or write it to push.
     pub fn batch(&self, ours: &Slice, remote: &RemoteCache, theirs: &Slice) -> Result<Batch> {
         let theirs = Side { layout: &remote.layout, tensors: remote.tensors.len(), slice: theirs };
@@ -116,8 +130,15 @@ impl Cache {
         offer.release(options.until(deadline)).map(|()| transport)
     }
 
-    /// Copies part of a cache in this process, which may be this one, into `ours`.
-    pub fn copy_from(&self, ours: &Slice, source: &Cache, theirs: &Slice) -> Result<()> {
+    /// Copies part of a cache in this process, which may be this one, into `ours`. Either may be on the host or a GPU,
+    /// so this also swaps blocks out and in. `options.after` is of the source's GPU, or else of ours.
+    pub fn copy_from(
+        &self,
+        ours: &Slice,
+        source: &Cache,
+        theirs: &Slice,
+        options: Options,
+    ) -> Result<()> {
         if ptr::eq(self, source) {
             let read: HashSet<_> = theirs.blocks.iter().collect();
             let shared = ours.blocks.iter().find(|block| read.contains(block));
@@ -131,23 +152,40 @@ impl Cache {
             "cache '{}' is read-only",
             self.key
         );
+        let gpu = source.card().or(self.card());
+        let spots = |pins: &[Pin]| pins.iter().map(|it| it.spot(gpu)).collect::<Vec<Spot>>();
+        let (into, from, mut moves) = (spots(&into), spots(&from), Vec::new());
         for_each_run(&self.side(ours), &source.side(theirs), |here, there, len| {
-            let (into, from) = (into[here.0].as_ptr(), from[there.0].as_ptr());
-            // SAFETY: runs lie within their layout's extent, which every pinned tensor was found to have.
-            unsafe { ptr::copy(from.add(there.1), into.add(here.1), len) };
+            let (to, from) = (into[here.0].plus(here.1), from[there.0].plus(there.1));
+            moves.extend((0..len).step_by(LONGEST_PIECE).map(|done| Move {
+                to: to.plus(done),
+                from: from.plus(done),
+                len: LONGEST_PIECE.min(len - done),
+            }));
             Ok(())
+        })?;
+        self.once_ready(gpu, options, |limit| {
+            let second = self.card().filter(|card| gpu.is_some_and(|it| it.number != card.number));
+            Pending::mark(second, After::default())?.wait(limit)?;
+            let crew =
+                Crew { threads: self.engine.shared.config.threads, check: &|| limit.check() };
+            // SAFETY: runs lie within their layout's extent, which every pinned tensor was found to have.
+            unsafe { crew.copy(&moves, into.iter().chain(&from).map(|it| it.site), |it| *it) }
         })
     }
 
     /// Lets a peer find the first `tokens` tokens of `blocks` under `key`, for a term of `lease` that it may renew.
+    /// On a GPU, this first waits for the work that fills them.
     pub fn offer(
         &self,
         key: &str,
         blocks: Vec<usize>,
         tokens: usize,
         lease: Duration,
+        options: Options,
     ) -> Result<()> {
         self.layout.check_blocks(&blocks, &(0..tokens))?;
+        self.once_ready(self.card(), options, |_| Ok(()))?;
         let first_tensor = self.tensors[0].pin().map(|_| self.tensors[0].info().key)?;
         let record = Record::Offer { cache: self.key.clone(), first_tensor, blocks, tokens };
         self.publish(key, &record, Some(lease))
@@ -161,6 +199,19 @@ impl Cache {
             _ => None,
         };
         ended.into_iter().filter_map(blocks).collect()
+    }
+
+    /// Runs `operation` once the work on `card` that `options` names has ended.
+    fn once_ready(
+        &self,
+        card: Option<&'static Card>,
+        options: Options,
+        operation: impl FnOnce(Limit) -> Result<()>,
+    ) -> Result<()> {
+        let shared = &self.engine.shared;
+        shared.within(shared.deadline(options), options, |limit| {
+            Pending::mark(card, options.after)?.wait(limit).and_then(|()| operation(limit))
+        })
     }
 
     fn owns(&self, record: &[u8]) -> bool {

@@ -1,32 +1,34 @@
-//! Copies that this process makes by itself, in mapped memory or by cross-memory attach.
+//! Copies that this process makes by itself: in mapped memory, by CUDA IPC, or by cross-memory attach.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
+use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::{io, ptr};
 
 use parking_lot::{Mutex, RwLock};
-use seamweld_device::Pool;
+use seamweld_device::cuda::Card;
+use smallvec::SmallVec;
 
 use super::{Carrier, Direction, Transport, Work};
 use crate::batch::{Batch, LONGEST_PIECE, Piece};
 use crate::board::BoardView;
 use crate::channel::Channel;
+use crate::copy::{Crew, Move, Site, Spot};
 use crate::error::{Result, ensure};
+use crate::gpu::{Exported, Imports, Stage, Window};
 use crate::limit::Limit;
 use crate::mapping::Mapping;
 use crate::region::Key;
-use crate::wire::{self, RegionInfo, Reply, Request};
-
-/// Waking another thread costs about as much as copying this much.
-const BYTES_FOR_A_THREAD: usize = 512 << 10;
+use crate::wire::{self, MAX_PAYLOAD, RegionInfo, Reply, Request};
 
 pub struct Direct {
     board: BoardView,
     grants: RwLock<HashMap<Key, Arc<Grant>>>,
+    imports: Imports,
     /// The target's process, if the system lets us attach to it.
     process: Option<libc::pid_t>,
+    /// Whether the target is an engine in this process.
+    is_ours: bool,
     threads: usize,
     /// The target takes the closing of this channel to mean that our copies are over, so it stays open when broken.
     control: Mutex<Channel>,
@@ -35,7 +37,13 @@ pub struct Direct {
 
 struct Grant {
     place: usize,
-    mapping: Option<Mapping>,
+    way: Option<Way>,
+}
+
+/// How a region comes to have an address here.
+enum Way {
+    Host(Mapping),
+    Gpu(Arc<Window>),
 }
 
 impl Direct {
@@ -45,15 +53,24 @@ impl Direct {
             return Ok(None);
         };
         let board = BoardView::map(&control.stream.file.take().ok_or_else(wire::malformed)?)?;
-        let process = Some(control.stream.socket.credentials()?.pid).filter(|&process| {
+        let target = control.stream.socket.credentials()?.pid;
+        let process = Some(target).filter(|&process| {
             let mut mark = 0_u64;
-            let probe = Piece { local: &raw mut mark as usize, region: 0, offset: 0, len: 8 };
-            // SAFETY: the piece is `mark`.
-            unsafe { attach_copy(process, &[probe], &[address], Direction::Read) }.is_ok()
+            let [here, there] = [&raw mut mark as usize, address].map(|start| [range(start, 8)]);
+            // SAFETY: our range is `mark`.
+            unsafe { attach_copy(process, &here, &there, Direction::Read) }.is_ok()
                 && mark == board.mark()
         });
-        let (grants, control, broken) = (RwLock::default(), control.into(), false.into());
-        Ok(Some(Self { board, grants, process, threads, control, broken }))
+        Ok(Some(Self {
+            board,
+            grants: RwLock::default(),
+            imports: Imports::default(),
+            process,
+            is_ours: target as u32 == std::process::id(),
+            threads,
+            control: control.into(),
+            broken: false.into(),
+        }))
     }
 
     fn grant(&self, info: &RegionInfo, limit: Limit) -> Result<Arc<Grant>> {
@@ -64,29 +81,35 @@ impl Direct {
         ensure!(!self.broken.load(Relaxed), PeerLost, "it has stopped answering");
         let reply = control.call(Request::Grant(info.key), limit);
         self.broken.store(reply.is_err(), Relaxed);
-        let Reply::Granted { place, file_offset } = reply?? else {
+        let Reply::Granted { place, file_offset, gpu } = reply?? else {
             return Err(wire::malformed());
         };
-        let mapping = file_offset.zip(control.stream.file.take());
-        let mapping =
-            mapping.map(|(offset, file)| Mapping::new(&file, offset, info.len, info.writable));
-        let grant = Arc::new(Grant { place, mapping: mapping.transpose()? });
-        let mut grants = self.grants.write();
-        if grants.len() == grants.capacity() {
+        let way = match (gpu, file_offset, control.stream.file.take()) {
+            (Some(share), _, file) => {
+                Some(Way::Gpu(self.imports.window(Exported { share, file }, self.is_ours)))
+            }
+            (_, Some(offset), Some(file)) => {
+                Some(Way::Host(Mapping::new(&file, offset, info.len, info.writable)?))
+            }
+            _ => None,
+        };
+        let (grant, mut grants) = (Arc::new(Grant { place, way }), self.grants.write());
+        // The driver will not open an allocation while a freed one at the same address is open.
+        if grants.len() == grants.capacity() || info.gpu.is_some() {
             self.forget_revoked(&mut grants);
         }
         grants.insert(info.key, grant.clone());
         Ok(grant)
     }
 
-    /// Whether carrying the batch is sure not to wait for the target.
+    /// Whether carrying the batch is sure not to wait for the target or for a GPU.
     pub fn is_ready_for(&self, batch: &Batch) -> bool {
         let grants = self.grants.read();
-        batch.remotes.regions.iter().all(|region| {
-            grants
-                .get(&region.info.key)
-                .is_some_and(|it| it.mapping.is_some() || self.process.is_some())
-        })
+        let is_ready = |info: &RegionInfo| {
+            let grant = grants.get(&info.key).filter(|_| info.gpu.is_none());
+            grant.is_some_and(|it| it.way.is_some() || self.process.is_some())
+        };
+        batch.card().is_none() && batch.remotes.regions.iter().all(|it| is_ready(it.info()))
     }
 
     fn forget_revoked(&self, grants: &mut HashMap<Key, Arc<Grant>>) {
@@ -96,29 +119,6 @@ impl Direct {
     fn check_target(&self) -> Result<()> {
         ensure!(self.board.target_lives(), PeerLost, "it has died or closed its engine");
         Ok(())
-    }
-
-    /// Runs `copy` on all of the batch, on several threads if that pays. Success means that the target outlived it.
-    fn spread(
-        &self,
-        work: &Work,
-        limit: Limit,
-        copy: impl Fn(&[Piece]) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let batch = work.batch;
-        if batch.pieces.len() == 1 {
-            return copy(&batch.pieces).and_then(|()| self.check_target());
-        }
-        let (tiles, failure) = (batch.tiles(LONGEST_PIECE), OnceLock::new());
-        let threads = self.threads.min(batch.bytes() / BYTES_FOR_A_THREAD);
-        Pool::global().run(threads, tiles.len(), |tile, _| {
-            let pieces = &batch.pieces[tiles[tile].clone()];
-            match limit.check().and_then(|()| self.check_target()).and_then(|()| copy(pieces)) {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(error) => ControlFlow::Break(_ = failure.set(error)),
-            }
-        });
-        failure.into_inner().map_or_else(|| self.check_target(), Err)
     }
 }
 
@@ -131,32 +131,27 @@ impl Carrier for Direct {
     ) -> Result<Option<Transport>> {
         self.check_target()?;
         let regions = || work.batch.remotes.regions.iter().map(|region| region.info());
-        let enter = |info: &RegionInfo| {
+        let mut visits = SmallVec::<[_; 2]>::new();
+        for info in regions() {
             let grant = self.grant(info, limit)?;
-            Ok((self.board.visit(grant.place, info.key)?, grant))
-        };
-        let visits: Vec<_> = regions().map(enter).collect::<Result<_>>()?;
-        let mapped =
-            visits.iter().map(|(_, grant)| Some(grant.mapping.as_ref()?.as_ptr() as usize));
-        if allowed(Transport::Mapped)
-            && let Some(bases) = mapped.collect::<Option<Vec<_>>>()
-        {
-            self.spread(work, limit, |pieces| {
-                // SAFETY: the batch checked the ranges. `work` pins one side, and `visits` keeps the other mapped.
-                unsafe { mapped_copy(pieces, &bases, work.direction) };
-                Ok(())
-            })?;
-            return Ok(Some(Transport::Mapped));
+            visits.push((self.board.visit(grant.place, info.key)?, grant));
         }
-        let Some(process) = self.process.filter(|_| allowed(Transport::Attach)) else {
-            return Ok(None);
+        let grants = || regions().zip(visits.iter().map(|(_, grant)| &**grant));
+        let check = &|| limit.check().and_then(|()| self.check_target());
+        let crew = Crew { threads: self.threads, check };
+        // SAFETY: the batch checked the ranges. `work` pins one side, and `visits` keeps the other there.
+        let transport = unsafe {
+            match (by_address(work, grants, allowed, &crew)?, self.process) {
+                (None, Some(process))
+                    if allowed(Transport::Attach) && regions().all(|it| it.gpu.is_none()) =>
+                {
+                    by_attach(work, process, &crew).map(|()| Some(Transport::Attach))?
+                }
+                (transport, _) => transport,
+            }
         };
-        let bases: Vec<_> = regions().map(|info| info.address).collect();
-        // SAFETY: the batch checked the ranges, and `work` pins our side.
-        let copy =
-            |pieces: &[Piece]| unsafe { attach_copy(process, pieces, &bases, work.direction) };
-        self.spread(work, limit, copy)?;
-        Ok(Some(Transport::Attach))
+        // Success means that the target outlived the copy.
+        self.check_target().map(|()| transport)
     }
 
     fn tend(&self) -> bool {
@@ -165,40 +160,127 @@ impl Carrier for Direct {
     }
 }
 
-/// # Safety
-/// Both sides of each piece must be valid here, its remote one counted from its region's entry in `bases`.
-unsafe fn mapped_copy(pieces: &[Piece], bases: &[usize], direction: Direction) {
-    for piece in pieces {
-        let (local, remote) = (piece.local, bases[piece.region] + piece.offset);
-        let (from, to) =
-            if direction == Direction::Read { (remote, local) } else { (local, remote) };
-        // SAFETY: the caller's promise.
-        unsafe { ptr::copy(from as *const u8, to as *mut u8, piece.len) };
+impl Grant {
+    fn window(&self) -> Option<&Window> {
+        match self.way.as_ref()? {
+            Way::Gpu(window) => Some(window),
+            Way::Host(_) => None,
+        }
+    }
+
+    /// Where its region starts here, for a copy in which `gpu` takes part.
+    fn spot(&self, info: &RegionInfo, gpu: Option<&'static Card>) -> Option<Spot> {
+        Some(match self.way.as_ref()? {
+            Way::Host(mapping) => {
+                let site = gpu.map_or(Site::Host, |card| mapping.site_for(card));
+                Spot { address: mapping.address, site }
+            }
+            Way::Gpu(window) => Spot {
+                address: window.locate(gpu?, info.address, info.len)?,
+                site: Site::Gpu(gpu?),
+            },
+        })
     }
 }
 
+/// Moves the work if all of the peer's memory in it can be given addresses here.
+///
 /// # Safety
-/// The local side of each piece must be valid. The kernel checks the other.
+/// The grants must be those of the batch's remote regions, and be in force.
+unsafe fn by_address<'a, Grants: Iterator<Item = (&'a RegionInfo, &'a Grant)>>(
+    work: &Work,
+    grants: impl Fn() -> Grants,
+    allowed: &dyn Fn(Transport) -> bool,
+    crew: &Crew,
+) -> Result<Option<Transport>> {
+    let windows = || grants().filter_map(|(_, grant)| grant.window());
+    let transport = match windows().all(Window::is_mapped) {
+        _ if grants().any(|(_, grant)| grant.way.is_none()) => return Ok(None),
+        true if allowed(Transport::Mapped) => Transport::Mapped,
+        _ if allowed(Transport::Ipc) && windows().next().is_some() => Transport::Ipc,
+        _ => return Ok(None),
+    };
+    let gpu = work.batch.card().or_else(|| windows().find_map(|window| window.card));
+    let theirs: Option<SmallVec<[_; 2]>> = grants().map(|(info, it)| it.spot(info, gpu)).collect();
+    let Some(theirs) = theirs else { return Ok(None) };
+    let (ours, theirs) = (&work.spots(gpu)[..], &theirs[..]);
+    let as_move = |piece: &Piece| {
+        let (here, there) = (piece.here(ours), theirs[piece.region as usize].plus(piece.offset));
+        let (to, from) =
+            if work.direction == Direction::Read { (here, there) } else { (there, here) };
+        Move { to, from, len: piece.len }
+    };
+    let sites = ours.iter().chain(theirs).map(|spot| spot.site);
+    // SAFETY: the caller's promise.
+    unsafe { crew.copy(&work.batch.pieces, sites, as_move) }.map(|()| Some(transport))
+}
+
+/// # Safety
+/// The batch's remote regions must be host memory of `process`, and stay there.
+unsafe fn by_attach(work: &Work, process: libc::pid_t, crew: &Crew) -> Result<()> {
+    let (batch, direction) = (work.batch, work.direction);
+    let theirs = |tile: &[Piece]| -> SmallVec<[_; 2]> {
+        let start = |it: &Piece| batch.remotes.regions[it.region as usize].info.address;
+        tile.iter().map(|it| range(start(it).wrapping_add(it.offset), it.len)).collect()
+    };
+    let Some(card) = batch.card() else {
+        return crew.spread(
+            &batch.pieces,
+            |it| it.len,
+            LONGEST_PIECE,
+            |tile| {
+                let ours: SmallVec<[_; 2]> =
+                    tile.iter().map(|it| range(it.local, it.len)).collect();
+                // SAFETY: `work` pins our side.
+                unsafe { attach_copy(process, &ours, &theirs(tile), direction) }
+            },
+        );
+    };
+    let spots = work.spots(None);
+    crew.spread(
+        &batch.pieces,
+        |it| it.len,
+        MAX_PAYLOAD,
+        |tile| {
+            let (mut stage, ours) =
+                (Stage::new(card)?, tile.iter().map(|it| (it.here(&spots), it.len)));
+            let bytes = stage.bytes(tile.iter().map(|it| it.len).sum());
+            let staged = [range(bytes.as_mut_ptr() as usize, bytes.len())];
+            // SAFETY: `work` pins our side, and the stage outlives the copy.
+            unsafe {
+                if direction == Direction::Write {
+                    stage.gather(ours)?;
+                    return attach_copy(process, &staged, &theirs(tile), direction);
+                }
+                attach_copy(process, &staged, &theirs(tile), direction)
+                    .and_then(|()| stage.scatter(ours))
+            }
+        },
+    )
+}
+
+fn range(start: usize, iov_len: usize) -> libc::iovec {
+    libc::iovec { iov_base: start as _, iov_len }
+}
+
+/// # Safety
+/// Our ranges must be valid. The kernel checks theirs.
 unsafe fn attach_copy(
     process: libc::pid_t,
-    pieces: &[Piece],
-    bases: &[usize],
+    ours: &[libc::iovec],
+    theirs: &[libc::iovec],
     direction: Direction,
 ) -> Result<()> {
-    let mut ranges = Vec::with_capacity(2 * pieces.len());
-    let range = |start: usize, iov_len| libc::iovec { iov_base: start as _, iov_len };
-    ranges.extend(pieces.iter().map(|it| range(it.local, it.len)));
-    ranges.extend(pieces.iter().map(|it| range(bases[it.region].wrapping_add(it.offset), it.len)));
-    let (local, remote) = ranges.split_at(pieces.len());
     let call = match direction {
         Direction::Read => libc::process_vm_readv,
         Direction::Write => libc::process_vm_writev,
     };
-    let count = pieces.len() as _;
-    // SAFETY: the caller's promise, and each list has `count` entries.
-    let copied = unsafe { call(process, local.as_ptr(), count, remote.as_ptr(), count, 0) };
+    // SAFETY: the caller's promise, and each list is given with its length.
+    let copied = unsafe {
+        call(process, ours.as_ptr(), ours.len() as _, theirs.as_ptr(), theirs.len() as _, 0)
+    };
     match usize::try_from(copied) {
-        Ok(copied) if copied == pieces.iter().map(|piece| piece.len).sum() => Ok(()),
+        Ok(copied) if copied == ours.iter().map(|range| range.iov_len).sum() => Ok(()),
         Ok(_) => Err(rustix::io::Errno::FAULT.into()),
         Err(_) => Err(io::Error::last_os_error().into()),
     }

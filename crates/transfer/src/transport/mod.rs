@@ -1,14 +1,19 @@
 //! The ways in which bytes move, behind one interface.
 
 mod direct;
+mod rdma;
 mod streams;
 
 use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use direct::Direct;
+pub(crate) use rdma::Rdma;
+use seamweld_device::cuda::Card;
+use smallvec::SmallVec;
 pub(crate) use streams::Streams;
 
+use crate::copy::Spot;
 use crate::error::{Result, ensure};
 use crate::limit::Limit;
 use crate::region::Pin;
@@ -17,12 +22,16 @@ use crate::{Batch, Error, ErrorKind};
 /// A way to reach a peer's memory. They are in order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
-    /// The peer's shared memory, mapped here and copied directly.
+    /// The peer's shared memory, on the host or a GPU, mapped here and copied directly.
     Mapped,
-    /// Any buffer on this host, copied by the kernel's cross-memory attach.
+    /// An ordinary allocation on one of this host's GPUs, opened by CUDA IPC and copied by a kernel.
+    Ipc,
+    /// Any host buffer on this host, copied by the kernel's cross-memory attach.
     Attach,
     /// Any buffer on this host, through a local socket.
     Local,
+    /// Reads and writes by the NIC, through UCX. They are not encrypted.
+    Rdma,
     /// TCP without encryption.
     Tcp,
     /// TCP with TLS 1.3.
@@ -31,11 +40,12 @@ pub enum Transport {
 
 impl Transport {
     /// All of them.
-    pub const ALL: [Self; 5] = [Self::Mapped, Self::Attach, Self::Local, Self::Tcp, Self::Tls];
+    pub const ALL: [Self; 7] =
+        [Self::Mapped, Self::Ipc, Self::Attach, Self::Local, Self::Rdma, Self::Tcp, Self::Tls];
 
     /// Its name in lower case.
     pub fn name(self) -> &'static str {
-        ["mapped", "attach", "local", "tcp", "tls"][self as usize]
+        ["mapped", "ipc", "attach", "local", "rdma", "tcp", "tls"][self as usize]
     }
 }
 
@@ -70,7 +80,7 @@ pub enum Direction {
 pub(crate) struct Work<'a> {
     batch: &'a Batch,
     direction: Direction,
-    _pins: Vec<Pin>,
+    pins: SmallVec<[Pin; 2]>,
 }
 
 impl<'a> Work<'a> {
@@ -85,12 +95,23 @@ impl<'a> Work<'a> {
             );
             ensure!(reading || info.writable, Denied, "{info} is read-only");
         }
-        let pins = batch.locals.regions.iter().map(|local| {
+        let mut pins = SmallVec::new();
+        for local in &batch.locals.regions {
             let pin = local.pin()?;
             ensure!(!reading || pin.is_writable(), Denied, "local {} is read-only", local.info());
-            Ok(pin)
-        });
-        Ok(Self { batch, direction, _pins: pins.collect::<Result<_>>()? })
+            pins.push(pin);
+        }
+        Ok(Self { batch, direction, pins })
+    }
+
+    /// Whether it names no memory, as when it only carries a notification.
+    pub fn is_empty(&self) -> bool {
+        self.pins.is_empty()
+    }
+
+    /// The start of each local region, for a copy in which `gpu` takes part.
+    fn spots(&self, gpu: Option<&'static Card>) -> SmallVec<[Spot; 2]> {
+        self.pins.iter().map(|pin| pin.spot(gpu)).collect()
     }
 }
 

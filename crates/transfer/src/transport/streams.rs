@@ -1,28 +1,35 @@
 //! Transfers that the target's threads serve, over a bounded set of sockets.
 //!
 //! A batch is cut into tiles, each one request and about one system call on either side. Several are in flight on each
-//! channel, and a large batch uses several channels.
+//! channel, and a large batch uses several channels. GPU memory passes through a pinned buffer, a tile at a time.
 
 use std::collections::VecDeque;
 use std::io::IoSliceMut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::{Carrier, Direction, Transport, Work};
+use crate::ErrorKind;
 use crate::batch::Piece;
 use crate::channel::{Channel, Dialer, Endpoint};
+use crate::copy::{Spot, tiles};
 use crate::error::Result;
+use crate::gpu::Stage;
 use crate::limit::{GLANCE, Limit};
+use crate::socket::STALL;
 use crate::wire::{MAX_PAYLOAD, Mode, Range, Reply, Request};
 
 /// Tiles in flight on a channel. Their requests must fit in a socket's buffers, or both sides could block sending.
 const WINDOW: usize = 4;
 /// Starting a thread for another channel pays from about this size.
 const BYTES_FOR_A_CHANNEL: usize = 4 << 20;
+/// A write's tile may land for this long after it is sent, and is otherwise sent again with twice the time. No reset
+/// crosses a cut link, so this is what fences a write that is cancelled there. With its margin it is the `STALL`.
+const FIRST_TERM: Duration = Duration::from_millis(750);
 
 pub struct Streams {
     dialer: Arc<Dialer>,
@@ -88,11 +95,12 @@ impl Carrier for Streams {
         if !allowed(self.transport) {
             return Ok(None);
         }
-        let tiles = work.batch.tiles(MAX_PAYLOAD);
+        let tiles = tiles(work.batch.pieces.iter().map(|it| it.len), MAX_PAYLOAD);
         let flow = Flow {
             work,
             limit,
             expiry: limit.expiry(),
+            spots: &work.spots(None),
             tiles,
             next: 0.into(),
             failure: OnceLock::new(),
@@ -119,6 +127,7 @@ struct Flow<'a> {
     work: &'a Work<'a>,
     limit: Limit<'a>,
     expiry: Instant,
+    spots: &'a [Spot],
     tiles: Vec<std::ops::Range<usize>>,
     next: AtomicUsize,
     failure: OnceLock<crate::Error>,
@@ -129,46 +138,96 @@ impl Flow<'_> {
         _ = outcome.map_err(|error| self.failure.set(error));
     }
 
-    /// Moves tiles until none is left. After a refusal or a cancellation it sends no more, but drains those in flight.
+    /// Moves tiles until none is left. If the channel fails, this returns only once none of them can land.
     fn pump(&self, channel: &mut Channel) -> Result<()> {
-        let mut in_flight = VecDeque::new();
+        let mut last_expiry = None;
+        self.exchange(channel, &mut last_expiry).inspect_err(|error| {
+            // A connection that its other end has closed is served no more.
+            if let Some(expiry) = last_expiry.filter(|_| error.kind() != ErrorKind::PeerLost) {
+                channel.stream.socket.reset();
+                let fenced = (expiry + (STALL - FIRST_TERM)).min(self.limit.deadline);
+                thread::sleep(fenced.saturating_duration_since(Instant::now()));
+            }
+        })
+    }
+
+    /// After a refusal or a cancellation it sends no more, but drains the tiles in flight.
+    fn exchange(&self, channel: &mut Channel, last_expiry: &mut Option<Instant>) -> Result<()> {
+        let (mut in_flight, mut late, mut term) = (VecDeque::new(), None, FIRST_TERM);
+        let mut stage = self.work.batch.card().map(Stage::new).transpose()?;
+        let is_write = self.work.direction == Direction::Write;
         loop {
             while in_flight.len() < WINDOW
-                && let Some(tile) = self.claim()
+                && let Some(tile) = self.claim(late.take())
             {
-                self.send(channel, tile)?;
-                in_flight.push_back(tile);
+                let expiry = self.expiry.min(Instant::now() + term);
+                *last_expiry = is_write.then_some(expiry);
+                self.send(channel, tile, expiry, stage.as_mut())?;
+                in_flight.push_back((tile, term, expiry));
             }
-            let Some(tile) = in_flight.pop_front() else { return Ok(()) };
-            let reply = channel.hear(self.limit)?;
-            if reply.is_ok() && self.work.direction == Direction::Read {
-                // SAFETY: the work pins this memory and found it writable. It is only copied into.
-                let view = |it: &Piece| unsafe { slice::from_raw_parts_mut(it.local as _, it.len) };
-                let mut parts: Vec<_> = tile.iter().map(view).map(IoSliceMut::new).collect();
-                channel.stream.receive(&mut parts, self.limit, |_| true)?;
+            let Some((tile, its_term, expiry)) = in_flight.pop_front() else { return Ok(()) };
+            match channel.hear(self.limit)? {
+                Ok(_) if is_write => {}
+                Ok(_) => self.receive(channel, tile, stage.as_mut())?,
+                Err(refusal) if refusal.kind() == ErrorKind::Timeout && expiry < self.expiry => {
+                    (late, term) = (Some(tile), term.max(2 * its_term));
+                }
+                Err(refusal) => self.note(Err(refusal)),
             }
-            self.note(reply.map(drop));
         }
     }
 
-    fn claim(&self) -> Option<&[Piece]> {
-        let tile = self.tiles.get(self.next.fetch_add(1, Relaxed))?;
+    /// The tile to send next, which is the `late` one if there is one.
+    fn claim<'t>(&'t self, late: Option<&'t [Piece]>) -> Option<&'t [Piece]> {
+        let fresh = || self.tiles.get(self.next.fetch_add(1, Relaxed)).cloned();
+        let tile = late.or_else(|| Some(&self.work.batch.pieces[fresh()?]))?;
         self.note(self.limit.check());
-        self.failure.get().is_none().then(|| &self.work.batch.pieces[tile.clone()])
+        self.failure.get().is_none().then_some(tile)
     }
 
-    fn send(&self, channel: &mut Channel, tile: &[Piece]) -> Result<()> {
-        let regions = &self.work.batch.remotes.regions;
-        let range =
-            |it: &Piece| Range { key: regions[it.region].info.key, offset: it.offset, len: it.len };
-        let ranges = tile.iter().map(range).collect();
-        // SAFETY: the work pins this memory.
+    fn send(
+        &self,
+        channel: &mut Channel,
+        tile: &[Piece],
+        expiry: Instant,
+        stage: Option<&mut Stage>,
+    ) -> Result<()> {
+        let (regions, limit) = (&self.work.batch.remotes.regions, self.limit);
+        let key = |it: &Piece| regions[it.region as usize].info.key;
+        let ranges =
+            tile.iter().map(|it| Range { key: key(it), offset: it.offset, len: it.len }).collect();
+        // SAFETY: the work pins this memory, which is the host's if there is no stage.
         let view = |it: &Piece| unsafe { slice::from_raw_parts(it.local as *const u8, it.len) };
-        match self.work.direction {
-            Direction::Read => channel.ask(Request::Read(ranges), [], self.expiry, self.limit),
-            Direction::Write => {
-                channel.ask(Request::Write(ranges), tile.iter().map(view), self.expiry, self.limit)
+        match (self.work.direction, stage) {
+            (Direction::Read, _) => channel.ask(Request::Read(ranges), [], expiry, limit),
+            (_, None) => channel.ask(Request::Write(ranges), tile.iter().map(view), expiry, limit),
+            (_, Some(stage)) => {
+                // SAFETY: the work pins this memory.
+                let bytes = unsafe { stage.gather(self.ours(tile)) }?;
+                channel.ask(Request::Write(ranges), [bytes], expiry, limit)
             }
         }
+    }
+
+    fn receive(
+        &self,
+        channel: &mut Channel,
+        tile: &[Piece],
+        stage: Option<&mut Stage>,
+    ) -> Result<()> {
+        if let Some(stage) = stage {
+            let bytes = stage.bytes(tile.iter().map(|it| it.len).sum());
+            channel.stream.receive_bytes(bytes, self.limit)?;
+            // SAFETY: the work pins this memory and found it writable.
+            return unsafe { stage.scatter(self.ours(tile)) };
+        }
+        // SAFETY: as above. It is only copied into.
+        let view = |it: &Piece| unsafe { slice::from_raw_parts_mut(it.local as _, it.len) };
+        let mut parts: Vec<_> = tile.iter().map(view).map(IoSliceMut::new).collect();
+        channel.stream.receive(&mut parts, self.limit, |_| true).map(drop)
+    }
+
+    fn ours(&self, tile: &[Piece]) -> impl Iterator<Item = (Spot, usize)> {
+        tile.iter().map(|it| (it.here(self.spots), it.len))
     }
 }
