@@ -2,20 +2,68 @@
 
 import threading
 import time
-import zlib
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from seamweld import transfer
 from seamweld.transfer import Batch, Engine
-from transfer_support import MIB, PATIENCE, SLACK, TRANSPORTS, Process, eventually, pattern, resources
+from transfer_support import (
+    MIB,
+    PATIENCE,
+    SLACK,
+    SOFTWARE_RDMA,
+    Process,
+    allocate,
+    checksum,
+    engine_seconds,
+    eventually,
+    has_gpu,
+    pattern,
+    resources,
+    unshare,
+)
 
-pytestmark = pytest.mark.parametrize("transport", TRANSPORTS)
+
+class Route(NamedTuple):
+    """A transport, and the kinds of memory on each side."""
+
+    transport: str
+    ours: str = "host"
+    theirs: str = "host"
+
+    @property
+    def is_direct(self):
+        return self.transport in ("mapped", "ipc", "attach")
+
+    @property
+    def settings(self):
+        return SOFTWARE_RDMA if self.transport == "rdma" else {}
+
+
+ON_THE_HOST = [Route("mapped", theirs="shared"), *map(Route, ["attach", "local", "rdma", "tcp", "tls"])]
+# Within one GPU, a batch that lasts long enough to be interrupted would not fit in memory.
+WITH_A_GPU = [
+    Route("mapped", "shared", "shared gpu"),
+    Route("ipc", "host", "gpu"),
+    Route("attach", "gpu", "host"),
+    *(Route(transport, "gpu", "gpu") for transport in ["local", "rdma", "tcp", "tls"]),
+]
+GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no GPU")]
+
+
+@pytest.fixture(
+    scope="module",
+    params=[*ON_THE_HOST, *(pytest.param(it, marks=GPU_MARKS) for it in WITH_A_GPU)],
+    ids=lambda route: route.transport + "-gpu" * (route in WITH_A_GPU),
+)
+def route(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def lasting():
-    with Process(name="target") as process:
+def lasting(route):
+    with Process(name="target", **route.settings) as process:
         yield process
 
 
@@ -30,16 +78,18 @@ def target(lasting):
 class Link:
     """An engine with an array, connected by one transport to a region "data" of the same size."""
 
-    def __init__(self, target, transport, size, seed=None, **settings):
-        target.serve("data", size, seed, shared=transport == "mapped")
-        self.engine, self.array = Engine("initiator", **settings), np.zeros(size, np.uint8)
-        self.peer = self.engine.connect(target.ticket, transport=transport)
+    def __init__(self, target, route, size, seed=None, **settings):
+        target.serve("data", size, seed, kind=route.theirs)
+        self.engine, self.array = Engine("initiator", **route.settings, **settings), allocate(route.ours, size)
+        self.peer = self.engine.connect(target.ticket, transport=route.transport)
         self.local, self.remote = self.engine.register(self.array), self.peer.region("data")
         try:
             self.peer.read(self.batch([(0, 0, 0)]))
-        except transfer.UnsupportedError:
-            assert transport == "attach"
-            pytest.skip("this system forbids cross-memory attach")
+        except transfer.UnsupportedError as error:
+            # A system may forbid cross-memory attach, and UCX may be built without CUDA.
+            if route.transport != "attach" and "no CUDA support" not in str(error):
+                raise
+            pytest.skip(str(error))
 
     def batch(self, ranges=None):
         return Batch().add(self.local, self.remote, ranges)
@@ -49,9 +99,9 @@ class Link:
         return self.batch([(0, 0, self.array.size)] * ((256 << 30) // self.array.size))
 
 
-def test_scattered_ranges_arrive_exactly(target, transport):
+def test_scattered_ranges_arrive_exactly(target, route):
     size, random = 12 * MIB + 5, np.random.default_rng(1)
-    link, source = Link(target, transport, size, seed=1), pattern(size, 1)
+    link, source = Link(target, route, size, seed=1), pattern(size, 1)
     lengths = [0, 1, 7, 4095, 4097, 3 * MIB + 1, 5 * MIB, *random.integers(1, 2500, 2000)]
     ours = np.cumsum([0, *np.add(lengths[:-1], 3)])
     order = random.permutation(len(lengths))
@@ -59,23 +109,24 @@ def test_scattered_ranges_arrive_exactly(target, transport):
     theirs[order] = np.cumsum([0, *np.take(lengths, order)[:-1]])
     ranges = np.stack([ours, theirs, lengths], 1)
 
-    assert link.peer.read(link.batch(ranges)) == transport
+    assert link.peer.read(link.batch(ranges)) == route.transport
     expected = np.zeros(size, np.uint8)
     for here, there, length in ranges:
         expected[here : here + length] = source[there : there + length]
     assert np.array_equal(link.array, expected)
 
     link.array[:] = pattern(size, 2)
-    assert link.peer.post_write(link.batch(ranges.tolist())).wait() == transport
+    assert link.peer.post_write(link.batch(ranges.tolist())).wait() == route.transport
+    sent = np.asarray(link.array)
     for here, there, length in ranges:
-        source[there : there + length] = link.array[here : here + length]
-    assert target.checksum("data") == zlib.crc32(source)
+        source[there : there + length] = sent[here : here + length]
+    assert target.checksum("data") == checksum(source)
     assert link.peer.counters["bytes_read"] == link.peer.counters["bytes_written"] == sum(lengths)
 
 
-def test_prepared_lists_span_regions_and_strides(target, transport):
-    link = Link(target, transport, 4096, seed=3)
-    target.serve("more", 4096, seed=4, shared=transport == "mapped")
+def test_prepared_lists_span_regions_and_strides(target, route):
+    link = Link(target, route, 4096, seed=3)
+    target.serve("more", 4096, seed=4, kind=route.theirs)
     regions = [link.remote, link.peer.region("more")]
     theirs = transfer.Blocks(regions, [(regions[0].address + 8, 64, 100, 3), (regions[1].address, 64, 64, 64)])
     link.peer.read(Batch().add_blocks(link.local.blocks(64), [5, 0, 1], theirs, np.array([2, 66, 3])))
@@ -84,8 +135,8 @@ def test_prepared_lists_span_regions_and_strides(target, transport):
     assert np.array_equal(link.array, expected.ravel())
 
 
-def test_posted_transfers_run_in_order_whatever_their_size(target, transport):
-    link = Link(target, transport, 8 * MIB)
+def test_posted_transfers_run_in_order_whatever_their_size(target, route):
+    link = Link(target, route, 8 * MIB)
     link.array[:] = pattern(8 * MIB)
     batches = [link.batch(), link.batch([(0, 8 * MIB - 8, 8)]), link.batch([(8, 8 * MIB - 4, 4)])]
     for posted in [link.peer.post_write(batch) for batch in batches]:
@@ -94,12 +145,12 @@ def test_posted_transfers_run_in_order_whatever_their_size(target, transport):
     assert target("arrays['data'][-8:].tolist()") == link.array[[0, 1, 2, 3, 8, 9, 16, 17]].tolist()
 
 
-def test_a_notification_follows_its_data_and_never_a_failure(target, transport):
-    link = Link(target, transport, 16 * MIB)
+def test_a_notification_follows_its_data_and_never_a_failure(target, route):
+    link = Link(target, route, 16 * MIB)
     link.array[:] = pattern(16 * MIB)
     posted = link.peer.post_write(link.batch(), notify=b"written")
-    seen = target(f"engine.notifications({PATIENCE}), zlib.crc32(arrays['data'])")
-    assert seen == ([("initiator", b"written")], zlib.crc32(link.array))
+    seen = target(f"engine.notifications({PATIENCE}), checksum(arrays['data'])")
+    assert seen == ([("initiator", b"written")], checksum(link.array))
     posted.wait()
 
     target("engine.deregister(regions['data'])")
@@ -110,8 +161,8 @@ def test_a_notification_follows_its_data_and_never_a_failure(target, transport):
     assert target("engine.notifications()") == [("initiator", b"")]
 
 
-def test_a_region_registered_again_is_a_new_generation(target, transport):
-    link = Link(target, transport, 64, seed=1)
+def test_a_region_registered_again_is_a_new_generation(target, route):
+    link = Link(target, route, 64, seed=1)
     target("engine.deregister(regions['data'])", "regions['data'] = engine.register(arrays['data'], 'data')")
     with pytest.raises(transfer.StaleError):
         link.peer.read(link.batch())
@@ -120,9 +171,9 @@ def test_a_region_registered_again_is_a_new_generation(target, transport):
     assert np.array_equal(link.array, pattern(64, 1))
 
 
-def test_read_only_memory_is_never_written(target, transport):
-    link, constant = Link(target, transport, 64), bytes(64)
-    target.serve("fixed", 64, seed=1, shared=transport == "mapped", writable=False)
+def test_read_only_memory_is_never_written(target, route):
+    link, constant = Link(target, route, 64), bytes(64)
+    target.serve("fixed", 64, seed=1, kind=route.theirs, writable=False)
     fixed = link.peer.region("fixed")
     with pytest.raises(transfer.DeniedError, match="'fixed' is read-only"):
         link.peer.write(Batch().add(link.local, fixed))
@@ -133,8 +184,8 @@ def test_read_only_memory_is_never_written(target, transport):
 
 
 @pytest.mark.parametrize("ending", ["cancel", "deadline"])
-def test_nothing_lands_after_a_transfer_is_ended(target, transport, ending):
-    link = Link(target, transport, 4 * MIB, seed=1)
+def test_nothing_lands_after_a_transfer_is_ended(target, route, ending):
+    link = Link(target, route, 4 * MIB, seed=1)
     error, timeout = (transfer.CancelledError, PATIENCE) if ending == "cancel" else (transfer.TimeoutError, 0.8)
     for post, landed, clear in [
         (link.peer.post_read, link.array.any, lambda: link.array.fill(0)),
@@ -156,12 +207,12 @@ def test_nothing_lands_after_a_transfer_is_ended(target, transport, ending):
     assert target("engine.notifications()") == []
 
 
-def test_a_stopped_target_holds_nobody_and_lands_nothing_later(target, transport):
-    link = Link(target, transport, 4096)
+def test_a_stopped_target_holds_nobody_and_lands_nothing_later(target, route):
+    link = Link(target, route, 4096)
     link.array.fill(1)
     target.stop()
     start = time.monotonic()
-    if transport in ("mapped", "attach"):
+    if route.is_direct:
         link.peer.read(link.batch())
     else:
         with pytest.raises(transfer.TimeoutError):
@@ -175,10 +226,25 @@ def test_a_stopped_target_holds_nobody_and_lands_nothing_later(target, transport
     assert target("arrays['data'].any(), engine.notifications()") == (False, [])
 
 
-def test_cancelling_fences_a_write_that_a_stopped_target_has_queued(target, transport):
-    if transport in ("mapped", "attach"):
+@pytest.mark.parametrize("direction", ["read", "write"])
+def test_a_transfer_outlasts_a_target_that_is_stopped_in_its_middle(target, route, direction):
+    size = 16 * MIB
+    link = Link(target, route, size, seed=1)
+    link.array[:] = pattern(size, 2)
+    post = getattr(link.peer, f"post_{direction}")
+    # The second half is moved once, and last.
+    posted = post(link.batch([(0, 0, size // 2)] * 32 + [(size // 2, size // 2, size // 2)]), timeout=PATIENCE)
+    target.stop()
+    posted.poll(1)
+    target.resume()
+    assert posted.wait() == route.transport
+    assert target.checksum("data") == checksum(link.array) == checksum(pattern(size, 1 + (direction == "write")))
+
+
+def test_cancelling_fences_a_write_that_a_stopped_target_has_queued(target, route):
+    if route.is_direct:
         pytest.skip("a direct write is never queued at its target")
-    link = Link(target, transport, 4096)
+    link = Link(target, route, 4096)
     link.array.fill(1)
     target.stop()
     posted = link.peer.post_write(link.batch(), timeout=PATIENCE)
@@ -192,43 +258,43 @@ def test_cancelling_fences_a_write_that_a_stopped_target_has_queued(target, tran
     assert not target("arrays['data'].any()")
 
 
-def test_a_killed_target_is_reported_and_its_successor_is_another_peer(transport):
+def test_a_killed_target_is_reported_and_its_successor_is_another_peer(route):
     secret = "sixteen or more bytes"
-    with Process(name="first", secret=secret) as first:
-        link = Link(first, transport, 4 * MIB, seed=1, secret=secret)
+    with Process(name="first", secret=secret, **route.settings) as first:
+        link = Link(first, route, 4 * MIB, seed=1, secret=secret)
         posted = link.peer.post_read(link.endless())
         eventually(link.array.any)
         first.kill()
         with pytest.raises(transfer.PeerLostError, match="'first'") as failure:
             posted.wait()
     assert not failure.value.link_survives
-    with Process(name="first", secret=secret, listen=link.peer.address) as second:
-        second.serve("data", 4 * MIB, seed=2)
+    with Process(name="first", secret=secret, listen=link.peer.address, **route.settings) as second:
+        second.serve("data", 4 * MIB, seed=2, kind=route.theirs)
         with pytest.raises(transfer.PeerLostError, match="restarted"):
             link.peer.read(link.batch())
-        peer = link.engine.connect(link.peer.address, transport=transport)
+        peer = link.engine.connect(link.peer.address, transport=route.transport)
         with pytest.raises(transfer.StaleError, match="incarnation"):
             peer.read(link.batch())
         peer.read(Batch().add(link.local, peer.region("data")))
         assert np.array_equal(link.array, pattern(4 * MIB, 2))
 
 
-def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, transport):
+def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, route):
     size = 4 * MIB
-    link = Link(target, transport, size)
-    with Process() as writer:
+    link = Link(target, route, size)
+    with Process(**route.settings) as writer:
         writer(
             "peer, local = engine.connect(ticket, transport=transport), engine.register(pattern(size))",
             "batch = transfer.Batch().add(local, peer.region('data'), [(0, 0, size)] * 32768)",
             "posted = peer.post_write(batch, timeout=600)",
             ticket=target.ticket,
-            transport=transport,
+            transport=route.transport,
             size=size,
         )
         eventually(lambda: target("arrays['data'].any()"))
         writer.stop()
-        target("import weakref", "alive = weakref.ref(arrays.pop('data'))")
-        if transport in ("mapped", "attach"):
+        target("alive = weakref.ref(arrays.pop('data'))")
+        if route.is_direct:
             with pytest.raises(transfer.TimeoutError, match="held back"):
                 target("engine.deregister(regions['data'], timeout=0.1)")
             assert target("alive() is not None")
@@ -239,8 +305,55 @@ def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, tr
     eventually(lambda: target("engine.notifications(), alive() is None")[1])
 
 
-def test_deregistering_under_load_waits_for_accesses(target, transport):
-    link, outcomes, done = Link(target, transport, 2 * MIB), [], threading.Event()
+def test_a_killed_writer_leaves_the_target_to_its_successor(target, route):
+    size = 4 * MIB
+    Link(target, route, size)
+    if route.transport == "rdma" and target("ucx_version()") == "1.13":
+        pytest.skip("this UCX aborts when its software fails to acknowledge a write")
+    for seed, repeats in [(1, 32768), (2, 1)]:
+        with Process(name="writer", **route.settings) as writer:
+            writer(
+                "array = allocate(kind, size); array[:] = pattern(size, seed)",
+                "peer, local = engine.connect(ticket, transport=transport), engine.register(array)",
+                "batch = transfer.Batch().add(local, peer.region('data'), [(0, 0, size)] * repeats)",
+                "posted = peer.post_write(batch, timeout=600, notify=bytes([seed]))",
+                **{"ticket": target.ticket, "transport": route.transport, "kind": route.ours},
+                **{"size": size, "seed": seed, "repeats": repeats},
+            )
+            eventually(lambda: target("arrays['data'].any()"))
+            if repeats == 1:
+                assert target(f"engine.notifications({PATIENCE})") == [("writer", bytes([seed]))]
+    target("engine.deregister(regions['data'])")
+    assert target.checksum("data") == checksum(pattern(size, 2))
+
+
+def test_containers_reach_each_other(route):
+    if route.transport in ("attach", "ipc"):
+        pytest.skip("it needs the peer's process, and its fallback is tested elsewhere")
+    prefix = unshare("--pid", "--ipc", "--fork", "--kill-child", "--mount-proc")
+    with Process(prefix, **route.settings) as target, Process(prefix, **route.settings) as reader:
+        target.serve("data", MIB, seed=1, kind=route.theirs)
+        outcome = reader(
+            "peer, array = engine.connect(ticket, transport=transport), allocate(kind, MIB)",
+            "peer.read(transfer.Batch().add(engine.register(array), peer.region('data'))), checksum(array)",
+            ticket=target.ticket,
+            transport=route.transport,
+            kind=route.ours,
+        )
+        assert outcome == (route.transport, checksum(pattern(MIB, 1)))
+
+
+def test_an_idle_engine_uses_no_processor(target, route):
+    link = Link(target, route, 4 * MIB)
+    link.peer.post_read(link.batch()).wait()
+    time.sleep(0.3)
+    before = engine_seconds() + target("engine_seconds()")
+    time.sleep(0.3)
+    assert engine_seconds() + target("engine_seconds()") - before < 0.003
+
+
+def test_deregistering_under_load_waits_for_accesses(target, route):
+    link, outcomes, done = Link(target, route, 2 * MIB), [], threading.Event()
     link.array.fill(1)
 
     def hammer():
@@ -260,25 +373,30 @@ def test_deregistering_under_load_waits_for_accesses(target, transport):
             eventually(lambda: target("arrays['data'].any()"))
             steps = "engine.deregister(regions['data'])", "arrays['data'].fill(0)", "time.sleep(0.01)"
             assert not target(*steps, "arrays['data'].any()")
-            target.serve("data", 2 * MIB, shared=transport == "mapped")
+            target.serve("data", 2 * MIB, kind=route.theirs)
         eventually(lambda: outcomes)
     finally:
         done.set()
         for thread in threads:
             thread.join()
-    assert set(outcomes) == {transport}
+    assert set(outcomes) == {route.transport}
 
 
-def test_sixty_four_peers_share_a_pool_of_eight(transport):
-    with Process() as host, Engine(max_links=8) as engine:
-        Link(host, transport, 1)
+def test_sixty_four_peers_share_a_pool_of_eight(target, route):
+    Link(target, route, 1)
+    with Process() as host, Engine(max_links=8, **route.settings) as engine:
         tickets = host(
-            "engines = [transfer.Engine() for _ in range(64)]",
+            "engines = [transfer.Engine(**common) for _ in range(64)]",
             "for seed, each in enumerate(engines):",
-            "    array = transfer.zeros(4096); array[:] = pattern(4096, seed); each.register(array, 'data')",
+            "    array = allocate(kind, 4096); array[:] = pattern(4096, seed); each.register(array, 'data')",
             "[each.ticket for each in engines]",
+            common=route.settings,
+            kind=route.theirs,
         )
-        peers, arrays = [engine.connect(it, transport=transport) for it in tickets], np.zeros((64, 4096), np.uint8)
+        peers, arrays = (
+            [engine.connect(it, transport=route.transport) for it in tickets],
+            np.zeros((64, 4096), np.uint8),
+        )
         batches = [
             Batch().add(engine.register(it), peer.region("data")) for peer, it in zip(peers, arrays, strict=True)
         ]
@@ -289,39 +407,39 @@ def test_sixty_four_peers_share_a_pool_of_eight(transport):
         assert peers[0].counters["connections"] > 1
 
 
-def test_ten_thousand_cycles_leak_nothing(target, transport):
-    Link(target, transport, 1)
+def test_ten_thousand_cycles_leak_nothing(target, route):
+    Link(target, route, 1)
     churn = """
 def churn(cycles):
-    with transfer.Engine() as other:
-        peer, there = engine.connect(other.ticket, transport=transport), transfer.zeros(64)
+    with transfer.Engine(**settings) as other:
+        peer, there = engine.connect(other.ticket, transport=transport), allocate(kinds[1], 64)
+        here = allocate(kinds[0], 64)
         for cycle in range(cycles):
             if cycle % 100 == 0:
                 peer.disconnect()
-                there = transfer.zeros(64)
-            local, served = engine.register(bytearray(64)), other.register(there, "cycle")
+                there = allocate(kinds[1], 64)
+            local, served = engine.register(here), other.register(there, "cycle")
             peer.read(transfer.Batch().add(local, peer.region("cycle")))
             other.deregister(served), engine.deregister(local)
 """
-    with Process() as process:
-        eventually(lambda: process("resources()")[1] == 2)
-        idle = process("resources()")
-        process(churn, "churn(500)", transport=transport)
-        eventually(lambda: process("resources()")[:3] == idle[:3])
-        warm = process("resources()")[3]
+    with Process(**route.settings) as process:
+        # The GPU's driver and UCX keep some descriptors from their first use on.
+        process(churn, "churn(500)", transport=route.transport, kinds=route[1:])
+        eventually(lambda: process("resources()")[1:3] == (2, 0))
+        warm = process("resources()")
         process("churn(10_000)")
-        eventually(lambda: process("resources()")[:3] == idle[:3])
-        assert process("resources()")[3] - warm < 4
+        eventually(lambda: process("resources()")[1:3] == (2, 0) and process("resources()")[0] <= warm[0])
+        assert process("resources()")[3] - warm[3] < 4
 
 
-def test_closing_drains_and_frees_both_sides(target, transport):
+def test_closing_drains_and_frees_both_sides(target, route):
     before = resources()[2]
-    link = Link(target, transport, 8 * MIB)
+    link = Link(target, route, 8 * MIB)
     link.array[:] = pattern(8 * MIB)
     posted = [link.peer.post_write(link.batch()) for _ in range(4)]
     link.engine.close()
     assert all(each.poll() for each in posted)
-    assert target.checksum("data") == zlib.crc32(link.array)
-    assert resources()[2] <= before
+    assert target.checksum("data") == checksum(link.array)
+    assert resources()[2] <= before + (route.ours == "shared")
     with pytest.raises(transfer.CancelledError, match="closed"):
         link.peer.ping()

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from seamweld import transfer
 from seamweld.transfer import Batch, Engine
-from transfer_support import MIB, PATIENCE, SLACK, Process, eventually, pattern, resources, unshare
+from transfer_support import MIB, PATIENCE, SLACK, Process, checksum, eventually, pattern, resources, unshare
 
 SECRET = "sixteen or more bytes"
 
@@ -107,7 +107,7 @@ def test_bad_ranges_are_refused_whole():
         (lambda engine: Engine(max_links=0), "cannot be 0"),
         (lambda engine: engine.connect(b"junk"), "ticket"),
         (lambda engine: engine.connect(engine.ticket[:-1]), "damaged"),
-        (lambda engine: engine.connect(engine.ticket, transport="rdma"), "not a transport"),
+        (lambda engine: engine.connect(engine.ticket, transport="pigeon"), "not a transport"),
         (lambda engine: engine.connect(engine.ticket).notify(bytes(MIB)), "over"),
         (lambda engine: engine.register(np.zeros(9)[::2]), "gaps"),
         (lambda engine: engine.register(np.zeros(9)[::-1]), "reversed"),
@@ -215,7 +215,7 @@ def test_containers_share_mapped_memory_and_fall_back_for_the_rest():
     prefix = unshare("--pid", "--ipc", "--fork", "--kill-child")
     with Process(prefix) as target, Process(prefix) as reader:
         target.serve("shared", MIB, seed=1)
-        target.serve("private", MIB, seed=2, shared=False)
+        target.serve("private", MIB, seed=2, kind="host")
         reader("peer, array = engine.connect(ticket), np.zeros(MIB, np.uint8)", ticket=target.ticket)
         for name, transport in [("shared", "mapped"), ("private", "local")]:
             reader("batch = transfer.Batch().add(engine.register(array), peer.region(name))", name=name)
@@ -232,39 +232,78 @@ def test_another_user_gets_no_direct_access():
         assert (path, array.tobytes()) == ("local", pattern(99, 1).tobytes())
 
 
-def test_traffic_between_hosts_is_encrypted_and_a_cut_link_is_noticed():
-    prefix = unshare("--net")
-    with (
-        Process(prefix, "os.system('ip link set lo up')") as near,
-        Process(prefix, "os.system('ip link set lo up')") as far,
-    ):
+@pytest.fixture
+def hosts():
+    """Two processes in network namespaces of their own, which only a cable between them joins."""
+    # UCX finds the interfaces under /sys.
+    prefix, before = unshare("--net", "--mount"), "os.system('ip link set lo up; mount -t sysfs sysfs /sys')"
+    with Process(prefix, before) as near, Process(prefix, before) as far:
         if near(f"os.system('ip link add near type veth peer name far netns {far.child.pid}')"):
             pytest.skip("this system cannot make a veth pair")
         near("os.system('ip address add 10.0.0.1/30 dev near && ip link set near up')")
         far("os.system('ip address add 10.0.0.2/30 dev far && ip link set far up')")
-        with pytest.raises(transfer.InvalidError, match="advertise"):
-            far("transfer.Engine(listen='0.0.0.0:0')")
-        ticket = far("engine = transfer.Engine(listen='0.0.0.0:0', advertise='10.0.0.2:0')", "engine.ticket")
-        far.serve("data", 4 * MIB, seed=1)
-        near("engine, array = transfer.Engine(peer_timeout=2), np.zeros(4 * MIB, np.uint8)", ticket=ticket)
-        with pytest.raises(transfer.DeniedError, match="requires encryption"):
-            near("engine.connect(ticket, transport='tcp')")
-        with pytest.raises(transfer.UnsupportedError, match="same host"):
-            near("engine.connect(ticket, transport='mapped')")
-        near("peer = engine.connect(ticket)", "pair = engine.register(array), peer.region('data')")
-        whole = "array.fill(0), peer.read(transfer.Batch().add(*pair)), zlib.crc32(array)"
-        assert near(whole) == (None, "tls", far.checksum("data"))
+        eventually(lambda: near("'state UP' in subprocess.getoutput('ip link show near')"))
+        eventually(lambda: far("'state UP' in subprocess.getoutput('ip link show far')"))
+        yield near, far
 
-        near("posted = peer.post_read(transfer.Batch().add(*pair, [(0, 0, 4 * MIB)] * 8192), timeout=600)")
-        far("os.system('ip link set far down')")
-        with pytest.raises(transfer.PeerLostError):
-            near("posted.wait()")
-        far("os.system('ip link set far up')")
-        # The kernel brings a link back, and forgets the failed ARP lookups, some time after it is asked to.
-        near("import socket, time", "None", server=("10.0.0.2", int(far("engine.address").rpartition(":")[2])))
-        probe = "with socket.socket() as plain: failure = plain.connect_ex(server)"
-        assert any(near("time.sleep(0.2)", probe, "failure") == 0 for _ in range(15))
-        assert near(whole) == (None, "tls", far.checksum("data"))
+
+def join(near, far, transport):
+    """Gives `near` a `peer`, and a `pair` of regions: its own `array`, and the far host's "data"."""
+    settings = [
+        {"tls": {}, "tcp": {"encrypt": False}, "rdma": {"encrypt": False, "ucx": {"TLS": "tcp", "NET_DEVICES": side}}}
+        for side in ("near", "far")
+    ]
+    listen = "engine = transfer.Engine(listen='0.0.0.0:0', advertise='10.0.0.2:0', **settings)"
+    ticket = far(listen, "engine.ticket", settings=settings[1][transport])
+    far.serve("data", 4 * MIB, seed=1)
+    near("engine = transfer.Engine(peer_timeout=2, **settings)", ticket=ticket, settings=settings[0][transport])
+    near("peer, array = engine.connect(ticket), np.zeros(4 * MIB, np.uint8)")
+    near("pair = engine.register(array), peer.region('data')")
+
+
+def test_traffic_between_hosts_is_encrypted_unless_that_is_turned_off(hosts):
+    near, far = hosts
+    with pytest.raises(transfer.InvalidError, match="advertise"):
+        far("transfer.Engine(listen='0.0.0.0:0')")
+    join(near, far, "tls")
+    for transport, error, message in [
+        ("tcp", transfer.DeniedError, "requires encryption"),
+        ("rdma", transfer.DeniedError, "not encrypted"),
+        ("mapped", transfer.UnsupportedError, "same host"),
+    ]:
+        with pytest.raises(error, match=message):
+            near(f"engine.connect(ticket, transport='{transport}')")
+
+
+@pytest.mark.parametrize("transport", ["tls", "tcp", "rdma"])
+def test_a_cut_link_is_noticed_and_reopened(hosts, transport):
+    near, far = hosts
+    join(near, far, transport)
+    whole = "array.fill(0), peer.read(transfer.Batch().add(*pair)), zlib.crc32(array)"
+    assert near(whole) == (None, transport, far.checksum("data"))
+
+    near("posted = peer.post_read(transfer.Batch().add(*pair, [(0, 0, 4 * MIB)] * 8192), timeout=600)")
+    far("os.system('ip link set far down')")
+    with pytest.raises(transfer.PeerLostError):
+        near("posted.wait()")
+    far("os.system('ip link set far up')")
+    # The kernel brings a link back, and forgets the failed ARP lookups, some time after it is asked to.
+    near("import socket, time", "None", server=("10.0.0.2", int(far("engine.address").rpartition(":")[2])))
+    probe = "with socket.socket() as plain: failure = plain.connect_ex(server)"
+    assert any(near("time.sleep(0.2)", probe, "failure") == 0 for _ in range(15))
+    assert near(whole) == (None, transport, far.checksum("data"))
+
+
+def test_a_write_that_is_cancelled_across_a_cut_link_never_lands(hosts):
+    near, far = hosts
+    join(near, far, "tcp")
+    far.stop()
+    near("posted = peer.post_write(transfer.Batch().add(*pair, [(0, 0, 4096)]), timeout=600)", "posted.poll(0.1)")
+    near("os.system('ip link set near down')")
+    near("posted.cancel()")
+    far.resume()
+    time.sleep(0.2)
+    assert far.checksum("data") == checksum(pattern(4 * MIB, 1))
 
 
 def test_a_view_deep_in_shared_memory_maps_its_own_bytes():

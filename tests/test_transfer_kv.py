@@ -193,5 +193,5 @@ def test_nixl_writes_ranges_as_sglang_does(producer):
     assert np.array_equal(producer("array[:3]"), [*array[5:7], pattern((16, 64), 1)[2]])
     with pytest.raises(transfer.OutOfRangeError, match="no region holds"):
         agent.prep_xfer_dlist("producer", [(address + 1000, 128, 0)], "DRAM")
-    with pytest.raises(transfer.UnsupportedError, match="VRAM"):
-        agent.get_reg_descs([(address, 128, 0, "")], "VRAM")
+    with pytest.raises(transfer.UnsupportedError, match="FILE"):
+        agent.get_reg_descs([(address, 128, 0, "")], "FILE")
