@@ -12,6 +12,7 @@ EVERY_EXECUTOR_AND_MEMORY = """
 4 1 (C0 D0 G0) (G0 D0 H0G0) (H0 D0 M0) (G0 D0 G0)
 3 4 (C0 B0 G0G0) (G0 B0 G0) (G0 B0 C0)
 3 2 (M0 C0 P0) (P0 N0.0 P0) (C0 C0 M0)
+3 2 (G0 N0.0 G0) (C0 N0.0 G0) (G0 N0.0 M0)
 1 0 (G0 G0 G0)
 """
 
@@ -47,7 +48,7 @@ def test_every_executor_and_memory(variables, tmp_path):
     (tmp_path / "all.cfg").write_text(EVERY_EXECUTOR_AND_MEMORY)
     report = bandwidth(tmp_path / "all.cfg", "1000004", variables=f"MAX_VAR_SUBEXEC=4 {variables}")
     figures = [figure for test in report["tests"] for figure in test["transfers"]]
-    assert len(figures) == 17
+    assert len(figures) == 20
     assert all(0 < figure["milliseconds"] <= figure["executor_milliseconds"] + 0.002 for figure in figures)
 
 

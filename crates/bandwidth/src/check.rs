@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{bail, ensure};
 use crate::machine::of_rank;
-use crate::{ExecutorKind, Machine, Memory, MemoryKind, Result, Settings, Transfer};
+use crate::{ExecutorKind, Machine, Memory, MemoryKind, Result, Settings, Transfer, Wiring};
 
 /// The most sources, and the most destinations, of a generated kernel.
 const MOST_ENDS: usize = 8;
@@ -83,12 +83,7 @@ fn check_executor(settings: &Settings, transfer: &Transfer, machines: &[Machine]
         (transfer.executor, [transfer.sources.len(), transfer.destinations.len()]);
     let machine = of_rank(machines, executor.rank)?;
     if executor.kind.is_nic() {
-        transfer.nics(machines)?;
-        ensure!(
-            transfer.ends().all(|end| end.kind != MemoryKind::Device),
-            "the transfer library moves only host memory; P is the nearest to a GPU"
-        );
-        return Ok(());
+        return Wiring::new(transfer, machines, settings).map(drop);
     }
     ensure!(
         transfer.far_index.is_none(),
@@ -159,8 +154,9 @@ fn check_reach(transfer: &Transfer, end: Memory, machines: &[Machine]) -> Result
 fn check_threads(transfers: &[Transfer], ranks: usize) -> Result<()> {
     let mut threads = vec![0; ranks];
     for transfer in transfers {
-        let is_cpu = transfer.executor.kind == ExecutorKind::Cpu;
-        threads[transfer.executor.rank] += if is_cpu { transfer.sub_executors } else { 1 };
+        let kind = transfer.executor.kind;
+        let has_many = kind == ExecutorKind::Cpu || kind.is_nic();
+        threads[transfer.executor.rank] += if has_many { transfer.sub_executors } else { 1 };
     }
     let most = threads.into_iter().max().unwrap_or(0);
     ensure!(

@@ -30,6 +30,7 @@ mod session;
 mod settings;
 mod transfer;
 mod variables;
+mod wiring;
 
 pub use bench::{Bench, Buffer, Test};
 pub use command::execute;
@@ -43,3 +44,4 @@ pub use rating::Rating;
 pub use settings::{BlockOrder, Iterations, KernelShape, Settings, Validation};
 pub use transfer::{Executor, ExecutorKind, Memory, MemoryKind, Transfer};
 pub use variables::Variables;
+pub use wiring::{Verbs, Wiring};

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::Write;
 
+use seamweld_transfer::Transport;
+
 use crate::check::{check, check_transfer};
 use crate::error::ensure;
 use crate::output::table::Style;
 use crate::output::{self, results};
 use crate::{
     Console, Error, Executor, ExecutorKind, Grid, Machine, Outcome, Report, Result, Runner,
-    Settings, Transfer, Variables,
+    Settings, Transfer, Variables, Wiring,
 };
 
 pub(crate) struct Session<'a> {
@@ -131,14 +133,14 @@ impl<'a> Session<'a> {
         transfers.iter().for_each(|transfer| self.warn_of_sub_executors(transfer));
         let outcome = self.runner.run(&self.settings, transfers, self.console)?;
         self.tell_transports(&outcome);
+        transfers.iter().for_each(|transfer| self.warn_of_wiring(transfer));
         Ok(outcome)
     }
 
     fn warn_of_sub_executors(&mut self, transfer: &Transfer) {
         let (Executor { rank, kind, index }, wanted) = (transfer.executor, transfer.sub_executors);
         let unit = self.settings.block_bytes;
-        if !kind.is_nic() && kind != ExecutorKind::Engine && transfer.bytes.div_ceil(unit) < wanted
-        {
+        if kind != ExecutorKind::Engine && transfer.bytes.div_ceil(unit) < wanted {
             self.warn(format!("Some sub-executors are idle: a Transfer has too few units of {unit} bytes (BLOCK_BYTES)"));
         }
         // mpirun confines each rank to one core unless it is told otherwise.
@@ -158,10 +160,26 @@ impl<'a> Session<'a> {
                 self.report.transports.push(transport.into());
                 self.line(format!("[INFO] NIC executors use the transport '{transport}'"));
             }
-            if matches!(transport, "mapped" | "attach" | "local") {
-                self.warn(format!("'{transport}' stays within one host, and measures no NIC; NIC_TRANSPORT=tcp takes the network stack"));
+            if matches!(transport, "mapped" | "ipc" | "attach" | "local") {
+                self.warn(format!("'{transport}' stays within one host, and measures no NIC"));
             }
         }
+    }
+
+    fn warn_of_wiring(&mut self, transfer: &Transfer) {
+        let is_nic = transfer.executor.kind.is_nic();
+        let wiring = is_nic.then(|| Wiring::new(transfer, &self.machines, &self.settings));
+        let Some(Ok(Wiring { transport, leaves_the_host, ucx, .. })) = wiring else { return };
+        let note = match transport {
+            Transport::Rdma if ucx.iter().any(|end| end.contains_key("TLS")) => {
+                "UCX's software plays the RDMA device, so none is measured"
+            }
+            Transport::Tcp | Transport::Tls if !leaves_the_host => {
+                "TCP within one host takes loopback, and measures no NIC"
+            }
+            _ => return,
+        };
+        self.warn(note.into());
     }
 
     /// The GB/s of one Transfer alone.

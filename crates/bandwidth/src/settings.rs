@@ -6,7 +6,7 @@ use seamweld_kernel::Streaming;
 use seamweld_transfer::Transport;
 
 use crate::error::{bail, ensure};
-use crate::{Error, Pattern, Result, Variables};
+use crate::{Error, Pattern, Result, Variables, Verbs};
 
 /// Everything but the Transfers that decides a measurement.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +45,10 @@ pub struct Settings {
     pub uses_events: bool,
     /// The most that a NIC moves with one request.
     pub nic_chunk_bytes: usize,
-    /// What a NIC's Transfer must go by. With none, the transfer library chooses.
+    /// What a NIC's Transfer must go by. With none, that is RDMA where there is some, and otherwise TCP.
     pub transport: Option<Transport>,
+    /// How RDMA is set up.
+    pub verbs: Verbs,
     /// Waits for the user before the passes, and before validation.
     pub is_interactive: bool,
     /// Lists the buffers.
@@ -236,6 +238,7 @@ impl Settings {
                 .then(|| transport.to_lowercase().parse())
                 .transpose()
                 .map_err(|error| Error::new(error).about("NIC_TRANSPORT"))?,
+            verbs: Verbs::read(from)?,
             is_interactive: from.flag(
                 "USE_INTERACTIVE",
                 false,
@@ -284,22 +287,14 @@ impl Settings {
 fn note_foreign(from: &mut Variables) -> Result<()> {
     const OF_AMD: &str = "CU_MASK XCC_PREF_TABLE TB_WALLCLOCK_RATE GPU_MAX_HW_QUEUES HSA_ENABLE_SDMA \
                           SWEEP_XGMI_MIN SWEEP_XGMI_MAX A2A_DIRECT USE_EXT_LAUNCH";
-    const OF_VERBS: &str = "IB_GID_INDEX ROCE_VERSION NIC_RELAX_ORDER NIC_CQ_POLL_BATCH NIC_TRAFFIC_CLASS \
-                            NIC_SERVICE_LEVEL";
     for name in ["USE_HSA_DMA", "VALIDATE_DIRECT", "USE_GPU_TDM"] {
         if from.is_on(name) {
             bail!("{name} asks for what only AMD's hardware has; unset it");
         }
     }
-    let reasons = [
-        (OF_AMD, "it is for AMD's hardware"),
-        (OF_VERBS, "the transfer library sets up its own links"),
-    ];
-    for (names, reason) in reasons {
-        let set = names.split(' ').filter(|name| from.get(name).is_some());
-        let notes: Vec<_> = set.map(|name| format!("{name} has no effect: {reason}")).collect();
-        from.warnings.extend(notes);
-    }
+    let set = OF_AMD.split(' ').filter(|name| from.get(name).is_some());
+    let notes = set.map(|name| format!("{name} has no effect: it is for AMD's hardware"));
+    from.warnings.extend(Vec::from_iter(notes));
     if from.is_on("USE_FINE_GRAIN") {
         from.warnings
             .push("USE_FINE_GRAIN has no effect: CPU_MEM_TYPE and GPU_MEM_TYPE replace it".into());

@@ -18,6 +18,8 @@ pub struct Buffer {
     bytes: usize,
     /// The card whose driver must be asked, unless the host can address it cheaply.
     card: Option<&'static Card>,
+    /// Whether the host can address it at all.
+    is_on_host: bool,
     owner: Arc<dyn Any + Send + Sync>,
 }
 
@@ -77,6 +79,7 @@ impl Buffer {
             address: address + settings.byte_offset as u64,
             bytes: transfer.bytes,
             card,
+            is_on_host: end.kind != MemoryKind::Device,
             owner,
         })
     }
@@ -92,6 +95,7 @@ impl Buffer {
             address: memory.address() + offset as u64,
             bytes,
             card: Some(card),
+            is_on_host: false,
             owner: Arc::new(memory),
         }
     }
@@ -100,12 +104,16 @@ impl Buffer {
         self.owner.downcast_ref()
     }
 
-    /// As the transfer library takes it. The host must be able to address it.
-    pub(super) fn for_transfer(&self) -> seamweld_transfer::Memory {
+    /// As the transfer library takes it.
+    pub(super) fn for_transfer(&self) -> Result<seamweld_transfer::Memory> {
+        use seamweld_transfer::Memory;
         // SAFETY: the clone keeps the bytes alive, and no reference to them is ever made.
-        unsafe {
-            seamweld_transfer::Memory::foreign(self.start(0, 0), self.bytes, true, self.clone())
-        }
+        Ok(unsafe {
+            match self.is_on_host {
+                true => Memory::foreign(self.start(0, 0), self.bytes, true, self.clone()),
+                false => Memory::foreign_on_gpu(self.address, self.bytes, true, self.clone())?,
+            }
+        })
     }
 
     /// Its size.

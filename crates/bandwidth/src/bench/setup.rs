@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::crew::Job;
 use super::gpu::{CopyJob, KernelJob};
-use super::nic::{self, NicJob};
+use super::nic;
 use super::{Bench, Buffer, cpu};
 use crate::{Error, ExecutorKind, Result, Settings, Transfer};
 
@@ -50,8 +50,8 @@ impl Holdings {
                 )
                 .map_err(|error| error.about(format_args!("Transfer {number}: memory '{end}'")))?;
                 if transfer.executor.kind.is_nic() && side == far_side(transfer) {
-                    let engine =
-                        nic::serve(transfer, &buffer, &bench.machines, bench.ranks.address)?;
+                    let world = (&bench.machines[..], settings);
+                    let engine = nic::serve(transfer, &buffer, world, bench.ranks.address)?;
                     offers.push(((number, side), Offer::Nic(engine.ticket())));
                     self.engines.push(engine);
                 } else if let Some(memory) = buffer.on_fabric() {
@@ -72,6 +72,7 @@ impl Holdings {
         settings: &Settings,
         transfers: &[Transfer],
         offers: &HashMap<End, Offer>,
+        warnings: &mut Vec<String>,
     ) -> Result<Vec<Box<dyn Job>>> {
         let (rank, mut jobs) = (bench.ranks.rank, self.cpu_jobs(bench, settings, transfers)?);
         let mut launches: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -93,13 +94,9 @@ impl Holdings {
                     let Some(Offer::Nic(ticket)) = offers.get(&(number, far)) else {
                         return Err(unoffered());
                     };
-                    jobs.push(Box::new(NicJob::new(
-                        number,
-                        transfer,
-                        &self.buffers[&(number, 1 - far)],
-                        ticket,
-                        settings,
-                    )?));
+                    let (driver, near) =
+                        (nic::Driver { number, transfer, ticket, settings }, (number, 1 - far));
+                    jobs.extend(driver.jobs(&self.buffers[&near], &bench.machines, warnings)?);
                 }
             }
         }

@@ -14,6 +14,7 @@ use crate::check::check;
 use crate::error::ensure;
 use crate::{
     Console, Error, Executor, ExecutorTime, Outcome, Result, Settings, Transfer, TransferTime,
+    Verbs,
 };
 
 /// Transfers with their memory filled and their executors waiting.
@@ -61,7 +62,9 @@ impl<'a> Test<'a> {
         transfers: &'a [Transfer],
     ) -> Result<Self> {
         let mut hasher = DefaultHasher::new();
-        let common = Settings { is_verbose: false, is_interactive: false, ..settings.clone() };
+        let mut common = Settings { is_verbose: false, is_interactive: false, ..settings.clone() };
+        // Hosts differ in their devices' ports and GIDs.
+        common.verbs = Verbs::default();
         (format!("{common:?}"), transfers).hash(&mut hasher);
         let wishes = bench.ranks.share(Ok(hasher.finish()))?;
         let dissenter = wishes.iter().position(|wish| *wish != wishes[0]).unwrap_or(0);
@@ -87,17 +90,14 @@ impl<'a> Test<'a> {
 
     fn start(&mut self) -> Result<()> {
         let offers = self.holdings.allocate(self.bench, self.settings, self.transfers);
-        let offers = offers
-            .and_then(|offers| self.fill().map(|()| (offers, self.holdings.warnings.clone())));
-        let (offers, warnings): (Vec<_>, Vec<_>) =
-            self.bench.ranks.share(offers)?.into_iter().unzip();
-        self.warnings = warnings.concat();
-        let offers = offers.into_iter().flatten().collect();
-        let crew = self
-            .holdings
-            .jobs(self.bench, self.settings, self.transfers, &offers)
-            .and_then(Crew::new);
-        self.bench.ranks.share(crew.map(|crew| self.crew = crew)).map(drop)
+        let offers = offers.and_then(|offers| self.fill().map(|()| offers));
+        let offers = self.bench.ranks.share(offers)?.into_iter().flatten().collect();
+        let mut warnings = self.holdings.warnings.clone();
+        let jobs =
+            self.holdings.jobs(self.bench, self.settings, self.transfers, &offers, &mut warnings);
+        let crew = jobs.and_then(Crew::new).map(|crew| self.crew = crew);
+        self.warnings = self.bench.ranks.share(crew.map(|()| warnings))?.concat();
+        Ok(())
     }
 
     fn data(&self, transfer: usize) -> Data<'_> {

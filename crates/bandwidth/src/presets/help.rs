@@ -32,7 +32,7 @@ const OTHERS: &str = "\
 [Devices]
 TB_NIC_FILTER        : A regular expression for the names of the NICs to use
 CLOSEST_NIC          : The NIC of each GPU, with commas between
-IB_PORT_NUMBER       : The port whose state and rate count for an RDMA device (1)
+UCX_TLS              : With NIC_TRANSPORT=rdma and no RDMA device, UCX's software that plays one
 IP_ADDRESS_FAMILY    : Which address of a NIC to listen at: 4 or 6 (4)
 TB_FORCE_SINGLE_POD  : Take all ranks to be on one GPU fabric
 

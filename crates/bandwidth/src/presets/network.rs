@@ -6,26 +6,14 @@ use crate::error::ensure;
 use crate::session::Session;
 use crate::{ExecutorKind, Grid, Memory, MemoryKind, Outcome, Result, Transfer};
 
-/// What a NIC is given for a GPU's memory of this kind.
-fn within_reach(session: &mut Session, kind: MemoryKind) -> MemoryKind {
-    if kind != MemoryKind::Device {
-        return kind;
-    }
-    session.variables.warnings.push(
-        "The transfer library moves only host memory, so NICs use the host memory nearest each GPU"
-            .into(),
-    );
-    MemoryKind::NearGpu
-}
-
 /// A write from one GPU's memory to another's, by their nearest NICs.
 pub(super) fn between_gpus(
-    session: &mut Session,
+    session: &Session,
     [from, to]: [Device; 2],
     kind: MemoryKind,
     queue_pairs: usize,
 ) -> Transfer {
-    let (kind, executor) = (within_reach(session, kind), from.executor(ExecutorKind::NearestNic));
+    let executor = from.executor(ExecutorKind::NearestNic);
     let plain = Transfer::new(
         [from.memory(kind)],
         executor,
@@ -119,8 +107,7 @@ fn memory_kind(
         return session.cpu_memory(name, default);
     }
     session.require_gpus(1, &format!("{switch}=0"))?;
-    let kind = session.gpu_memory(name, default)?;
-    Ok(within_reach(session, kind))
+    session.gpu_memory(name, default)
 }
 
 fn memory_near(session: &Session, nic: Device, kind: MemoryKind) -> Memory {

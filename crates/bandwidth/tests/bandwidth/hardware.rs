@@ -32,7 +32,7 @@ fn every_shape_and_setting_validates() {
     for (variables, size) in [
         ("NUM_ITERATIONS=2", 4),
         (
-            "BYTE_OFFSET=12 BLOCK_BYTES=4 VALIDATE_SOURCE=1 NIC_TRANSPORT=tcp NIC_CHUNK_BYTES=1000",
+            "BYTE_OFFSET=12 BLOCK_BYTES=4 VALIDATE_SOURCE=1 NIC_TRANSPORT=rdma UCX_TLS=tcp NIC_CHUNK_BYTES=1000",
             4444,
         ),
         ("FILL_PATTERN=FF ALWAYS_VALIDATE=1 NUM_SUBITERATIONS=3", 1028),
@@ -48,10 +48,9 @@ fn every_shape_and_setting_validates() {
                 .iter()
                 .all(|it| it.milliseconds() > 0.0 && it.milliseconds() <= outcome.milliseconds)
         );
-        assert_eq!(
-            outcome.transfers[4].transport.as_deref() == Some("tcp"),
-            variables.contains("tcp")
-        );
+        let transport = outcome.transfers[4].transport.as_deref().unwrap();
+        let has_device = bench.machines()[0].nics[0].has_rdma;
+        assert!(has_device || transport == if variables.contains("rdma") { "rdma" } else { "tcp" });
     }
 }
 

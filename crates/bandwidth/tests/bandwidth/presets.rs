@@ -63,7 +63,7 @@ fn each_preset_plans_its_tests() {
         (
             "NUM_GPU_DEVICES=2 A2A_MODE=2:1 NUM_QUEUE_PAIRS=1 a2a",
             1,
-            "G0G0>G0>G1 G1G1>G1>G0 P0>N0.1>P1 P1>N1.0>P0",
+            "G0G0>G0>G1 G1G1>G1>G0 G0>N0.1>G1 G1>N1.0>G0",
         ),
         ("NUM_GPU_DEVICES=2 a2asweep", 36, "G0>G0>G1 G1>G1>G0"),
         (
@@ -76,7 +76,7 @@ fn each_preset_plans_its_tests() {
         ("GPU_INDICES=3 hbm", 12, "G3>G3>N"),
         ("gfxsweep", 100, "G0>G0>G0"),
         ("NUM_GPU_DEVICES=2 TEST_LIST=2,13 smoketest", 3 + 2 * (2 + 2), "G0>D0>C0 G1>D1>C0"),
-        ("NUM_GPU_DEVICES=1 a2a_n", 1, "P0>N0.0>P0"),
+        ("NUM_GPU_DEVICES=1 a2a_n", 1, "G0>N0.0>G0"),
         (
             &format!("{saved} NUM_CPU_DEVICES=1 NUM_GPU_DEVICES=1 SWEEP_MAX=2 sweep"),
             9 + 36,
@@ -115,7 +115,7 @@ fn ranks_are_joined_by_nics_or_by_a_fabric() {
     assert_eq!(rings.report.tests[0].transfers[0].rating.as_ref().unwrap().share, 0.25);
     assert_eq!(
         run_on(ranks(2, false), "NUM_PLANES=2 PLANE_STRIDE=2 nica2a").passed().routes(0)[0],
-        "R0P0>R0I0.0>R1P0"
+        "R0G0>R0I0.0>R1G0"
     );
     for (line, is_in_pod) in [
         ("nicp2p", false),

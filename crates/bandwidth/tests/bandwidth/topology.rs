@@ -88,3 +88,34 @@ fn gpus_get_the_nics_under_their_bridge() {
     assert_eq!(found, [(&[1, 3][..], 0, 31), (&[3, 1], 0, 31), (&[0], 1, 63)]);
     assert_eq!(machine.nics[0].rate, Some(50.0));
 }
+
+#[test]
+fn nics_use_rdma_where_both_have_it_and_otherwise_tcp() {
+    use seamweld_bandwidth::{Settings, Wiring, parse_line};
+    let mut machines = [0, 1].map(|rank| crate::described::machine(rank, 2));
+    machines.iter_mut().for_each(|machine| machine.nics[1].has_rdma = true);
+    let plan = |variables: &str, line| {
+        let mut variables = variables.split(' ').filter_map(|word| word.split_once('=')).collect();
+        let transfers = parse_line(line, 4096, &machines).unwrap();
+        Wiring::new(&transfers[0], &machines, &Settings::read(&mut variables).unwrap())
+    };
+    for (variables, line, expected) in [
+        ("", "1 1 R0G1 N R1G1", "Rdma Some(Tls)"),
+        ("", "1 1 R0G1 N R0G1", "Rdma Some(Tcp)"),
+        ("", "1 1 R0G1 N R1G0", "Tls None"),
+        ("", "1 1 R0G0 N R0G1", "Tcp None"),
+        ("NIC_TRANSPORT=tcp", "1 1 R0G1 N R1G1", "Tcp None"),
+        ("NIC_TRANSPORT=rdma", "1 1 R0G1 N R1G1", "Rdma None"),
+    ] {
+        let Wiring { transport, fallback, .. } = plan(variables, line).unwrap();
+        assert_eq!(format!("{transport:?} {fallback:?}"), expected, "{variables} {line}");
+    }
+    let tuned =
+        plan("IB_PORT_NUMBER=2 IB_GID_INDEX=3 NIC_RELAX_ORDER=0 UCX_TLS=tcp", "1 1 R0G1 N R1G1");
+    assert_eq!(
+        format!("{:?}", tuned.unwrap().ucx[1]),
+        r#"{"IB_GID_INDEX": "3", "IB_PCI_RELAXED_ORDERING": "off", "NET_DEVICES": "mlx5_1:2"}"#
+    );
+    let refusal = plan("NIC_TRANSPORT=rdma", "1 1 R0G1 N R1G0").unwrap_err().to_string();
+    assert!(refusal.contains("mlx5_0 is no RDMA device"), "{refusal}");
+}
