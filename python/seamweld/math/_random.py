@@ -68,7 +68,7 @@ class Generator:
         return self._fill(out, np.float64, "uniform accurate" if accurate else "uniform", low, high)
 
     def integers(self, out: Array, low: int, high: int) -> Array:
-        """From low to high - 1."""
+        """From low to high - 1, all equally likely."""
         return self._fill(out, np.int32, "uniform", low, high)
 
     def gaussian(self, out: Array, mean: float = 0, deviation: float = 1, *, method: Method = "box_muller") -> Array:

@@ -1,7 +1,7 @@
 //! From a generator's outputs to the values of a distribution.
 //!
 //! Each value takes one output, or two values share two. A method that rejects candidates draws them from a private
-//! Philox stream, whose key is its pair of outputs; so it too takes a fixed number from the generator.
+//! Philox stream, whose key is two outputs; so it too takes a fixed number from the generator.
 
 use std::f64::consts::{LN_2, TAU};
 
@@ -28,6 +28,8 @@ pub enum Law {
     Uniform,
     /// Those, and the bounds.
     ClampedUniform,
+    /// The least value, how many there are, and the reciprocals of the outputs and of the private words that each gets.
+    Integer,
     /// The mean and the deviation.
     BoxMuller,
     Quantile,
@@ -76,12 +78,13 @@ impl Law {
         if is_narrow { Element::F32 } else { Element::F64 }
     }
 
-    /// The values that four consecutive outputs give.
+    /// The values that four consecutive outputs give. Each word is also part of the key of the value before it, and
+    /// the fifth is only that.
     pub fn shape(
         self,
         algorithm: Algorithm,
         element: Element,
-        words: [Lanes; 4],
+        words: [Lanes; 5],
         parameters: &[Lanes; 4],
     ) -> [Lanes; 4] {
         let (dtype, [first, second, third, fourth]) = (self.dtype(element), *parameters);
@@ -123,8 +126,17 @@ impl Law {
                 Self::Bits => words[at],
                 Self::HighBits => algorithm.high_bits(words[at]),
                 Self::Uniform => scaled(),
-                Self::ClampedUniform if element == Element::I32 => {
-                    scaled().unary(Unary::Floor).max(third).min(fourth)
+                Self::Integer => {
+                    let key = [words[at], words[at + 1]].map(|word| algorithm.high_bits(word));
+                    let own = (algorithm.rank(key[0]) * third).unary(Unary::Floor);
+                    let is_kept = own.less(second);
+                    let value = provided((!is_kept).any(), &[own], || {
+                        vec![
+                            is_kept
+                                .select(own, Private { key, purpose: 0 }.integer(second, fourth)),
+                        ]
+                    });
+                    value[0] + first
                 }
                 Self::ClampedUniform => scaled().max(third).min(fourth),
                 Self::BoxMuller | Self::Quantile => normal().mul_add(second, first),
@@ -150,6 +162,23 @@ impl Law {
 impl Algorithm {
     fn high_bits(self, word: Lanes) -> Lanes {
         if self == Self::Mcg59 { word >> 27 } else { word }.cast(DType::U32)
+    }
+
+    /// How many values the high bits of an output can have. MCG31m1 never gives zero.
+    pub(crate) fn distinct_outputs(self) -> f64 {
+        match self.recurrence().filter(|_| self.scales_in_f64()) {
+            Some((moduli, _)) => (moduli[0].value() - u64::from(self == Self::Mcg31m1)) as f64,
+            None => 2_f64.powi(32),
+        }
+    }
+
+    /// The place of `high_bits` among those values, plus a half, so that rounding cannot change the whole part of a
+    /// quotient. Philox's outputs are in the order of signed integers, as for its uniform floats.
+    fn rank(self, high_bits: Lanes) -> Lanes {
+        let signed =
+            if self == Self::Philox4x32x10 { high_bits } else { high_bits ^ (1_i64 << 31) };
+        let least = f64::from(i32::MIN) + f64::from(self == Self::Mcg31m1);
+        signed.signed().cast(DType::F64) + (0.5 - least)
     }
 }
 
@@ -285,6 +314,16 @@ impl Private {
             })
         });
         outcome[0]
+    }
+
+    /// An integer below `count`. Each gets `1 / scale` words, and the words that are left over are rejected.
+    fn integer(&self, count: Lanes, scale: Lanes) -> Lanes {
+        self.first_accepted(|uniforms| {
+            let candidates = uniforms.map(|u| (u * 2_f64.powi(32) * scale).unary(Unary::Floor));
+            let first = |earlier: Lanes, later| earlier.less(count).select(earlier, later);
+            let candidate = candidates.into_iter().reduce(first).expect("there are four");
+            (candidate, candidate.less(count))
+        })
     }
 
     /// The logarithm of a gamma variate, by Marsaglia and Tsang's method. A shape below one is raised by one, and

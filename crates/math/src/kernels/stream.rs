@@ -140,8 +140,9 @@ impl Source {
         Self { recipe, start: reached[..size].to_vec(), constants: [step, round].concat() }
     }
 
-    /// The outputs of each lane's block, `passed` blocks after its first; and the state for the next round.
-    fn block(&self, state: &[Lanes], passed: Int) -> ([Lanes; 4], Vec<Lanes>) {
+    /// The outputs of each lane's block, `passed` blocks after its first; and the state for the next round. A fifth
+    /// word follows the outputs however the stream is cut: the next one, or for Philox the block's first.
+    fn block(&self, state: &[Lanes], passed: Int) -> ([Lanes; 5], Vec<Lanes>) {
         let Some((moduli, order)) = self.recipe.algorithm.recurrence() else {
             let [k0, k1, low, high @ .., own] =
                 <[Lanes; 10]>::try_from(&self.constants[..]).expect("these are its constants");
@@ -153,13 +154,13 @@ impl Source {
             };
             let [a, b, c, d] = block(0);
             return (
-                if self.recipe.is_odd { [b, c, d, block(1)[0]] } else { [a, b, c, d] },
+                if self.recipe.is_odd { [b, c, d, block(1)[0], b] } else { [a, b, c, d, a] },
                 Vec::new(),
             );
         };
         let ((step, round), mut now) =
             (self.constants.split_at(self.constants.len() / 2), state.to_vec());
-        let outputs = [(); 4].map(|()| {
+        let outputs = [(); 5].map(|()| {
             let output = if order == 1 {
                 now[0]
             } else {

@@ -22,7 +22,8 @@ const GPU_PIECE: usize = 1 << 31;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Distribution {
-    /// From `low` to `high`, which rounding may reach or pass. For `i32`, `high` is left out.
+    /// From `low` to `high`, which rounding may reach or pass. For `i32`, `high` is left out, and all
+    /// the rest are equally likely.
     Uniform {
         low: f64,
         high: f64,
@@ -132,17 +133,17 @@ impl Distribution {
                     "low",
                     "and `high` must be integers of 32 bits",
                 )?;
-                let [scale, shift] = algorithm.scaling(low, high, element);
-                let law = if is_integer || self != (Uniform { low, high }) {
-                    Law::ClampedUniform
-                } else {
-                    Law::Uniform
-                };
-                let parameters = [scale, shift, low, high - f64::from(is_integer)];
                 if is_integer {
-                    return Ok((law, parameters));
+                    let share = |outputs: f64| (outputs / range).floor();
+                    let shares = [algorithm.distinct_outputs(), 2_f64.powi(32)].map(share);
+                    return Ok((Law::Integer, [low, range, shares[0].recip(), shares[1].recip()]));
                 }
-                (law, parameters)
+                let [scale, shift] = algorithm.scaling(low, high, element);
+                let is_plain = matches!(self, Uniform { .. });
+                (
+                    if is_plain { Law::Uniform } else { Law::ClampedUniform },
+                    [scale, shift, low, high],
+                )
             }
             Gaussian { mean, deviation } | GaussianIcdf { mean, deviation } => {
                 let law =

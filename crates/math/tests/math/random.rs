@@ -290,6 +290,41 @@ fn each_distribution_follows_its_law() {
     }
 }
 
+/// Scaling an output to such a range would make every third or fifth value likelier than the rest, or leave some out.
+#[test]
+fn integers_of_wide_ranges_are_even() {
+    const COUNT: usize = 60_000;
+    let ranges = [(3 << 29, 3), (3 << 30, 3), (5 << 28, 5), (1_i64 << 32, 4)];
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    for (algorithm, (range, classes)) in
+        ALGORITHMS.into_iter().flat_map(|algorithm| ranges.map(|range| (algorithm, range)))
+    {
+        let (low, what) = (-range / 2, format!("{algorithm:?} over {range}"));
+        let uniform = Distribution::Uniform { low: low as f64, high: (low + range) as f64 };
+        let values = draw::<i32>(&queue, &mut Generator::new(algorithm, 9), uniform, COUNT);
+        let sorted_by = |class: &dyn Fn(i64) -> i64| {
+            values.iter().map(|&value| class(i64::from(value) - low) as i32).collect()
+        };
+        assert_counts_follow(sorted_by(&|at| at % classes), 0..classes as i32, |_| 1.0, &what);
+        assert_counts_follow(sorted_by(&|at| at * 64 / range), 0..64, |_| 1.0, &what);
+    }
+}
+
+#[test]
+fn a_rejected_integer_takes_no_more_of_the_stream() {
+    let wide = Distribution::Uniform { low: f64::from(i32::MIN), high: 12_345.0 };
+    let cpu = Queue::open(Device::Cpu, "native").unwrap();
+    for (bench, algorithm) in
+        natives().iter().flat_map(|bench| ALGORITHMS.map(|algorithm| (bench, algorithm)))
+    {
+        let whole = draw::<i32>(&cpu, &mut Generator::new(algorithm, 4), wide, 90);
+        let mut generator = Generator::new(algorithm, 4);
+        generator.skip_ahead(3);
+        let pieces = [2, 85].map(|count| draw::<i32>(&bench.queue, &mut generator, wide, count));
+        assert_eq!(pieces.concat(), whole[3..], "{algorithm:?} on {:?}", bench.device);
+    }
+}
+
 #[test]
 fn a_uniform_value_of_zero_or_one_gives_finite_values() {
     // These seeds are the first outputs, and as `f32` they scale to a tiny number and to one.
