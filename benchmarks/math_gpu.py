@@ -97,6 +97,11 @@ def large(dtype: Any) -> None:
         report(f"{LETTERS[dtype]} {name} 4096", *(microseconds(lambda: work(queue)) for queue in queues))  # noqa: B023
 
 
+def narrow_product() -> None:
+    a, b, c = (torch.rand(4096, 4096, dtype=torch.bfloat16, device="cuda") for _ in range(3))
+    report("bf16 gemm 4096", *map(microseconds, (lambda: sm.gemm(a, b, c), lambda: torch.mm(a, b, out=c))))
+
+
 def main() -> None:
     blas, solver = vendor("libcublas.so.13", "cublasCreate_v2"), vendor("libcusolver.so.12", "cusolverDnCreate")
     print(f"{torch.cuda.get_device_name()}\n{'microseconds':28} {'Seamweld':>10} {'NVIDIA':>10}")
@@ -106,6 +111,7 @@ def main() -> None:
     print("geometric means", *(f"{mean:.2f}" for mean in means), f"together {math.prod(means) ** (1 / 3):.2f}")
     for dtype in LETTERS:
         large(dtype)
+    narrow_product()
 
 
 if __name__ == "__main__":

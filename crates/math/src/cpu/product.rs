@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use seamweld_device::Topology;
 
+use super::code::target;
 use super::tiles::{Tiles, multiply_small, tile_height};
 use super::{Cpu, Temporary, even_size, pieces};
 use crate::element::{ONE, ZERO};
@@ -280,7 +281,7 @@ impl Job {
 }
 
 /// The columns that are wholly in a triangle go as usual. The rest go a panel at a time, and where the diagonal
-/// crosses one, through a square on the side.
+/// crosses one, through a square on the side. That is filled in stairs, which leave out the vectors beyond the band.
 fn run_in_band(tiles: &Tiles, band: Band) {
     let (c, height) = (tiles.c, tile_height(tiles.c.element));
     let clamp = |column: isize| column.clamp(0, c.columns as isize) as usize;
@@ -290,8 +291,8 @@ fn run_in_band(tiles: &Tiles, band: Band) {
     let shared = whole(&(0..c.rows));
     let part = |rows: &Range<usize>, columns: Range<usize>| {
         let columns = columns.start..columns.end.max(columns.start);
-        let offset = rows.start / height * tiles.panel_step * c.element.bytes();
-        let a = View { start: tiles.a.start.wrapping_add(offset), ..tiles.a };
+        let offset = rows.start / height * tiles.panel_step + rows.start % height;
+        let a = View { start: tiles.a.start.wrapping_add(offset * c.element.bytes()), ..tiles.a };
         Tiles {
             a,
             b: tiles.b.columns(columns.clone()),
@@ -301,6 +302,7 @@ fn run_in_band(tiles: &Tiles, band: Band) {
     };
     part(&(0..c.rows), shared.clone()).run();
     let square = Temporary::dense(c.element, [height; 2]);
+    let stair = target().vector_bytes / c.element.bytes();
     for rows in pieces(0..c.rows, height) {
         let own = whole(&rows);
         let touched =
@@ -314,14 +316,32 @@ fn run_in_band(tiles: &Tiles, band: Band) {
         {
             let crossed = part(&rows, columns.clone());
             let sums = square.block(0..rows.len(), 0..columns.len());
-            Tiles { alpha: ONE, beta: ZERO, c: sums, ..crossed }.run();
-            Cpu::SERIAL.combine_in(
-                band.from(rows.start, columns.start),
-                tiles.alpha,
-                sums,
-                tiles.beta,
-                crossed.c,
-            );
+            let band = band.from(rows.start, columns.start);
+            for (down, across) in stairs(band, sums.shape(), stair) {
+                let shifted = |range: &Range<usize>, by| range.start + by..range.end + by;
+                let step = part(&shifted(&down, rows.start), shifted(&across, columns.start));
+                Tiles { alpha: ONE, beta: ZERO, c: sums.block(down, across), ..step }.run();
+            }
+            Cpu::SERIAL.combine_in(band, tiles.alpha, sums, tiles.beta, crossed.c);
         }
     }
+}
+
+/// Blocks of rows and columns that cover what `band` has of a matrix. Their rows start at multiples of `unit`.
+fn stairs(
+    band: Band,
+    [rows, columns]: [usize; 2],
+    unit: usize,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let clamp = move |row: isize| row.clamp(0, rows as isize) as usize;
+    let reach = move |column: usize| {
+        let top = clamp(column as isize - band.above) / unit * unit;
+        top..clamp(column as isize + band.below + 1).next_multiple_of(unit).min(rows)
+    };
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let first = Some(next).filter(|&first| first < columns)?;
+        next = (first..columns).find(|&column| reach(column) != reach(first)).unwrap_or(columns);
+        Some((reach(first), first..next))
+    })
 }

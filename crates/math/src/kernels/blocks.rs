@@ -10,7 +10,7 @@ use super::elementwise::Formula;
 use super::reduce::{Reduction, better, rank};
 
 use super::{
-    Beside, Int, Lanes, Place, Scale, arguments, buffer, build, fold, lanes, repeat, when, write,
+    Beside, Int, Lanes, Place, Scale, arguments, buffer, build, fold, lanes, provided, when, write,
 };
 use crate::Element;
 
@@ -28,7 +28,8 @@ pub enum Blocks {
     Reduce { reduction: Reduction, is_wide: bool },
     /// A thread for each tile. Buffers: a, b and c. Arguments: the matrices, rows, columns, depth, alpha and beta.
     Product(Tile),
-    /// `x = x / u`, with a thread for each row of `x`. Buffers: u and x. Arguments: the matrices, rows and columns.
+    /// `x = x / u`, with a thread for each row of `x`, which has at most [`WARP`] columns.
+    /// Buffers: u and x. Arguments: the matrices, rows and columns.
     Solve { element: Element, is_unit: bool, is_conjugated: bool },
     /// A thread for each row. Buffers: a, the infos and the pivots. Arguments: the matrices.
     Factor { element: Element, order: u8, pivots: bool },
@@ -142,10 +143,12 @@ impl Blocks {
             #[cfg(feature = "rng")]
             Self::Random { .. } => 4,
         };
-        // All but the factorisations wait for memory, and need the threads more than the registers.
-        let residents = if matches!(self, Self::Factor { .. } | Self::Product(_)) { 2 } else { 4 };
-        let residents =
-            if matches!(self, Self::Factor { element: Element::C64, .. }) { 1 } else { residents };
+        // Kernels that keep no row or tile wait for memory, and need the threads more than the registers.
+        let residents = match self {
+            Self::Solve { .. } | Self::Factor { element: Element::C64, .. } => 1,
+            Self::Factor { .. } | Self::Product(_) => 2,
+            _ => 4,
+        };
         let block = Block { threads: THREADS, residents, ..Block::default() };
         write(Builder::for_block(width, block), || match self {
             Self::Elementwise { formula, cut } => elementwise(formula, cut),
@@ -302,13 +305,19 @@ fn solve(element: Element, is_unit: bool, is_conjugated: bool) {
         ([element; 2].map(|element| Array::new(element, 1)), arguments());
     let [row, _, matrix] = digits(block() * THREADS + thread(), [rows, 1.into()]);
     let entry = |row: Int, column: Int| u.at(matrix, row, column).load(None).conj_if(is_conjugated);
-    repeat((0, matrix.less(count).choose(columns, 0)), 1, |column| {
-        let place = x.at(matrix, row, column);
-        let rest = fold((0, column), 1, &[place.load(None)], |step, rest| {
-            vec![rest[0].sub_product(x.at(matrix, row, step).load(None), entry(step, column))]
-        });
-        place.store(if is_unit { rest[0] } else { rest[0] / entry(column, column) }, None);
-    });
+    let (columns, mut solved) = (matrix.less(count).choose(columns, 0), Vec::<Lanes>::new());
+    // The row stays in registers, so that no load waits for a store.
+    for column in (0..WARP).map(Int::from) {
+        solved.extend(provided(column.less(columns), &[Lanes::zero(element)], || {
+            let place = x.at(matrix, row, column);
+            let rest = solved.iter().enumerate().fold(place.load(None), |rest, (step, &known)| {
+                rest.sub_product(known, entry(step.into(), column))
+            });
+            let value = if is_unit { rest } else { rest / entry(column, column) };
+            place.store(value, None);
+            vec![value]
+        }));
+    }
 }
 
 /// Each thread keeps a row in registers. Pivoting moves no row: a thread only learns where its own belongs.

@@ -5,7 +5,9 @@
 
 use seamweld_kernel::{Kernel, Target};
 
-use super::{Int, Lanes, Piece, Place, Recipe, along, arguments, buffer, lanes, repeat, write_for};
+use super::{
+    Int, Lanes, Piece, Place, Recipe, along, arguments, buffer, fold, lanes, repeat, write_for,
+};
 use crate::operand::Storage;
 use crate::{Element, Structure};
 
@@ -154,18 +156,39 @@ impl Pass {
             y.inspect(|&y| self.y.at(piece.at).store(y, piece.mask));
         };
         let (parts, unmasked) = (self.parts(), vec![None; width]);
-        let mut sums = along((start * parts, end * parts), unroll, &zeros, |piece, sums| {
-            visit(piece, &unmasked, sums)
-        });
-        if self.recipe.storage == Storage::Banded && width > 1 {
-            // The rows that only some of the group's columns reach.
-            let (top, bottom) = if is_lower { (own.1, last.1) } else { (own.0, last.0) };
-            let mask = |(start, end): (Int, Int)| {
-                Some(Lanes::between((start - top) * parts, (end.min(bottom) - top) * parts))
-            };
-            let masks: Vec<_> =
-                (0..width).map(|column| mask(self.rows_of(first + column))).collect();
-            visit(Piece { at: top * parts, mask: mask((top, bottom)), copy: 0 }, &masks, &mut sums);
+        // In a band, the rows that only some of the columns reach share vectors with their neighbours. A load that
+        // overlapped an earlier store in part would wait until that is in the cache.
+        let (is_ragged, height) =
+            (self.recipe.storage == Storage::Banded && width > 1, lanes() / parts);
+        let (common, ragged) = match is_ragged {
+            false => ((start, end), None),
+            true if is_lower => {
+                let edge = start + (end - start) / height * height;
+                ((start, edge), Some((edge, last.1)))
+            }
+            true => {
+                let edge = (own.0 + height).min(end);
+                ((edge, end), Some((own.0, edge)))
+            }
+        };
+        let mut sums =
+            along((common.0 * parts, common.1 * parts), unroll, &zeros, |piece, sums| {
+                visit(piece, &unmasked, sums)
+            });
+        if let Some((top, bottom)) = ragged {
+            sums = fold((top, bottom), height, &sums, |top, mut sums| {
+                let mask = |(start, end): (Int, Int)| {
+                    Some(Lanes::between((start - top) * parts, (end.min(bottom) - top) * parts))
+                };
+                let masks: Vec<_> =
+                    (0..width).map(|column| mask(self.rows_of(first + column))).collect();
+                visit(
+                    Piece { at: top * parts, mask: mask((top, bottom)), copy: 0 },
+                    &masks,
+                    &mut sums,
+                );
+                sums
+            });
         }
         let sum = |column: usize| {
             (1..unroll).fold(sums[column], |sum, copy| sum + sums[copy * width + column])

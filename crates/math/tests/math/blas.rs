@@ -247,6 +247,7 @@ fn products<T: Field>(bench: &Bench) {
         [700, 9, 300],
         [130, 141, 530],
         [1100, 70, 33],
+        [400, 390, 50],
     ];
     for [rows, columns, depth] in bench.cases(5, &shapes) {
         let (left, right, start) = (
