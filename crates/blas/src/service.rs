@@ -19,6 +19,16 @@ const THREAD_VARIABLES: [&str; 6] = [
     "OMP_NUM_THREADS",
 ];
 
+/// The loader runs this, so that no call pays for the compiler's tables, and no `fork` finds them half built.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn prepare() {
+        seamweld_math::raw::prepare();
+    }
+    prepare
+};
+
 /// Zero until it is first needed.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 

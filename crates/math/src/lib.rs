@@ -70,6 +70,7 @@ use view::View;
 pub mod raw {
     pub use crate::call::{Argument, Call, Outcome};
     pub use crate::cpu::Cpu;
+    pub use crate::cpu::code::prepare;
     pub use crate::engine::Engine;
     pub use crate::error::set_last_resort;
     #[cfg(feature = "lapack")]

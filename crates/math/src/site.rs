@@ -51,7 +51,10 @@ pub enum Site {
 impl Site {
     pub(crate) fn open(device: Device) -> Result<Self> {
         match device {
-            Device::Cpu => code::isa().map(|_| Self::Cpu(Cpu::new(Topology::get().cores))),
+            Device::Cpu => {
+                code::prepare();
+                code::isa().map(|_| Self::Cpu(Cpu::new(Topology::get().cores)))
+            }
             #[cfg(feature = "cuda")]
             Device::Cuda(number) => Gpu::open(Some(number)).map(Self::Gpu),
             #[cfg(feature = "cuda")]

@@ -38,6 +38,11 @@ pub enum Error {
 /// The result of detection or compilation.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Builds the encoder's tables now, which takes about a millisecond. The first [`compile`] does so otherwise.
+pub fn prepare() {
+    drop(assembler::Assembler::new(false, 0));
+}
+
 /// Translates `kernel` into code that is ready to run.
 ///
 /// # Panics

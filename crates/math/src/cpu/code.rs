@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use seamweld_device::Topology;
 use seamweld_kernel::{Call, Fault, Program, Span, Target};
 use seamweld_x86::{Code, Isa};
 
@@ -20,6 +21,14 @@ const BUCKETS: usize = 512;
 pub fn isa() -> Result<Isa> {
     static ISA: OnceLock<Result<Isa>> = OnceLock::new();
     ISA.get_or_init(|| Isa::detect().map_err(|error| Error::Code(error.to_string()))).clone()
+}
+
+/// Does now what a process's first kernel would wait a millisecond or two for.
+pub fn prepare() {
+    seamweld_x86::prepare();
+    Topology::get();
+    // Whoever needs a kernel hears of a failure.
+    _ = isa();
 }
 
 /// The limits of that instruction set.
