@@ -94,6 +94,17 @@ def test_batches_and_copies(dtype):
     assert_close(turned, a.swapaxes(1, 2))
 
 
+def test_a_group_holds_problems_of_any_sizes():
+    lefts, rights = ([random(np.float64, order, columns) for order in (2, 40, 7)] for columns in (3, 5))
+    products = sm.group(sm.gemm, [left.T for left in lefts], rights, alpha=2)
+    for product, left, right in zip(products, lefts, rights, strict=True):
+        assert_close(product, 2 * left.T @ right)
+    with pytest.raises(sm.LinAlgError, match="problem 1: "):
+        sm.group(sm.potrf, [np.eye(2), -np.eye(3)])
+    with pytest.raises(seamweld.InvalidError, match="one length"):
+        sm.group(sm.gemm, lefts, rights[:2])
+
+
 def test_low_precision():
     a, b = np.arange(-60, 60).reshape(10, 12), np.arange(84).reshape(12, 7)
     for dtype in (np.float16, ml_dtypes.bfloat16):

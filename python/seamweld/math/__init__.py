@@ -40,6 +40,7 @@ from seamweld.math._blas import (
     trsv,
 )
 from seamweld.math._core import Queue
+from seamweld.math._group import group
 from seamweld.math._lapack import (
     gebrd,
     gels,
@@ -109,6 +110,7 @@ __all__ = [
     "getrf",
     "getri",
     "getrs",
+    "group",
     "hermitian",
     "iamax",
     "iamin",
