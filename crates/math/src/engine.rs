@@ -10,6 +10,9 @@ use crate::kernels::reduce::{Measure, Reduction};
 use crate::operand::{Band, Storage};
 use crate::{Element, Number, Operand, Structure, Triangle, View};
 
+/// The order up to which a square of sums is worth making aside, since it stays in the caches.
+const LARGEST_MIRRORED: usize = 512;
+
 /// An elementwise operation, with its factors. Its target is not conjugated.
 #[derive(Clone, Copy)]
 pub struct Step {
@@ -336,9 +339,20 @@ pub trait Engine: Copy {
                 c.view,
             );
         };
-        add(alpha, a, b.unwrap_or(a), beta);
-        if let Some(b) = b {
-            add(if is_hermitian { alpha.conj() } else { alpha }, b, a, ONE);
+        match b {
+            None => add(alpha, a, a, beta),
+            // One term mirrors the other. A whole square is the work of two triangles, but packs each factor once
+            // and wastes nothing on the diagonal.
+            Some(b) if alpha != ZERO && a.rows <= LARGEST_MIRRORED.min(4 * a.columns) => {
+                let term = self.temporary(c.view.element, c.shape());
+                self.multiply(alpha, a, b.t().conj_if(is_hermitian), ZERO, *term);
+                self.combine_in(c.band, ONE, *term, beta, c.view);
+                self.combine_in(c.band, ONE, term.t().conj_if(is_hermitian), ONE, c.view);
+            }
+            Some(b) => {
+                add(alpha, a, b, beta);
+                add(if is_hermitian { alpha.conj() } else { alpha }, b, a, ONE);
+            }
         }
         if is_hermitian && (beta != ONE || alpha != ZERO && !a.is_empty()) {
             self.make_real(c.view.diagonal());
