@@ -62,8 +62,9 @@ impl Recipe for Sweep {
                 return repeat((first, end), 1, |column| pass.update(column));
             }
             let most = match (self.storage, self.structure) {
-                (Storage::Banded, Structure::General) => 1,
-                (_, Structure::General) => target.vector_registers / 4 / self.element.parts(),
+                (Storage::Full, Structure::General) => {
+                    target.vector_registers / 4 / self.element.parts()
+                }
                 _ => 4,
             };
             let group = most.min(lanes() / self.element.parts());
@@ -156,27 +157,13 @@ impl Pass {
             y.inspect(|&y| self.y.at(piece.at).store(y, piece.mask));
         };
         let (parts, unmasked) = (self.parts(), vec![None; width]);
-        // In a band, the rows that only some of the columns reach share vectors with their neighbours. A load that
-        // overlapped an earlier store in part would wait until that is in the cache.
-        let (is_ragged, height) =
-            (self.recipe.storage == Storage::Banded && width > 1, lanes() / parts);
-        let (common, ragged) = match is_ragged {
-            false => ((start, end), None),
-            true if is_lower => {
-                let edge = start + (end - start) / height * height;
-                ((start, edge), Some((edge, last.1)))
-            }
-            true => {
-                let edge = (own.0 + height).min(end);
-                ((edge, end), Some((own.0, edge)))
-            }
-        };
-        let mut sums =
-            along((common.0 * parts, common.1 * parts), unroll, &zeros, |piece, sums| {
+        let whole = |(start, end): (Int, Int), sums: &[Lanes]| {
+            along((start * parts, end * parts), unroll, sums, |piece, sums| {
                 visit(piece, &unmasked, sums)
-            });
-        if let Some((top, bottom)) = ragged {
-            sums = fold((top, bottom), height, &sums, |top, mut sums| {
+            })
+        };
+        let ragged = |(top, bottom): (Int, Int), sums: &[Lanes]| {
+            fold((top, bottom), lanes() / parts, sums, |top, mut sums| {
                 let mask = |(start, end): (Int, Int)| {
                     Some(Lanes::between((start - top) * parts, (end.min(bottom) - top) * parts))
                 };
@@ -188,8 +175,26 @@ impl Pass {
                     &mut sums,
                 );
                 sums
-            });
+            })
+        };
+        // In a band, the rows that only some of the columns reach share vectors with their neighbours. A load that
+        // overlapped an earlier store in part would wait until that is in the cache.
+        let is_ragged = |side: bool| {
+            self.recipe.storage == Storage::Banded
+                && width > 1
+                && (side || structure == Structure::General)
+        };
+        let (height, mut start, mut sums) = (lanes() / parts, start, zeros);
+        if is_ragged(!is_lower) {
+            start = (own.0 + height).min(if is_ragged(is_lower) { last.1 } else { end });
+            sums = ragged((own.0, start), &sums);
         }
+        sums = if is_ragged(is_lower) {
+            let edge = start + (end - start).max(0) / height * height;
+            ragged((edge, last.1), &whole((start, edge), &sums))
+        } else {
+            whole((start, end), &sums)
+        };
         let sum = |column: usize| {
             (1..unroll).fold(sums[column], |sum, copy| sum + sums[copy * width + column])
         };

@@ -137,11 +137,12 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
     {
         let general = Dense::random::<T>(rows, rows + 5);
         check(bench.matrix::<T>(&general, order).get(), &general, step, false);
-        if has_bands {
-            let stored = bands::<T>(bench, &general, order, [20, 3]);
+        for diagonals in [[20, 3], [2, 1], [0, 37]].into_iter().filter(|_| has_bands) {
+            let stored = bands::<T>(bench, &general, order, diagonals);
+            let leading = diagonals[0] + diagonals[1] + 2;
             check(
-                Matrix::banded(&stored.buffer, order, general.shape, [20, 3], 25),
-                &in_band(&general, [20, 3]),
+                Matrix::banded(&stored.buffer, order, general.shape, diagonals, leading),
+                &in_band(&general, diagonals),
                 step,
                 false,
             );
