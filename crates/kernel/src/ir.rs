@@ -66,6 +66,7 @@ impl Kernel {
 impl std::ops::Index<Value> for Kernel {
     type Output = Instruction;
 
+    #[inline]
     fn index(&self, value: Value) -> &Instruction {
         &self.instructions[value.index()]
     }
@@ -233,6 +234,7 @@ impl Op {
     }
 
     /// Whether this starts a region's body.
+    #[inline]
     pub const fn is_head(self) -> bool {
         matches!(self, Self::Loop { .. } | Self::If)
     }
@@ -272,9 +274,9 @@ pub enum LaneOp {
     MulHigh,
     /// Floats, or unsigned integers, for which `x / 0` is 0.
     Div,
-    /// `if a < b { a } else { b }`, or NaN if either is. Not for 64-bit integers.
+    /// `if a < b { a } else { b }`, or NaN if either is. Not for `U64`.
     Min,
-    /// `if a > b { a } else { b }`, or NaN if either is. Not for 64-bit integers.
+    /// `if a > b { a } else { b }`, or NaN if either is. Not for `U64`.
     Max,
     And,
     /// `!a & b`.

@@ -159,7 +159,7 @@ fn accepts(op: LaneOp, dtype: DType) -> bool {
         Add | Sub | Mul => float || integer,
         MulHigh => dtype == DType::U32,
         Div => float || integer && !dtype.is_signed(),
-        Min | Max => float || integer && dtype.bytes() == 4,
+        Min | Max => float || integer && dtype != DType::U64,
         And | AndNot | Or | Xor => float || integer || dtype == DType::Bool,
         ShiftLeft | ShiftRight => integer,
         Sqrt | Round(_) | MulAdd | MulSub | NegMulAdd | Scale => float,

@@ -333,7 +333,10 @@ impl<'a> Analysis<'a> {
             }
             Op::Lanewise(LaneOp::MulHigh, _) => [0, 3, 0],
             Op::Lanewise(LaneOp::Scale, _)
-            | Op::Lanewise(LaneOp::Mul | LaneOp::ShiftRight, DType::I64)
+            | Op::Lanewise(
+                LaneOp::Mul | LaneOp::ShiftRight | LaneOp::Min | LaneOp::Max,
+                DType::I64,
+            )
             | Op::Convert(_)
             | Op::Compare(_, DType::F64 | DType::I64)
                 if !self.evex =>

@@ -86,6 +86,8 @@ forms! {
     PMULUDQ: 16, VEX_Vpmuludq_xmm_xmm_xmmm128, EVEX_Vpmuludq_xmm_k1z_xmm_xmmm128b64;
     PMINSD: 16, VEX_Vpminsd_xmm_xmm_xmmm128, EVEX_Vpminsd_xmm_k1z_xmm_xmmm128b32;
     PMINUD: 16, VEX_Vpminud_xmm_xmm_xmmm128, EVEX_Vpminud_xmm_k1z_xmm_xmmm128b32;
+    PMINSQ: 16, INVALID, EVEX_Vpminsq_xmm_k1z_xmm_xmmm128b64;
+    PMAXSQ: 16, INVALID, EVEX_Vpmaxsq_xmm_k1z_xmm_xmmm128b64;
     PMAXSD: 16, VEX_Vpmaxsd_xmm_xmm_xmmm128, EVEX_Vpmaxsd_xmm_k1z_xmm_xmmm128b32;
     PMAXUD: 16, VEX_Vpmaxud_xmm_xmm_xmmm128, EVEX_Vpmaxud_xmm_k1z_xmm_xmmm128b32;
     PSLLVD: 16, VEX_Vpsllvd_xmm_xmm_xmmm128, EVEX_Vpsllvd_xmm_k1z_xmm_xmmm128b32;

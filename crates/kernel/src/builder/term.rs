@@ -195,7 +195,7 @@ impl<'a> Term<'a> {
     }
 
     fn extreme(self, op: LaneOp, other: Self) -> Self {
-        if self.is_wide() && self.dtype.is_integer() {
+        if self.dtype == DType::U64 {
             let keep = if op == LaneOp::Min { self.less(other) } else { other.less(self) };
             return keep.select(self, other);
         }

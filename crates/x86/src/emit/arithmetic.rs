@@ -35,6 +35,9 @@ impl Emitter<'_> {
                 self.multiply_by_halves(a, b)
             }
             LaneOp::Scale if !self.evex => self.scale_in_two_steps(a, b),
+            LaneOp::Min | LaneOp::Max if self.is_wide(a) && !self.evex => {
+                self.extreme_by_blend(op, a, b)
+            }
             LaneOp::Min | LaneOp::Max => self.binary(binary_form(op, dtype), self.commuted(a, b)),
             _ if op.commutes() => self.binary(binary_form(op, dtype), self.commuted(a, b)),
             _ => self.binary(binary_form(op, dtype), (a, b)),
@@ -131,6 +134,15 @@ impl Emitter<'_> {
             avx!(self.assembler, form, result, first, second);
             avx!(self.assembler, ORPS, result, result, is_nan);
         }
+    }
+
+    fn extreme_by_blend(&mut self, op: LaneOp, a: Value, b: Value) {
+        let (a, b) = (self.register(a), self.register(b));
+        let is_greater = self.vector_temporary(a.size());
+        avx!(self.assembler, PCMPGTQ, is_greater, a, b);
+        let (otherwise, then) = if op == LaneOp::Min { (a, b) } else { (b, a) };
+        let result = self.result();
+        avx!(self.assembler, BLENDVPD, result, otherwise, then, is_greater);
     }
 
     fn shift(&mut self, op: LaneOp, dtype: DType, a: Value, count: Value) {
@@ -233,8 +245,8 @@ fn binary_form(op: LaneOp, dtype: DType) -> Form {
         (LaneOp::Add, false) => [PADDD, PADDQ],
         (LaneOp::Sub, false) => [PSUBD, PSUBQ],
         (LaneOp::Mul, false) => [PMULLD, PMULLQ],
-        (LaneOp::Min, false) => return if dtype.is_signed() { PMINSD } else { PMINUD },
-        (LaneOp::Max, false) => return if dtype.is_signed() { PMAXSD } else { PMAXUD },
+        (LaneOp::Min, false) => [if dtype.is_signed() { PMINSD } else { PMINUD }, PMINSQ],
+        (LaneOp::Max, false) => [if dtype.is_signed() { PMAXSD } else { PMAXUD }, PMAXSQ],
         _ => unreachable!("{op:?} of {dtype} is not one instruction"),
     };
     by_width(dtype.bytes() == 8, narrow, wide)
