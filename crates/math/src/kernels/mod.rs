@@ -145,7 +145,7 @@ pub fn repeat(range: (impl Into<Int>, impl Into<Int>), step: usize, body: impl F
 }
 
 /// What `body` returns if `condition` holds, and else `otherwise`.
-#[cfg(any(feature = "lapack", feature = "rng", feature = "cuda"))]
+#[cfg(any(feature = "rng", feature = "cuda"))]
 pub fn provided(
     condition: Int,
     otherwise: &[Lanes],
@@ -156,7 +156,7 @@ pub fn provided(
     Lanes::like_each(otherwise, build(|builder| builder.end_if(&values)))
 }
 
-#[cfg(any(feature = "lapack", feature = "rng", feature = "cuda"))]
+#[cfg(any(feature = "rng", feature = "cuda"))]
 pub fn when(condition: Int, body: impl FnOnce()) {
     provided(condition, &[], || {
         body();

@@ -5,8 +5,8 @@ use seamweld_kernel::{Builder, Combiner, DType, Kernel, Target};
 use super::reduce::{best_of_lanes, keep_higher, rank};
 use super::tile::{Operands, Shape, Words};
 use super::{
-    Beside, Int, Lanes, Place, Recipe, along, arguments, buffer, lanes, repeat, require_any, when,
-    write, write_for,
+    Beside, Int, Lanes, Piece, Place, Recipe, along, arguments, buffer, fold, lanes, repeat,
+    require_any, write, write_for,
 };
 use crate::Element;
 
@@ -16,7 +16,7 @@ use crate::Element;
 pub enum Task {
     /// Of the lower triangle. It ends with a fault at the first pivot that is not positive.
     Cholesky,
-    /// The second buffer takes the pivots, counted from 1.
+    /// The panel is not empty. The second buffer takes the pivots, counted from 1.
     Lu,
     /// The second buffer takes the reflectors' factors. It ends with a fault before a column whose squares
     /// overflow or underflow.
@@ -77,7 +77,11 @@ impl Recipe for Panel {
                         matrix.cholesky(at, width)
                     })
                 }
-                Task::Lu => repeat(steps, 1, |column| matrix.eliminate(column, other)),
+                Task::Lu => {
+                    fold(steps, 1, &[matrix.search(first)], |column, row| {
+                        vec![matrix.eliminate(column, row[0], other)]
+                    });
+                }
                 Task::Qr => repeat(steps, 1, |column| matrix.reflect(column, other)),
                 _ => in_groups((0.into(), columns), 4, |column, width| {
                     repeat((first, rows), 1, |trip| {
@@ -108,13 +112,13 @@ impl Matrix {
         row * self.parts / lanes() * lanes()
     }
 
+    /// It loads single elements, since a masked vector would wait for every earlier store within its width.
     fn exchange(&self, rows: [Int; 2], first: Int, width: usize) {
-        let one = Some(Lanes::between(0, self.parts));
         for column in 0..width {
             let [a, b] = rows.map(|row| self.column(first + column).at(row * self.parts));
-            let (from_a, from_b) = (a.load(one), b.load(one));
-            a.store(from_b, one);
-            b.store(from_a, one);
+            let (from_a, from_b) = (a.splat(), b.splat());
+            a.store_one(from_b);
+            b.store_one(from_a);
         }
     }
 
@@ -171,49 +175,61 @@ impl Matrix {
         });
     }
 
-    /// One step of Gaussian elimination. A zero pivot has only zeros below it, which are left.
-    fn eliminate(&self, index: Int, pivots: Place) {
-        let (own, parts) = (self.column(index), self.parts);
-        let integers = Lanes::zero(own.element).signed();
-        let best = along(
-            (self.vector_of(index), self.height),
-            1,
-            &[integers - 1, integers],
-            |piece, best| {
-                let is_candidate = Lanes::between(index * parts - piece.at, self.height - piece.at);
-                let positions =
-                    Lanes::indices(integers.dtype) + Lanes::splat(integers.dtype, piece.at);
-                keep_higher(
-                    best,
-                    is_candidate.select(rank(own.at(piece.at).load(piece.mask), false), -1),
-                    positions,
-                );
-            },
-        );
-        let row = best_of_lanes(&best)[1].first() / parts;
+    /// An integer as wide as a part, in every lane.
+    fn splat(&self, int: Int) -> Lanes {
+        Lanes::splat(Lanes::zero(self.start.element).signed().dtype, int)
+    }
+
+    /// The row of each lane.
+    fn rows_of(&self, piece: Piece) -> Lanes {
+        let at = self.splat(piece.at);
+        (Lanes::indices(at.dtype) + at) >> i64::from(self.parts.ilog2())
+    }
+
+    /// The row of a column's pivot, in every lane.
+    fn search(&self, index: Int) -> Lanes {
+        let (own, start) = (self.column(index), [-1, 0].map(|int| self.splat(int.into())));
+        let best = along((self.vector_of(index), self.height), 1, &start, |piece, best| {
+            let (rows, rank) =
+                (self.rows_of(piece), rank(own.at(piece.at).load(piece.mask), false));
+            let is_candidate = rows.greater(self.splat(index - 1));
+            keep_higher(best, is_candidate.select(rank.within(piece.mask, -1), -1), rows);
+        });
+        best_of_lanes(&best)[1]
+    }
+
+    /// One step of Gaussian elimination, which gives the next pivot's row. That is sought as early as it can be, so
+    /// that the later columns fill the wait. A zero pivot has only zeros below it, which are left.
+    fn eliminate(&self, index: Int, pivot_row: Lanes, pivots: Place) -> Lanes {
+        let (own, row) = (self.column(index), pivot_row.first());
         pivots.at(index).store_one(Lanes::splat(DType::I32, row + 1));
-        let pivot = own.at(row * parts).splat();
-        let divisor = pivot.magnitude().equal(0.0).select(1.0.beside(pivot).widened(pivot), pivot);
-        when(index.less(row), || {
-            repeat((0, self.columns), 1, |column| self.exchange([index, row], column, 1))
-        });
-        along((self.vector_of(index + 1), self.height), 1, &[], |piece, _| {
-            let is_below = Lanes::between((index + 1) * parts - piece.at, lanes());
-            let elements = own.at(piece.at).load(piece.mask);
-            let multipliers = elements / divisor;
-            own.at(piece.at).store(is_below.select(multipliers, elements), piece.mask);
-            repeat((index + 1, self.columns), 1, |column| {
-                let (place, factor) = (
-                    self.column(column).at(piece.at),
-                    self.column(column).at(index * parts).splat(),
-                );
-                let elements = place.load(piece.mask);
-                place.store(
-                    is_below.select(elements.sub_product(multipliers, factor), elements),
-                    piece.mask,
-                );
+        // The two rows change places on the way, because a vector's load would wait for a store of one element.
+        let update = |column: Place, below: &dyn Fn(Piece, Lanes, Lanes) -> Lanes| {
+            let [falling, rising] = [index, row].map(|row| column.at(row * self.parts).splat());
+            along((self.vector_of(index), self.height), 1, &[], |piece, _| {
+                let (place, rows) = (column.at(piece.at), self.rows_of(piece));
+                let elements = rows.equal(pivot_row).select(falling, place.load(piece.mask));
+                let above = rows.equal(self.splat(index)).select(rising, elements);
+                let below = below(piece, elements, rising);
+                place.store(rows.greater(self.splat(index)).select(below, above), piece.mask);
             });
+        };
+        let subtract = |columns: (Int, Int)| {
+            repeat(columns, 1, |column| {
+                update(self.column(column), &|piece, elements, factor| {
+                    elements.sub_product(own.at(piece.at).load(piece.mask), factor)
+                })
+            })
+        };
+        update(own, &|_, elements, pivot| {
+            elements / pivot.magnitude().equal(0.0).select(1.0.beside(pivot).widened(pivot), pivot)
         });
+        let later = (index + 2).min(self.columns);
+        subtract((index + 1, later));
+        let next = self.search(later - 1);
+        subtract((later, self.columns));
+        repeat((0, index), 1, |column| self.exchange([index, row], column, 1));
+        next
     }
 
     /// Makes the reflector that zeroes a column below the diagonal, and applies it to the columns after it.

@@ -12,14 +12,16 @@ impl Cpu {
     /// `getrf`: `a = p l u`.
     pub fn lu(self, a: View, pivots: &mut [i32]) -> usize {
         assert!(pivots.len() == a.rows.min(a.columns), "there is a pivot for each step");
-        self.updating(a, |a| self.eliminate(a, pivots));
+        if !a.is_empty() {
+            self.updating(a, |a| self.eliminate(a, pivots));
+        }
         first_zero(a)
     }
 
     fn eliminate(self, a: View, pivots: &mut [i32]) {
         let ([rows, columns], steps) = (a.shape(), pivots.len());
         if steps <= 1 || columns <= 8 || columns <= 24 && rows <= 24 {
-            // SAFETY: there is a pivot for each step.
+            // SAFETY: no half is empty, and there is a pivot for each step.
             unsafe { run_panel(Task::Lu, a, pivots.as_mut_ptr().cast(), 0) };
             return;
         }
