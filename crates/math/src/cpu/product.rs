@@ -28,6 +28,9 @@ const MOST_SMALL_DEPTH: usize = 1024;
 /// With rows of `b` this short, `a` is streamed in place, in blocks of these rows and this depth.
 const MOST_THIN_BYTES: usize = 512;
 const THIN_BLOCK: [usize; 2] = [2048, 96];
+/// An `a` of so few bytes stays in the caches as it lies. It is packed only to meet more than so many columns.
+const MOST_UNPACKED_BYTES: usize = 64 << 10;
+const MOST_UNPACKED_COLUMNS: usize = 128;
 /// With so few columns, a row-major `a` is not packed: the transposed product is done instead.
 const MOST_TURNED_COLUMNS: usize = 128;
 
@@ -94,7 +97,7 @@ impl Cpu {
         if is_small && c.rows <= Small::SIDE && c.columns <= Small::SIDE {
             multiply_small(alpha, [a, b, c], beta, count);
         } else if is_small
-            && a.rows * a.columns * c.element.bytes() <= 64 << 10
+            && a.rows * a.columns * c.element.bytes() <= MOST_UNPACKED_BYTES
             && work(c.element, c.shape(), b.rows) < 2 * WORK_FOR_A_THREAD
         {
             Tiles { count, ..Tiles::in_place(alpha, *a, *b, beta, *c) }.run();
@@ -249,20 +252,27 @@ impl Job {
             return;
         }
         let (height, b) = (tile_height(c.element), self.b.view.columns(columns));
-        let panels = if is_thin { 0 } else { rows.len().div_ceil(height) };
+        let a = self.a.view;
+        let is_cached = self.a.is_general()
+            && a.element == c.element
+            && a.has_dense_columns()
+            && a.column_step.unsigned_abs() * a.columns * a.element.bytes() <= MOST_UNPACKED_BYTES
+            && b.columns <= MOST_UNPACKED_COLUMNS;
+        let panels = if is_thin || is_cached { 0 } else { rows.len().div_ceil(height) };
         let packed = Temporary::dense(c.element, [height, panels * block_depth]);
         for steps in pieces(0..b.rows, block_depth) {
             let beta = if steps.start == 0 { self.beta } else { ONE };
             let own = skipped + steps.start..skipped + steps.end;
             let mut tiles = Tiles::in_place(
                 self.alpha,
-                self.a.view.block(rows.clone(), own.clone()),
+                a.block(rows.clone(), own.clone()),
                 b.rows(steps),
                 beta,
                 c,
             );
-            (tiles.prefetch, tiles.words) = (Prefetch::Lines, self.words);
-            if !is_thin {
+            (tiles.prefetch, tiles.words) =
+                (if is_cached { Prefetch::Nothing } else { Prefetch::Lines }, self.words);
+            if panels > 0 {
                 for (panel, rows) in pieces(rows.clone(), height).enumerate() {
                     let target =
                         packed.block(0..rows.len(), panel * own.len()..(panel + 1) * own.len());

@@ -102,37 +102,20 @@ impl Tiles {
         let head = [rows as i64, b.rows as i64, a.steps()[1], depth_step, b_step, c_step];
         arguments[..6].copy_from_slice(&head);
         arguments[6..10].copy_from_slice(&[alpha_re, alpha_im, beta_re, beta_im]);
-        let mut loops = 0;
-        let mut add_loop = |trips: usize, steps: [i64; 3]| {
-            if trips > 1 {
-                arguments[10 + 4 * loops..][..4].copy_from_slice(&[
-                    trips as i64,
-                    steps[0],
-                    steps[1],
-                    steps[2],
-                ]);
-                loops += 1;
-            }
-        };
-        let down = [self.panel_step as i64 * parts, 0, rows as i64 * parts];
-        let across = [0, b_step * i64::from(shape.columns), c_step * i64::from(shape.columns)];
-        if *prefetch == Prefetch::Factors {
-            add_loop(panels, down);
-            add_loop(strips, across);
-        } else {
-            add_loop(strips, across);
-            add_loop(panels, down);
-        }
-        add_loop(
-            self.count,
-            [a.batch_step as i64 * parts, b.batch_step as i64 * parts, c.batch_step as i64 * parts],
-        );
+        let down = [panels as i64, self.panel_step as i64 * parts, 0, rows as i64 * parts];
+        let width = i64::from(shape.columns);
+        let across = [strips as i64, 0, b_step * width, c_step * width];
+        let [a_batch, b_batch, c_batch] = [a, b, c].map(|view| view.batch_step as i64 * parts);
+        let [inner, outer] =
+            if *prefetch == Prefetch::Factors { [down, across] } else { [across, down] };
+        let batch = [self.count as i64, a_batch, b_batch, c_batch];
+        arguments[10..].copy_from_slice([inner, outer, batch].as_flattened());
         let recipe = Product {
             shape,
             conjugated: [a.is_conjugated, b.is_conjugated],
             scales: [Scale::of(*alpha), Scale::of(*beta)],
             prefetch: *prefetch,
-            loops: loops as u8,
+            loops: 2 + u8::from(self.count > 1),
         };
         let at = |view: &View, offset: isize| {
             view.start.wrapping_offset(offset * element.bytes() as isize)
