@@ -1,6 +1,8 @@
 """Times what a routine's first call costs more than its second, for one size after another in a new process.
 
-python benchmarks/math_first_calls.py target/release/libseamweld_blas.so
+    python benchmarks/math_first_calls.py target/release/libseamweld_blas.so
+
+Each figure is that of the slowest type.
 """
 
 import ctypes
@@ -11,7 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from math_libraries import CASES, prepare
+from math_libraries import CASES, TYPES, prepare, typed_name
 
 SIZES = (101, 75, 118, 90, 67)
 
@@ -39,9 +41,9 @@ def main() -> None:
     os.environ["SEAMWELD_NUM_THREADS"] = "1"
     print(f"{'microseconds':12}", *(f"{size:7}" for size in SIZES))
     for stems, variants in CASES.items():
-        name = "d" + stems.split()[0]
-        runs = [in_new_process(sys.argv[1], name, variants.split("|")[0]) for _ in range(5)]
-        print(f"{name:12}", *(f"{extra:7.0f}" for extra in np.median(runs, axis=0)), flush=True)
+        words, names = variants.split("|")[0], [typed_name(prefix, stems) for prefix in TYPES]
+        runs = [[in_new_process(sys.argv[1], name, words) for name in names] for _ in range(3)]
+        print(f"{stems:12}", *(f"{extra:7.0f}" for extra in np.median(runs, axis=0).max(axis=0)), flush=True)
 
 
 if __name__ == "__main__":

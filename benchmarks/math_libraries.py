@@ -53,6 +53,10 @@ CASES = {
 }
 
 
+def typed_name(prefix: str, stems: str) -> str:
+    return prefix + stems.split()[-1 if prefix in "cz" else 0]
+
+
 def prepare(prefix: str, words: str, n: int) -> tuple[list[Any], Callable[[], object]]:
     """A case's arguments, and what must be done before each call."""
     dtype, real, random = TYPES[prefix], TYPES["s" if prefix in "sc" else "d"], np.random.default_rng(0)
@@ -108,7 +112,7 @@ def main() -> None:
     ratios = []
     for stems, variants in CASES.items():
         for prefix in TYPES:
-            name = prefix + stems.split()[-1 if prefix in "cz" else 0]
+            name = typed_name(prefix, stems)
             functions = [getattr(library, name + "_", None) for library in libraries]
             for words in variants.split("|") if re.search(options.only, name) else []:
                 for n in options.sizes:
