@@ -163,8 +163,12 @@ impl Blocks {
                 let (out, [blocks, end, skipped]) =
                     (Array::new(stream.element, if is_wide { 4 } else { 1 }), arguments());
                 let first = self::block() * (4 * THREADS) + thread();
-                let share =
-                    super::stream::Share { first, spread: THREADS, stride: blocks * (4 * THREADS) };
+                let share = super::stream::Share {
+                    first,
+                    spread: THREADS,
+                    stride: blocks * (4 * THREADS),
+                    together: 1,
+                };
                 stream.fill(
                     if is_wide { out.start } else { out.start + (Int::from(0) - skipped) },
                     [end, skipped],

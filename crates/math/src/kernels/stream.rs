@@ -1,7 +1,7 @@
 //! Random streams, on any device. Each lane makes a block of four consecutive outputs at a time, so every output's
 //! value depends on its position alone.
 
-use seamweld_kernel::{Builder, DType, Kernel, Literal, Target};
+use seamweld_kernel::{Builder, DType, Kernel, Literal, Target, Vector};
 
 use super::distribution::Law;
 use super::{Int, Lanes, Place, Recipe, arguments, buffer, build, fold, lanes, when, write};
@@ -25,6 +25,8 @@ pub struct Share {
     pub spread: usize,
     /// From one round to the next.
     pub stride: Int,
+    /// How many rounds are made at once. Only Philox can make several.
+    pub together: usize,
 }
 
 impl Stream {
@@ -45,11 +47,9 @@ impl Stream {
         let dtype = self.law.parameter_type(self.algorithm, self.element).dtype();
         let parameters = arguments().map(|bits| Lanes::splat(dtype, bits));
         let rounds = ((end + 3) / 4 - share.first + share.stride - 1) / share.stride;
-        fold((0, rounds), 1, &source.start, |round, state| {
-            let (words, next) = source.block(&state, round * share.stride);
+        let store = |passed: Int, words: [Lanes; 5]| {
             let values = in_order(self.law.shape(self.algorithm, self.element, words, &parameters));
-            let at =
-                |vector: usize| (share.first + round * share.stride + vector * share.spread) * 4;
+            let at = |vector: usize| (share.first + passed + vector * share.spread) * 4;
             let is_whole = (skipped - 1).less(at(0)) & (at(3) + lanes() - 1).less(end);
             when(is_whole, || {
                 (0..4).for_each(|vector| out.at(at(vector)).store(values[vector], None))
@@ -60,6 +60,12 @@ impl Stream {
                     out.at(at(vector)).store(values[vector], Some(mask(vector)))
                 });
             });
+        };
+        fold((0, rounds), share.together, &source.start, |round, state| {
+            let passed: Vec<_> =
+                (0..share.together).map(|later| (round + later) * share.stride).collect();
+            let (blocks, next) = source.blocks(&state, &passed);
+            passed.into_iter().zip(blocks).for_each(|(passed, words)| store(passed, words));
             next
         });
     }
@@ -68,7 +74,15 @@ impl Stream {
 impl Recipe for Stream {
     fn write(self, target: Target) -> Kernel {
         write(Builder::new(self.lanes(target)), || {
-            let share = Share { first: 0.into(), spread: lanes() / 4, stride: lanes().into() };
+            // With so little else to do, a core would wait for each of Philox's products.
+            let waits = self.algorithm == Algorithm::Philox4x32x10
+                && matches!(
+                    self.law,
+                    Law::Bits | Law::HighBits | Law::Uniform | Law::ClampedUniform | Law::Bernoulli
+                );
+            let together = if waits { 1 + target.vector_registers / 16 } else { 1 };
+            let share =
+                Share { first: 0.into(), spread: lanes() / 4, stride: lanes().into(), together };
             self.fill(buffer(self.element), arguments(), share);
         })
     }
@@ -140,23 +154,11 @@ impl Source {
         Self { recipe, start: reached[..size].to_vec(), constants: [step, round].concat() }
     }
 
-    /// The outputs of each lane's block, `passed` blocks after its first; and the state for the next round. A fifth
+    /// The outputs of each lane's blocks that are `passed` after its first; and the state for the next round. A fifth
     /// word follows the outputs however the stream is cut: the next one, or for Philox the block's first.
-    fn block(&self, state: &[Lanes], passed: Int) -> ([Lanes; 5], Vec<Lanes>) {
+    fn blocks(&self, state: &[Lanes], passed: &[Int]) -> (Vec<[Lanes; 5]>, Vec<Lanes>) {
         let Some((moduli, order)) = self.recipe.algorithm.recurrence() else {
-            let [k0, k1, low, high @ .., own] =
-                <[Lanes; 10]>::try_from(&self.constants[..]).expect("these are its constants");
-            let block = |extra: usize| {
-                let counter = low + own + Lanes::splat(DType::U32, passed + extra);
-                let [c1, c2, c3] =
-                    [0, 1, 2].map(|word| counter.less(low).select(high[3 + word], high[word]));
-                philox([counter, c1, c2, c3], [k0, k1])
-            };
-            let [a, b, c, d] = block(0);
-            return (
-                if self.recipe.is_odd { [b, c, d, block(1)[0], b] } else { [a, b, c, d, a] },
-                Vec::new(),
-            );
+            return (self.philox_blocks(passed), Vec::new());
         };
         let ((step, round), mut now) =
             (self.constants.split_at(self.constants.len() / 2), state.to_vec());
@@ -173,7 +175,30 @@ impl Source {
                 .collect();
             output
         });
-        (outputs, apply(moduli, order, round, state))
+        (vec![outputs], apply(moduli, order, round, state))
+    }
+
+    fn philox_blocks(&self, passed: &[Int]) -> Vec<[Lanes; 5]> {
+        let [k0, k1, low, high @ .., own] =
+            <[Lanes; 10]>::try_from(&self.constants[..]).expect("these are its constants");
+        let counter = |passed: Int| {
+            let counter = low + own + Lanes::splat(DType::U32, passed);
+            let [c1, c2, c3] =
+                [0, 1, 2].map(|word| counter.less(low).select(high[3 + word], high[word]));
+            [counter, c1, c2, c3]
+        };
+        let mut blocks: Vec<_> =
+            passed.iter().map(|&passed| counter(passed).map(|word| word.vector)).collect();
+        build(|builder| builder.philox_each(&mut blocks, [k0.vector, k1.vector]));
+        let outputs = |(block, &passed): ([Vector; 4], &Int)| {
+            let [a, b, c, d] = block.map(|word| Lanes::of(word, DType::U32));
+            if self.recipe.is_odd {
+                [b, c, d, philox(counter(passed + 1), [k0, k1])[0], b]
+            } else {
+                [a, b, c, d, a]
+            }
+        };
+        blocks.into_iter().zip(passed).map(outputs).collect()
     }
 }
 
