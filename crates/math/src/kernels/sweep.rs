@@ -108,6 +108,16 @@ impl Pass {
         ((column - self.above).max(0), (column + self.below + 1).min(self.rows))
     }
 
+    /// The mask of the rows from `top` on that the band has in a column of the group at `first`.
+    fn in_band(&self, top: Int, first: Int, column: usize) -> Lanes {
+        let integers = Lanes::zero(self.recipe.element).signed().dtype;
+        let rows = (Lanes::indices(integers) >> i64::from(self.parts().ilog2())) - column as i64;
+        // Clamped, so that the edges of any band fit the lanes.
+        let reach = Int::from(2 * lanes());
+        let edge = |row: Int| Lanes::splat(integers, (row - top).min(reach).max(reach * -1));
+        rows.greater(edge(first - self.above - 1)) & rows.less(edge(first + self.below + 1))
+    }
+
     /// An element of the matrix that is meant, in the square of the group at `first`, unless it is a zero or a
     /// unit diagonal's one.
     fn entry(&self, first: Int, row: usize, column: usize) -> Option<Lanes> {
@@ -164,16 +174,11 @@ impl Pass {
         };
         let ragged = |(top, bottom): (Int, Int), sums: &[Lanes]| {
             fold((top, bottom), lanes() / parts, sums, |top, mut sums| {
-                let mask = |(start, end): (Int, Int)| {
-                    Some(Lanes::between((start - top) * parts, (end.min(bottom) - top) * parts))
-                };
-                let masks: Vec<_> =
-                    (0..width).map(|column| mask(self.rows_of(first + column))).collect();
-                visit(
-                    Piece { at: top * parts, mask: mask((top, bottom)), copy: 0 },
-                    &masks,
-                    &mut sums,
-                );
+                let mask = Lanes::between(0, (bottom - top) * parts);
+                let masks: Vec<_> = (0..width)
+                    .map(|column| Some(mask & self.in_band(top, first, column)))
+                    .collect();
+                visit(Piece { at: top * parts, mask: Some(mask), copy: 0 }, &masks, &mut sums);
                 sums
             })
         };
