@@ -62,7 +62,7 @@ impl Engine for Cpu {
     }
 
     fn is_block(self, _: bool, x: View) -> bool {
-        x.columns <= super::triangular::LARGEST_BLOCK || x.rows == 1
+        x.columns <= super::triangular::largest_block(x.element) || x.rows == 1
     }
 
     fn triangular_block(self, solves: bool, a: &Operand, x: View) {

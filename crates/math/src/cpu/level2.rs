@@ -11,8 +11,10 @@ use crate::operand::{Band, Storage, Triangle};
 use crate::{Number, Operand, Structure, View};
 
 /// A symmetric or triangular product is cut into one part for each this many bytes, for threads to share.
-const PART_BYTES: usize = 512 << 10;
+const PART_BYTES: usize = 256 << 10;
 const MOST_PARTS: usize = 32;
+/// So many rows of a column stream as fast as more.
+const LONG_COLUMN: usize = 4096;
 
 /// A matrix whose columns are contiguous, and whether its transpose is meant.
 #[derive(Clone, Copy)]
@@ -103,12 +105,22 @@ impl Cpu {
     fn add_product(self, alpha: Number, a: &Oriented, x: View, y: View) {
         let (cpu, columns) = (self.streaming(a.bytes()), a.stored.view.columns);
         if a.stored.is_general() && a.stored.storage == Storage::Full {
-            return cpu.split(y.rows, if a.is_transposed { 8 } else { 64 }, |rows| {
+            // Short pieces of columns stream badly, so then each thread takes only one.
+            let share = y.rows.div_ceil(cpu.threads).next_multiple_of(16).min(LONG_COLUMN);
+            return cpu.split(y.rows, if a.is_transposed { 8 } else { share }, |rows| {
                 let a = a.rows(rows.clone());
-                a.sweep(Job::Multiply, 0..a.stored.view.columns, alpha, [x, y.rows(rows)]);
+                let (y, columns) = (y.rows(rows), a.stored.view.columns);
+                if cpu.threads == 1 || a.is_transposed {
+                    return a.sweep(Job::Multiply, 0..columns, alpha, [x, y]);
+                }
+                // Every few columns write all these rows, and two threads' ends would share a cache line.
+                let own = Self::SERIAL.copied(y);
+                a.sweep(Job::Multiply, 0..columns, alpha, [x, *own]);
+                Self::SERIAL.copy(*own, y);
             });
         }
-        let parts = (a.bytes() / PART_BYTES).min(MOST_PARTS);
+        // The parts do not depend on the threads, and a power of two most often divides among them.
+        let parts = 1 << (a.bytes() / PART_BYTES).clamp(1, MOST_PARTS).ilog2();
         if parts < 2 || a.stored.storage == Storage::Banded {
             return a.sweep(Job::Multiply, 0..columns, alpha, [x, y]);
         }

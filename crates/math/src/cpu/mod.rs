@@ -20,7 +20,7 @@ use seamweld_device::Pool;
 pub use temporary::Temporary;
 
 /// The bytes that a thread should stream for its help to pay.
-const BYTES_FOR_A_THREAD: usize = 192 << 10;
+const BYTES_FOR_A_THREAD: usize = 128 << 10;
 
 /// The native routines, on up to a number of threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,10 +10,12 @@ use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::tile::{Shape, Triangular, runs};
 use crate::operand::{Band, Triangle};
-use crate::{Operand, Structure, View};
+use crate::{Element, Operand, Structure, View};
 
 /// The largest triangle that is not halved. It stays in the L2 cache, and a panel of `x` in the L1 cache or near it.
-pub(super) const LARGEST_BLOCK: usize = 192;
+pub(super) fn largest_block(element: Element) -> usize {
+    if element == Element::C64 { 192 } else { 256 }
+}
 
 impl Cpu {
     /// `x = x a` or `x = x / a`, for a triangle that is not halved.
@@ -36,19 +38,31 @@ impl Cpu {
     fn by_panels(self, solves: bool, is_unit: bool, u: View, x: View, is_reversed: bool) {
         let (element, height, order) = (x.element, tile_height(x.element), x.columns);
         let is_far = |step: isize| step.unsigned_abs() * element.bytes() * order > 64 << 10;
-        let near = (is_far(u.row_step) && x.rows > height).then(|| {
-            let copy = self.temporary(element, u.shape());
-            let (band, source) =
-                if is_reversed { (Band::LOWER, u.flip()) } else { (Band::UPPER, u) };
-            self.combine_in(band, ONE, source, ZERO, *copy);
-            copy
-        });
-        let u = near.as_deref().map_or(u, |copy| if is_reversed { copy.flip() } else { *copy });
-        let run = |panel: View| {
-            launch(solves, is_unit, u, if is_reversed { panel.flip_columns() } else { panel })
-        };
         let cpu = self.at_most(work(element, x.shape(), order) / 2 / WORK_FOR_A_THREAD);
-        cpu.split(x.rows, height, |rows| {
+        // A few panels go in one even share to each thread, which then meets the same rows in every call. Complex
+        // sums depend on a panel's shape, so those are not cut.
+        let unit = if element.is_complex() { height } else { height / 4 };
+        let share = x.rows.div_ceil(cpu.threads).next_multiple_of(unit);
+        let is_few = share <= 4 * height;
+        let copy_of_u = |cpu: Self| {
+            (is_far(u.row_step) && x.rows > height).then(|| {
+                let copy = cpu.temporary(element, u.shape());
+                let (band, source) =
+                    if is_reversed { (Band::LOWER, u.flip()) } else { (Band::UPPER, u) };
+                cpu.combine_in(band, ONE, source, ZERO, *copy);
+                copy
+            })
+        };
+        let shared = if is_few { None } else { copy_of_u(self) };
+        let shared = shared.as_deref().copied();
+        cpu.split(x.rows, if is_few { share } else { height }, |rows| {
+            // For so little work, reading a distant core's copy takes longer than making one.
+            let own = if is_few { copy_of_u(Self::SERIAL) } else { None };
+            let near = own.as_deref().copied().or(shared);
+            let u = near.map_or(u, |copy| if is_reversed { copy.flip() } else { copy });
+            let run = |panel: View| {
+                launch(solves, is_unit, u, if is_reversed { panel.flip_columns() } else { panel })
+            };
             if x.has_dense_columns() && (order <= 32 || !is_far(x.column_step)) {
                 return pieces(rows, height).for_each(|rows| run(x.rows(rows)));
             }

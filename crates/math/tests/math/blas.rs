@@ -375,7 +375,7 @@ fn triangular_solves<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (inverse, _)) =
         (&bench.queue, scalar::<T>(2.0, 0.0), scalar::<T>(0.5, 0.0));
     for (([rows, others], side), (triangle, structure)) in pairs(
-        pairs(bench.cases(1, &[[34, 2], [3, 1], [230, 71]]), SIDES),
+        pairs(bench.cases(1, &[[34, 2], [3, 1], [270, 71]]), SIDES),
         pairs(TRIANGLES, DIAGONALS),
     ) {
         let (square, other) =
@@ -643,4 +643,32 @@ fn the_threads_change_no_bit() {
         (b.read(), y.read(), queue.dot(&vec![0.1_f32; 500_000], &vec![0.3; 500_000]))
     });
     assert!(results[0] == results[1] && results[0] == results[2]);
+}
+
+#[test]
+fn the_threads_change_no_bit_where_they_share_few_rows() {
+    fn check<T: Field>() {
+        let (one, [square, wide]) =
+            (scalar::<T>(1.0, 0.0).0, [Dense::definite::<T>(203), Dense::random::<T>(203, 900)]);
+        let results = [1, 2, 7].map(|threads| {
+            let bench = Bench {
+                queue: Queue::open(Device::Cpu, "native").unwrap().on_threads(threads),
+                device: Device::Cpu,
+                backend: "native".into(),
+            };
+            let [a, mut b, c] = [&square, &square, &wide]
+                .map(|matrix| bench.matrix::<T>(matrix, Order::ColumnMajor));
+            let (queue, mut y) = (&bench.queue, bench.blank::<T>(203));
+            let triangle = |triangle| structured(a.get(), triangle, Structure::Triangular);
+            queue.trmm(Side::Left, one, triangle(Triangle::Lower), b.get_mut()).unwrap();
+            queue.trsm(Side::Right, one, triangle(Triangle::Upper), b.get_mut()).unwrap();
+            queue
+                .gemv(one, c.get(), c.get().t().block(0..900, 0..1), T::default(), y.get_mut())
+                .unwrap();
+            (b.read(), y.read())
+        });
+        assert!(results[0] == results[1] && results[0] == results[2]);
+    }
+    check::<f32>();
+    check::<Complex64>();
 }
