@@ -1,12 +1,18 @@
-"""Times text generation on a GPU, with random bf16 weights in the shapes of public models."""
+"""Times text generation on a GPU beside torch.compile, with random bf16 weights in the shapes of public models."""
 
 import argparse
+import itertools
 import json
+import math
+import multiprocessing
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import decoder_peer
 import harness
 import seamweld
 import tokenizers
@@ -18,6 +24,9 @@ SHAPES = {"smollm2-135m": (30, 576, 9, 3, 1536, 49152), "llama-1b": (16, 2048, 3
 # How many sequences, and how long each is when the timed steps begin.
 CASES = [(1, 128), (8, 128), (1, 4096)]
 STEPS = 60
+MODES = ["auto", "on", "off"]
+# In a peer's process, what times it.
+PEER: list[Callable[[], float]] = []
 
 
 def save_model(shape: str, folder: Path) -> None:
@@ -40,18 +49,38 @@ def first_token_seconds(folder: Path) -> float:
     return float(json.loads(done.stdout)["first_token_seconds"])
 
 
+def prepare_peer(shape: str, case: tuple[int, int]) -> None:
+    PEER.append(decoder_peer.timer(SHAPES[shape], *case, STEPS))
+
+
+def peer_seconds() -> float:
+    return min(PEER[0]() for _ in range(3))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--no-peer", action="store_true", help="time only Seamweld")
     settings = parser.parse_args()
-    names = [f"batch {batch} at {position}" for batch, position in CASES]
-    harness.print_head("Microseconds a step", "shape", *names, "first token, s")
-    for shape in settings.shapes:
-        with tempfile.TemporaryDirectory() as name:
-            save_model(shape, Path(name))
-            first, model = first_token_seconds(Path(name)), seamweld.LanguageModel(name, device="cuda")
-            steps = (harness.figure(1e6 * step_seconds(model, *case)) for case in CASES)
-            harness.print_row(shape, *steps, harness.figure(first))
+    # Tuning takes a minute a case, so each has a process of its own. Nothing is timed until all are ready.
+    keys = [] if settings.no_peer else list(itertools.product(settings.shapes, CASES))
+    peers = {key: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for key in keys}
+    prepared = [peer.submit(prepare_peer, *key) for key, peer in peers.items()]
+    with tempfile.TemporaryDirectory() as name:
+        for shape in settings.shapes:
+            save_model(shape, Path(name, shape))
+        for future in prepared:
+            future.result()
+        harness.print_head("Microseconds a step", "shape", "batch", "position", *MODES, "torch.compile", "speed-up")
+        for shape in settings.shapes:
+            models = [seamweld.LanguageModel(Path(name, shape), device="cuda", super_kernel=mode) for mode in MODES]
+            for case in CASES:
+                ours = [step_seconds(model, *case) for model in models]
+                theirs = peers[shape, case].submit(peer_seconds).result() if peers else math.nan
+                times = (harness.figure(1e6 * seconds) for seconds in (*ours, theirs))
+                harness.print_row(shape, *map(str, case), *times, f"{theirs / ours[0]:.2f}")
+        firsts = (f"{shape} {first_token_seconds(Path(name, shape)):.2f}" for shape in settings.shapes)
+        print("\nSeconds to the first token:", ", ".join(firsts))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What runs on a GPU in bf16: the fusion cases, a product, attention, and five models with random weights."""
+"""What runs on a GPU in bf16: the fusion cases, products, attention, and five models with random weights."""
 
 import argparse
 from collections.abc import Callable, Iterable
@@ -97,6 +97,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return torch.nn.functional.scaled_dot_product_attention(query, key, value, scale=root * root)
 
 
+def chain() -> Any:
+    """A hundred small products with one row, each of which needs all of the one before."""
+    return torch.nn.Sequential(*(layer for _ in range(100) for layer in (torch.nn.Linear(512, 512), torch.nn.Tanh())))
+
+
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 FUSION = [
     Workload(
@@ -113,6 +118,7 @@ PRODUCTS = [
         partial(AsModule, attend),
         {f"4x16x2048x{head}": partial(normal, *[(4, 16, 2048, head)] * 3) for head in (64, 128)},
     ),
+    Workload("chain", chain, {"1x512": partial(normal, (1, 512))}),
 ]
 MODELS = [
     text_model("minilm", partial(Transformer, "Bert", "Model", **MINILM), (1, 16)),

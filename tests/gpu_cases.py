@@ -1,6 +1,9 @@
 """Small graphs that between them reach every GPU schedule, and a maker of random ones."""
 
+import importlib.util
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -55,6 +58,15 @@ class Case:
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
         model.graph.output.add(name="y")
         return onnx.shape_inference.infer_shapes(model).SerializeToString(), feeds
+
+
+def assemble(ptx, target, folder):
+    ptxas = Path(importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations[0]) / "bin" / "ptxas"
+    (folder / "module.ptx").write_text(ptx)
+    command = [ptxas, f"-arch={target}", folder / "module.ptx", "-o", folder / "module.cubin"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    # It warns when it has to make one product of the tensor cores wait for another.
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def indices(limit, *shape):
@@ -132,7 +144,26 @@ CASES = {
         {"a": (2, 9, 640), "w1": (640, 40), "w2": (40,), "r": (2, 9, 40)},
     ),
     "deep_product": Case("p = MatMul(a, w)  y = Add(p, r)", {"a": (5, 2120), "w": (2120, 24), "r": (5, 24)}),
+    "shared_depth": Case(
+        "p = MatMul(a, w)  s = Add(p, r)  y = LayerNormalization(s, w1)",
+        {"a": (2, 5, 1536), "w": (1536, 24), "r": (2, 5, 24), "w1": (24,)},
+    ),
+    "shared_lines": Case(
+        "p = Gemm<transB = 1>(a, w)  y = LayerNormalization(p, w1)", {"a": (5, 768), "w": (24, 768), "w1": (24,)}
+    ),
     "one_row": Case("p = MatMul(a, w)  y = Relu(p)", {"a": (1, 520), "w": (520, 24)}),
+    "normalised_row": Case(
+        "n = LayerNormalization(a, w1)  g = MatMul(n, w2)  u = MatMul(n, w3)  s = Sigmoid(g)  y = Mul(s, u)",
+        {"a": (1, 136), "w1": (136,), "w2": (136, 24), "w3": (136, 24)},
+    ),
+    "cached_row": Case(
+        "p = MatMul(a, w1)  q = MatMul(a, w2)  u = Concat<axis = 1>(p, q)  y = ScatterND(c, i, u)",
+        {"a": (1, 72), "w1": (72, 12), "w2": (72, 12), "c": (5, 24), "i": np.array([[3]])},
+    ),
+    "paged_query": Case(
+        "g = Gather(a, i)  k = Transpose<perm = [0, 2, 1]>(g)  v = Gather(b, i)  " + SOFTMAX,
+        {"q": (2, 3, 16), "a": (50, 16), "b": (50, 16), "i": indices(50, 2, 40)},
+    ),
     "stem": Case("y = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(a, w)", {"a": (1, 3, 12, 12), "w": (16, 3, 5, 5)}),
     "convolutions": Case(
         "c = Conv(a, w1)  r = Relu(c)  y = Conv<pads = [1, 1, 1, 1]>(r, w2)",
@@ -157,7 +188,7 @@ CASES = {
     ),
     "padded_keys": Case(
         "s = MatMul(q, k)  h = Add(s, m)  p = Softmax(h)  y = MatMul(p, v)",
-        {"q": (4, 5, 8), "k": (4, 8, 301), "v": (4, 301, 8), "m": padding(301, (0, 301), (0, 70), (140, 200), (0, 0))},
+        {"q": (4, 65, 8), "k": (4, 8, 301), "v": (4, 301, 8), "m": padding(301, (0, 301), (0, 70), (140, 200), (0, 0))},
         ("f32",),
     ),
     "large_logits": Case(

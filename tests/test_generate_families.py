@@ -80,13 +80,12 @@ def test_a_real_model_gives_the_same_tokens_in_f32(name):
     assert completion.text == tokenizer.decode(new, skip_special_tokens=True).rstrip("\ufffd")
 
 
-@pytest.mark.parametrize(
-    "name", [SMOL, pytest.param(GPT2, marks=pytest.mark.xfail(reason="its error is 4% above that of transformers"))]
-)
+@pytest.mark.parametrize("name", [SMOL, GPT2])
 def test_bf16_logits_are_as_close_to_f32_as_those_of_transformers(name):
     (_, exact, tokens, new), ours = in_f32(name), seamweld.LanguageModel(name, dtype="bf16")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
-    prefixes = [tokens + new[:length] for length in range(0, 64, 8)]
+    # Most of GPT-2's error at a position is one offset of all its logits, so a few positions would be a toss-up.
+    prefixes = [tokens + new[:length] for length in range(64)]
     expected = [last_logits(exact, own) for own in prefixes]
     our_error = np.linalg.norm(np.subtract([ours.logits(own) for own in prefixes], expected))
     assert our_error <= np.linalg.norm(np.subtract([last_logits(theirs, own) for own in prefixes], expected))

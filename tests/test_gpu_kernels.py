@@ -1,14 +1,11 @@
 """The GPU's kernels against the reference evaluator: in the interpreter everywhere, and on a card if there is one."""
 
-import importlib.util
 import math
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import seamweld
-from gpu_cases import CASES, LARGE_CASES, SOFTMAX, Case, random_case
+from gpu_cases import CASES, LARGE_CASES, SOFTMAX, Case, assemble, random_case
 from support import assert_close, needs_card
 
 TARGETS = ["sm_80", "sm_90a"]
@@ -67,17 +64,10 @@ ASSEMBLED = CASES | {f"large_{name}": case for name, case in LARGE_CASES.items()
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ASSEMBLED)
 def test_ptxas_accepts_the_module(name, target, tmp_path):
-    package = importlib.util.find_spec("nvidia.cuda_nvcc")
-    ptxas = Path(package.submodule_search_locations[0]) / "bin" / "ptxas"
     for dtype in ASSEMBLED[name].types:
         model, feeds = ASSEMBLED[name].build(dtype)
         model = seamweld.compile(model, device="cuda", target=target, interpret=True)
-        source = tmp_path / "module.ptx"
-        source.write_text(model.emit("ptx", {name: array.shape for name, array in feeds.items()}))
-        command = [ptxas, f"-arch={target}", source, "-o", tmp_path / "module.cubin"]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        # It warns when it has to make one product of the tensor cores wait for another.
-        assert (result.returncode, result.stderr) == (0, "")
+        assemble(model.emit("ptx", {name: array.shape for name, array in feeds.items()}), target, tmp_path)
 
 
 def test_aligned_accesses_are_sixteen_bytes_wide():
@@ -116,8 +106,34 @@ def test_attention_with_results_in_f32_does_not_round_its_weights(options):
 
 
 @everywhere
-def test_keys_that_no_row_of_a_tile_sees_are_not_read(options):
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+@pytest.mark.parametrize(("name", "place"), [("k", (1, 3, 299)), ("v", (2, 0, 5))])
+def test_what_is_not_finite_shows_through_a_mask(name, place, special, options):
     model, feeds = CASES["padded_keys"].build("f32")
-    (expected,) = seamweld.compile(model).run(None, feeds)
-    feeds["v"][1, 128:] = feeds["v"][2, :128] = np.nan
-    assert_close(seamweld.compile(model, device="cuda", **options).run(None, feeds), [expected])
+    feeds[name][place] = special
+    (expected,), (actual,) = (
+        seamweld.compile(model, **own).run(None, feeds) for own in ({}, {"device": "cuda", **options})
+    )
+    assert np.isnan(expected).any()
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "kernels"), [("normalised_row", 1), ("paged_query", 2), ("cached_row", 2)])
+def test_a_streamed_product_takes_in_its_neighbours(name, kernels):
+    model, feeds = CASES[name].build("f32")
+    shapes = {name: array.shape for name, array in feeds.items()}
+    assert seamweld.compile(model, device="cuda", interpret=True).prepare(shapes).kernels == kernels
+
+
+@everywhere
+@pytest.mark.parametrize("culprit", ["i", "j"])
+def test_independent_launches_become_one_and_keep_their_faults(culprit, options):
+    nodes = """["by i"] p = Gather(a, i)  ["by j"] q = Gather(b, j)  s = Softmax(p)  t = Softmax(q)  y = MatMul(s, t)"""
+    case = Case(nodes, {"a": (9, 64), "b": (7, 32), "i": np.arange(16) % 9, "j": np.arange(64) % 7})
+    file, feeds = case.build("f32")
+    model = seamweld.compile(file, device="cuda", **options)
+    assert model.emit("plan", {name: x.shape for name, x in feeds.items()}).count("beside") == 1
+    model.verify(None, feeds)
+    feeds[culprit][-1] = 77
+    with pytest.raises(seamweld.OutOfRangeError, match=f"by {culprit}.*77|77.*by {culprit}"):
+        model.run(None, feeds)

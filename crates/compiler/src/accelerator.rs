@@ -3,14 +3,16 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use seamweld_device::cuda::Card;
+use seamweld_device::cuda::{Card, Function};
 use seamweld_kernel::Kernel;
 use seamweld_ptx::{Architecture, Parameters};
-use seamweld_runtime::{CardCode, Code};
+use seamweld_runtime::{Bundle, CardCode, Code};
 use seamweld_schedule::{Gpu, Precision};
 
 use crate::backend::unsupported;
 use crate::{Result, RunError};
+
+const ENTRY: &str = "seamweld";
 
 /// A GPU: a real one, or one that the interpreter stands in for.
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ impl Accelerator {
             multiprocessors: card.multiprocessors,
             shared_bytes: card.shared_bytes,
             has_fetches: architecture.has_fetches(),
+            overlaps_launches: architecture.overlaps_launches(),
             precision,
         };
         Ok(Self { architecture, card: Some(card), gpu })
@@ -54,17 +57,39 @@ impl Accelerator {
             Architecture::Sm80 => (108, 163 << 10),
             Architecture::Sm90a => (132, 227 << 10),
         };
-        let has_fetches = architecture.has_fetches();
+        let (has_fetches, overlaps_launches) =
+            (architecture.has_fetches(), architecture.overlaps_launches());
         Self {
             architecture,
             card: None,
-            gpu: Gpu { multiprocessors, shared_bytes, has_fetches, precision },
+            gpu: Gpu { multiprocessors, shared_bytes, has_fetches, overlaps_launches, precision },
         }
     }
 
     /// The same, but its plans count on only so many multiprocessors.
     pub fn with_multiprocessors(self, multiprocessors: NonZeroUsize) -> Self {
         Self { gpu: Gpu { multiprocessors: multiprocessors.get(), ..self.gpu }, ..self }
+    }
+
+    /// The PTX of a super kernel.
+    pub(crate) fn woven_module(self, bundle: &Bundle, kernels: &[Kernel]) -> String {
+        seamweld_ptx::module([], self.architecture) + &self.woven_entry(ENTRY, bundle, kernels)
+    }
+
+    pub(crate) fn woven_entry(self, name: &str, bundle: &Bundle, kernels: &[Kernel]) -> String {
+        let members = Vec::from_iter(bundle.kernels.iter().map(|kernel| &kernels[*kernel]));
+        seamweld_ptx::super_kernel(name, &members, bundle.threads, self.architecture)
+    }
+
+    pub(crate) fn compile_woven(
+        card: &'static Card,
+        ptx: &str,
+        threads: usize,
+    ) -> Result<Function> {
+        Ok(card
+            .enter()
+            .and_then(|current| current.compile(ptx, ENTRY, threads, false))
+            .map_err(RunError::from)?)
     }
 
     /// Has the driver of `card` compile the kernel of a block of `threads`.
@@ -74,7 +99,6 @@ impl Accelerator {
         kernel: &Kernel,
         threads: usize,
     ) -> Result<Code> {
-        const ENTRY: &str = "seamweld";
         let ptx = seamweld_ptx::module([(ENTRY, kernel)], self.architecture);
         let may_start_early = self.architecture.overlaps_launches();
         let function =

@@ -1,11 +1,12 @@
 //! From kernels to programs, each compiled once.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use seamweld_device::cuda::Function;
 use seamweld_device::{Pool, Topology};
 use seamweld_kernel::{Dots, Interpreter, Kernel, Target};
-use seamweld_runtime::Code;
+use seamweld_runtime::{Bundle, Code};
 use seamweld_schedule::Machine;
 use seamweld_x86::Isa;
 
@@ -86,7 +87,11 @@ pub(crate) fn unsupported(reason: impl ToString) -> Error {
 
 /// The programs of a model's live plans, and those of recent ones.
 #[derive(Default)]
-pub(crate) struct CodeCache(HashMap<Kernel, Code>);
+pub(crate) struct CodeCache {
+    kernels: HashMap<Kernel, Code>,
+    /// By their PTX.
+    super_kernels: HashMap<String, Weak<Function>>,
+}
 
 impl CodeCache {
     /// Past this many programs, those that no plan uses are dropped.
@@ -103,22 +108,47 @@ impl CodeCache {
     ) -> Result<Vec<Code>> {
         let threads =
             if kernels.len() >= Self::PARALLEL_FROM || accelerator.is_some() { threads } else { 1 };
-        let found =
-            Pool::global().map(threads, kernels.len(), |index| match self.0.get(&kernels[index]) {
+        let found = Pool::global().map(threads, kernels.len(), |index| {
+            match self.kernels.get(&kernels[index]) {
                 Some(program) => Ok((program.clone(), None)),
                 None => backend
                     .compile(&kernels[index], accelerator)
                     .map(|program| (program, Some(kernels[index].clone()))),
-            });
-        if self.0.len() > Self::LIMIT {
-            self.0.retain(|_, program| program.is_shared());
+            }
+        });
+        if self.kernels.len() > Self::LIMIT {
+            self.kernels.retain(|_, program| program.is_shared());
         }
         let mut programs = Vec::new();
         for outcome in found {
             let (program, new_kernel) = outcome?;
-            self.0.extend(new_kernel.map(|kernel| (kernel, program.clone())));
+            self.kernels.extend(new_kernel.map(|kernel| (kernel, program.clone())));
             programs.push(program);
         }
         Ok(programs)
+    }
+
+    /// The code of each of `bundles` of `kernels`, if there is a card to run it.
+    pub fn super_kernels(
+        &mut self,
+        bundles: Vec<Bundle>,
+        kernels: &[Kernel],
+        accelerator: Accelerator,
+    ) -> Result<Vec<(Bundle, Option<Arc<Function>>)>> {
+        self.super_kernels.retain(|_, code| code.strong_count() > 0);
+        let mut compile = |bundle: &Bundle, card| -> Result<_> {
+            let ptx = accelerator.woven_module(bundle, kernels);
+            if let Some(code) = self.super_kernels.get(&ptx).and_then(Weak::upgrade) {
+                return Ok(code);
+            }
+            let code = Arc::new(Accelerator::compile_woven(card, &ptx, bundle.threads)?);
+            self.super_kernels.insert(ptx, Arc::downgrade(&code));
+            Ok(code)
+        };
+        let with_code = |bundle: Bundle| {
+            let code = accelerator.card.map(|card| compile(&bundle, card)).transpose()?;
+            Ok((bundle, code))
+        };
+        bundles.into_iter().map(with_code).collect()
     }
 }

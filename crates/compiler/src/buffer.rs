@@ -173,7 +173,7 @@ impl Prepared {
                 "each input and output needs a buffer of its size on the model's device",
             ));
         }
-        if card.is_none() || trace.is_some() {
+        if card.is_none() {
             let inputs =
                 Vec::from_iter(inputs.iter().map(|input| input.map_or(&[][..], Buffer::on_host)));
             let outputs =
@@ -185,14 +185,16 @@ impl Prepared {
             return Err(RunError::Cancelled.into());
         }
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.map_or(0, Buffer::address)));
+        let outputs = Vec::from_iter(outputs.iter().map(|output| output.address()));
         // SAFETY: each is on the card with its size, and is freed in the stream's order. The outputs are exclusive,
         // and no plan reads an input that it updates in place.
         unsafe {
-            self.enqueue(
-                &inputs,
-                &Vec::from_iter(outputs.iter().map(|output| output.address())),
-                Stream::DEFAULT,
-            )
+            match trace {
+                Some(times) => self
+                    .trace_on_card(&inputs, &outputs, Stream::DEFAULT)
+                    .map(|found| *times = found),
+                None => self.enqueue(&inputs, &outputs, Stream::DEFAULT),
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::Target;
 use seamweld_schedule::{Home, Launch, Schedule};
 
-use crate::{Architecture, Error};
+use crate::{Accelerator, Architecture, Error, Weaving};
 
 /// A level at which a compiled model can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,22 +46,44 @@ pub(crate) fn text(
     schedules: &[Schedule],
     symbols: &[i64],
     target: Target,
-    architecture: Option<Architecture>,
+    accelerator: Option<Accelerator>,
+    weaving: &Weaving,
     stage: Stage,
-) -> String {
-    if let (Stage::Asm | Stage::Ptx, Some(architecture)) = (stage, architecture) {
-        let kernels = Vec::from_iter(schedules.iter().flat_map(|schedule| &schedule.kernels));
-        let names = Vec::from_iter((0..kernels.len()).map(|index| format!("k{index}")));
-        let entries = names.iter().map(String::as_str).zip(kernels);
-        return seamweld_ptx::module(
-            entries.filter(|(_, kernel)| kernel.block.is_some()),
-            architecture,
-        );
+) -> Result<String, Error> {
+    if let (Stage::Asm | Stage::Ptx, Some(accelerator)) = (stage, accelerator) {
+        return module(schedules, accelerator, weaving);
     }
+    let architecture = accelerator.map(|accelerator| accelerator.architecture);
     let listings = schedules
         .iter()
         .map(|schedule| Listing { schedule, symbols, target, architecture, stage }.to_string());
-    Vec::from_iter(listings).join("\n")
+    Ok(Vec::from_iter(listings).join("\n"))
+}
+
+/// An entry for each kernel, and for each super kernel.
+fn module(
+    schedules: &[Schedule],
+    accelerator: Accelerator,
+    weaving: &Weaving,
+) -> Result<String, Error> {
+    let kernels = Vec::from_iter(schedules.iter().flat_map(|schedule| &schedule.kernels));
+    let names = Vec::from_iter((0..kernels.len()).map(|index| format!("k{index}")));
+    let entries =
+        names.iter().map(String::as_str).zip(kernels).filter(|(_, kernel)| kernel.block.is_some());
+    let mut text = seamweld_ptx::module(entries, accelerator.architecture);
+    for (stage, schedule) in schedules.iter().enumerate() {
+        let mut bundles = weaving.bundles(schedule, accelerator.gpu)?;
+        bundles.sort_by_key(|bundle| bundle.kernels.clone());
+        bundles.dedup_by_key(|bundle| bundle.kernels.clone());
+        for (number, bundle) in bundles.iter().enumerate() {
+            text += &accelerator.woven_entry(
+                &format!("super{stage}_{number}"),
+                bundle,
+                &schedule.kernels,
+            );
+        }
+    }
+    Ok(text)
 }
 
 struct Listing<'a> {

@@ -234,7 +234,14 @@ impl Compiler {
             graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
         let (schedules, target) =
             (schedules.collect::<Result<Vec<_>, _>>()?, self.machine().target);
-        Ok(emit::text(&schedules, &symbols, target, architecture, stage))
+        emit::text(
+            &schedules,
+            &symbols,
+            target,
+            self.workshop.accelerator,
+            &self.workshop.weaving,
+            stage,
+        )
     }
 
     fn prepare_known_course(&self, request: Request) -> Result<Option<Arc<Prepared>>> {

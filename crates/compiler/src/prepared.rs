@@ -241,6 +241,25 @@ impl Prepared {
         })
     }
 
+    /// As [`Self::enqueue`], but it waits for the call and times each task.
+    ///
+    /// # Safety
+    /// As for [`Self::enqueue`].
+    pub(crate) unsafe fn trace_on_card(
+        &self,
+        inputs: &[u64],
+        outputs: &[u64],
+        stream: Stream,
+    ) -> Result<Vec<TaskTime>> {
+        let Work::Plan(binding, _) = &self.work else {
+            return Err(crate::backend::unsupported(
+                "a model with stages can be traced only with buffers on the host",
+            ));
+        };
+        // SAFETY: as the caller promises.
+        Ok(unsafe { binding.trace_on_card(inputs, outputs, stream) }?)
+    }
+
     /// As [`Self::run`], and tells `observer` of each launch as it finishes.
     pub fn run_observed(
         &self,
@@ -259,11 +278,6 @@ impl Prepared {
         outputs: &mut [&mut [u8]],
         interrupt: Option<Interrupt>,
     ) -> Result<Vec<TaskTime>> {
-        if self.card().is_some() {
-            return Err(
-                seamweld_graph::Error::unsupported("calls on a card cannot be traced").into()
-            );
-        }
         let (start, mut times) = (Instant::now(), Vec::new());
         let mut trace = |prepared: &Self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
             let Work::Plan(binding, _) = &prepared.work else {

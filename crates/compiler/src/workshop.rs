@@ -53,9 +53,18 @@ impl Workshop {
         let threads = self.machine.threads;
         let (code, weights) = &mut *lock(&self.shared);
         let programs = code.programs(&schedule.kernels, self.backend, self.accelerator, threads)?;
+        let bundles = match self.accelerator {
+            Some(accelerator) => code.super_kernels(
+                self.weaving.bundles(&schedule, accelerator.gpu)?,
+                &schedule.kernels,
+                accelerator,
+            )?,
+            None => Vec::new(),
+        };
         let card = self.accelerator.and_then(|accelerator| accelerator.card);
         // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
-        let plan = unsafe { Plan::new(schedule, programs, card, threads, weights) }?;
+        let plan =
+            unsafe { Plan::new(schedule, programs, card, threads, weights)?.with_bundles(bundles) };
         self.plans_built.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(plan.with_weaving(self.weaving.clone())))
     }

@@ -133,7 +133,7 @@ pub(crate) fn is_attention(graph: &Graph, value: Value, facts: &[Facts]) -> bool
         && scores.and_then(computed_rhs).is_some_and(|(depth, _)| is_narrow(depth))
 }
 
-fn own_cost(node: &Node) -> usize {
+pub(crate) fn own_cost(node: &Node) -> usize {
     match &node.op {
         Op::Literal(_) | Op::Size(_) | Op::Reshape | Op::View(_) => 0,
         Op::Reduce { .. } | Op::Scan { .. } | Op::Scatter { .. } | Op::Contract { .. } => UNBOUNDED,

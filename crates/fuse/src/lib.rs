@@ -78,6 +78,10 @@ pub struct Products {
     pub are_cheap: bool,
     /// An operand may be rows that are picked by indices, such as the pages of a cache, at no cost.
     pub read_gathered_rows: bool,
+    /// With a few rows it is better off reducing products, which fuse with the reductions around them.
+    pub stream_few_rows: bool,
+    /// How many tiles of a product it takes to keep a GPU busy. It is zero for a processor.
+    pub multiprocessors: i64,
     /// It takes 8-bit integers four to a word.
     pub pack_bytes: bool,
     /// It takes `bf16` two to a word.

@@ -162,7 +162,10 @@ impl Lowering<'_> {
             Op::Cast => Operation::Cast,
             Op::Bitcast => Operation::Bitcast,
             Op::Reduce { combiner, .. } => {
-                let variables = self.draft.outer(instance.region);
+                let variables = match self.draft.is_streaming {
+                    true => self.draft.domain.loops_in(&instance.at),
+                    false => self.draft.outer(instance.region),
+                };
                 return self.intern(Term {
                     operation: Operation::Reduce(*combiner),
                     operands,

@@ -5,7 +5,9 @@
 //!
 //! A kernel may place its scratch memory, copies and barriers itself, or leave that to [`crate::passes`].
 
-use crate::ir::{Instruction, Op, Value};
+use std::ops::Range;
+
+use crate::ir::{Instruction, Kind, Op, Value};
 use crate::{DType, Kernel, Scalar};
 
 /// The threads that can exchange values without memory.
@@ -35,8 +37,13 @@ pub struct Block {
     pub is_coarse: bool,
     /// Every scalar that matters fits 32 bits, unless it comes from memory or from a vector.
     pub is_narrow: bool,
+    /// A thread that has failed a check still stays inside its buffers. It then goes on without storing, so no
+    /// branch keeps its loads from being issued together.
+    pub outlives_checks: bool,
     /// For each argument, a power of two that divides it.
     pub multiples: Vec<i64>,
+    /// For each slot that no launch writes, the bytes that are worth fetching before the launch can start.
+    pub constants: Vec<Option<Range<usize>>>,
 }
 
 /// An operation that only a block has. The operands follow each name in parentheses.
@@ -221,6 +228,38 @@ impl Kernel {
         let (corner, axes) =
             scalars[1..].chunks(3).map(|axis| (axis[0], [count(axis[1]), count(axis[2])])).unzip();
         (View { fetch, slot: slot as usize, offset: count(scalars[0]), axes }, corner)
+    }
+
+    /// Whether `pointer` is into a buffer that no launch writes.
+    pub fn is_constant(&self, mut pointer: Value) -> bool {
+        while self[pointer].op == Op::Advance {
+            pointer = self[pointer].operand(0);
+        }
+        let constants = self.block.as_ref().map_or(&[][..], |block| &block.constants);
+        matches!(self[pointer].op, Op::Buffer(slot) if matches!(constants.get(slot as usize), Some(Some(_))))
+    }
+
+    /// Whether any of its instructions is a block operation that passes `test`.
+    pub fn has(&self, test: impl Fn(BlockOp) -> bool) -> bool {
+        self.instructions
+            .iter()
+            .any(|instruction| matches!(instruction.op, Op::Block(op) if test(op)))
+    }
+
+    /// The registers that each thread must be able to have: its dots' sums cannot wait in memory.
+    pub fn least_registers(&self) -> usize {
+        const BESIDE_SUMS: usize = 64;
+        // A dot whose first operand is in registers keeps the sums of another alive, as in attention.
+        let widest = |lhs: Kind| {
+            let sums = self.instructions.iter().filter_map(|instruction| match instruction.op {
+                Op::Block(BlockOp::Dot(dot)) if self[instruction.operand(0)].kind == lhs => {
+                    Some(usize::from(dot.columns) * dot.sum_type().bytes() / 8)
+                }
+                _ => None,
+            });
+            sums.max().unwrap_or(0)
+        };
+        (BESIDE_SUMS + widest(Kind::Pointer) + widest(Kind::Bundle)).min(255)
     }
 
     /// The distinct views that its fetches read.

@@ -14,6 +14,7 @@ pub mod passes;
 mod print;
 mod program;
 mod semantics;
+pub mod tasks;
 mod verify;
 
 pub use builder::{Address, Builder, Factor, Pointer, Route, Scalar, Streaming, Vector};

@@ -21,6 +21,8 @@ pub(crate) struct Engine {
     sampler: Option<(Sampling, Model)>,
     /// The steps, the pages, the logits, the chosen tokens and the seeds. Each keeps its memory while it keeps its size.
     buffers: [Buffer; 5],
+    /// What the buffer of pages holds. It seldom changes from one step to the next.
+    table: Vec<i32>,
 }
 
 impl Engine {
@@ -48,6 +50,7 @@ impl Engine {
             options: Options { scopes: Vec::new(), ..options.clone() },
             sampler: None,
             buffers,
+            table: Vec::new(),
         })
     }
 
@@ -71,7 +74,8 @@ impl Engine {
             sequence.length += count;
         }
         // A shorter sequence sees its first page again, and masks it.
-        let most = sequences.iter().map(|sequence| sequence.pages.len()).max().unwrap_or(0);
+        let most = self
+            .table_width(sequences.iter().map(|sequence| sequence.pages.len()).max().unwrap_or(0));
         let own = |sequence: &Sequence, index| {
             sequence.pages.get(index).copied().unwrap_or(sequence.pages[0])
         };
@@ -82,7 +86,11 @@ impl Engine {
         let prepared = self.prepare(batch, count, most)?;
         let [step_words, page_words, logits, best, _] = &mut self.buffers;
         step_words.assign(bytemuck::cast_slice(&steps))?;
-        page_words.assign(bytemuck::cast_slice(&table))?;
+        if table != self.table {
+            self.table.clear();
+            page_words.assign(bytemuck::cast_slice(&table))?;
+            self.table = table;
+        }
         logits.resize(prepared.outputs()[layout.0].bytes)?;
         best.resize(4 * batch)?;
         let mut outputs = Vec::from_iter(self.cache.buffers.iter_mut().chain([logits, best]));
@@ -94,9 +102,18 @@ impl Engine {
         }
     }
 
+    /// The width of a page table that holds `pages`. A card takes milliseconds to make a new shape ready, and far
+    /// less to mask a few pages.
+    fn table_width(&self, pages: usize) -> usize {
+        match self.network.has_turned_keys {
+            true => pages,
+            false => pages.next_multiple_of((pages.next_power_of_two() / 16).max(FEWEST_PAGES)),
+        }
+    }
+
     /// The plan for `count` tokens of each of `batch` sequences, which have at most `pages` pages.
     pub fn prepare(&mut self, batch: usize, count: usize, pages: usize) -> Result<Arc<Prepared>> {
-        let capacity = self.cache.capacity.max(FEWEST_PAGES);
+        let (capacity, pages) = (self.cache.capacity.max(FEWEST_PAGES), self.table_width(pages));
         let caches = self
             .network
             .page_shapes()

@@ -186,17 +186,15 @@ impl Step<'_> {
         self.graph.build(x)
     }
 
-    /// The queries, keys and values, each `[batch, tokens, heads, head size]`.
+    /// The scaled queries, the keys and the values, each `[batch, tokens, heads, head size]`.
     fn project(&mut self, x: Value, prefix: &str) -> Result<[Value; 3]> {
         let Config { width, heads, key_heads, head_size, family, .. } = *self.config;
+        let (dtype, scale) = (self.network.dtype, (head_size as f64).powf(-0.5));
         if self.is_gpt2() {
             let all = self.linear(x, &format!("{prefix}.attn.c_attn"), [width, 3 * width])?;
             let all = self.graph.reshape_axes(all, 2..3, &[3, heads, head_size].map(Size::from))?;
-            return Ok([
-                self.graph.at(all, 2, 0)?,
-                self.graph.at(all, 2, 1)?,
-                self.graph.at(all, 2, 2)?,
-            ]);
+            let [query, key, value] = [0, 1, 2].map(|part| self.graph.at(all, 2, part));
+            return Ok([self.graph.build((query? * scale).cast(dtype))?, key?, value?]);
         }
         let mut part = |letter: char, heads: usize| {
             let mut part = self.linear(
@@ -205,12 +203,23 @@ impl Step<'_> {
                 [width, heads * head_size],
             )?;
             part = self.graph.unflatten(part, 2, heads)?;
-            if family == Family::Qwen3 && letter != 'v' {
+            if letter == 'v' {
+                return Ok(part);
+            }
+            if family == Family::Qwen3 {
                 part = self.norm(part, &format!("{prefix}.self_attn.{letter}_norm"), head_size)?;
             }
-            match self.turns {
-                Some([cos, sin]) if letter != 'v' => self.graph.rotate_pairs(part, cos, sin, false),
-                _ => Ok(part),
+            // With nothing after the joining of the halves, each is stored where it is computed.
+            let [cos, sin] = self.turns.expect("only GPT-2 has no turns");
+            let halves = self.graph.rotated_halves(part, cos, sin, false)?;
+            let factor = if letter == 'q' { scale } else { 1.0 };
+            let [first, second] = halves.map(|half| self.graph.build((half * factor).cast(dtype)));
+            match letter {
+                'q' => self
+                    .graph
+                    .stack(&[first?, second?], 3)
+                    .and_then(|both| self.graph.flatten(both, 3..5)),
+                _ => self.graph.concat(&[first?, second?], 3),
             }
         };
         Ok([part('q', heads)?, part('k', key_heads)?, part('v', key_heads)?])
@@ -250,9 +259,9 @@ impl Step<'_> {
         [keys, values]: [Value; 2],
         window: Option<usize>,
     ) -> Result<Value> {
-        let (graph, dtype) = (&mut self.graph, self.network.dtype);
+        let graph = &mut self.graph;
         // The query heads that share their keys are just more rows: [batch, key heads, group, tokens, head size].
-        let query = graph.build((query * (self.config.head_size as f64).powf(-0.5)).cast(dtype))?;
+
         let query = graph
             .unflatten(query, 2, self.config.key_heads)
             .and_then(|query| graph.permute(query, &[0, 2, 3, 1, 4]))?;

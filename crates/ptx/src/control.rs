@@ -1,8 +1,8 @@
-//! Loops, conditions and checks.
+//! Loops and conditions.
 
 use seamweld_kernel::ir::{Instruction, Op, ScalarOp, Value};
 
-use crate::code::{Class, Register, define, emit};
+use crate::code::{Register, define, emit};
 use crate::scalar::Scalar;
 use crate::{Emitter, Held};
 
@@ -63,19 +63,5 @@ impl Emitter<'_> {
         moves
             .into_iter()
             .for_each(|(carry, next)| emit!(self, "mov.{} {carry}, {next}", carry.class));
-    }
-
-    pub(crate) fn check(&mut self, code: u32, ok: Value, detail: Value) {
-        let (position, ok) = (self.values.len(), self.truth(self.scalar(ok)));
-        emit!(self, "@{ok} bra after{position}");
-        let [record, tag] = [0, 1].map(|word| self.parameter(Class::Double, word));
-        let earlier =
-            define!(self, Class::Double, "ld.volatile.global.b64", format_args!("[{record}]"));
-        let is_first = define!(self, Class::Truth, "setp.eq.b64", earlier, 0);
-        let name = define!(self, Class::Double, "add.s64", tag, code + 1);
-        let detail = self.integer(self.scalar(detail), Class::Double);
-        emit!(self, "@{is_first} st.volatile.global.v2.b64 [{record}], {{{name}, {detail}}}");
-        emit!(self, "exit");
-        self.code.label(format_args!("after{position}"));
     }
 }

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod ahead;
+mod checks;
 mod code;
 mod control;
 mod dot;
@@ -12,6 +14,7 @@ mod lanes;
 mod memory;
 mod ring;
 mod scalar;
+mod woven;
 
 use rustc_hash::FxHashMap;
 use seamweld_kernel::block::{Block, BlockOp, View};
@@ -21,6 +24,7 @@ use seamweld_kernel::{DType, Kernel};
 use code::{Class, Code, Register, define, emit};
 use memory::Pointer;
 use scalar::Scalar;
+pub use woven::super_kernel;
 
 /// The instructions that PTX may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +59,7 @@ impl Architecture {
 ///
 /// The first is the address of a fault record, and the second a tag. The first check to fail writes
 /// two words to a record that starts as zeros: the tag plus its code plus one, and its detail. Its thread
-/// then ends, and the others go on. Then come the buffers' addresses, and then the arguments.
+/// stores nothing more, and the others go on. Then come the buffers' addresses, and then the arguments.
 /// A kernel that fetches also has a tensor map for each view, from [`Self::map_start`] on.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
@@ -121,6 +125,9 @@ struct Emitter<'a> {
     views: Vec<View>,
     /// The size of the crew whose code this is.
     crew_threads: Option<u16>,
+    /// Whether this is a part of a super kernel, and not an entry.
+    is_woven: bool,
+    failure: Option<checks::Failure>,
     code: Code,
     values: Vec<Held>,
     /// How often each value is an operand.
@@ -142,6 +149,8 @@ impl<'a> Emitter<'a> {
             parameters: Parameters::of(kernel),
             views: kernel.views(),
             crew_threads: None,
+            is_woven: false,
+            failure: None,
             code: Code::new(),
             values: Vec::with_capacity(uses.len()),
             uses,
@@ -150,21 +159,23 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn entry(mut self, name: &str) -> String {
-        let mut has_waited = !self.architecture.overlaps_launches();
-        self.prefetch_tensor_maps();
+    /// The kernel's instructions, each after what `before` adds.
+    fn body(&mut self, mut before: impl FnMut(&mut Self, &Instruction)) {
+        self.begin_checks();
         for instruction in self.kernel.instructions() {
-            let touches_memory = match instruction.op {
-                Op::Block(BlockOp::Ring(_) | BlockOp::Barrier) => false,
-                op => matches!(op, Op::Load(_)) || op.has_effect(),
-            };
-            if !has_waited && (touches_memory || instruction.op.is_head()) {
-                emit!(self, "griddepcontrol.wait");
-                emit!(self, "griddepcontrol.launch_dependents");
-                has_waited = true;
-            }
+            before(self, instruction);
             let held = self.instruction(instruction);
             self.values.push(held);
+        }
+        self.code.label(format_args!("left"));
+        self.end_checks();
+    }
+
+    fn entry(mut self, name: &str) -> String {
+        self.prefetch_tensor_maps();
+        match self.architecture.overlaps_launches() {
+            true => self.overlapped_body(),
+            false => self.body(|_, _| ()),
         }
         let Block { threads, residents, .. } = self.block;
         let Parameters { buffers, arguments } = self.parameters;
@@ -185,7 +196,9 @@ impl<'a> Emitter<'a> {
         match instruction.op {
             Op::Int(value) => Held::Scalar(Scalar::constant(value)),
             Op::Argument(slot) => Held::Scalar(self.argument(slot as usize)),
-            Op::Tile => Held::Scalar(self.special("%ctaid.x")),
+            Op::Tile => {
+                Held::Scalar(self.special(if self.is_woven { "%tile" } else { "%ctaid.x" }))
+            }
             Op::Scalar(op) => Held::Scalar(self.arithmetic(op, operand(0), operand(1))),
             Op::Choose => Held::Scalar(self.choose(operand(0), operand(1), operand(2))),
             Op::FirstLane(dtype) => {
@@ -220,7 +233,7 @@ impl<'a> Emitter<'a> {
     fn block_op(&mut self, op: BlockOp, instruction: &Instruction) -> Held {
         let operand = |slot| instruction.operand(slot);
         match op {
-            BlockOp::Thread => return Held::Scalar(self.special("%tid.x")),
+            BlockOp::Thread => return Held::Scalar(Scalar::new(self.thread(), 0)),
             BlockOp::Exchange => return Held::Vector(self.exchange(operand(0), operand(1))),
             BlockOp::Dot(dot) => return Held::Vector(self.dot(dot, instruction)),
             BlockOp::Part(number) => {
@@ -243,7 +256,7 @@ impl<'a> Emitter<'a> {
             }
             BlockOp::Fetch(fetch) => self.fetch_lines(fetch, instruction),
             BlockOp::Crew { threads, registers } => self.crew(threads, registers),
-            BlockOp::Leave => emit!(self, "ret"),
+            BlockOp::Leave => emit!(self, "bra left"),
             BlockOp::Shared { .. }
             | BlockOp::Stage { .. }
             | BlockOp::Staged
@@ -262,7 +275,13 @@ impl<'a> Emitter<'a> {
     }
 
     fn parameter(&mut self, class: Class, word: usize) -> Register {
-        define!(self, class, "ld.param.{class}", format_args!("[words+{}]", 8 * word))
+        let (space, start) = if self.is_woven { ("shared", "%words") } else { ("param", "words") };
+        define!(self, class, "ld.{space}.{class}", format_args!("[{start}+{}]", 8 * word))
+    }
+
+    /// The number of this thread among those of its tile.
+    fn thread(&mut self) -> Register {
+        define!(self, Class::Word, "mov.u32", if self.is_woven { "%member" } else { "%tid.x" })
     }
 
     fn scalar(&self, value: Value) -> Scalar {

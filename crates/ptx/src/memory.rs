@@ -81,7 +81,8 @@ impl Emitter<'_> {
     }
 
     pub(crate) fn scratch(&mut self) -> Pointer {
-        Pointer { base: define!(self, Class::Word, "mov.u32", "scratch"), zeros: 10, offset: 0 }
+        let start = if self.is_woven { "%share" } else { "scratch" };
+        Pointer { base: define!(self, Class::Word, "mov.u32", start), zeros: 10, offset: 0 }
     }
 
     pub(crate) fn advance(&mut self, pointer: Pointer, bytes: Scalar) -> Pointer {
@@ -108,6 +109,16 @@ impl Emitter<'_> {
             _ => self.compute(ScalarOp::Mul, count, Scalar::constant(bytes as i64)),
         };
         self.advance(pointer, distance)
+    }
+
+    /// The guard of a store, but false for a buffer in a thread that has failed a check.
+    fn unless_failed(&mut self, guard: Guard, pointer: Pointer) -> Guard {
+        match self.failure.filter(|_| pointer.space() == "global") {
+            Some(failure) => {
+                Guard(define!(self, Class::Truth, "and.pred", guard.0, failure.is_absent))
+            }
+            None => guard,
+        }
     }
 
     /// Cuts an access into the widest instructions that its alignment and its mask allow.
@@ -203,7 +214,8 @@ impl Emitter<'_> {
                 let (name, ..) = form(access.dtype, range.len() * bytes);
                 let words = lanes[range].chunks((4 / bytes).max(1));
                 let words: Vec<_> = words.map(|elements| self.pack(elements, 8 * bytes)).collect();
-                let space = pointer.qualifiers(access);
+                let (guard, space) =
+                    (self.unless_failed(guard, pointer), pointer.qualifiers(access));
                 emit!(self, "{guard}st.{space}.{name} {pointer}, {}", List(&words));
             }
         }

@@ -28,7 +28,7 @@ impl Emitter<'_> {
     pub(crate) fn ring(&mut self, ring: Ring, memory: Value) -> Position {
         let (address, buffers) = (self.shared_address(memory), u32::from(ring.buffers));
         let barriers = define!(self, Class::Word, "add.u32", address, ring.bytes * buffers);
-        let thread = define!(self, Class::Word, "mov.u32", "%tid.x");
+        let thread = self.thread();
         let is_first = define!(self, Class::Truth, "setp.eq.u32", thread, 0);
         for number in 0..2 * buffers {
             let warps = if number < buffers { ring.writers } else { ring.readers };
@@ -122,8 +122,12 @@ impl Emitter<'_> {
 
     /// The address of the tensor map of view `number`.
     fn tensor_map(&mut self, number: usize) -> Register {
-        let words = define!(self, Class::Double, "mov.b64", "words");
-        let words = define!(self, Class::Double, "cvta.param.u64", words);
+        let words = if self.is_woven {
+            define!(self, Class::Double, "cvta.global.u64", "%maps")
+        } else {
+            let words = define!(self, Class::Double, "mov.b64", "words");
+            define!(self, Class::Double, "cvta.param.u64", words)
+        };
         define!(self, Class::Double, "add.s64", words, 8 * self.parameters.map_start(number))
     }
 
@@ -165,7 +169,7 @@ impl Emitter<'_> {
         self.crew_threads = Some(threads);
         let later = &self.kernel.instructions()[self.values.len() + 1..];
         let gives = !later.iter().any(|own| matches!(own.op, Op::Block(BlockOp::Crew { .. })));
-        if registers > 0 {
+        if registers > 0 && !self.is_woven {
             let direction = if gives { "dec" } else { "inc" };
             emit!(self, "setmaxnreg.{direction}.sync.aligned.u32 {registers}");
         }

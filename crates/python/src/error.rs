@@ -24,12 +24,14 @@ pub fn raise(error: Error) -> PyErr {
             ErrorKind::Io(io::ErrorKind::NotFound) => "MissingFileError",
             ErrorKind::Io(_) => "FileError",
         },
-        Error::Run(RunError::BufferSize { .. }) => "InvalidError",
+        Error::Run(
+            RunError::BufferSize { .. } | RunError::Setting(_) | RunError::SplitScope { .. },
+        ) => "InvalidError",
         Error::Run(RunError::IndexOutOfRange { .. }) => "OutOfRangeError",
         Error::Run(RunError::OutOfMemory(_) | RunError::Card(cuda::Error::OutOfMemory(_))) => {
             "OutOfMemoryError"
         }
-        Error::Run(RunError::Card(_)) => "DeviceError",
+        Error::Run(RunError::Card(_) | RunError::TimedOut { .. }) => "DeviceError",
         Error::Run(RunError::Cancelled) => "CancelledError",
         Error::Differs(_) => "VerificationError",
     };

@@ -130,6 +130,13 @@ impl LanguageModel {
         Ok(PyArray1::from_vec(py, py.detach(|| self.0.logits(&tokens)).map_err(raise)?))
     }
 
+    /// The times of the tasks of the step that takes a prompt's last token, as a Chrome trace.
+    #[pyo3(signature = (prompt, *, raw = false))]
+    fn trace(&mut self, prompt: &Bound<PyAny>, raw: bool) -> PyResult<String> {
+        let (py, tokens) = (prompt.py(), self.encode(prompt, raw)?);
+        Ok(seamweld::chrome_trace(&py.detach(|| self.0.trace(&tokens, 1)).map_err(raise)?))
+    }
+
     /// Continues a batch of prompts. `on_text` is called with a prompt's number and each new piece of its text,
     /// and cannot use this model meanwhile.
     #[pyo3(signature = (prompts, *, raw = false, max_tokens = 256, temperature = None, top_k = None, top_p = None, seed = None, stop_tokens = None, on_text = None))]

@@ -12,7 +12,7 @@ use seamweld_schedule::Home;
 use smallvec::SmallVec;
 
 use crate::arena::Arena;
-use crate::card::Replay;
+use crate::card::{Replay, Watch};
 use crate::launch::{Dispatch, Interrupt, Observer, count};
 use crate::weave::{Task, Weave};
 use crate::{Error, Plan, SuperKernel, TaskTime};
@@ -74,7 +74,10 @@ impl Binding {
         let mut places: Vec<Place> =
             sizes.iter().map(|&size| Place { start: Start::Nowhere, bytes: count(size) }).collect();
         let mut arena = Arena::new(plan.card().is_some());
-        let (runs, delay) = plan.weaving.choose(&schedule.launches, &dispatches);
+        let (runs, delay) = match plan.is_for_gpu() {
+            true => (plan.bundles.iter().map(|(bundle, _)| bundle.launches.clone()).collect(), 0),
+            false => plan.weaving.choose(&schedule.launches, &dispatches),
+        };
         // In a super kernel a launch overlaps the one before it, and would have to wait if it took that one's memory.
         // So small buffers are freed a launch late. For a large one the wait costs less than the memory.
         let is_late = |place: Place| !runs.is_empty() && place.bytes <= 1 << 20;
@@ -162,7 +165,12 @@ impl Binding {
         if let Some(card) = self.plan.card() {
             return match interrupt.is_some_and(|interrupted| interrupted()) {
                 true => Err(Error::Cancelled),
-                false => self.run_on_card(&card.enter()?, inputs, outputs, observer),
+                false => self.run_on_card(
+                    &card.enter()?,
+                    inputs,
+                    outputs,
+                    observer.map_or(Watch::Nothing, Watch::Launches),
+                ),
             };
         }
         let weaves = if observer.is_some() { &[] } else { self.weaves() };
@@ -177,7 +185,7 @@ impl Binding {
         })
     }
 
-    /// Runs the plan on the host, and times each task. Launches outside super kernels appear as tasks with barriers.
+    /// Runs the plan, and times each task. Launches outside super kernels appear as tasks with barriers.
     pub fn trace(
         &self,
         inputs: &[&[u8]],
@@ -186,7 +194,12 @@ impl Binding {
         start: Instant,
     ) -> Result<Vec<TaskTime>, Error> {
         self.check_sizes(inputs, outputs)?;
-        assert!(self.plan.card().is_none(), "only calls on the host are traced");
+        if let Some(card) = self.plan.card() {
+            let mut times = Vec::new();
+            return self
+                .run_on_card(&card.enter()?, inputs, outputs, Watch::Times(start, &mut times))
+                .map(|()| times);
+        }
         let (mut weaves, mut next) = (Vec::new(), 0);
         for run in self
             .woven
@@ -219,17 +232,7 @@ impl Binding {
 
     /// How many launches a call takes once it is woven, counting each super kernel as one.
     pub fn launch_count(&self) -> usize {
-        let saved =
-            self.woven.0.iter().map(|run| run.len() - 1).filter(|_| self.plan.card().is_none());
-        self.dispatches.len() - saved.sum::<usize>()
-    }
-
-    pub(crate) fn is_for_gpu(&self) -> bool {
-        self.plan
-            .schedule()
-            .launches
-            .first()
-            .is_some_and(|launch| self.plan.schedule().kernels[launch.kernel].block.is_some())
+        self.dispatches.len() - self.woven.0.iter().map(|run| run.len() - 1).sum::<usize>()
     }
 
     #[inline]
@@ -247,7 +250,12 @@ impl Binding {
 
     fn weave(&self, launches: Range<usize>, has_barriers: bool) -> Weave {
         let has_barriers = has_barriers || self.plan.weaving.mode == SuperKernel::Barriers;
-        Weave::new(self, launches, self.plan.threads * TASKS_A_THREAD, has_barriers)
+        let most_tasks =
+            |launch: usize| match self.dispatches[launch].threads > 1 || self.plan.is_for_gpu() {
+                true => self.plan.threads * TASKS_A_THREAD,
+                false => 1,
+            };
+        Weave::new(self, launches, most_tasks, has_barriers)
     }
 
     /// The sizes of `inputs` and `outputs` have been checked.

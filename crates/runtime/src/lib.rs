@@ -16,7 +16,7 @@ pub use binding::Binding;
 pub use card::CardCode;
 pub use launch::{Finished, Interrupt, Observer};
 pub use plan::{Code, Plan};
-pub use weave::{Scope, SuperKernel, TaskTime, Weaving};
+pub use weave::{Bundle, Scope, SuperKernel, TaskTime, Weaving};
 pub use weights::WeightCache;
 
 /// Why a plan could not be made ready, or a call did not finish.
@@ -47,6 +47,23 @@ pub enum Error {
         expected: usize,
         /// The size that it has.
         actual: usize,
+    },
+    /// An environment variable has a value that means nothing.
+    #[error("{0}")]
+    Setting(String),
+    /// A strict scope cannot be one super kernel.
+    #[error("the strict scope '{name}' has to be split: {reason}")]
+    SplitScope {
+        /// The scope.
+        name: String,
+        /// Which launch does not fit, and why.
+        reason: String,
+    },
+    /// A task of a super kernel gave up waiting. The process can no longer use the card.
+    #[error("a super kernel timed out: {task} waited too long")]
+    TimedOut {
+        /// Its tiles and its launch.
+        task: String,
     },
     /// The call was interrupted. What its outputs hold is unspecified.
     #[error("the call was cancelled")]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use seamweld_device::cuda::Card;
+use seamweld_device::cuda::{Card, Function};
 use seamweld_graph::Size;
 use seamweld_kernel::Program;
 use seamweld_schedule::{Home, Schedule};
@@ -12,7 +12,7 @@ use crate::card::{CardCode, Uploaded};
 use crate::launch::{Dispatch, Observer};
 use crate::weave::Footprints;
 use crate::weights::{Resident, Setup};
-use crate::{Error, Weaving, WeightCache};
+use crate::{Bundle, Error, Weaving, WeightCache};
 
 /// A kernel in a form that can run.
 #[derive(Clone)]
@@ -55,6 +55,8 @@ pub struct Plan {
     pub(crate) code: Vec<Code>,
     pub(crate) threads: usize,
     pub(crate) weaving: Weaving,
+    /// The super kernels of a GPU, with their code if it is a real one.
+    pub(crate) bundles: Vec<(Bundle, Option<Arc<Function>>)>,
     pub(crate) footprints: Footprints,
     weights: Weights,
     /// For each buffer, the last launch that uses it.
@@ -105,6 +107,7 @@ impl Plan {
             code,
             threads,
             weaving,
+            bundles: Vec::new(),
             footprints,
             weights,
             last_uses,
@@ -116,6 +119,19 @@ impl Plan {
     /// The same plan with other super kernels than the default.
     pub fn with_weaving(self, weaving: Weaving) -> Self {
         Self { weaving, ..self }
+    }
+
+    /// The same plan with these super kernels for its GPU.
+    ///
+    /// # Safety
+    /// On a card, each must have the code that was made of its kernels.
+    pub unsafe fn with_bundles(self, bundles: Vec<(Bundle, Option<Arc<Function>>)>) -> Self {
+        Self { bundles, ..self }
+    }
+
+    pub(crate) fn is_for_gpu(&self) -> bool {
+        let first = self.schedule.launches.first();
+        first.is_some_and(|launch| self.schedule.kernels[launch.kernel].block.is_some())
     }
 
     /// What this plan runs.

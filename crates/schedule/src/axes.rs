@@ -1,6 +1,6 @@
 //! Loops: variables put in the order of memory, and merged where every address lets them.
 
-use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, Variables, typical};
+use seamweld_fuse::{Affine, Body, Operation, Term, TermId, Variable, Variables, typical};
 use seamweld_graph::Size;
 
 /// Stands in for the vector axis of work that has none.
@@ -105,13 +105,17 @@ pub(crate) fn load_addresses<'a>(
     let mut loads: Vec<_> = terms
         .iter()
         .filter_map(|id| match &body.term(*id).operation {
-            Operation::Load { slot, access, .. } => Some((body.fixed_slots[*slot], &access.at)),
+            Operation::Load { slot, access, .. } => {
+                Some((body.fixed_slots[*slot], &access.at, body.term(*id)))
+            }
             _ => None,
         })
         .collect();
-    let size = |at: &Affine| {
-        typical(&body.count(at.steps().iter().map(|(variable, _)| variable)), symbol_count)
+    // Rows that indices pick count in full, and single elements not at all.
+    let size = |at: &Affine, load: &Term| match at.steps() {
+        [] => 1,
+        _ => typical(&body.count(&Vec::from_iter(load.variables.iter())), symbol_count),
     };
-    loads.sort_by_cached_key(|(is_fixed, at)| (*is_fixed, std::cmp::Reverse(size(at))));
-    loads.into_iter().map(|(_, at)| at).collect()
+    loads.sort_by_cached_key(|(is_fixed, at, load)| (*is_fixed, std::cmp::Reverse(size(at, load))));
+    loads.into_iter().map(|(_, at, _)| at).collect()
 }

@@ -51,6 +51,8 @@ impl Machine {
         Products {
             are_cheap: !is_processor || (pack_bf16 && round_to_bf16),
             read_gathered_rows: is_processor,
+            stream_few_rows: !is_processor,
+            multiprocessors: self.gpu.map_or(0, |gpu| gpu.multiprocessors as i64),
             pack_bytes: is_processor,
             pack_bf16,
             round_to_bf16,
@@ -182,6 +184,9 @@ pub fn schedule(
     }
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
+    if let Some(gpu) = machine.gpu {
+        gpu::join_independent(&mut schedule, gpu);
+    }
     Ok(schedule)
 }
 

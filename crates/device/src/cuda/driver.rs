@@ -147,6 +147,7 @@ functions! {
     export_ipc = c"cuIpcGetMemHandle"(*mut IpcHandle, u64);
     open_ipc = c"cuIpcOpenMemHandle_v2"(*mut u64, IpcHandle, c_uint);
     close_ipc = c"cuIpcCloseMemHandle"(u64);
+    write_word = c"cuStreamWriteValue64_v2"(Handle, u64, u64, c_uint);
     query_stream = c"cuStreamQuery"(Handle);
     query_event = c"cuEventQuery"(Handle);
     await_event = c"cuStreamWaitEvent"(Handle, Handle, c_uint);

@@ -162,16 +162,40 @@ impl Current {
     pub unsafe fn launch(&self, launch: &Launch, stream: Stream) -> Result<()> {
         const MAY_START_EARLY: LaunchAttribute =
             LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+        let attributes = launch.function.may_start_early.then_some(MAY_START_EARLY);
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_with(launch, stream, attributes.as_slice()) }
+    }
+
+    /// As [`Self::launch`], for blocks that wait for each other. The driver refuses unless all fit the card at once.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_together(&self, launch: &Launch, stream: Stream) -> Result<()> {
+        const COOPERATIVE: LaunchAttribute =
+            LaunchAttribute { id: 2, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_with(launch, stream, &[COOPERATIVE]) }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch`].
+    unsafe fn launch_with(
+        &self,
+        launch: &Launch,
+        stream: Stream,
+        attributes: &[LaunchAttribute],
+    ) -> Result<()> {
         let words = launch.words.as_ptr();
         let KernelNode { function, grid, block, shared_bytes, parameters, .. } =
             launch.node(&words);
-        let attribute_count = launch.function.may_start_early.into();
+        let (attribute_count, attributes) = (attributes.len() as u32, attributes.as_ptr());
         let config = LaunchConfig {
             grid,
             block,
             shared_bytes,
             stream: stream.0,
-            attributes: &MAY_START_EARLY,
+            attributes,
             attribute_count,
         };
         // SAFETY: as the caller promises. The driver copies the parameter.

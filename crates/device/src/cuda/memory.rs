@@ -49,10 +49,12 @@ pub struct Staging {
     bytes: usize,
 }
 
-/// Two words of the host's memory that kernels can write.
+/// Two words of the host's memory that kernels can write, and a third that a stream does.
 pub struct Mailbox {
     card: &'static Card,
     address: usize,
+    /// What the third word holds once the last delivery has been made.
+    deliveries: u64,
 }
 
 impl Current {
@@ -128,10 +130,11 @@ impl Current {
             unsafe {
                 call!(self.card.driver, allocate_pinned(&mut page, PAGE, PORTABLE_AND_MAPPED))
             }?;
-            idle.mailboxes.extend((page..page + PAGE).step_by(size_of::<[u64; 2]>()));
+            idle.mailboxes.extend((page..page + PAGE).step_by(size_of::<[u64; 4]>()));
         }
-        let mut mailbox =
-            Mailbox { card: self.card, address: idle.mailboxes.pop().expect("it was just filled") };
+        let address = idle.mailboxes.pop().expect("it was just filled");
+        let mut mailbox = Mailbox { card: self.card, address, deliveries: 0 };
+        mailbox.deliveries = mailbox.delivered();
         mailbox.clear();
         Ok(mailbox)
     }
@@ -294,7 +297,38 @@ impl Mailbox {
         unsafe { std::ptr::with_exposed_provenance::<[u64; 2]>(self.address).read_volatile() }
     }
 
-    /// Fills it with zeros.
+    /// Marks the point on `stream` by which kernels have written what they will.
+    pub fn deliver(&mut self, current: &Current, stream: Stream) -> Result<()> {
+        self.deliveries += 1;
+        // SAFETY: the word is ours, and its page is never freed.
+        unsafe {
+            call!(
+                current.card.driver,
+                write_word(stream.0, self.address() + 16, self.deliveries, 0)
+            )
+        }
+    }
+
+    /// Waits for that point, which the host sees sooner than it does an event.
+    pub fn await_delivery(&self, current: &Current, stream: Stream) -> Result<()> {
+        /// A card that has failed delivers nothing, so the driver is asked after this many looks.
+        const LOOKS: usize = 4096;
+        let has_come = |_| {
+            std::hint::spin_loop();
+            self.delivered() == self.deliveries
+        };
+        while !(0..LOOKS).any(has_come) && !current.is_idle(stream)? {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    fn delivered(&self) -> u64 {
+        // SAFETY: the page is never freed, and this word of it is ours alone.
+        unsafe { std::ptr::with_exposed_provenance::<u64>(self.address).add(2).read_volatile() }
+    }
+
+    /// Fills the kernels' words with zeros.
     pub fn clear(&mut self) {
         // SAFETY: as for reading.
         unsafe {

@@ -47,6 +47,11 @@ impl Grouper<'_> {
                 Err("it is the operand of a contraction")
             }
             Op::Concat { .. } if sites.len() == 1 && facts.cost == UNBOUNDED => Ok(()),
+            _ if sites.iter().all(|site| self.is_hidden_by_stream(value, *site)) => Ok(()),
+            // Within one kernel its users may take different parts.
+            Op::Reduce { .. } if sites.iter().all(|site| site.draft == sites[0].draft) => {
+                self.is_worth_repeating(value, sites)
+            }
             Op::Reduce { .. } | Op::Contract { .. } if sites.len() > 1 => {
                 Err("it has several users")
             }
@@ -189,7 +194,7 @@ impl Grouper<'_> {
         }
     }
 
-    fn reduced_length(&self, reduction: Value) -> Size {
+    pub(super) fn reduced_length(&self, reduction: Value) -> Size {
         let node = self.graph.node(reduction);
         let Op::Reduce { axes, .. } = &node.op else {
             unreachable!("only reductions have a length")

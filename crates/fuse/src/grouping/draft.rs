@@ -17,6 +17,8 @@ pub(crate) struct Draft {
     pub is_setup: bool,
     /// Computes on 64-bit elements, which would halve the lanes of a 32-bit product.
     pub is_wide: bool,
+    /// Sums products with an operand that it reads about once, and so has time to spare for the other.
+    pub is_streaming: bool,
 }
 
 /// One loop nest of a group: its body, or an operand of a product.
@@ -102,7 +104,19 @@ impl Draft {
         let (outer, at) = domain.axes(shape);
         let regions = vec![Region { role, outer, inner: None, product: None }];
         let (instances, writes) = (Vec::new(), Vec::new());
-        (Self { root, domain, regions, instances, writes, is_setup, is_wide: false }, at)
+        (
+            Self {
+                root,
+                domain,
+                regions,
+                instances,
+                writes,
+                is_setup,
+                is_wide: false,
+                is_streaming: false,
+            },
+            at,
+        )
     }
 
     pub fn outer(&self, region: usize) -> Variables {
@@ -148,7 +162,8 @@ impl Draft {
     }
 
     /// Whether a reduction of `length` elements for each element of `instance` fits its region: once for
-    /// each outer point, over the variables that the instance does not use or else over new ones.
+    /// each outer point, over the variables that the instance does not use or else over new ones. A streaming
+    /// group may repeat it for points that it does not tell apart.
     pub fn fits_reduction(&self, instance: usize, length: &Size) -> bool {
         let Instance { region, at, conditions, .. } = &self.instances[instance];
         let Region { role, inner, product, .. } = &self.regions[*region];
@@ -158,7 +173,11 @@ impl Draft {
             && conditions.is_empty()
             && !self.domain.has_lookups(at)
             && match inner {
-                Some(_) => used == outer && self.domain.count(self.inner(*region)) == *length,
+                Some(_) => {
+                    let is_repeated = self.is_streaming && !used.meets(self.inner(*region));
+                    (used == outer || is_repeated)
+                        && self.domain.count(self.inner(*region)) == *length
+                }
                 None => used == outer || self.domain.count(outer - used) == *length,
             }
     }

@@ -41,7 +41,7 @@ impl Grouper<'_> {
             }
             Op::Concat { axis } => self.inline_concat(value, *axis, at, site),
             Op::Gather(picks) => {
-                let (lookups, at) = self.pick(site, value, picks, &node.operands[1..]);
+                let (lookups, at) = self.pick(site, &at, value, picks, &node.operands[1..]);
                 Definition::Gathered(lookups, self.request(site, node.operands[0], at))
             }
             Op::Reduce { axes, .. } => self.inline_reduce(value, axes, at, site),
@@ -136,11 +136,11 @@ impl Grouper<'_> {
     pub(super) fn pick(
         &mut self,
         site: Site,
+        at: &[Affine],
         user: Value,
         picks: &[Pick],
         indices: &[Value],
     ) -> (Vec<Lookup>, Vec<Affine>) {
-        let at = self.instance(site).at.clone();
         let extents = self.graph.shape(self.graph.node(user).operands[0]);
         let mut lookups = Vec::new();
         let mut picked = Vec::new();
@@ -148,11 +148,10 @@ impl Grouper<'_> {
             picked.push(match *pick {
                 Pick::Axis(axis) => at[axis].clone(),
                 Pick::Index(number) => {
-                    let variable =
-                        self.result.drafts[site.draft].domain.lookup(extent.clone(), &at);
+                    let variable = self.result.drafts[site.draft].domain.lookup(extent.clone(), at);
                     lookups.push(Lookup {
                         variable,
-                        index: self.request(site, indices[number], at.clone()),
+                        index: self.request(site, indices[number], at.to_vec()),
                         user,
                     });
                     variable.into()
@@ -172,7 +171,9 @@ impl Grouper<'_> {
         let source = self.graph.node(value).operands[0];
         let region = self.instance(site).region;
         let extents = self.reduced_extents(value, axes);
+        let is_streaming = region == 0 && self.streams(source);
         let draft = &mut self.result.drafts[site.draft];
+        draft.is_streaming |= is_streaming;
         draft.claim_inner(site.instance);
         let reduced = if draft.regions[region].inner.is_none() {
             let (inner, reduced) = draft.domain.axes(&extents);

@@ -10,6 +10,7 @@ mod cost;
 mod draft;
 mod inline;
 mod parts;
+mod streaming;
 
 use seamweld_graph::{Graph, Guards, Op, Value};
 

@@ -1,6 +1,6 @@
 //! Values that are written a part at a time: concatenations and scatters.
 
-use seamweld_graph::{Op, Size, Value};
+use seamweld_graph::{Op, Pick, Size, Value};
 
 use super::{Grouper, Role, Site, Write};
 use crate::{Affine, Home};
@@ -34,11 +34,7 @@ impl Grouper<'_> {
                     opened
                 });
             let site = self.request_whole(draft, part, at.clone());
-            let at = at
-                .iter()
-                .zip(&origin)
-                .map(|(coordinate, start)| coordinate.shifted(start))
-                .collect();
+            let at = shifted(&at, &origin);
             self.result.drafts[draft].writes.push(Write::new(storage, at, site.instance));
         }
     }
@@ -69,16 +65,56 @@ impl Grouper<'_> {
         };
         let (base, updates) = (node.operands[0], node.operands[1]);
         let is_setup = self.facts[value.index()].is_static;
-        let (draft, at) = self.add_draft(updates, Role::Ordered, is_setup);
-        let site = self.request_whole(draft, updates, at);
-        let (lookups, at) = self.pick(site, value, picks, &node.operands[2..]);
-        let write = Write { storage, at, instance: site.instance, lookups, combiner: *combiner };
-        self.result.drafts[draft].writes.push(write);
+        let (role, parts) = match self.is_plain_write(value, picks) {
+            true => (Role::Body, self.parts_of_update(updates)),
+            false => (Role::Ordered, vec![(updates, vec![Size::ZERO; self.graph.rank(updates)])]),
+        };
+        let (draft, at) = self.add_draft(parts[0].0, role, is_setup);
+        for (part, origin) in parts {
+            let site = self.request_whole(draft, part, at.clone());
+            let (lookups, at) =
+                self.pick(site, &shifted(&at, &origin), value, picks, &node.operands[2..]);
+            let write =
+                Write { storage, at, instance: site.instance, lookups, combiner: *combiner };
+            self.result.drafts[draft].writes.push(write);
+        }
         let is_in_place = matches!((&self.graph.node(base).op, &self.result.storage[storage].home),
             (Op::Input(input), Home::Output(output)) if self.updates.contains(&(*input, Some(*output))));
         if !is_in_place {
             self.write_copy(base, storage, is_setup);
         }
+    }
+
+    /// Whether the scatter `value` has one position, so that the reductions which make its updates can store them.
+    fn is_plain_write(&self, value: Value, picks: &[Pick]) -> bool {
+        let node = self.graph.node(value);
+        let (updates, shape) =
+            (&self.facts[node.operands[1].index()], self.graph.shape(node.operands[1]));
+        let is_single = |index: &Value| match &self.graph.node(*index).op {
+            Op::View(coordinates) => {
+                coordinates.iter().flat_map(|own| &own.terms).all(|(axis, _)| shape[*axis].is(1))
+            }
+            _ => false,
+        };
+        self.products.stream_few_rows
+            && matches!(node.op, Op::Scatter { combiner: None, .. })
+            && updates.reduction.is_some()
+            && updates.product.is_none()
+            && (0..shape.len()).all(|axis| shape[axis].is(1) || picks.contains(&Pick::Axis(axis)))
+            && node.operands[2..].iter().all(is_single)
+    }
+
+    /// The parts of `updates` with their origins, if one loop nest can write them all; or else the whole.
+    fn parts_of_update(&self, updates: Value) -> Vec<(Value, Vec<Size>)> {
+        let is_concat = matches!(self.graph.node(updates).op, Op::Concat { .. });
+        let is_stack = |parts: &Vec<(Value, _)>| {
+            parts.len() <= MOST_STACKED
+                && parts
+                    .iter()
+                    .all(|(part, _)| self.graph.shape(*part) == self.graph.shape(parts[0].0))
+        };
+        let parts = is_concat.then(|| self.parts_of(updates)).filter(is_stack);
+        parts.unwrap_or_else(|| vec![(updates, vec![Size::ZERO; self.graph.rank(updates)])])
     }
 
     /// Opens a group that writes `value` into storage that is not its own.
@@ -93,4 +129,8 @@ impl Grouper<'_> {
         self.requests[value.index()].push(site);
         site
     }
+}
+
+fn shifted(at: &[Affine], origin: &[Size]) -> Vec<Affine> {
+    at.iter().zip(origin).map(|(coordinate, start)| coordinate.shifted(start)).collect()
 }

@@ -7,6 +7,7 @@ mod narrow;
 mod packed;
 mod quantized;
 mod reductions;
+mod shares;
 mod sort;
 mod views;
 mod winograd;
@@ -15,11 +16,14 @@ use seamweld_graph::{Error, Graph, Literal, Node, Op, Port, Size, Value};
 use smallvec::SmallVec;
 
 use crate::Products;
+pub(crate) use reductions::FEW_GATHERING_ROWS;
 
 /// What the rewrites of contractions may do.
 struct Leeway {
     products: Products,
     winograd: winograd::Allowance,
+    /// Whether the node at hand goes on into a reduction.
+    reaches_reduction: bool,
 }
 
 /// The part of `source` that `outputs` need, simplified for sizes like `hints`.
@@ -39,7 +43,7 @@ pub(crate) fn simplify(
     } else {
         winograd::Allowance::of(source)
     };
-    let mut leeway = Leeway { products, winograd };
+    let mut leeway = Leeway { products, winograd, reaches_reduction: false };
     let expanded = sort::expand(source, hints)?;
     let start = expanded.as_ref().map_or_else(|| source.with_hints(hints), restart);
     let source = expanded.as_ref().unwrap_or(source);
@@ -72,7 +76,9 @@ fn rewrite_all(
     let needed = source
         .needed_for(&outputs.iter().map(|output| output.value).collect::<Vec<_>>(), |_| false);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
+    let reaches_reduction = shares::reaches_reduction(source);
     for value in source.values().filter(|value| needed[value.index()]) {
+        leeway.reaches_reduction = reaches_reduction[value.index()];
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
         let simpler = rewrite(&mut graph, &node, leeway)
@@ -128,7 +134,7 @@ fn contraction(
     if is_packed {
         return Ok(None);
     }
-    let mut better = reductions::thin_contraction(graph, node, batch, depth)?;
+    let mut better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
     if better.is_none() && leeway.products.pack_bytes {
         better = quantized::contraction(graph, node, batch, depth)?;
     }
@@ -137,6 +143,9 @@ fn contraction(
     }
     if better.is_none() {
         better = reductions::deep_contraction(graph, node, batch, depth)?;
+    }
+    if better.is_none() && leeway.reaches_reduction {
+        better = shares::in_shares(graph, node, leeway.products)?;
     }
     if better.is_none() {
         better = packed::in_pairs(graph, node, leeway.products)?;

@@ -1,8 +1,11 @@
 //! Chooses the form of a sum: one reduction, two, or a contraction.
 
-use seamweld_graph::{Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Value};
+use seamweld_graph::{
+    Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Unary, Value,
+};
 
 use super::views::view;
+use crate::Products;
 use crate::facts::count;
 
 /// The elements of one partial result of a split reduction.
@@ -16,6 +19,10 @@ const LONGEST_ROW: i64 = 1 << 18;
 
 /// A product with fewer columns than this would leave most of each vector idle.
 const FEWEST_COLUMNS: i64 = 4;
+/// With no more rows than this, a streamed product takes as long as reading its second operand.
+const FEW_ROWS: i64 = 2;
+/// As many, where the other form would first have to copy a gathered operand, such as the pages of a cache.
+pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
 
 /// A reduction of `source`, in two stages if it is long.
 pub(super) fn reduce(
@@ -125,6 +132,7 @@ pub(super) fn thin_contraction(
     node: &Node,
     batch: usize,
     depth: usize,
+    products: Products,
 ) -> Result<Option<Value>, Error> {
     let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
     let (rank, rows_end) = (node.shape.len(), graph.rank(lhs) - depth);
@@ -140,13 +148,24 @@ pub(super) fn thin_contraction(
         // It is the second operand's stride, and only a known one is loaded without a gather.
         graph.guards.fix(&columns);
     }
-    // One row is worth a contraction only against weights, which are packed once.
+    let most_rows = match products.stream_few_rows {
+        true if stems_from(graph, rhs, |op| matches!(op, Op::Gather(_)))
+            && rows.as_constant().is_some() =>
+        {
+            FEW_GATHERING_ROWS
+        }
+        true => FEW_ROWS,
+        // One row is worth a contraction only against weights, which are packed once.
+        false => i64::from(!is_weights(graph, rhs)),
+    };
     let is_thin = count(&depth_shape).is(1)
         || has_few_columns
-        || (!is_weights(graph, rhs) && graph.guards.at_most(&rows, &Size::ONE));
+        || (most_rows > 0 && graph.guards.at_most(&rows, &most_rows.into()));
     if !is_thin {
         return Ok(None);
     }
+    let softmax = products.stream_few_rows.then(|| softmax_parts(graph, lhs, rows_end)).flatten();
+    let lhs = softmax.as_ref().map_or(lhs, |(exponentials, ..)| *exponentials);
     let shape = [&node.shape[..], &depth_shape].concat();
     let depth_axes = rank..rank + depth;
     let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
@@ -168,8 +187,36 @@ pub(super) fn thin_contraction(
         );
         let products = graph.binary(Binary::Mul, lhs, rhs)?;
         reduce(graph, products, Combiner::Sum, &depth_axes.collect::<Vec<_>>())
-    });
-    product.map(Some)
+    })?;
+    // Applied to the sums, the scale of a softmax saves a pass over the row.
+    let Some((_, scale, coordinates)) = softmax else { return Ok(Some(product)) };
+    let scale = view(graph, scale, coordinates, &node.shape);
+    graph.binary(Binary::Mul, product, scale).map(Some)
+}
+
+/// If `weights` are a softmax over the axes from `first` on: its exponentials, and a view of the scale of each row.
+fn softmax_parts(
+    graph: &Graph,
+    weights: Value,
+    first: usize,
+) -> Option<(Value, Value, Vec<Coordinate>)> {
+    let operands = |value: Value, op: Op| {
+        Some(graph.node(value)).filter(|node| node.op == op).map(|node| &node.operands)
+    };
+    let product = operands(weights, Op::Binary(Binary::Mul))?;
+    let shift =
+        operands(operands(product[0], Op::Unary(Unary::Exp))?[0], Op::Binary(Binary::Sub))?[1];
+    let Node { op: Op::View(coordinates), operands: scale, dtype, .. } = graph.node(product[1])
+    else {
+        return None;
+    };
+    let is_softmax = dtype.bytes() > 2
+        && coordinates
+            .iter()
+            .flat_map(|coordinate| &coordinate.terms)
+            .all(|(axis, _)| *axis < first)
+        && stems_from(graph, shift, |op| matches!(op, Op::Reduce { combiner: Combiner::Max, .. }));
+    is_softmax.then(|| (product[0], scale[0], coordinates.clone()))
 }
 
 /// A very deep contraction with a small result, as a sum of shallower ones that threads can share.
@@ -202,9 +249,13 @@ pub(super) fn deep_contraction(
 
 /// Whether `value` is made from a constant by a few steps along first operands, as weights are.
 pub(super) fn is_weights(graph: &Graph, value: Value) -> bool {
+    stems_from(graph, value, |op| matches!(op, Op::Constant(_)))
+}
+
+fn stems_from(graph: &Graph, value: Value, is_source: impl Fn(&Op) -> bool) -> bool {
     let ancestors =
         std::iter::successors(Some(value), |value| graph.node(*value).operands.first().copied());
-    ancestors.take(8).any(|value| matches!(graph.node(value).op, Op::Constant(_)))
+    ancestors.take(8).any(|value| is_source(&graph.node(value).op))
 }
 
 /// Runs `compute` on f32 copies of 16-bit floats, so that what it stores in between is not rounded.

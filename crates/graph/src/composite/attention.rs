@@ -76,22 +76,30 @@ impl Graph {
     ) -> Result<Value> {
         ensure!(self.rank(x) > 0 && self.dtype(x) != DType::Bool, "only vectors can be rotated");
         let last = self.rank(x) - 1;
+        self.widened(x, |graph, x| {
+            let halves = graph.rotated_halves(x, cos, sin, interleaved)?;
+            let turned = graph.stack(&halves, last + usize::from(interleaved))?;
+            graph.flatten(turned, last..last + 2)
+        })
+    }
+
+    /// The first and the second element of each pair that [`Self::rotate_pairs`] gives, for an `x` of 32 bits or more.
+    pub fn rotated_halves(
+        &mut self,
+        x: Value,
+        cos: Value,
+        sin: Value,
+        interleaved: bool,
+    ) -> Result<[Value; 2]> {
+        let last = self.rank(x).saturating_sub(1);
         let parts = if interleaved { self.length(x, last)?.floor_div(2) } else { Size::from(2) };
         let pair_axis = last + usize::from(interleaved);
         let (cos, sin) = (self.widen(cos)?, self.widen(sin)?);
-        self.widened(x, |graph, x| {
-            let pairs = graph.unflatten(x, last, parts)?;
-            ensure!(
-                graph.guards.fix(&graph.length(pairs, pair_axis)?) == 2,
-                "the size must be even"
-            );
-            let (real, imaginary) =
-                (graph.at(pairs, pair_axis, 0)?, graph.at(pairs, pair_axis, 1)?);
-            let first = graph.build(real * cos - imaginary * sin)?;
-            let second = graph.build(real * sin + imaginary * cos)?;
-            let turned = graph.stack(&[first, second], pair_axis)?;
-            graph.flatten(turned, last..last + 2)
-        })
+        let pairs = self.unflatten(x, last, parts)?;
+        let length = self.length(pairs, pair_axis)?;
+        ensure!(self.guards.fix(&length) == 2, "the size must be even");
+        let (real, imaginary) = (self.at(pairs, pair_axis, 0)?, self.at(pairs, pair_axis, 1)?);
+        Ok([self.build(real * cos - imaginary * sin)?, self.build(real * sin + imaginary * cos)?])
     }
 
     pub(super) fn score_scale(&self, query: Value, scale: Option<f64>) -> Result<Formula> {

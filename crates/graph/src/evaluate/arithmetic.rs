@@ -13,6 +13,7 @@ const ROW_BLOCK: usize = 16;
 pub(super) fn accumulate<T: Wide>(
     op: &Op,
     operands: &[&Tensor],
+    dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor> {
     let results: Vec<T> = match op {
@@ -21,7 +22,6 @@ pub(super) fn accumulate<T: Wide>(
         Op::Contract { batch, depth } => contract(operands[0], operands[1], *batch, *depth, shape)?,
         _ => unreachable!("{op} does not accumulate"),
     };
-    let dtype = operands[0].dtype();
     Tensor::from_bits(dtype, shape, results.iter().map(|result| result.narrow(dtype).bits))
 }
 

@@ -103,7 +103,9 @@ pub(crate) fn compute(node: &Node, symbols: &[i64], operands: &[&Tensor]) -> Res
         Op::Sort { axis, is_descending } => {
             movement::sort(operands[0], *axis, *is_descending, shape)
         }
-        Op::Contract { batch, depth } if operands[0].dtype() != dtype => {
+        Op::Contract { batch, depth }
+            if operands[0].dtype() != dtype && !operands[0].dtype().is_float() =>
+        {
             arithmetic::contract_packed(operands, (*batch, *depth), dtype, shape)
         }
         Op::Constant(tensor) => Ok(tensor.clone()),
@@ -127,10 +129,10 @@ pub(crate) fn compute(node: &Node, symbols: &[i64], operands: &[&Tensor]) -> Res
             movement::scatter(operands[0], operands[1], picks, &operands[2..], *combiner)
         }
         Op::Reduce { .. } | Op::Scan { .. } | Op::Contract { .. } if dtype.is_float() => {
-            arithmetic::accumulate::<f64>(&node.op, operands, shape)
+            arithmetic::accumulate::<f64>(&node.op, operands, dtype, shape)
         }
         Op::Reduce { .. } | Op::Scan { .. } | Op::Contract { .. } => {
-            arithmetic::accumulate::<i128>(&node.op, operands, shape)
+            arithmetic::accumulate::<i128>(&node.op, operands, dtype, shape)
         }
     }
 }

@@ -42,6 +42,11 @@ impl Builder {
         self.block.as_ref().is_some_and(|block| block.is_coarse)
     }
 
+    /// Whether the code after a failed check runs, as [`Block::outlives_checks`] says.
+    pub fn outlives_checks(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.outlives_checks)
+    }
+
     /// The number of this thread in its block.
     pub fn thread(&mut self) -> Scalar {
         Scalar(self.pure(Op::Block(BlockOp::Thread), Kind::Scalar, &[]))

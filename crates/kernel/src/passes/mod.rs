@@ -11,6 +11,7 @@
 
 #![forbid(unsafe_code)]
 
+mod abreast;
 mod barriers;
 mod buffering;
 mod crews;
@@ -20,7 +21,7 @@ mod rewriter;
 
 use crate::Kernel;
 use crate::block::{BlockOp, Count};
-use crate::ir::Op;
+pub use abreast::{Member, abreast};
 use outline::Outline;
 
 /// What the passes know of a launch.
@@ -47,23 +48,16 @@ pub struct Lowered {
 
 /// Runs the passes on the description of a tile, which must not use the scratch memory by itself.
 pub fn lower(tile: Kernel, launcher: Launcher) -> Lowered {
-    let is_persistent = has(&tile, |op| matches!(op, BlockOp::Fetch(_)));
-    let kernel = match has(&tile, |op| matches!(op, BlockOp::Stage { .. })) {
+    let is_persistent = tile.has(|op| matches!(op, BlockOp::Fetch(_)));
+    let kernel = match tile.has(|op| matches!(op, BlockOp::Stage { .. })) {
         true if is_persistent => crews::assign(&Outline::new(&tile), launcher),
         true => buffering::load_ahead(&Outline::new(&tile)),
         false => tile,
     };
-    if !has(&kernel, |op| matches!(op, BlockOp::Shared { .. })) {
+    if !kernel.has(|op| matches!(op, BlockOp::Shared { .. })) {
         return Lowered { kernel, scratch_bytes: 0, is_persistent };
     }
     let outline = Outline::new(&kernel);
     let plan = planning::Plan::new(&outline);
     Lowered { kernel: barriers::place(&outline, &plan), scratch_bytes: plan.bytes, is_persistent }
-}
-
-fn has(kernel: &Kernel, test: impl Fn(BlockOp) -> bool) -> bool {
-    kernel
-        .instructions
-        .iter()
-        .any(|instruction| matches!(instruction.op, Op::Block(op) if test(op)))
 }

@@ -21,8 +21,11 @@ impl<'k> Rewriter<'k> {
     }
 
     pub fn for_block(kernel: &'k Kernel, block: Block) -> Self {
-        let (builder, count) = (Builder::for_block(kernel.lanes, block), kernel.instructions.len());
-        Self { kernel, builder, names: vec![None; count], regions: Vec::new() }
+        Self::onto(kernel, Builder::for_block(kernel.lanes, block))
+    }
+
+    pub fn onto(kernel: &'k Kernel, builder: Builder) -> Self {
+        Self { kernel, builder, names: vec![None; kernel.instructions.len()], regions: Vec::new() }
     }
 
     /// The new value of an operand of the instruction at `position`.

@@ -12,6 +12,7 @@ use seamweld_kernel::block::{BlockOp, Dot};
 use seamweld_kernel::ir::{Instruction, Kind, LaneOp, Op, Value};
 
 use crate::code::{Class, Register, define, emit};
+use crate::woven::CREW_BARRIER;
 use crate::{Architecture, Emitter};
 
 /// The depth of one instruction of the tensor cores.
@@ -101,7 +102,8 @@ impl Emitter<'_> {
             emit!(self, "fence.proxy.async.shared::cta");
         }
         match self.crew_threads {
-            Some(threads) => emit!(self, "bar.sync 1, {threads}"),
+            Some(threads) => emit!(self, "bar.sync {CREW_BARRIER}, {threads}"),
+            None if self.is_woven => emit!(self, "bar.sync %barrier, {}", self.block.threads),
             None => emit!(self, "bar.sync 0"),
         }
     }
@@ -152,7 +154,7 @@ impl Emitter<'_> {
 
     /// `count` bits of the thread's number, from bit `first` on.
     fn thread_bits(&mut self, first: u32, count: u32) -> Register {
-        let thread = define!(self, Class::Word, "mov.u32", "%tid.x");
+        let thread = self.thread();
         define!(self, Class::Word, "bfe.u32", thread, first, count)
     }
 

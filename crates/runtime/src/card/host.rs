@@ -6,10 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use seamweld_device::Pool;
 use seamweld_device::cuda::{Current, Staging, Stream};
 
-use super::{Addresses, Few};
+use super::{Addresses, Few, Watch};
 use crate::Error;
 use crate::binding::{Binding, Start};
-use crate::launch::Observer;
 
 const STREAM: Stream = Stream::DEFAULT;
 /// The card moves one part while the host copies the next.
@@ -24,15 +23,15 @@ impl Binding {
         current: &Current,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        observer: Option<Observer>,
+        watch: Watch,
     ) -> Result<(), Error> {
         let mut staging = Few::new();
-        let outcome = self.run_staged(current, inputs, outputs, observer, &mut staging);
+        let outcome = self.run_staged(current, inputs, outputs, watch, &mut staging);
         if outcome.is_err() {
             // The card may still be reading pinned memory that is about to be reused.
             _ = current.wait_for(STREAM);
         }
-        outcome
+        outcome.map_err(|error| self.explain(error))
     }
 
     fn run_staged(
@@ -40,7 +39,7 @@ impl Binding {
         current: &Current,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        observer: Option<Observer>,
+        watch: Watch,
         staging: &mut Few<Option<Staging>>,
     ) -> Result<(), Error> {
         let blank = |count| std::iter::repeat_n(0, count).collect();
@@ -61,7 +60,7 @@ impl Binding {
             stand_ins.push(memory);
         }
         // SAFETY: each stand-in has its buffer's size, and is reused only by later work on this stream.
-        unsafe { self.launch_all(current, addresses, STREAM, observer) }?;
+        unsafe { self.launch_all(current, addresses, STREAM, watch) }?;
         for ((place, memory), pinned) in self.supplied.iter().zip(&stand_ins).zip(&mut *staging) {
             // SAFETY: the stand-in has the output's size, and the pinned memory is read only after the wait.
             unsafe {

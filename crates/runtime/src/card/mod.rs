@@ -1,18 +1,22 @@
 //! Plans that run on a GPU. The host prepares their weights as it would its own, and uploads them.
 
+mod chain;
 mod host;
 mod replay;
 mod weights;
+mod woven;
 
 use std::borrow::Cow;
+use std::sync::PoisonError;
+use std::time::Instant;
 
 use seamweld_device::cuda::{Current, Function, Memory, Stream};
 use seamweld_kernel::block::{PIECE_BYTES, View};
 use smallvec::SmallVec;
 
-use crate::Error;
 use crate::binding::{Binding, Start};
 use crate::launch::{Finished, Observer};
+use crate::{Error, TaskTime};
 pub(crate) use replay::Replay;
 pub(crate) use weights::{Uploaded, Uploads};
 
@@ -24,6 +28,14 @@ pub struct CardCode {
     pub counts: [usize; 2],
     /// The views that it fetches, each with the word at which its tensor map starts.
     pub views: Vec<(usize, View)>,
+}
+
+/// What a caller wants to learn of a call, which then runs a launch at a time.
+pub(crate) enum Watch<'a> {
+    Nothing,
+    Launches(Observer<'a>),
+    /// The times of its tasks since an instant.
+    Times(Instant, &'a mut Vec<TaskTime>),
 }
 
 type Few<T> = SmallVec<[T; 8]>;
@@ -62,6 +74,47 @@ impl Binding {
         outputs: &[u64],
         stream: Stream,
     ) -> Result<(), Error> {
+        // SAFETY: as the caller promises.
+        unsafe { self.enqueue_watched(inputs, outputs, stream, Watch::Nothing) }
+            .map_err(|error| self.explain(error))
+    }
+
+    /// As [`Self::enqueue`], but it waits for the call and times each task.
+    ///
+    /// # Safety
+    /// As for [`Self::enqueue`].
+    pub unsafe fn trace_on_card(
+        &self,
+        inputs: &[u64],
+        outputs: &[u64],
+        stream: Stream,
+    ) -> Result<Vec<TaskTime>, Error> {
+        let mut times = Vec::new();
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.enqueue_watched(inputs, outputs, stream, Watch::Times(Instant::now(), &mut times))
+        }
+        .map_err(|error| self.explain(error))?;
+        Ok(times)
+    }
+
+    /// The time-out that made the card fail, or else `error`.
+    #[cold]
+    fn explain(&self, error: Error) -> Error {
+        let replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
+        replay.as_ref().and_then(|replay| replay.time_out(self.plan())).unwrap_or(error)
+    }
+
+    /// # Safety
+    /// As for [`Self::enqueue`].
+    #[inline]
+    unsafe fn enqueue_watched(
+        &self,
+        inputs: &[u64],
+        outputs: &[u64],
+        stream: Stream,
+        watch: Watch,
+    ) -> Result<(), Error> {
         let current = self.plan().card().expect("the plan is for a card").enter()?;
         current.require_live(stream)?;
         let mut addresses = Addresses { inputs: inputs.into(), outputs: outputs.into(), arena: 0 };
@@ -80,7 +133,7 @@ impl Binding {
             }
         }
         // SAFETY: as the caller promises.
-        unsafe { self.launch_all(&current, addresses, stream, None) }?;
+        unsafe { self.launch_all(&current, addresses, stream, watch) }?;
         for (place, given, memory) in stand_ins {
             if let Start::Output(_) = place.start {
                 // SAFETY: as for the inputs.
@@ -115,21 +168,27 @@ impl Binding {
         current: &Current,
         mut addresses: Addresses,
         stream: Stream,
-        observer: Option<Observer>,
+        watch: Watch,
     ) -> Result<(), Error> {
         let arena = (self.arena_bytes() > 0)
             .then(|| current.allocate_on(stream, self.arena_bytes()))
             .transpose()?;
         addresses.arena = arena.as_ref().map_or(0, Memory::address);
-        let mut replay = self.replay.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
         let replay = match &mut *replay {
             Some(replay) => replay,
             vacant => vacant.insert(Replay::new(self, current)?),
         };
         replay.point_at(&addresses, current)?;
-        let Some(observer) = observer else {
-            // SAFETY: as the caller promises; the arena is reused only by later work on this stream.
-            return unsafe { replay.enqueue(self.plan(), current, stream) };
+        // SAFETY: as the caller promises; the arena is reused only by later work on this stream.
+        let observer = unsafe {
+            match watch {
+                Watch::Nothing => return replay.enqueue(self.plan(), current, stream),
+                Watch::Times(start, times) => {
+                    return replay.trace(self.plan(), current, stream, start, times);
+                }
+                Watch::Launches(observer) => observer,
+            }
         };
         for (index, (launch, dispatch)) in
             self.plan().schedule().launches.iter().zip(&self.dispatches).enumerate()

@@ -3,62 +3,48 @@
 //! Only the launches whose buffers have moved are updated. A call must report a bad index itself, so it
 //! waits for the last launch that checks one; those that follow are enqueued first, and keep the card busy.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
-use seamweld_device::cuda::{self, Current, Event, Graph, Mailbox, Stream, TensorMap};
+use seamweld_device::cuda::{self, Current, Mailbox, Stream, TensorMap};
 use seamweld_kernel::block::{Count, LINE_BYTES, View};
+use seamweld_kernel::tasks::TIMED_OUT;
 
+use super::chain::Chain;
+use super::woven::Woven;
 use super::{Addresses, CardCode};
 use crate::binding::{Binding, Start};
-use crate::{Error, Plan};
-
-/// Fewer launches than this start sooner one by one than as a graph that has to be updated.
-const GRAPH_FROM: usize = 4;
-/// Even one launch starts sooner as a graph that is ready, though it then cannot overlap the launch before.
-/// So a brief call keeps a graph for each of the few sets of addresses that it has seen often.
-const BRIEF_BLOCKS: u32 = 1024;
-const BRIEF_OUTPUT_BYTES: usize = 2 << 20;
-const HABITS: usize = 4;
-const SIGHTINGS: u32 = 8;
+use crate::{Error, Plan, TaskTime};
 
 pub(crate) struct Replay {
-    /// The launches up to the last that checks an index, and the rest.
-    runs: [Run; 2],
+    runs: Vec<Run>,
+    /// How many runs there are up to the last that checks an index.
+    checked: usize,
     nodes: Vec<Node>,
-    faults: Option<(Mailbox, Event)>,
+    faults: Option<Mailbox>,
 }
 
-struct Run {
-    nodes: Range<usize>,
-    graph: Option<Graph>,
-    /// Only if it is brief. Most recently seen last.
-    habits: Option<Vec<Habit>>,
+enum Run {
+    Chain(Chain),
+    Woven(Box<Woven>),
 }
 
-/// The words of a run's launches in some earlier calls.
-struct Habit {
-    words: Vec<u64>,
-    sightings: u32,
-    graph: Option<Graph>,
-}
-
-struct Node {
+pub(super) struct Node {
     /// Its place among the schedule's launches. One with no tiles has no node.
-    launch: usize,
-    code: Arc<CardCode>,
-    blocks: u32,
-    shared_bytes: u32,
-    words: Vec<u64>,
+    pub launch: usize,
+    pub code: Arc<CardCode>,
+    pub blocks: u32,
+    pub shared_bytes: u32,
+    pub words: Vec<u64>,
     buffers: Vec<Start>,
     /// For each of the code's views: its shape, and its offset into its buffer.
     maps: Vec<(TensorMap, u64)>,
-    /// Whether the graph has other words.
-    is_stale: bool,
+    /// Whether the card has other words.
+    pub is_stale: bool,
 }
 
 impl Node {
-    fn launch(&self) -> cuda::Launch<'_> {
+    pub fn launch(&self) -> cuda::Launch<'_> {
         cuda::Launch {
             function: &self.code.function,
             blocks: self.blocks,
@@ -82,9 +68,10 @@ fn tensor_map(view: &View, arguments: &[i64]) -> (TensorMap, u64) {
 impl Replay {
     pub fn new(binding: &Binding, current: &Current) -> Result<Self, Error> {
         let launches = &binding.plan().schedule().launches;
-        let has_checks = launches.iter().any(|launch| !launch.faults.is_empty());
-        let faults = if has_checks { Some((current.mailbox()?, current.event()?)) } else { None };
-        let record = faults.as_ref().map_or(0, |(mailbox, _)| mailbox.address());
+        let may_fail = launches.iter().any(|launch| !launch.faults.is_empty())
+            || !binding.plan().bundles.is_empty();
+        let faults = may_fail.then(|| current.mailbox()).transpose()?;
+        let record = faults.as_ref().map_or(0, Mailbox::address);
         let mut nodes = Vec::new();
         for (index, (launch, dispatch)) in launches.iter().zip(&binding.dispatches).enumerate() {
             let code = binding.plan().code[launch.kernel].on_card().clone();
@@ -121,16 +108,9 @@ impl Replay {
             .iter()
             .rposition(|node| !launches[node.launch].faults.is_empty())
             .map_or(0, |last| last + 1);
-        let outputs =
-            binding.supplied.iter().filter(|place| matches!(place.start, Start::Output(_)));
-        let is_brief = outputs.map(|place| place.bytes).sum::<usize>() <= BRIEF_OUTPUT_BYTES
-            && nodes.iter().all(|node| node.blocks <= BRIEF_BLOCKS);
-        let runs = [0..checked, checked..nodes.len()].map(|nodes| Run {
-            habits: (is_brief && !nodes.is_empty()).then(Vec::new),
-            nodes,
-            graph: None,
-        });
-        Ok(Self { runs, nodes, faults })
+        let runs = Run::all(binding, &nodes, checked, record, current)?;
+        let checked = runs.iter().filter(|run| run.nodes().start < checked).count();
+        Ok(Self { runs, checked, nodes, faults })
     }
 
     pub(super) fn point_at(
@@ -161,18 +141,77 @@ impl Replay {
         current: &Current,
         stream: Stream,
     ) -> Result<(), Error> {
-        let [checked, rest] = &mut self.runs;
-        // SAFETY: as the caller promises.
-        unsafe {
-            checked.enqueue(&mut self.nodes, current, stream)?;
-            let Some((_, event)) = &mut self.faults else {
-                return Ok(rest.enqueue(&mut self.nodes, current, stream)?);
-            };
-            current.mark(event, stream)?;
-            let outcome = rest.enqueue(&mut self.nodes, current, stream);
-            current.wait_until(event)?;
-            self.fault(plan, current, stream).and(outcome.map_err(Error::from))
+        let (checked, rest) = self.runs.split_at_mut(self.checked);
+        let mut enqueue = |runs: &mut [Run]| {
+            // SAFETY: as the caller promises.
+            runs.iter_mut()
+                .try_for_each(|run| unsafe { run.enqueue(&mut self.nodes, current, stream) })
+        };
+        let Some(mailbox) = self.faults.as_mut().filter(|_| !checked.is_empty()) else {
+            return Ok(enqueue(rest)?);
+        };
+        enqueue(checked)?;
+        mailbox.deliver(current, stream)?;
+        let outcome = enqueue(rest);
+        mailbox.await_delivery(current, stream)?;
+        self.fault(plan, current, stream).and(outcome.map_err(Error::from))
+    }
+
+    /// Runs the call to its end, and adds its tasks to `times`. A launch outside a super kernel is one task.
+    ///
+    /// # Safety
+    /// As for [`Self::enqueue`].
+    pub unsafe fn trace(
+        &mut self,
+        plan: &Plan,
+        current: &Current,
+        stream: Stream,
+        start: Instant,
+        times: &mut Vec<TaskTime>,
+    ) -> Result<(), Error> {
+        current.wait_for(stream)?;
+        let (timed, first) = (current.timed_stream()?, times.len());
+        for run in &mut self.runs {
+            if let Run::Woven(woven) = run {
+                // SAFETY: as the caller promises.
+                times.extend(unsafe { woven.trace(&mut self.nodes, current, stream, start) }?);
+                continue;
+            }
+            for node in &self.nodes[run.nodes()] {
+                let began = start.elapsed();
+                // SAFETY: as the caller promises, and its stream is idle.
+                current.time(&timed, |stream| unsafe { current.launch(&node.launch(), stream) })?;
+                let times_taken = [began, began, began + current.elapsed(&timed)?];
+                let tiles = 0..node.blocks as usize;
+                times.push(TaskTime {
+                    summary: String::new(),
+                    launch: node.launch,
+                    tiles,
+                    worker: 0,
+                    times: times_taken,
+                });
+            }
         }
+        times[first..].iter_mut().for_each(|time| {
+            time.summary.clone_from(&plan.schedule().launches[time.launch].summary)
+        });
+        self.fault(plan, current, stream)
+    }
+
+    /// The task that has given up waiting, if one has.
+    pub fn time_out(&self, plan: &Plan) -> Option<Error> {
+        let [TIMED_OUT, number] = self.faults.as_ref()?.words() else { return None };
+        let task = self.runs.iter().find_map(|run| match run {
+            Run::Woven(woven) => woven.task(number as usize),
+            Run::Chain(_) => None,
+        })?;
+        let summary = &plan.schedule().launches[task.launch].summary;
+        Some(Error::TimedOut {
+            task: format!(
+                "the task of tiles {:?} of launch {}, {summary},",
+                task.tiles, task.launch
+            ),
+        })
     }
 
     /// Runs one of the schedule's launches to its end.
@@ -196,9 +235,7 @@ impl Replay {
 
     /// The first fault of a call whose checks have ended.
     fn fault(&mut self, plan: &Plan, current: &Current, stream: Stream) -> Result<(), Error> {
-        let Some((mailbox, _)) =
-            self.faults.as_mut().filter(|(mailbox, _)| mailbox.words()[0] != 0)
-        else {
+        let Some(mailbox) = self.faults.as_mut().filter(|mailbox| mailbox.words()[0] != 0) else {
             return Ok(());
         };
         // Later launches may meet the same index, and must find the mailbox full.
@@ -212,29 +249,48 @@ impl Replay {
     }
 }
 
-impl Habit {
-    /// Counts one more sighting of the words of `nodes`.
-    fn note<'h>(habits: &'h mut Vec<Self>, nodes: &[Node]) -> &'h mut Self {
-        let words = || nodes.iter().flat_map(|node| &node.words);
-        let index =
-            habits.iter().rposition(|habit| habit.words.iter().eq(words())).unwrap_or_else(|| {
-                if habits.len() < HABITS {
-                    habits.insert(0, Self { words: Vec::new(), sightings: 0, graph: None });
-                }
-                let oldest = &mut habits[0];
-                oldest.words.clear();
-                oldest.words.extend(words());
-                (oldest.sightings, oldest.graph) = (0, None);
-                0
-            });
-        habits[index..].rotate_left(1);
-        let habit = habits.last_mut().expect("it was just moved there");
-        habit.sightings = habit.sightings.saturating_add(1);
-        habit
-    }
-}
-
 impl Run {
+    /// The super kernels, and chains between them. One of those ends where the `checked` nodes do.
+    fn all(
+        binding: &Binding,
+        nodes: &[Node],
+        checked: usize,
+        fault: u64,
+        current: &Current,
+    ) -> Result<Vec<Self>, Error> {
+        let outputs =
+            binding.supplied.iter().filter(|place| matches!(place.start, Start::Output(_)));
+        let output_bytes = outputs.map(|place| place.bytes).sum();
+        let chains = |start: usize, end: usize| {
+            let halves =
+                [start..checked.clamp(start, end), checked.clamp(start, end)..end].into_iter();
+            halves
+                .filter(|range| !range.is_empty())
+                .map(move |range| Self::Chain(Chain::new(range, nodes, output_bytes)))
+        };
+        let (mut runs, mut next, mut tasks) = (Vec::new(), 0, 0);
+        for (bundle, code) in &binding.plan().bundles {
+            let [start, end] = [bundle.launches.start, bundle.launches.end]
+                .map(|launch| nodes.partition_point(|node| node.launch < launch));
+            if let Some(code) = code.clone().filter(|_| start < end) {
+                let woven =
+                    Woven::new(binding, bundle, code, (nodes, start..end), tasks, fault, current)?;
+                tasks += woven.task_count();
+                runs.extend(chains(next, start).chain([Self::Woven(woven.into())]));
+                next = end;
+            }
+        }
+        runs.extend(chains(next, nodes.len()));
+        Ok(runs)
+    }
+
+    fn nodes(&self) -> std::ops::Range<usize> {
+        match self {
+            Self::Chain(chain) => chain.nodes.clone(),
+            Self::Woven(woven) => woven.nodes.clone(),
+        }
+    }
+
     /// # Safety
     /// As for [`Replay::enqueue`].
     unsafe fn enqueue(
@@ -243,34 +299,12 @@ impl Run {
         current: &Current,
         stream: Stream,
     ) -> cuda::Result<()> {
-        let nodes = &mut nodes[self.nodes.clone()];
-        // SAFETY: the caller vouches for the buffers. Each node has all its words, and outlives the graph.
+        // SAFETY: as the caller promises.
         unsafe {
-            if nodes.len() < GRAPH_FROM {
-                let habit = self.habits.as_mut().map(|habits| Habit::note(habits, nodes));
-                return match habit.filter(|habit| habit.sightings >= SIGHTINGS) {
-                    Some(Habit { graph: Some(graph), .. }) => current.replay(graph, stream),
-                    Some(Habit { graph, .. }) => current.replay(
-                        graph.insert(current.graph(nodes.iter().map(Node::launch))?),
-                        stream,
-                    ),
-                    None => {
-                        nodes.iter().try_for_each(|node| current.launch(&node.launch(), stream))
-                    }
-                };
+            match self {
+                Self::Chain(chain) => chain.enqueue(nodes, current, stream),
+                Self::Woven(woven) => woven.enqueue(nodes, current, stream, 0),
             }
-            let graph = match &mut self.graph {
-                Some(graph) => graph,
-                vacant => {
-                    nodes.iter_mut().for_each(|node| node.is_stale = false);
-                    vacant.insert(current.graph(nodes.iter().map(Node::launch))?)
-                }
-            };
-            for (index, node) in nodes.iter_mut().enumerate().filter(|(_, node)| node.is_stale) {
-                current.update(graph, index, &node.launch())?;
-                node.is_stale = false;
-            }
-            current.replay(graph, stream)
         }
     }
 }

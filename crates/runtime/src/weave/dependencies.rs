@@ -47,11 +47,11 @@ struct Use {
 struct Launches(Vec<u64>);
 
 impl Weave {
-    /// Each of `launches` is cut into at most `most_tasks`. With `has_barriers` each waits for all before it.
+    /// Each of `launches` is cut into at most its `most_tasks`. With `has_barriers` each waits for all before it.
     pub fn new(
         binding: &Binding,
         launches: Range<usize>,
-        most_tasks: usize,
+        most_tasks: impl Fn(usize) -> usize,
         has_barriers: bool,
     ) -> Self {
         let mut weave = Self {
@@ -63,11 +63,7 @@ impl Weave {
         let mut cuts: Vec<Cut> = Vec::new();
         for launch in launches.clone() {
             let dispatch = &binding.dispatches[launch];
-            let tasks = dispatch.tiles.min(if dispatch.threads > 1 || binding.is_for_gpu() {
-                most_tasks
-            } else {
-                1
-            });
+            let tasks = dispatch.tiles.min(most_tasks(launch));
             let nothing = Launches(vec![0; launches.len().div_ceil(64)]);
             let footprint = binding.plan().footprints.of(binding, launch, tasks);
             let mut cut = Cut {

@@ -52,12 +52,11 @@ impl Weave {
         lines.resize_with(launches + threads * launches.div_ceil(COUNTERS), Line::default);
         let run =
             Run { weave: self, work, threads, lines: &lines, failure: OnceLock::new(), trace };
-        match mode {
-            SuperKernel::Launches => {
-                _ = self.tasks.iter().try_for_each(|task| run.task(task, &[], 0))
+        match self.one_by_one(mode) {
+            Some(order) => {
+                _ = order.iter().try_for_each(|task| run.task(&self.tasks[*task], &[], 0))
             }
-            SuperKernel::Reversed => _ = run.latest_first(),
-            _ => Pool::global().run(threads, threads, |share, seat| run.take_part(share, seat)),
+            None => Pool::global().run(threads, threads, |share, seat| run.take_part(share, seat)),
         }
         let failure = run.failure.into_inner();
         LINES.set(lines);
@@ -94,15 +93,6 @@ impl Run<'_> {
                     self.task(task, later, seat)?;
                 }
             }
-        }
-        ControlFlow::Continue(())
-    }
-
-    /// Always runs the last task that is ready, so that a missing dependency cannot go unnoticed.
-    fn latest_first(&self) -> ControlFlow<()> {
-        let mut left = Vec::from_iter(&self.weave.tasks);
-        while let Some(ready) = left.iter().rposition(|task| self.is_ready(task)) {
-            self.task(left.remove(ready), &[], 0)?;
         }
         ControlFlow::Continue(())
     }

@@ -4,6 +4,7 @@
 //! launch's, and a later task waits until such counters are full. Tasks are in an order that could be run one by
 //! one, so any workers that each take theirs in that order, and all keep running, cannot deadlock.
 
+mod budget;
 mod dependencies;
 mod footprint;
 mod host;
@@ -12,6 +13,7 @@ mod policy;
 use std::ops::Range;
 use std::time::Duration;
 
+pub use budget::Bundle;
 pub(crate) use dependencies::Footprints;
 pub use policy::{Scope, SuperKernel, Weaving};
 
@@ -71,6 +73,32 @@ impl Task {
 impl Weave {
     pub fn counters(&self) -> usize {
         self.launches.len() * COUNTERS
+    }
+
+    /// The tasks, each as early as its dependencies allow, so that a missing one cannot go unnoticed.
+    fn latest_first(&self) -> Vec<usize> {
+        let (mut left, mut counts) =
+            (Vec::from_iter(0..self.tasks.len()), vec![0; self.counters()]);
+        let next = || {
+            let is_ready = |task: &usize| {
+                self.waits[self.tasks[*task].waits.clone()]
+                    .iter()
+                    .all(|wait| counts[wait.counter as usize] == wait.count)
+            };
+            let task = left.remove(left.iter().rposition(is_ready)?);
+            self.tasks[task].counters().into_iter().for_each(|counter| counts[counter] += 1);
+            Some(task)
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    /// The order in which a mode for debugging runs the tasks one by one.
+    pub fn one_by_one(&self, mode: SuperKernel) -> Option<Vec<usize>> {
+        match mode {
+            SuperKernel::Launches => Some((0..self.tasks.len()).collect()),
+            SuperKernel::Reversed => Some(self.latest_first()),
+            _ => None,
+        }
     }
 
     /// The proof that no run can deadlock: taken in order, each task finds all that it waits for complete.

@@ -82,7 +82,7 @@ impl Weaving {
     /// Finding the dependencies takes about as long as this many calls gain.
     const CALLS_BEFORE_WEAVING: u32 = 3;
 
-    /// The runs of launches to weave, and after how many calls.
+    /// The runs of launches that a processor weaves, and after how many calls.
     pub(crate) fn choose(
         &self,
         launches: &[Launch],
@@ -103,7 +103,7 @@ impl Weaving {
     }
 
     /// Each scope from its first launch to its last. Those that overlap are joined.
-    fn runs_of_scopes(&self, launches: &[Launch]) -> Vec<Range<usize>> {
+    pub(super) fn runs_of_scopes(&self, launches: &[Launch]) -> Vec<Range<usize>> {
         let run = |scope: &Scope| {
             let is_inside = |launch: &Launch| scope.holds(&launch.origin);
             Some(launches.iter().position(is_inside)?..launches.iter().rposition(is_inside)? + 1)

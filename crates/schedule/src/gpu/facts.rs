@@ -1,6 +1,8 @@
 //! What a kernel may assume of its sizes, and the start and end of every kernel.
 
-use seamweld_fuse::{Access, Affine, Body, Operation, TermId, Variable};
+use std::ops::Range;
+
+use seamweld_fuse::{Access, Affine, Body, Operation, Term, TermId, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::block::{Block, Count, PIECE_BYTES};
 use seamweld_kernel::passes::{Launcher, Lowered, lower};
@@ -121,7 +123,9 @@ impl<'c> Facts<'c> {
             residents: threads.residents,
             is_coarse: is_coarse(body, terms),
             is_narrow: self.is_narrow(body, terms, counts),
+            outlives_checks: true,
             multiples: Vec::new(),
+            constants: reads.iter().map(|slot| constant_bytes(body, terms, *slot)).collect(),
         };
         let mut tile = Tile::new(body, self.context, lanes, reads, &writes);
         tile.builder = Builder::for_block(lanes, block);
@@ -195,6 +199,31 @@ impl<'c> Facts<'c> {
         }
         bounds.iter().all(|bound| self.context.guards.at_most(bound, &LIMIT.into()))
     }
+}
+
+/// If `slot` is the same in every call, the bytes that `terms` read most of.
+fn constant_bytes(body: &Body, terms: &[TermId], slot: usize) -> Option<Range<usize>> {
+    let extent = |term: &Term| {
+        let Operation::Load { slot: own, access, conditions } = &term.operation else {
+            return None;
+        };
+        let first = access
+            .at
+            .offset
+            .as_constant()
+            .filter(|_| *own == slot && conditions.is_empty() && access.lookups.is_empty())?;
+        let (mut last, mut count) = (first, 1_i64);
+        for (variable, step) in access.at.steps() {
+            let length = body.extents[variable.0].as_constant()?;
+            last += step.as_constant().filter(|step| *step > 0)? * (length - 1);
+            count = count.saturating_mul(length);
+        }
+        let [start, end] = [first, last + 1].map(|position| position as usize * term.dtype.bytes());
+        (count >= (last - first) / 2).then_some(start..end)
+    };
+    let extents = terms.iter().filter_map(|id| extent(body.term(*id)));
+    let hull = extents.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    (body.fixed_slots.get(slot) == Some(&true)).then(|| hull.unwrap_or_default())
 }
 
 /// Whether all results are 16-bit floats or reductions of such, and nothing magnifies an error in the last

@@ -4,9 +4,11 @@
 //! A thread whose point lies past the end evaluates the last point again and stores nothing, so that
 //! loads need no masks and no branch keeps them from being issued together.
 
+mod abreast;
 mod checks;
 mod facts;
 mod loops;
+mod preparation;
 mod product;
 mod space;
 
@@ -16,8 +18,12 @@ use seamweld_fuse::{Body, Nest};
 use seamweld_graph::Error;
 
 use crate::{Context, Recipe};
+pub(crate) use abreast::join_independent;
 pub(crate) use checks::early_checks;
 use facts::Facts;
+
+/// The threads that a multiprocessor holds at once, if each has 64 registers.
+const RESIDENT_THREADS: i64 = 1024;
 
 /// The limits of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +34,8 @@ pub struct Gpu {
     pub shared_bytes: usize,
     /// Whether it fetches blocks of tensors by itself, as Hopper does.
     pub has_fetches: bool,
+    /// Whether a launch can get ready while the one before it runs.
+    pub overlaps_launches: bool,
     /// What `F32` contractions are computed in.
     pub precision: Precision,
 }
@@ -72,6 +80,6 @@ pub(crate) fn schedule(body: &Body, gpu: Gpu, context: &mut Context) -> Recipe {
     let facts = &mut Facts::new(gpu, context);
     match body.nest {
         Nest::Product(id) => product::schedule(body, id, facts),
-        _ => loops::recipe(body, facts),
+        _ => loops::schedule(body, facts),
     }
 }

@@ -106,7 +106,7 @@ impl Tile<'_> {
         self.vectors(term, chunk)[0]
     }
 
-    /// Issues those of `terms` that are loads at no looked-up position, for the point that `bind` binds.
+    /// Issues those of `terms` that are loads at positions that need no reduction, for the point that `bind` binds.
     /// Whoever assumes the result later does not wait for memory then.
     pub(super) fn load_ahead(
         &mut self,
@@ -114,9 +114,15 @@ impl Tile<'_> {
         bind: impl FnOnce(&mut Self) -> Chunk,
     ) -> Evaluated {
         let body = self.body;
+        let is_late = |id: &TermId| {
+            matches!(
+                body.term(*id).operation,
+                Operation::Reduce(_) | Operation::Scan(_) | Operation::Product(_)
+            )
+        };
         let is_plain = |id: &&TermId| {
             matches!(body.term(**id).operation, Operation::Load { .. })
-                && body.term(**id).operands.is_empty()
+                && !body.reachable([**id], |_| true).iter().any(is_late)
         };
         self.scoped(|tile| {
             let chunk = bind(tile);

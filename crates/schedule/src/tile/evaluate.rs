@@ -216,7 +216,11 @@ impl Tile<'_> {
             (builder.less(minus_one, position), builder.less(position, extent));
         let is_in_range = builder.and(is_above, is_below);
         builder.check(is_in_range, fault, index);
-        position
+        if builder.outlives_checks() {
+            builder.choose(is_in_range, position, zero)
+        } else {
+            position
+        }
     }
 
     fn vector_lookup(
@@ -251,6 +255,6 @@ impl Tile<'_> {
         let (never, detail) = (builder.int(0), builder.first_lane(WIDE, worst));
         builder.check(never, fault, detail);
         builder.end_if(&[]);
-        positions
+        if builder.outlives_checks() { builder.select(is_bad, zero, positions) } else { positions }
     }
 }

@@ -4,6 +4,7 @@ mod rows;
 mod scatter;
 mod split;
 mod stash;
+mod streams;
 mod team;
 
 use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable};
@@ -32,8 +33,12 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
 }
 
 /// The group in as many launches as pay.
-pub(super) fn recipe(body: &Body, facts: &mut Facts) -> Recipe {
-    plan(body, facts, |rows, facts| rows.recipe(facts))
+pub(super) fn schedule(body: &Body, facts: &mut Facts) -> Recipe {
+    let mut body = body.clone();
+    let packings = streams::pack_weights(&mut body, facts);
+    let mut recipe = plan(&body, facts, |rows, facts| rows.recipe(facts));
+    recipe.preparations.splice(..0, packings);
+    recipe
 }
 
 fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe) -> Recipe {
@@ -64,6 +69,12 @@ fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe)
 }
 
 impl Work<'_> {
+    fn has_lookups(&self) -> bool {
+        self.terms
+            .iter()
+            .any(|id| matches!(self.body.term(*id).operation, Operation::Lookup { .. }))
+    }
+
     fn merge(&self, variables: &[Variable]) -> Vec<Axis> {
         axes::merge(self.body, variables, &self.affines)
     }

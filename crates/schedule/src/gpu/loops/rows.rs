@@ -7,19 +7,21 @@ use seamweld_fuse::{Body, Operation, TermId, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::Scalar;
 
-use super::Work;
 use super::split::Split;
 use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
+use super::{Work, streams};
 use crate::axes::{self, Axis};
-use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::{Evaluated, Point, Space};
+use crate::gpu::{Gpu, RESIDENT_THREADS};
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
 
 /// The most points that a thread works on side by side, and so keeps in its registers.
 const MOST_POINTS: i64 = 8;
+const FEWEST_ROWS: i64 = 16;
+const FEW_ROWS: i64 = 512;
 /// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
 const LONGEST: i64 = 1 << 14;
 const LONGEST_SCAN: i64 = 1 << 20;
@@ -30,6 +32,8 @@ pub(super) struct Rows<'w> {
     pub outer: Space,
     inner: Space,
     pub team: Team,
+    /// The matrices that it streams.
+    weights: Vec<TermId>,
     /// How many points a thread works on side by side.
     together: i64,
     /// Whether those are all its points.
@@ -73,22 +77,32 @@ impl<'w> Rows<'w> {
         let longest = if is_scan { LONGEST_SCAN } else { LONGEST };
         let length = facts.class(&inner.count(), 32, longest);
         let rows = outer.count().as_constant().unwrap_or_else(|| {
-            let mut limits = [512, ENOUGH_THREADS].into_iter();
-            match limits
+            // So few rows are cut into parts, if they are long.
+            let fewest = (length >= LONGEST / 4).then_some(FEWEST_ROWS);
+            match fewest
+                .into_iter()
+                .chain([FEW_ROWS, ENOUGH_THREADS])
                 .find(|limit| facts.context.guards.at_most(&outer.count(), &(*limit).into()))
             {
                 Some(limit) => limit.min(ENOUGH_THREADS / 16),
                 None => ENOUGH_THREADS,
             }
         });
-        let sharers = sharing.filter(|(index, _)| !is_along && index + 2 == outer.axes.len());
+        // A few rows are done sooner by more blocks.
+        let sharers = sharing
+            .filter(|(index, _)| !is_along && index + 2 == outer.axes.len() && rows > FEW_ROWS);
         let sharers = sharers.and_then(|(index, count)| {
             Some(count * outer.axes[index + 1].extent.as_constant()? / outer.width)
         });
-        let team = Team::new(is_along, is_scan, rows, length, sharers);
+        let weights = if is_along { streams::weights(work.body) } else { Vec::new() };
+        let team = match weights.is_empty() {
+            true => Team::new(is_along, is_scan, rows, length, sharers),
+            false => Team::streaming(rows, length),
+        };
         // A block of 1024 threads leaves each 64 registers.
         let elements = team.size * team.rows * outer.width * inner.width;
-        let most_points = if elements > 4096 { MOST_POINTS / 2 } else { MOST_POINTS };
+        let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
+        let most_points = if is_crowded { MOST_POINTS / 2 } else { MOST_POINTS };
         let points = (length + team.size - 1) / team.size;
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -100,6 +114,7 @@ impl<'w> Rows<'w> {
             outer,
             inner,
             team,
+            weights,
             together,
             is_resident,
             parts: if parts < 4 { 1 } else { parts },
@@ -119,10 +134,9 @@ impl<'w> Rows<'w> {
         let (mut tile, passes) = self.start(facts, &[], &[]);
         let index = tile.builder.tile();
         let mut row = self.seat(&mut tile, index);
-        if self.is_resident && self.together == 1 {
-            // With what later passes need too, a short row waits for memory once.
-            row.points[0] =
-                tile.load_ahead(&self.work.terms, |tile| row.bind(tile, row.bounds[0], 0).0);
+        let waits_long = !self.weights.is_empty() || self.work.has_lookups();
+        if self.is_resident && (self.together == 1 || waits_long) {
+            self.load_ahead(&mut tile, &mut row);
         }
         row.stash = self.stash(&mut tile, &passes.passes, facts.gpu);
         let is_scan =
@@ -131,14 +145,39 @@ impl<'w> Rows<'w> {
             let is_backwards = number % 2 == 1 && !pass.running.iter().any(is_scan);
             let start = Total::identities(&mut tile, &pass.running);
             let totals = pass.running.iter().zip(row.pass(&mut tile, pass, start, is_backwards));
-            let (ids, mut totals): (Vec<_>, Vec<_>) = totals.filter(|(id, _)| !is_scan(id)).unzip();
+            let (ids, mut totals): (Vec<TermId>, Vec<_>) =
+                totals.filter(|(id, _)| !is_scan(id)).unzip();
             self.team.combine(&mut tile, &mut totals);
-            ids.into_iter()
-                .zip(totals)
-                .for_each(|(id, total): (TermId, _)| tile.assume(id, total.vector));
+            for (id, Total { vector, .. }) in ids.into_iter().zip(totals) {
+                let differs = self.team.is_along
+                    || self.work.body.term(id).variables.contains(row.chunk.variable);
+                let is_wasteful = !differs && self.work.body.term(id).dtype.is_float();
+                let vector = if is_wasteful { tile.first_everywhere(vector) } else { vector };
+                tile.assume(id, vector);
+            }
         }
         tile.store_if(row.is_writer, &passes.results, row.chunk);
         facts.finish(tile, self.blocks(), self.describe())
+    }
+
+    /// With what later passes need too, a short row waits for memory once. Constants go first, since they need not
+    /// wait for the launch before.
+    fn load_ahead(&self, tile: &mut Tile, row: &mut Row) {
+        let body = self.work.body;
+        let is_constant = |id: &&TermId| matches!(body.term(**id).operation, Operation::Load { slot, .. } if body.fixed_slots[slot]);
+        let (constants, others): (Vec<TermId>, Vec<TermId>) =
+            self.work.terms.iter().partition(is_constant);
+        for mut terms in [constants, others] {
+            let inner = axes::variables(&self.inner.axes);
+            let own =
+                Vec::from_iter(terms.extract_if(.., |id| !body.term(*id).variables.meets(inner)));
+            for copy in 0..row.points.len() {
+                let loaded = tile.load_ahead(&terms, |tile| row.bind(tile, row.bounds[0], copy).0);
+                row.points[copy].extend(loaded);
+            }
+            let loaded = tile.load_ahead(&own, |_| row.chunk);
+            tile.assume_all(&loaded);
+        }
     }
 
     /// Room for what the first pass loads, if no other block needs the multiprocessor's shared memory and the
@@ -183,8 +222,10 @@ impl<'w> Rows<'w> {
     ) -> (Tile<'w>, Passes) {
         let (count, lanes) = (self.team.size * self.team.rows, self.outer.width * self.inner.width);
         let counts = [axes::count(&self.outer.axes), axes::count(&self.inner.axes)];
-        let (threads, Work { body, terms, .. }) =
-            (Threads { count, lanes, residents: 1 }, self.work);
+        // Parts are made for a full multiprocessor, and loads through lookups would take all its registers.
+        let is_crowded = self.parts > 1 && self.work.has_lookups();
+        let residents = if is_crowded { (RESIDENT_THREADS / count) as usize } else { 1 };
+        let (threads, Work { body, terms, .. }) = (Threads { count, lanes, residents }, self.work);
         let mut tile = facts.start_with(body, terms, threads, &counts, [reads, writes]);
         let passes = Passes::new(body, &tile.outputs(), &self.inner.axes);
         (tile, passes)

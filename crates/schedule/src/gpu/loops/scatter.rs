@@ -146,6 +146,8 @@ impl<'w> Scatter<'w> {
         let chunk = self.free.bind(&mut tile, free.number);
         tile.when(has_work, |tile| {
             self.each_owned(tile, names, owner, lane, |tile, step| {
+                // After a bad index, a name past the last update may be unwritten.
+                let step = self.walked.point(tile, step, TOGETHER * WARP_NAMES).number;
                 self.walked.bind(tile, step);
                 tile.store_if(free.exists, &outputs, chunk);
             })

@@ -11,6 +11,9 @@ use crate::tile::{Tile, combiner, working_type};
 /// Fewer threads than this leave a large card partly idle.
 pub(super) const ENOUGH_THREADS: i64 = 1 << 16;
 
+/// Loads in flight for each thread, where there are threads enough.
+const POINTS: i64 = 4;
+
 #[derive(Clone, Copy)]
 pub(super) struct Team {
     /// Whether lanes and neighbouring threads run along a row, and not across rows.
@@ -68,8 +71,6 @@ impl Team {
         length: i64,
         sharers: Option<i64>,
     ) -> Self {
-        /// Loads in flight for each thread, where there are threads enough.
-        const POINTS: i64 = 4;
         /// Across rows, this many threads read 64 bytes together.
         const NEIGHBOURS: i64 = 4;
         let neighbours =
@@ -79,11 +80,21 @@ impl Team {
             (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
         let size = match (is_along, is_scan) {
             (true, true) => length.min(WARP as i64),
-            (true, false) => wanted.max(length / POINTS).min(length).min(1024),
+            (true, false) => wanted.min(512).max(length / POINTS).min(length).min(1024),
             (false, true) => 1,
             (false, false) => wanted.min(length / POINTS).clamp(1, 512 / neighbours),
         };
-        let teams = (THREADS / size).max(if is_along { 1 } else { neighbours });
+        Self::in_block(is_along, size, if is_along { 1 } else { neighbours }, rows)
+    }
+
+    /// The team for lines of weights. Their loads start early, so a warp that needs no barrier is done soonest.
+    pub fn streaming(rows: i64, length: i64) -> Self {
+        let length = power_of_two_above(length);
+        Self::in_block(true, (length / POINTS).clamp(WARP as i64, 512).min(length), 1, rows)
+    }
+
+    fn in_block(is_along: bool, size: i64, fewest_teams: i64, rows: i64) -> Self {
+        let teams = (THREADS / size).max(fewest_teams);
         Self { is_along, size, rows: teams.min(power_of_two_above(rows)).max(WARP as i64 / size) }
     }
 

@@ -130,12 +130,18 @@ impl Case {
         if let Device::ImaginedCard = self.device {
             let quick =
                 trials.iter().filter(|trial| self.work(&trial.symbols) <= self.interpreted_work);
-            return self.check_on(backend, 1, quick.take(2)).map(drop);
+            return self.check_on(backend, 1 + self.seed as usize % 2, quick.take(2)).map(drop);
         }
         // Compiling takes most of the time here, so one compiler goes there and back.
         let results = self.check_on(backend, 1, trials.iter().chain(trials.iter().rev()))?;
-        let is_repeated = results.iter().eq(results.iter().rev());
-        is_repeated.then_some(()).ok_or_else(|| "the same call gives other bits".into())
+        if !results.iter().eq(results.iter().rev()) {
+            return Err("the same call gives other bits".into());
+        }
+        let woven = self.check_on(backend, 2, trials.iter().take(2))?;
+        results
+            .starts_with(&woven)
+            .then_some(())
+            .ok_or_else(|| "a super kernel gives other bits".into())
     }
 
     /// The seed chooses the architecture, as far as a real card lets it. With few multiprocessors, small

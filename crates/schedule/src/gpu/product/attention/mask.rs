@@ -2,12 +2,17 @@
 //!
 //! A launch ahead of attention finds, for each row, the keys that can have a weight and those that the masks
 //! leave as they are. A tile skips the blocks of keys outside the first, and evaluates no mask in the second.
-//! Only a NaN or an infinity in a skipped key or value can tell: it has no effect.
+//! A NaN or an infinity would survive a weight of zero, so other launches search the values for one, and the keys
+//! under an added mask. A tile whose batch has any skips nothing.
 
-use seamweld_fuse::{Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variables};
+use seamweld_fuse::{
+    Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variable, Variables,
+};
 use seamweld_graph::Size;
 use seamweld_kernel::block::WARP;
-use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Scalar, Unary};
+use seamweld_kernel::{
+    Address, Binary, Combiner, Comparison, DType, Literal, Scalar, Unary, Vector,
+};
 
 use crate::axes::{self, NO_VARIABLE};
 use crate::gpu::product::form::Form;
@@ -35,6 +40,20 @@ enum Mask {
     Added(TermId),
     /// Where it has the other value, something swamping replaces the score.
     Keeps(TermId, bool),
+}
+
+/// What launches ahead of attention have found.
+pub(super) struct Summary {
+    /// The load of a row's fields.
+    pub rows: TermId,
+    pub searches: Vec<Search>,
+}
+
+/// For each batch and each element of a head, whether some key has a NaN or an infinity there.
+pub(super) struct Search {
+    /// The load of a batch's first flag.
+    pub load: TermId,
+    width: i64,
 }
 
 /// What the rows of a tile have in common.
@@ -100,6 +119,11 @@ impl Masks {
         self.list.is_empty()
     }
 
+    /// Whether a masked score that is not finite still shows in the result.
+    pub fn is_any_added(&self) -> bool {
+        self.list.iter().any(|mask| matches!(mask, Mask::Added(_)))
+    }
+
     /// Gives `body` a new slot with the summary of each row. Returns the term that loads it, the body that
     /// writes it, and its size.
     pub fn summarise(&self, body: &mut Body, form: &Form) -> Option<(TermId, Body, Size)> {
@@ -158,6 +182,70 @@ impl Masks {
     }
 }
 
+impl Search {
+    /// Gives `body` a new slot for the search of `operand`, whose `width` is constant. Also returns the body that
+    /// writes the slot, and its size.
+    pub fn new(
+        body: &mut Body,
+        form: &Form,
+        operand: TermId,
+        width: &[Variable],
+    ) -> (Self, Body, Size) {
+        let Term { dtype, variables, .. } = *body.term(operand);
+        let batch = form.batch.iter().filter(|variable| variables.contains(**variable));
+        let outer = Vec::from_iter(batch.chain(width).copied());
+        let (slot, mut start) = (body.fixed_slots.len(), Affine::default());
+        start
+            .add_scaled(&axes::flat(body, &outer[..outer.len() - width.len()]), &body.count(width));
+        body.fixed_slots.push(false);
+
+        let mut writer = body.clone();
+        let [infinity, clean, spoiled] = [(dtype, f64::INFINITY), (I32, 0.0), (I32, 1.0)]
+            .map(|(dtype, value)| constant(&mut writer, dtype, value));
+        let size = push(&mut writer, Operation::Unary(Unary::Abs), &[operand], dtype);
+        let is_finite =
+            push(&mut writer, Operation::Compare(Comparison::Less), &[size, infinity], DType::Bool);
+        let flag = push(&mut writer, Operation::Select, &[is_finite, clean, spoiled], I32);
+        let value = push_over(
+            &mut writer,
+            Operation::Reduce(Combiner::Max),
+            &[flag],
+            I32,
+            outer.iter().collect(),
+        );
+        writer.stores =
+            vec![Store { slot, access: access(axes::flat(body, &outer)), value, combiner: None }];
+        let (variables, bytes) = (start.variables(), body.count(&outer) * I32.bytes() as i64);
+        let load = Operation::Load { slot, access: access(start), conditions: Vec::new() };
+        let search = Self {
+            load: push_over(body, load, &[], I32, variables),
+            width: body.count(width).as_constant().expect("attention has heads of a known size"),
+        };
+        writer.nest = Nest::Rows { outer, inner: form.depth.clone() };
+        (search, writer, bytes)
+    }
+
+    /// Not zero in some thread of each warp, if the tile's batch has a NaN or an infinity.
+    fn findings(&self, tile: &mut Tile, lane: Scalar) -> Vec<Vector> {
+        let (place, last) = (place_of(tile, self.load), tile.builder.int(self.width - 1));
+        let start = tile.address(&place, NO_VARIABLE);
+        let pointer = tile.pointer_to(start, I32);
+        let load = |distance: i64| {
+            let index = tile.plus(lane, distance);
+            let index = Some(tile.builder.min(index, last));
+            tile.builder.load_splat(I32, Address { pointer, index, offset: 0 })
+        };
+        (0..self.width).step_by(WARP).map(load).collect()
+    }
+}
+
+fn place_of(tile: &mut Tile, load: TermId) -> Place {
+    let Operation::Load { slot, access, .. } = &tile.body.term(load).operation else {
+        unreachable!("it is stored")
+    };
+    Place::new(tile.slot(*slot), access.at.clone(), I32)
+}
+
 impl Mask {
     fn term(self) -> TermId {
         let (Self::Added(term) | Self::Keeps(term, _)) = self;
@@ -188,18 +276,15 @@ impl Reach {
     /// Combines the `summary` of `height` rows from block `number` on. Each warp does so by itself.
     pub fn load(
         tile: &mut Tile,
-        summary: TermId,
+        summary: &Summary,
         rows: &Space,
         number: Scalar,
         height: i64,
         keys: Scalar,
     ) -> Self {
-        let term = tile.body.term(summary);
-        let Operation::Load { slot, access, .. } = &term.operation else {
-            unreachable!("it is stored")
-        };
-        let place = Place::new(tile.slot(*slot), access.at.clone(), I32);
-        let count = if term.variables.meets(axes::variables(&rows.axes)) { height } else { 1 };
+        let (place, variables) =
+            (place_of(tile, summary.rows), tile.body.term(summary.rows).variables);
+        let count = if variables.meets(axes::variables(&rows.axes)) { height } else { 1 };
         let (thread, zero, fields) =
             (tile.builder.thread(), tile.builder.int(0), tile.builder.int(FIELDS));
         let ((_, lane), lanes) =
@@ -217,6 +302,13 @@ impl Reach {
             .collect::<Vec<_>>()
             .into_iter()
             .reduce(|a, b| tile.builder.binary(Binary::Max, I32, a, b));
+        let findings = summary.searches.iter().flat_map(|search| search.findings(tile, lane));
+        let found = findings
+            .collect::<Vec<_>>()
+            .into_iter()
+            .reduce(|a, b| tile.builder.binary(Binary::Or, I32, a, b));
+        let found = tile.builder.first_lane(I32, found.expect("the values are searched"));
+        let is_spoiled = tile.builder.ballot(found);
         let threads = (count.min(WARP as i64), 1);
         let all = tile.across_threads(Combiner::Max, I32, own.expect("a tile has a row"), threads);
 
@@ -228,7 +320,9 @@ impl Reach {
             builder.first_lane(I32, field)
         });
         // In a row that is hidden throughout, every key may have a weight.
-        let (is_whole, first) = (builder.equal(least_end, zero), builder.sub(keys, start));
+        let (is_hidden, first) = (builder.equal(least_end, zero), builder.sub(keys, start));
+        let is_spoiled = builder.less(zero, is_spoiled);
+        let is_whole = builder.or(is_hidden, is_spoiled);
         Self {
             first: builder.choose(is_whole, zero, first),
             end: builder.choose(is_whole, keys, end),

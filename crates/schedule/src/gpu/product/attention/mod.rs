@@ -15,14 +15,14 @@ use super::epilogue::{self, Epilogue};
 use super::form::{Form, Unit, is_half, source};
 use super::matrix::{RING_BYTES, bind_tile, offset, own_rows};
 use super::operand::{Block, Operand};
-use super::{is_fixed, on_host};
-use crate::Recipe;
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
+use crate::gpu::preparation::{is_fixed, on_host};
 use crate::gpu::space::Space;
 use crate::gpu::{Precision, loops};
 use crate::tile::{Tile, working_type};
-use mask::{Masks, Reach};
+use crate::{Recipe, Step};
+use mask::{Masks, Reach, Search, Summary};
 use running::Running;
 use softmax::Softmax;
 
@@ -34,8 +34,7 @@ struct Attention {
     scores: TermId,
     softmax: Softmax,
     masks: Masks,
-    /// The load of the masks' summary.
-    summary: Option<TermId>,
+    summary: Option<Summary>,
     unit: Unit,
     /// The queries, the keys and the values.
     operands: [Operand; 3],
@@ -73,20 +72,7 @@ pub(super) fn recipe(
     if attention.bytes(&epilogue) > facts.gpu.room(1) {
         return None;
     }
-    let mut preparations = Vec::new();
-    if !attention.masks.is_empty()
-        && facts.context.guards.at_most(&SUMMARISED_KEYS.into(), &attention.key.extent)
-        && facts.context.guards.at_most(&attention.key.extent, &i64::from(i32::MAX).into())
-        && let Some((load, writer, bytes)) = attention.masks.summarise(&mut body, form)
-    {
-        let step = match writer.stores.iter().all(|store| is_fixed(&writer, store.value)) {
-            true => on_host(writer, facts),
-            false => loops::step(&writer, facts),
-        };
-        preparations.push((step, bytes));
-        attention.summary = Some(load);
-        attention.rows = rows(&body, form, Some(load));
-    }
+    let preparations = attention.summarise(&mut body, form, facts);
 
     let [batches, rows, columns, keys] = [&form.batch, &form.rows, &form.columns, &form.depth]
         .map(|variables| body.count(variables));
@@ -94,7 +80,10 @@ pub(super) fn recipe(
     let tiles = &batches * &blocks[0] * &blocks[1];
     let count = epilogue::threads(size[0]);
     let threads = Threads { count, lanes: unit.lanes(), residents: shape.residents as usize };
-    let terms = [Form::terms(&body), attention.summary.into_iter().collect()].concat();
+    let mut terms = Form::terms(&body);
+    if let Some(Summary { rows, searches }) = &attention.summary {
+        terms.extend(searches.iter().map(|search| search.load).chain([*rows]));
+    }
     let mut tile =
         facts.start(&body, &terms, threads, &[tiles.clone(), rows.clone(), keys.clone()]);
     let mut numbers = bind_tile(&mut tile, form, &blocks);
@@ -220,6 +209,36 @@ impl Attention {
         })
     }
 
+    /// The launches that let tiles skip keys, if that pays. A single block of rows would gain nothing, since what it
+    /// skips has to be searched.
+    fn summarise(&mut self, body: &mut Body, form: &Form, facts: &mut Facts) -> Vec<(Step, Size)> {
+        let guards = &mut facts.context.guards;
+        let is_worthwhile = !self.masks.is_empty()
+            && guards.at_most(&SUMMARISED_KEYS.into(), &self.key.extent)
+            && guards.at_most(&self.key.extent, &i64::from(i32::MAX).into())
+            && guards.less(&self.shape.size[0].into(), &body.count(&form.rows));
+        let Some((load, writer, bytes)) =
+            is_worthwhile.then(|| self.masks.summarise(body, form)).flatten()
+        else {
+            return Vec::new();
+        };
+        let step = match writer.stores.iter().all(|store| is_fixed(&writer, store.value)) {
+            true => on_host(writer, facts),
+            false => loops::step(&writer, facts),
+        };
+        let (mut steps, mut searches) = (vec![(step, bytes)], Vec::new());
+        let inner = Form::new(body, self.scores, facts.symbol_count());
+        let keys = self.masks.is_any_added().then_some((inner.operands[1], &inner.depth));
+        for (operand, width) in keys.into_iter().chain([(form.operands[1], &form.columns)]) {
+            let (search, writer, bytes) = Search::new(body, form, source(body, operand).0, width);
+            steps.push((loops::step(&writer, facts), bytes));
+            searches.push(search);
+        }
+        (self.summary, self.rows) =
+            (Some(Summary { rows: load, searches }), rows(body, form, Some(load)));
+        steps
+    }
+
     /// The scratch memory of a tile. A ring of fetches is never free for the epilogue.
     fn bytes(&self, epilogue: &Epilogue) -> i64 {
         let Shape { size, keys, buffers, is_fetched, .. } = self.shape;
@@ -278,7 +297,7 @@ impl Attention {
 
     fn reach(&self, tile: &mut Tile, number: Scalar) -> Reach {
         let (first, end) = (tile.builder.int(0), tile.size(&self.key.extent));
-        match self.summary {
+        match &self.summary {
             Some(summary) => {
                 Reach::load(tile, summary, &self.rows, number, self.shape.size[0], end)
             }

@@ -1,0 +1,87 @@
+//! Terms that an earlier step stores: weights that the host packs once, and the stages of one group.
+
+use seamweld_fuse::{Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variable};
+use seamweld_graph::Size;
+use seamweld_kernel::DType;
+
+use super::facts::{Facts, MOST_LANES};
+use crate::{Step, axes};
+
+/// A step that the host runs once. Its operands are not rearranged first, as weights that it reads often would be.
+pub(super) fn on_host(mut body: Body, facts: &mut Facts) -> Step {
+    body.fixed_slots.fill(false);
+    crate::loops::schedule(&body, facts.context).step
+}
+
+/// Whether `id` has the same value at each of its points in every call.
+pub(super) fn is_fixed(body: &Body, id: TermId) -> bool {
+    let is_constant = |size: &Size| size.as_constant().is_some();
+    let is_constant_at = |at: &Affine| {
+        is_constant(&at.offset) && at.steps().iter().all(|(_, step)| is_constant(step))
+    };
+    axes::nest_terms(body, [id]).into_iter().map(|id| body.term(id)).all(|term| {
+        term.operation.affines().all(is_constant_at)
+            && term.variables.iter().all(|variable| is_constant(&body.extents[variable.0]))
+            && match &term.operation {
+                Operation::Load { slot, .. } => body.fixed_slots[*slot],
+                Operation::Lookup { extent, .. } => is_constant(extent),
+                _ => true,
+            }
+    })
+}
+
+/// If `id` is weights over `variables`, has the host write them in that order as `dtype`, once.
+pub(super) fn pack(
+    body: &mut Body,
+    id: TermId,
+    variables: Vec<Variable>,
+    dtype: DType,
+    facts: &mut Facts,
+) -> Option<(Step, Size)> {
+    let term = body.term(id);
+    /// Lines this long are read as quickly wherever they lie.
+    const LONG_LINE: i64 = 256;
+    let line =
+        variables.last().filter(|last| body.extents[last.0].as_constant() >= Some(LONG_LINE));
+    let is_in_lines =
+        |at: &Affine| line.is_some_and(|line| facts.is_aligned(at, *line, MOST_LANES));
+    let is_packed = matches!(&term.operation, Operation::Load { access, conditions, .. }
+    if conditions.is_empty() && term.dtype == dtype && access.lookups.is_empty()
+        && (access.at == axes::flat(body, &variables) || is_in_lines(&access.at)));
+    let is_weights = term.variables == variables.iter().collect() && is_fixed(body, id);
+    if is_packed || !is_weights {
+        return None;
+    }
+    let (mut packing, bytes) = split_off(body, id, &variables, dtype, true);
+    packing.nest = Nest::Rows { outer: variables, inner: Vec::new() };
+    Some((on_host(packing, facts), bytes))
+}
+
+/// Makes `body` load the term `id` from a new slot, in which it is dense over `variables`. Returns the
+/// body that writes the slot, and its size.
+pub(super) fn split_off(
+    body: &mut Body,
+    id: TermId,
+    variables: &[Variable],
+    dtype: DType,
+    is_fixed: bool,
+) -> (Body, Size) {
+    let slot = body.fixed_slots.len();
+    body.fixed_slots.push(is_fixed);
+    let access = Access { at: axes::flat(body, variables), lookups: Vec::new() };
+    let (mut writer, mut value) = (body.clone(), id);
+    if dtype != body.term(id).dtype {
+        value = TermId(writer.terms.len());
+        writer.terms.push(Term {
+            operation: Operation::Cast,
+            operands: [id][..].into(),
+            dtype,
+            ..body.term(id).clone()
+        });
+    }
+    writer.stores = vec![Store { slot, access: access.clone(), value, combiner: None }];
+    let operation = Operation::Load { slot, access, conditions: Vec::new() };
+    body.terms[id.0] =
+        Term { operation, operands: <_>::default(), dtype, variables: variables.iter().collect() };
+    (writer, body.count(variables) * dtype.bytes() as i64)
+}
