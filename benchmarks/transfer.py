@@ -77,6 +77,8 @@ class Nixl(Contender):
     def __init__(self, path: str, name: str) -> None:
         if path == "tcp":
             os.environ.update(UCX_TLS="tcp", UCX_TCP_TX_SEG_SIZE="256k", UCX_TCP_RX_SEG_SIZE="256k")
+        if path == "no-attach":
+            os.environ["UCX_TLS"] = "^cma"
         os.environ["NIXL_LOG_LEVEL"] = "ERROR"
         api = __import__("seamweld.nixl" if path == "seamweld" else "nixl._api", fromlist=["nixl_agent"])
         # Its progress thread competes for a core, so only the target, which needs it, has one.
@@ -157,16 +159,19 @@ CONTENDERS: dict[str, tuple[Callable[[str, str], Contender], str]] = {
     "local": (Seamweld, "local"),
     "seamweld.nixl": (Nixl, "seamweld"),
     "nixl": (Nixl, "any"),
+    "nixl-no-attach": (Nixl, "no-attach"),
     "tcp": (Seamweld, "tcp"),
     "tls": (Seamweld, "tls"),
     "nixl-tcp": (Nixl, "tcp"),
     "mooncake-tcp": (Mooncake, "tcp"),
     "bare-tcp": (BareSocket, "tcp"),
 }
-# Whom each of ours is compared with.
-RIVALS = dict.fromkeys(["mapped", "attach", "local", "seamweld.nixl"], ("nixl", "mooncake-tcp")) | dict.fromkeys(
-    ["tcp", "tls"], ("nixl-tcp", "mooncake-tcp")
-)
+# Whom each of ours is compared with. `local` is taken only where cross-memory attach is forbidden, to NIXL too.
+RIVALS = {
+    **dict.fromkeys(["mapped", "attach", "seamweld.nixl"], ("nixl", "mooncake-tcp")),
+    "local": ("nixl-no-attach", "nixl-tcp", "mooncake-tcp"),
+    **dict.fromkeys(["tcp", "tls"], ("nixl-tcp", "mooncake-tcp")),
+}
 
 
 def target(name: str, pipe: Connection) -> None:

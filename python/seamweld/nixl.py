@@ -10,7 +10,7 @@ import enum
 import os
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,12 +89,12 @@ class nixl_prepped_dlist_handle:
 
 @dataclass(eq=False)
 class nixl_xfer_handle:
-    peer: Peer
-    reads: bool
+    post: Callable[..., transfer.Transfer]
     batch: Batch
     notification: bytes
     posted: transfer.Transfer | None = None
-    post_times: tuple[float, float] = (0, 0)
+    began_at: float = 0
+    posted_at: float = 0
     checked_at: float = 0
     hasty_checks: int = 0
 
@@ -224,7 +224,8 @@ class nixl_agent:
         if remote_xfer_side.peer is None:
             raise InvalidError("the remote list was prepared for the local agent")
         batch = Batch().add_blocks(local_xfer_side.blocks, local_indices, remote_xfer_side.blocks, remote_indices)
-        return nixl_xfer_handle(remote_xfer_side.peer, operation == "READ", batch, _bytes(notif_msg))
+        post = remote_xfer_side.peer.post_read if operation == "READ" else remote_xfer_side.peer.post_write
+        return nixl_xfer_handle(post, batch, _bytes(notif_msg))
 
     def initialize_xfer(
         self,
@@ -241,10 +242,11 @@ class nixl_agent:
     def transfer(self, handle: nixl_xfer_handle, notif_msg: bytes = b"") -> str:
         if handle.posted is not None and handle.posted.duration is None:
             raise InvalidError("the transfer is still in progress")
-        start, post = time.monotonic(), handle.peer.post_read if handle.reads else handle.peer.post_write
-        handle.posted = post(handle.batch, notify=_bytes(notif_msg) or handle.notification or None)
-        handle.post_times, handle.hasty_checks = (start, time.monotonic()), 0
-        return self.check_xfer_state(handle)
+        message = notif_msg or handle.notification
+        handle.began_at = time.monotonic()
+        posted = handle.post(handle.batch, notify=_bytes(message)) if message else handle.post(handle.batch)
+        handle.posted, handle.posted_at, handle.hasty_checks = posted, time.monotonic(), 0
+        return "DONE" if posted.poll() else "PROC"
 
     def check_xfer_state(self, handle: nixl_xfer_handle) -> str:
         """Gives "DONE" or "PROC". A transfer that has failed raises its error."""
@@ -259,7 +261,7 @@ class nixl_agent:
     def get_xfer_telemetry(self, handle: nixl_xfer_handle) -> nixlXferTelemetry:
         if handle.posted is None or handle.posted.duration is None:
             raise InvalidError("the transfer has not finished")
-        start, posted = handle.post_times
+        start, posted = handle.began_at, handle.posted_at
         times = [round(seconds * 1e6) for seconds in (start, posted - start, handle.posted.duration)]
         return nixlXferTelemetry(times[0], times[1], times[2], handle.batch.nbytes, len(handle.batch))
 

@@ -53,6 +53,9 @@ struct Job {
 impl Transfer {
     /// Its outcome, if it has ended. After either outcome nothing touches its memory.
     pub fn poll(&self) -> Option<Result<Transport>> {
+        if let Stage::Ended(outcome, _) = &*self.0.stage.lock() {
+            return Some(outcome.clone());
+        }
         self.wait_for(Duration::ZERO)
     }
 

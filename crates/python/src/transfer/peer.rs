@@ -199,8 +199,10 @@ impl Transfer {
     /// Whether it has finished, or does within `wait` seconds. Raises its error if it has failed.
     #[pyo3(signature = (wait=None))]
     fn poll(&self, py: Python, wait: Option<Seconds>) -> PyResult<bool> {
-        let patience = wait.map_or(Duration::ZERO, |it| it.0);
-        let outcome = in_steps(py, patience, |step| self.transfer.wait_for(step))?;
+        let outcome = match wait {
+            Some(patience) => in_steps(py, patience.0, |step| self.transfer.wait_for(step))?,
+            None => self.transfer.poll(),
+        };
         Ok(outcome.transpose().map_err(raise)?.is_some())
     }
 

@@ -1,7 +1,6 @@
 //! Copies that this process makes by itself: in mapped memory, by CUDA IPC, or by cross-memory attach.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,24 +8,25 @@ use parking_lot::{Mutex, RwLock};
 use seamweld_device::cuda::Card;
 use smallvec::SmallVec;
 
+use super::attach::Process;
 use super::{Carrier, Direction, Transport, Work};
-use crate::batch::{Batch, LONGEST_PIECE, Piece};
+use crate::batch::{Batch, Piece};
 use crate::board::BoardView;
 use crate::channel::Channel;
 use crate::copy::{Crew, Move, Site, Spot};
 use crate::error::{Result, ensure};
-use crate::gpu::{Exported, Imports, Stage, Window};
+use crate::gpu::{Exported, Imports, Window};
 use crate::limit::Limit;
 use crate::mapping::Mapping;
 use crate::region::Key;
-use crate::wire::{self, MAX_PAYLOAD, RegionInfo, Reply, Request};
+use crate::wire::{self, RegionInfo, Reply, Request};
 
 pub struct Direct {
     board: BoardView,
     grants: RwLock<HashMap<Key, Arc<Grant>>>,
     imports: Imports,
     /// The target's process, if the system lets us attach to it.
-    process: Option<libc::pid_t>,
+    process: Option<Process>,
     /// Whether the target is an engine in this process.
     is_ours: bool,
     threads: usize,
@@ -54,13 +54,7 @@ impl Direct {
         };
         let board = BoardView::map(&control.stream.file.take().ok_or_else(wire::malformed)?)?;
         let target = control.stream.socket.credentials()?.pid;
-        let process = Some(target).filter(|&process| {
-            let mut mark = 0_u64;
-            let [here, there] = [&raw mut mark as usize, address].map(|start| [range(start, 8)]);
-            // SAFETY: our range is `mark`.
-            unsafe { attach_copy(process, &here, &there, Direction::Read) }.is_ok()
-                && mark == board.mark()
-        });
+        let process = Process::attach(target, address, board.mark());
         Ok(Some(Self {
             board,
             grants: RwLock::default(),
@@ -141,11 +135,11 @@ impl Carrier for Direct {
         let crew = Crew { threads: self.threads, check };
         // SAFETY: the batch checked the ranges. `work` pins one side, and `visits` keeps the other there.
         let transport = unsafe {
-            match (by_address(work, grants, allowed, &crew)?, self.process) {
+            match (by_address(work, grants, allowed, &crew)?, &self.process) {
                 (None, Some(process))
                     if allowed(Transport::Attach) && regions().all(|it| it.gpu.is_none()) =>
                 {
-                    by_attach(work, process, &crew).map(|()| Some(Transport::Attach))?
+                    process.carry(work, &crew).map(|()| Some(Transport::Attach))?
                 }
                 (transport, _) => transport,
             }
@@ -213,75 +207,4 @@ unsafe fn by_address<'a, Grants: Iterator<Item = (&'a RegionInfo, &'a Grant)>>(
     let sites = ours.iter().chain(theirs).map(|spot| spot.site);
     // SAFETY: the caller's promise.
     unsafe { crew.copy(&work.batch.pieces, sites, as_move) }.map(|()| Some(transport))
-}
-
-/// # Safety
-/// The batch's remote regions must be host memory of `process`, and stay there.
-unsafe fn by_attach(work: &Work, process: libc::pid_t, crew: &Crew) -> Result<()> {
-    let (batch, direction) = (work.batch, work.direction);
-    let theirs = |tile: &[Piece]| -> SmallVec<[_; 2]> {
-        let start = |it: &Piece| batch.remotes.regions[it.region as usize].info.address;
-        tile.iter().map(|it| range(start(it).wrapping_add(it.offset), it.len)).collect()
-    };
-    let Some(card) = batch.card() else {
-        return crew.spread(
-            &batch.pieces,
-            |it| it.len,
-            LONGEST_PIECE,
-            |tile| {
-                let ours: SmallVec<[_; 2]> =
-                    tile.iter().map(|it| range(it.local, it.len)).collect();
-                // SAFETY: `work` pins our side.
-                unsafe { attach_copy(process, &ours, &theirs(tile), direction) }
-            },
-        );
-    };
-    let spots = work.spots(None);
-    crew.spread(
-        &batch.pieces,
-        |it| it.len,
-        MAX_PAYLOAD,
-        |tile| {
-            let (mut stage, ours) =
-                (Stage::new(card)?, tile.iter().map(|it| (it.here(&spots), it.len)));
-            let bytes = stage.bytes(tile.iter().map(|it| it.len).sum());
-            let staged = [range(bytes.as_mut_ptr() as usize, bytes.len())];
-            // SAFETY: `work` pins our side, and the stage outlives the copy.
-            unsafe {
-                if direction == Direction::Write {
-                    stage.gather(ours)?;
-                    return attach_copy(process, &staged, &theirs(tile), direction);
-                }
-                attach_copy(process, &staged, &theirs(tile), direction)
-                    .and_then(|()| stage.scatter(ours))
-            }
-        },
-    )
-}
-
-fn range(start: usize, iov_len: usize) -> libc::iovec {
-    libc::iovec { iov_base: start as _, iov_len }
-}
-
-/// # Safety
-/// Our ranges must be valid. The kernel checks theirs.
-unsafe fn attach_copy(
-    process: libc::pid_t,
-    ours: &[libc::iovec],
-    theirs: &[libc::iovec],
-    direction: Direction,
-) -> Result<()> {
-    let call = match direction {
-        Direction::Read => libc::process_vm_readv,
-        Direction::Write => libc::process_vm_writev,
-    };
-    // SAFETY: the caller's promise, and each list is given with its length.
-    let copied = unsafe {
-        call(process, ours.as_ptr(), ours.len() as _, theirs.as_ptr(), theirs.len() as _, 0)
-    };
-    match usize::try_from(copied) {
-        Ok(copied) if copied == ours.iter().map(|range| range.iov_len).sum() => Ok(()),
-        Ok(_) => Err(rustix::io::Errno::FAULT.into()),
-        Err(_) => Err(io::Error::last_os_error().into()),
-    }
 }

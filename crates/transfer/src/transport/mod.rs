@@ -1,5 +1,6 @@
 //! The ways in which bytes move, behind one interface.
 
+mod attach;
 mod direct;
 mod rdma;
 mod streams;
