@@ -115,12 +115,13 @@ int cuIpcOpenMemHandle_v2(Word *start, Handle handle) {
     return file < 0 ? INVALID : add(*start = reserve(handle.size), handle.size, CARD, file);
 }
 
-// The one kernel: four rows a block, each a destination, a source and a length.
+// The one kernel: four warps a block, and a team of them for each row of two addresses under the parts of a length.
 int cuLaunchKernelEx(unsigned *blocks, void *function, Word **parameters) {
-    Word(*rows)[4] = reach(parameters[0][2], *blocks * 4 * sizeof *rows);
-    for (unsigned row = 0; rows && row < *blocks * 4; row++) {
-        Word size = rows[row][2];
-        if (size && copy(reach(rows[row][0], size), reach(rows[row][1], size), size)) return FAULT;
+    Word team = parameters[0][4], count = (*blocks * 4 + team - 1) / team, low = (1ull << 52) - 1;
+    Word(*rows)[2] = reach(parameters[0][2], count * sizeof *rows);
+    for (Word row = 0; rows && row < count; row++) {
+        Word to = rows[row][0], from = rows[row][1], size = to >> 52 << 11 | from >> 52;
+        if (size > team * 8192 || size && copy(reach(to & low, size), reach(from & low, size), size)) return FAULT;
     }
     return rows ? 0 : FAULT;
 }

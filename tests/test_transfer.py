@@ -308,8 +308,8 @@ def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, ro
 def test_a_killed_writer_leaves_the_target_to_its_successor(target, route):
     size = 4 * MIB
     Link(target, route, size)
-    if route.transport == "rdma" and target("ucx_version()") == "1.13":
-        pytest.skip("this UCX aborts when its software fails to acknowledge a write")
+    if route.transport == "rdma" and (route.theirs == "gpu" or target("ucx_version()") == "1.13"):
+        pytest.skip("UCX emulates this write by messages, and aborts when it cannot acknowledge one")
     for seed, repeats in [(1, 32768), (2, 1)]:
         with Process(name="writer", **route.settings) as writer:
             writer(

@@ -122,6 +122,22 @@ def test_mistakes_are_named(mistake, message):
         mistake(engine)
 
 
+@pytest.mark.parametrize("size", [1, 100_000, 300_000])
+def test_blocks_that_adjoin_scatter_and_change_runs_all_arrive(size):
+    with Engine() as engine:
+        source, array = pattern(40 * size).reshape(40, size), np.zeros((40, size), np.uint8)
+        engine.register(source[:20], "low"), engine.register(source[20:], "high")
+        peer = engine.connect(engine.ticket)
+        halves = [peer.region("low"), peer.region("high")]
+        theirs = transfer.Blocks(halves, [(half.address, size, size, 20) for half in halves])
+        order = [5, 9, 10, 11, 12, 13, 2, 18, 19, 20, 21, 39, 0, 30, 31, 7]
+        batch = Batch().add_blocks(engine.register(array).blocks(size, count=16), None, theirs, order)
+        peer.read(batch)
+        assert (len(batch), batch.nbytes) == (16, 16 * size)
+        assert np.array_equal(array[:16], source[order])
+        assert not array[16:].any()
+
+
 def test_a_registration_keeps_its_buffer():
     with Engine() as engine:
         array = pattern(MIB)

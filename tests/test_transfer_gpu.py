@@ -193,14 +193,15 @@ def test_nixl_moves_vram(target):
 
 
 @on_gpu
-@pytest.mark.parametrize(("allocator", "paths"), [("", ["ipc"]), ("expandable_segments:True", ["local"])])
-def test_torch_caches_cross_processes(torch, allocator, paths):
+@pytest.mark.parametrize("allocator", ["", "expandable_segments:True", "backend:cudaMallocAsync"])
+def test_torch_caches_cross_processes(torch, allocator):
     make = "torch.arange(2 * 2 * 8 * 16 * 4 * 64, device='cuda').remainder(101).view(2, 2, 8, 4, 16, 64)"
     with Process(["env", f"PYTORCH_CUDA_ALLOC_CONF={allocator}"], "import torch") as target, Engine() as engine:
         target(f"layers = [it.to(torch.float8_e4m3fn).transpose(2, 3) for it in {make}]", "None")
         target("cache = transfer.Cache(engine, 'kv', layers)", "cache.offer('request', [7, 2], lease=600)")
         ours = transfer.zeros((2, 2, 3, 16, 4, 64), torch.float8_e4m3fn, "cuda")
-        assert Cache(engine, "kv", ours).pull([2, 0], engine.connect(target.ticket).offer("request")) in paths
+        path = Cache(engine, "kv", ours).pull([2, 0], engine.connect(target.ticket).offer("request"))
+        assert path == ("local" if allocator else "ipc")
         expected = eval(make).to(torch.float8_e4m3fn).float().transpose(3, 4)
         assert torch.equal(ours.float()[:, :, [2, 0]], expected[:, :, [7, 2]])
         assert not ours.float()[:, :, 1].any()

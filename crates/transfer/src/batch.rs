@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
+use std::mem;
 
 use seamweld_device::cuda::Card;
 
@@ -104,7 +105,7 @@ impl Batch {
         self.bytes += rest.len;
         self.ranges += 1;
         if let Some(last) = self.pieces.last_mut()
-            && (last.local + last.len, last.offset + last.len) == (rest.local, rest.offset)
+            && last.adjoins(&rest)
             && (last.home, last.region) == (rest.home, rest.region)
         {
             last.len += rest.split_off_front(LONGEST_PIECE - last.len).len;
@@ -122,11 +123,10 @@ impl Batch {
         remote: &Blocks<RemoteRegion>,
         pairs: impl IntoIterator<Item = (usize, usize)>,
     ) -> Result<()> {
-        let pairs = pairs.into_iter();
-        self.pieces.reserve(pairs.size_hint().0.min(MAX_PIECES));
-        // Most blocks lie in the same run as the one before, and a run was checked when its list was made.
-        let (mut here, mut there) = (Cursor::default(), Cursor::default());
-        for (ours, theirs) in pairs {
+        let mut pairs = pairs.into_iter();
+        let (mut here, mut there, mut next) = (Cursor::default(), Cursor::default(), pairs.next());
+        while let Some((ours, theirs)) = next {
+            // A run was checked when its list was made.
             if !here.holds(ours) {
                 let (first, region, blocks) = local.run_of(ours)?;
                 let blocks = Strided { offset: region.info().address + blocks.offset, ..*blocks };
@@ -141,10 +141,43 @@ impl Batch {
             if len != other {
                 return Err(unequal([ours, len, theirs, other]));
             }
-            let (local, offset) = (here.start(ours), there.start(theirs));
-            self.append(Piece { home: here.position, local, region: there.position, offset, len })?;
+            let first = here.piece(ours, &there, theirs);
+            self.append(first)?;
+            next = self.append_scattered(first, [here, there], &mut pairs);
         }
         Ok(())
+    }
+
+    /// Adds the pairs that lie in the same two runs as `last` and need no merging or cutting, which most do. Returns
+    /// the first other one. On a GPU this loop is a good part of a transfer's time.
+    #[inline]
+    fn append_scattered(
+        &mut self,
+        mut last: Piece,
+        [here, there]: [Cursor; 2],
+        pairs: &mut impl Iterator<Item = (usize, usize)>,
+    ) -> Option<(usize, usize)> {
+        if !(1..=LONGEST_PIECE).contains(&last.len) {
+            return pairs.next();
+        }
+        self.pieces.reserve(pairs.size_hint().0.min(MAX_PIECES));
+        // A vector of its own keeps its length in a register.
+        let (mut pieces, mut other) = (mem::take(&mut self.pieces), None);
+        let (before, room) = (pieces.len(), pieces.capacity().min(MAX_PIECES));
+        for (ours, theirs) in pairs {
+            let is_plain = here.holds(ours) && there.holds(theirs) && pieces.len() < room;
+            let piece = is_plain.then(|| here.piece(ours, &there, theirs));
+            let Some(piece) = piece.filter(|piece| !last.adjoins(piece)) else {
+                other = Some((ours, theirs));
+                break;
+            };
+            pieces.push(piece);
+            last = piece;
+        }
+        self.ranges += pieces.len() - before;
+        self.bytes += (pieces.len() - before) * last.len;
+        self.pieces = pieces;
+        other
     }
 
     /// Keeps what `fill` adds only if it succeeds.
@@ -170,7 +203,7 @@ fn unequal([ours, len, theirs, other]: [usize; 4]) -> crate::Error {
 }
 
 /// One run of a prepared list, with the number of its first block and the position of its region in a batch.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Cursor {
     first: usize,
     position: u32,
@@ -187,6 +220,13 @@ impl Cursor {
     fn start(&self, index: usize) -> usize {
         self.blocks.offset + (index - self.first) * self.blocks.stride
     }
+
+    /// The piece that joins our block to one of `remote`.
+    #[inline]
+    fn piece(&self, ours: usize, remote: &Self, theirs: usize) -> Piece {
+        let (local, offset, len) = (self.start(ours), remote.start(theirs), self.blocks.len);
+        Piece { home: self.position, local, region: remote.position, offset, len }
+    }
 }
 
 impl Piece {
@@ -196,6 +236,12 @@ impl Piece {
         Spot { address: self.local, site: regions[self.home as usize].site }
     }
 
+    #[inline]
+    fn adjoins(&self, next: &Self) -> bool {
+        (self.local + self.len, self.offset + self.len) == (next.local, next.offset)
+    }
+
+    #[inline]
     fn split_off_front(&mut self, most: usize) -> Self {
         let (front, len) = (*self, self.len.min(most));
         (self.local, self.offset, self.len) = (self.local + len, self.offset + len, self.len - len);

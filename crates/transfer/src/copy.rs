@@ -50,6 +50,7 @@ impl Site {
 }
 
 impl Spot {
+    #[inline]
     pub fn plus(self, offset: usize) -> Self {
         Self { address: self.address + offset, ..self }
     }
@@ -62,6 +63,7 @@ impl Move {
 
     /// # Safety
     /// Both sides must be valid memory of the host.
+    #[inline]
     pub unsafe fn make_on_host(&self) {
         // SAFETY: the caller's promise.
         unsafe { ptr::copy(self.from.address as *const u8, self.to.address as *mut u8, self.len) };
@@ -101,7 +103,7 @@ impl Crew<'_> {
         };
         if sites.into_iter().all(reaches) {
             // SAFETY: the caller's promise, and the card reaches every side.
-            return unsafe { gpu::run(items.iter().map(&as_move), self.check) };
+            return unsafe { gpu::run(card, items, as_move, self.check) };
         }
         self.spread(items, len, MAX_PAYLOAD, |tile| {
             let (mut stage, moves) = (Stage::new(card)?, tile.iter().map(&as_move));

@@ -4,7 +4,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -35,6 +35,8 @@ enum Shareable {
 }
 
 pub(crate) struct OnCard {
+    /// What peers map it by. The driver is slow to make one.
+    pub file: OwnedFd,
     pub memory: cuda::SharedMemory,
     /// Tells it from a later allocation at the same address.
     pub number: u64,
@@ -67,7 +69,8 @@ impl Memory {
         unsafe { current.fill(memory.address(), 0, memory.bytes(), Stream::DEFAULT) }?;
         current.wait_for(Stream::DEFAULT)?;
         let (address, number) = (memory.address() as usize, NUMBERS.fetch_add(1, Relaxed));
-        Ok(Self::adopt(address, len, Some(card), Shareable::Gpu(OnCard { memory, number })))
+        let allocation = OnCard { file: memory.export()?, memory, number };
+        Ok(Self::adopt(address, len, Some(card), Shareable::Gpu(allocation)))
     }
 
     fn adopt(

@@ -1,5 +1,6 @@
 //! Regions, prepared lists and batches.
 
+use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
@@ -236,9 +237,12 @@ impl Batch {
                 "{count} local blocks cannot pair with {other} remote"
             )));
         }
-        let pick = |list: &Option<Vec<usize>>, at: usize| list.as_ref().map_or(at, |list| list[at]);
-        let pairs = (0..count).map(|at| (pick(&ours, at), pick(&theirs, at)));
-        this.get().extend(|batch| batch.push_blocks(local, remote, pairs))?;
+        this.get().extend(|batch| match (ours, theirs) {
+            (Some(ours), Some(theirs)) => batch.push_blocks(local, remote, zip(ours, theirs)),
+            (Some(ours), None) => batch.push_blocks(local, remote, zip(ours, 0..count)),
+            (None, Some(theirs)) => batch.push_blocks(local, remote, zip(0..count, theirs)),
+            (None, None) => batch.push_blocks(local, remote, zip(0..count, 0..count)),
+        })?;
         Ok(this)
     }
 

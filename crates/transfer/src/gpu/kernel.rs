@@ -1,22 +1,34 @@
-//! The gather kernel. Each warp makes the copy that one row of a table describes.
+//! The gather kernel. Each row of a table describes a copy, and each of its warps makes one stint of that.
 
 #![forbid(unsafe_code)]
 
 use seamweld_kernel::block::{Block, WARP};
 use seamweld_kernel::{Address, Builder, DType, Kernel, Literal, Route, Scalar, Streaming, Vector};
 
-/// A destination, a source and a length. The last word is spare, so that one read of the host's memory brings a row.
-pub type Row = [u64; 4];
+/// A destination and a source, each below a part of the length. The host writes the table while the caller waits,
+/// so its size counts.
+pub type Row = [u64; 2];
 
 pub const THREADS: usize = 128;
-pub const ROWS_A_BLOCK: usize = THREADS / WARP;
-/// Longer copies are cut to this size, which gives 64 MiB as many warps as an H100 holds at once.
-pub const LONGEST_ROW: usize = 16 << 10;
+pub const WARPS: usize = THREADS / WARP;
+/// The bytes of one warp. With twice as many, 64 MiB takes an H100 a fifth longer.
+pub const STINT: usize = 8 << 10;
+/// Linux and CUDA give out no higher address unless they are asked to.
+pub const ADDRESS_BITS: u32 = 52;
+/// The bits of the length that lie above each address. The sign stays clear.
+const LENGTH_BITS: u32 = 11;
 const LANES: usize = 4;
 /// The bytes that a thread moves at once between aligned addresses.
 pub const WORD: usize = 4 * LANES;
 
-/// Its buffers are the table, which must fill its last block, and address zero.
+#[inline]
+pub fn row(to: usize, from: usize, len: usize) -> Row {
+    let (high, low) = (len >> LENGTH_BITS, len & ((1 << LENGTH_BITS) - 1));
+    [(to | high << ADDRESS_BITS) as u64, (from | low << ADDRESS_BITS) as u64]
+}
+
+/// Its buffers are the table, which needs a row for every warp of its last block, and address zero. Its argument is
+/// the number of warps for a row, whose stints must cover the longest.
 pub fn gather() -> Kernel {
     let mut builder =
         Builder::for_block(LANES, Block { threads: THREADS, residents: 8, ..Block::default() });
@@ -25,8 +37,8 @@ pub fn gather() -> Kernel {
     let (tile, thread) = (builder.tile(), builder.thread());
     let first = builder.mul(tile, threads);
     let everyone = builder.add(first, thread);
-    let (row, lane) = (builder.div(everyone, warp), builder.rem(thread, warp));
-    let [to, from, len] = read_row(&mut builder, row, lane);
+    let (number, lane) = (builder.div(everyone, warp), builder.rem(thread, warp));
+    let [to, from, len] = read_stint(&mut builder, number, lane);
 
     let both = builder.or(to, from);
     let skew = builder.and(both, low_bits);
@@ -50,14 +62,30 @@ pub fn gather() -> Kernel {
     builder.finish()
 }
 
+/// The destination, source and length of warp `number`.
+fn read_stint(builder: &mut Builder, number: Scalar, lane: Scalar) -> [Scalar; 3] {
+    let (team, zero, stint) = (builder.argument(0), builder.int(0), builder.int(STINT as i64));
+    let (row, member) = (builder.div(number, team), builder.rem(number, team));
+    let (skipped, top) = (builder.mul(member, stint), builder.int(1 << ADDRESS_BITS));
+    let [(high, to), (low, from)] = read_row(builder, row, lane).map(|word| {
+        let address = builder.rem(word, top);
+        (builder.div(word, top), builder.add(address, skipped))
+    });
+    let high = times(builder, high, 1 << LENGTH_BITS);
+    let len = builder.add(high, low);
+    let left = builder.sub(len, skipped);
+    let left = builder.max(left, zero);
+    [to, from, builder.min(left, stint)]
+}
+
 /// Neighbouring threads read a word each and then exchange them, so the table's memory sees one request.
-fn read_row(builder: &mut Builder, row: Scalar, lane: Scalar) -> [Scalar; 3] {
-    let (start, last_field) = (times(builder, row, 4), builder.int(3));
+fn read_row(builder: &mut Builder, row: Scalar, lane: Scalar) -> [Scalar; 2] {
+    let (start, last_field) = (times(builder, row, 2), builder.int(1));
     let field = builder.and(lane, last_field);
     let index = Some(builder.add(start, field));
     let table = builder.buffer(0);
     let own = builder.load_splat(DType::I64, Address { pointer: table, index, offset: 0 });
-    [0, 1, 2].map(|field| {
+    [0, 1].map(|field| {
         let reader = builder.int(field);
         let value = builder.exchange(own, reader);
         builder.first_lane(DType::I64, value)

@@ -6,13 +6,15 @@ use parking_lot::Mutex;
 use seamweld_device::cuda::{Card, Current, Function, Launch, Staging, TimedStream};
 use seamweld_ptx::{Architecture, Parameters};
 
-use super::kernel::{self, LONGEST_ROW, ROWS_A_BLOCK, Row, THREADS, WORD};
+use super::kernel::{self, ADDRESS_BITS, Row, STINT, THREADS, WARPS, WORD};
 use crate::ErrorKind;
+use crate::batch::LONGEST_PIECE;
 use crate::copy::{Move, Site, Spot};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::wire::MAX_PAYLOAD;
 
 /// One launch moves at most 1 GiB, so that an operation can be stopped between two.
+const MOST_WARPS: usize = (1 << 30) / STINT;
 const MOST_ROWS: usize = 1 << 16;
 const MOST_IDLE_LANES: usize = 16;
 
@@ -23,53 +25,79 @@ struct Lane {
     stream: TimedStream,
     /// The kernel reads it where it is, which is sooner than uploading it.
     table: Staging,
-    rows: usize,
 }
 
 static IDLE: Mutex<Vec<Lane>> = Mutex::new(Vec::new());
 
-/// Makes the moves with one kernel on each card that they name, and returns when they have landed. `check` may stop
-/// them between two launches.
+/// Makes the moves with the kernel, and returns when they have landed. `check` may stop them between two launches.
 ///
 /// # Safety
-/// Both sides of each move must be valid. One with a side on a GPU must have the other on that GPU, or pinned.
-pub unsafe fn run(moves: impl Iterator<Item = Move>, check: impl Fn() -> Result<()>) -> Result<()> {
-    let mut moves = moves.peekable();
-    while let Some(first) = moves.peek() {
-        let Some(card) = first.card() else {
-            // SAFETY: the caller's promise.
-            unsafe { first.make_on_host() };
-            moves.next();
-            continue;
-        };
-        let current = card.enter()?;
-        let mut lane = Lane::take(card, &current)?;
-        while let Some(next) =
-            moves.next_if(|it| it.card().is_none_or(|own| own.number == card.number))
-        {
-            if next.card().is_none() {
-                // SAFETY: the caller's promise.
-                unsafe { next.make_on_host() };
-                continue;
-            }
-            let (mut to, mut from, mut left) = (next.to.address, next.from.address, next.len);
-            while left > 0 {
-                if lane.rows == MOST_ROWS {
-                    // SAFETY: the caller's promise.
-                    unsafe { lane.launch(&current) }.and_then(|()| check())?;
-                }
-                // Two sides that are out of line by the same amount are aligned after a few bytes.
-                let is_skewed_alike = to % WORD != 0 && to % WORD == from % WORD;
-                let len = left.min(if is_skewed_alike { WORD - to % WORD } else { LONGEST_ROW });
-                lane.push([to as u64, from as u64, len as u64, 0]);
-                (to, from, left) = (to + len, from + len, left - len);
-            }
-        }
+/// Both sides of each move must be valid, and on `card` or pinned.
+pub unsafe fn run<T>(
+    card: &'static Card,
+    items: &[T],
+    as_move: impl Fn(&T) -> Move,
+    check: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let sample = items.iter().step_by(items.len() / 16 + 1).map(|item| as_move(item).len);
+    let usual = sample.clone().sum::<usize>() / sample.len().max(1);
+    let team = usual.min(LONGEST_PIECE).div_ceil(STINT).max(1);
+    let (longest, current) = (team * STINT, card.enter()?);
+    let mut lane = Lane::take(card, &current)?;
+    let mut moves = items.iter().map(as_move).map(|it| [it.to.address, it.from.address, it.len]);
+    let mut rest = moves.next();
+    while rest.is_some() {
+        let rows = &mut lane.rows()[..MOST_ROWS.min(MOST_WARPS / team)];
+        let count = fill(rows, &mut rest, &mut moves, longest)?;
         // SAFETY: the caller's promise.
-        unsafe { lane.launch(&current) }?;
-        let mut idle = IDLE.lock();
-        if idle.len() < MOST_IDLE_LANES {
-            idle.push(lane);
+        unsafe { lane.launch(&current, count, team) }?;
+        rest.map(|_| check()).transpose()?;
+    }
+    let mut idle = IDLE.lock();
+    if idle.len() < MOST_IDLE_LANES {
+        idle.push(lane);
+    }
+    Ok(())
+}
+
+/// Writes rows of up to `longest` bytes for `rest` and then `moves`, and says how many. `rest` gets what did not fit.
+#[inline]
+fn fill(
+    rows: &mut [Row],
+    rest: &mut Option<[usize; 3]>,
+    moves: &mut impl Iterator<Item = [usize; 3]>,
+    longest: usize,
+) -> Result<usize> {
+    let (mut next, mut count, mut all_bits) = (*rest, 0, 0);
+    while let Some([to, from, left]) = next
+        && let Some(place) = rows.get_mut(count)
+    {
+        // Two sides that are out of line by the same amount are aligned after a few bytes.
+        let is_skewed_alike = to % WORD != 0 && to % WORD == from % WORD;
+        let len = left.min(if is_skewed_alike { WORD - to % WORD } else { longest });
+        (*place, count, all_bits) = (kernel::row(to, from, len), count + 1, all_bits | to | from);
+        next = if len < left { Some([to + len, from + len, left - len]) } else { moves.next() };
+    }
+    ensure!(all_bits >> ADDRESS_BITS == 0, Unsupported, "an address has over {ADDRESS_BITS} bits");
+    *rest = next;
+    Ok(count)
+}
+
+/// Makes the moves of one tile, each by the processor that reaches both its sides.
+///
+/// # Safety
+/// Both sides of each must be valid. One with a side on a GPU must have the other on that GPU, or pinned.
+unsafe fn run_anywhere(moves: impl Iterator<Item = Move>) -> Result<()> {
+    let (mut moves, number) =
+        (Vec::from_iter(moves), |it: &Move| it.card().map(|card| card.number));
+    moves.sort_by_key(number);
+    for moves in moves.chunk_by(|first, second| number(first) == number(second)) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match moves[0].card() {
+                Some(card) => run(card, moves, |it| *it, || Ok(()))?,
+                None => moves.iter().for_each(|it| it.make_on_host()),
+            }
         }
     }
     Ok(())
@@ -82,37 +110,29 @@ impl Lane {
             return Ok(idle.swap_remove(index));
         }
         drop(idle);
-        let (function, table) =
-            (compiled(card, current)?, pinned(current, size_of::<[Row; MOST_ROWS]>())?);
-        Ok(Self { card, function, stream: current.timed_stream()?, table, rows: 0 })
+        let table = pinned(current, size_of::<[Row; MOST_ROWS + WARPS]>())?;
+        Ok(Self {
+            card,
+            function: compiled(card, current)?,
+            stream: current.timed_stream()?,
+            table,
+        })
     }
 
-    #[inline]
-    fn push(&mut self, row: Row) {
-        let place = &mut self.table[self.rows * size_of::<Row>()..][..size_of::<Row>()];
-        place.copy_from_slice(row.map(u64::to_ne_bytes).as_flattened());
-        self.rows += 1;
+    fn rows(&mut self) -> &mut [Row] {
+        bytemuck::cast_slice_mut(&mut self.table)
     }
 
+    /// Runs the first `count` rows, with `team` warps for each.
+    ///
     /// # Safety
-    /// The card must be able to reach both sides of each row.
-    unsafe fn launch(&mut self, current: &Current) -> Result<()> {
-        if self.rows == 0 {
-            return Ok(());
-        }
-        while !self.rows.is_multiple_of(ROWS_A_BLOCK) {
-            self.push(Row::default());
-        }
-        let (blocks, stream) =
-            (std::mem::take(&mut self.rows) / ROWS_A_BLOCK, self.stream.stream());
-        let mut words = [0; Parameters::HEADER + 2];
-        words[Parameters::HEADER] = self.table.as_ptr() as u64;
-        let launch = Launch {
-            function: &self.function,
-            blocks: blocks as u32,
-            shared_bytes: 0,
-            words: &words,
-        };
+    /// The card must be able to reach both sides of each.
+    unsafe fn launch(&mut self, current: &Current, count: usize, team: usize) -> Result<()> {
+        self.rows()[count..][..WARPS].fill(Row::default());
+        let (mut words, stream) = ([0; Parameters::HEADER + 3], self.stream.stream());
+        words[Parameters::HEADER..].copy_from_slice(&[self.table.as_ptr() as u64, 0, team as u64]);
+        let blocks = (count * team).div_ceil(WARPS) as u32;
+        let launch = Launch { function: &self.function, blocks, shared_bytes: 0, words: &words };
         // SAFETY: the caller's promise, and the table is left alone until the stream is done.
         unsafe { current.launch(&launch, stream) }?;
         Ok(current.wait_for(stream)?)
@@ -158,7 +178,7 @@ impl Stage {
         let mut total = 0;
         let moves = self.places(ranges).map(|(to, from, len)| Move { to, from, len });
         // SAFETY: the caller's promise, and this buffer is pinned.
-        unsafe { run(moves.inspect(|it| total += it.len), || Ok(())) }?;
+        unsafe { run_anywhere(moves.inspect(|it| total += it.len)) }?;
         Ok(self.bytes(total))
     }
 
@@ -169,7 +189,7 @@ impl Stage {
     pub unsafe fn scatter(&mut self, ranges: impl Iterator<Item = (Spot, usize)>) -> Result<()> {
         let moves = self.places(ranges).map(|(from, to, len)| Move { to, from, len });
         // SAFETY: the caller's promise, and this buffer is pinned.
-        unsafe { run(moves, || Ok(())) }
+        unsafe { run_anywhere(moves) }
     }
 
     /// Each range, after its place in this buffer.
@@ -193,27 +213,29 @@ mod tests {
 
     #[test]
     fn the_kernel_moves_exactly_its_rows_at_any_alignment() {
-        let lengths = [0, 1, 15, 16, 17, 511, 512, 4096, 4099, 5000, LONGEST_ROW];
-        let (mut table, mut end) = (Vec::<Row>::new(), 0_usize);
+        let lengths = [0, 1, 15, 16, 17, 511, 512, 4096, 4099, STINT, STINT + 1, 7 * STINT + 5];
+        let (mut moves, mut end) = (Vec::new(), 0_usize);
         for (len, skews) in
             lengths.iter().flat_map(|len| [[0, 0], [0, 4], [3, 3], [9, 0]].map(|it| (len, it)))
         {
             let [to, from] = skews.map(|skew| {
                 end = (end + 1).next_multiple_of(WORD) + skew + len;
-                (end - len) as u64
+                end - len
             });
-            table.push([to, from, *len as u64, 0]);
+            moves.push([to, from, *len]);
         }
         let mut arena: Vec<u8> = (0..end + 1).map(|at| (at % 251) as u8).collect();
         let mut expected = arena.clone();
-        for [to, from, len, _] in table.iter().map(|row| row.map(|it| it as usize)) {
+        for &[to, from, len] in &moves {
             expected.copy_within(from..from + len, to);
         }
+        let (team, mut table, mut moves) = (3, [Row::default(); 100], moves.into_iter());
+        let count = fill(&mut table, &mut moves.next(), &mut moves, team * STINT).unwrap();
         let (interpreter, blocks) =
-            (Interpreter::new(kernel::gather()), table.len() / ROWS_A_BLOCK);
+            (Interpreter::new(kernel::gather()), (count * team).div_ceil(WARPS));
         let buffers = [Span::of(table.as_flattened_mut()), Span::of(&mut arena)];
         for tile in 0..blocks {
-            let call = Call { buffers: &buffers, arguments: &[] };
+            let call = Call { buffers: &buffers, arguments: &[team as i64] };
             // SAFETY: the spans are alive, and the interpreter checks every access.
             unsafe { seamweld_kernel::Program::run(&interpreter, &call, tile, Span::EMPTY) }
                 .unwrap();

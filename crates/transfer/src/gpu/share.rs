@@ -30,7 +30,7 @@ impl Exported {
             let (start, bytes) = (shared.memory.address(), shared.memory.bytes());
             let share =
                 GpuShare { identity: (true, shared.number), bus, start, bytes, handle: None };
-            return Some(Self { share, file: shared.memory.export().ok() });
+            return Some(Self { share, file: shared.file.try_clone().ok() });
         }
         let Allocation { start, bytes, identity, .. } =
             Allocation::around(address, memory.len()).ok()??;
