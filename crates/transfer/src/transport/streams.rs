@@ -141,9 +141,8 @@ impl Flow<'_> {
     /// Moves tiles until none is left. If the channel fails, this returns only once none of them can land.
     fn pump(&self, channel: &mut Channel) -> Result<()> {
         let mut last_expiry = None;
-        self.exchange(channel, &mut last_expiry).inspect_err(|error| {
-            // A connection that its other end has closed is served no more.
-            if let Some(expiry) = last_expiry.filter(|_| error.kind() != ErrorKind::PeerLost) {
+        self.exchange(channel, &mut last_expiry).inspect_err(|_| {
+            if let Some(expiry) = last_expiry {
                 channel.stream.socket.reset();
                 let fenced = (expiry + (STALL - FIRST_TERM)).min(self.limit.deadline);
                 thread::sleep(fenced.saturating_duration_since(Instant::now()));
