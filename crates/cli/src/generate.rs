@@ -1,5 +1,7 @@
 //! `seamweld generate`.
 
+mod prefill;
+
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -8,9 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use seamweld::{DType, Device, Options, RunError, SuperKernel};
-use seamweld_llm::{Finish, LanguageModel, Message, Progress, Prompt, Sampling, Settings, Source};
+use seamweld_llm::{
+    Finish, LanguageModel, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
+};
 use serde_json::json;
 
+use self::prefill::PrefillArguments;
 use crate::run::save_trace;
 use crate::{harmless, note, print};
 
@@ -20,8 +25,13 @@ pub struct Arguments {
     #[arg(value_name = "HUB_NAME_OR_FOLDER")]
     model: String,
     /// What to continue.
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: String,
+    #[arg(
+        long,
+        value_name = "TEXT",
+        allow_hyphen_values = true,
+        required_unless_present = "serve_prefill"
+    )]
+    prompt: Option<String>,
     /// A system message before the prompt.
     #[arg(long, value_name = "TEXT", conflicts_with = "raw", allow_hyphen_values = true)]
     system: Option<String>,
@@ -64,9 +74,13 @@ pub struct Arguments {
     /// Prints the text, the tokens and the speeds as JSON.
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    disaggregation: PrefillArguments,
 }
 
 pub fn generate(arguments: &Arguments) -> Result<()> {
+    let (listening, server) =
+        (arguments.disaggregation.listen()?, arguments.disaggregation.connect()?);
     let source = Source::find(&arguments.model, &arguments.revision, &show)?;
     let (device, threads, super_kernel) =
         (arguments.device, arguments.threads.map(usize::from), arguments.super_kernel);
@@ -78,6 +92,10 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         dtype,
         &Options { device, threads, super_kernel, ..Options::default() },
     )?;
+    if let Some(listening) = listening {
+        return listening.serve(&mut model);
+    }
+    model.prefill_server = server;
     let (prompts, mut first) = ([model.encode(&arguments.prompt())?], None);
     let mut listener = |_, text: &str| {
         first.get_or_insert_with(|| start.elapsed());
@@ -117,6 +135,7 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         ));
         return Ok(());
     }
+    let transport = model.prefill_server.as_ref().and_then(PrefillServer::transport);
     let report = json!({
         "text": completion.text,
         "token_ids": completion.tokens,
@@ -125,17 +144,18 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         "first_token_seconds": first.as_secs_f64(),
         "prefill_tokens_per_second": prefill,
         "decode_tokens_per_second": decode,
+        "prefill_transport": transport.map(|transport| transport.name()),
     });
     print(&report.to_string())
 }
 
 impl Arguments {
     fn prompt(&self) -> Prompt {
-        let turns =
-            self.system.iter().map(|system| ("system", system)).chain([("user", &self.prompt)]);
+        let prompt = self.prompt.clone().unwrap_or_default();
+        let turns = self.system.iter().map(|system| ("system", system)).chain([("user", &prompt)]);
         let messages =
             turns.map(|(role, content)| Message { role: role.into(), content: content.clone() });
-        if self.raw { Prompt::Raw(self.prompt.clone()) } else { Prompt::Chat(messages.collect()) }
+        if self.raw { Prompt::Raw(prompt.clone()) } else { Prompt::Chat(messages.collect()) }
     }
 
     fn settings(&self) -> Settings {

@@ -94,7 +94,16 @@ impl Buffer {
         Ok(())
     }
 
-    fn card(&self) -> Option<&'static Card> {
+    /// Its first byte, for a library that copies it in place. The host cannot address one on a card.
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        match &mut self.0 {
+            Place::Host(memory) => memory.as_mut_ptr(),
+            Place::Card(memory, _) => memory.address() as *mut u8,
+        }
+    }
+
+    /// The card that it is on.
+    pub fn card(&self) -> Option<&'static Card> {
         if let Place::Card(memory, _) = &self.0 { Some(memory.card()) } else { None }
     }
 

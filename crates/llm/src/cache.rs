@@ -22,6 +22,13 @@ pub(crate) struct Sequence {
     pub length: usize,
 }
 
+impl Sequence {
+    /// Its pages, as the transfer library numbers blocks.
+    pub fn blocks(&self) -> Vec<usize> {
+        self.pages.iter().map(|&page| page as usize).collect()
+    }
+}
+
 impl Cache {
     /// Makes sure that `sequence` has pages for `more` tokens, and grows if it must.
     pub fn reserve(

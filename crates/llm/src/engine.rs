@@ -54,6 +54,12 @@ impl Engine {
         })
     }
 
+    /// Makes sure that `sequence` has pages for `more` tokens.
+    pub fn reserve(&mut self, sequence: &mut Sequence, more: usize) -> Result<()> {
+        let layout = (2 * self.network.config.windows.len(), self.network.page_bytes());
+        self.cache.reserve(sequence, more, &self.model, layout)
+    }
+
     /// Appends as many of `tokens` to each sequence, and computes each one's next logits.
     pub fn advance(
         &mut self,
@@ -62,12 +68,9 @@ impl Engine {
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
         let (batch, count) = (sequences.len(), tokens.len() / sequences.len());
-        let page_bytes =
-            self.network.page_shapes()[0].iter().product::<usize>() * self.network.dtype.bytes();
-        let layout = (2 * self.network.config.windows.len(), page_bytes);
         let mut steps = Vec::with_capacity(tokens.len() * STEP_WORDS);
         for (sequence, tokens) in sequences.iter_mut().zip(tokens.chunks(count)) {
-            self.cache.reserve(sequence, count, &self.model, layout)?;
+            self.reserve(sequence, count)?;
             for (position, &token) in (sequence.length..).zip(tokens) {
                 steps.extend([token as i32, position as i32, sequence.pages[position / PAGE]]);
             }
@@ -91,7 +94,7 @@ impl Engine {
             page_words.assign(bytemuck::cast_slice(&table))?;
             self.table = table;
         }
-        logits.resize(prepared.outputs()[layout.0].bytes)?;
+        logits.resize(prepared.outputs()[self.cache.buffers.len()].bytes)?;
         best.resize(4 * batch)?;
         let mut outputs = Vec::from_iter(self.cache.buffers.iter_mut().chain([logits, best]));
         match &mut self.trace {

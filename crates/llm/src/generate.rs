@@ -12,10 +12,11 @@ use crate::cache::Sequence;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::network::Network;
+use crate::prefill::Fingerprint;
 use crate::source::{GENERATION, Source, TOKENIZER};
 use crate::text::{Text, tokenizer_error};
 use crate::weights::Weights;
-use crate::{Prompt, Sampling};
+use crate::{PrefillServer, Prompt, Sampling};
 
 /// The most tokens of a prompt in one step, which bounds the memory for intermediates.
 const CHUNK: usize = 512;
@@ -68,8 +69,11 @@ pub type Listener<'a> = &'a mut dyn FnMut(usize, &str) -> Result<()>;
 
 /// A language model on one device.
 pub struct LanguageModel {
+    /// The process that reads the prompts of [`generate`](Self::generate), if this one does not.
+    pub prefill_server: Option<PrefillServer>,
     source: Source,
-    engine: Engine,
+    fingerprint: Option<Fingerprint>,
+    pub(crate) engine: Engine,
     text: Option<Text>,
     stop_tokens: Vec<u32>,
 }
@@ -108,7 +112,14 @@ impl LanguageModel {
                 reader.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
             )
         });
-        plan.and(text).map(|text| Self { source: source.clone(), engine, text, stop_tokens })
+        plan.and(text).map(|text| Self {
+            prefill_server: None,
+            fingerprint: None,
+            source: source.clone(),
+            engine,
+            text,
+            stop_tokens,
+        })
     }
 
     /// The most tokens of one sequence, prompt included.
@@ -151,6 +162,7 @@ impl LanguageModel {
     ) -> Result<Vec<Completion>> {
         settings.sampling.check()?;
         prompts.iter().try_for_each(|prompt| self.check(prompt))?;
+        let fingerprint = self.prefill_server.is_some().then(|| self.fingerprint()).transpose()?;
         self.engine.cache.clear();
         let mut all = Vec::from_iter(
             prompts.iter().enumerate().map(|(number, prompt)| self.start(number, prompt, settings)),
@@ -159,8 +171,17 @@ impl LanguageModel {
             all.iter_mut().zip(prompts).filter(|(running, _)| running.goes_on())
         {
             let clock = self.clock();
-            self.prefill(&mut running.sequence, prompt, interrupt)?;
-            let token = self.engine.choose(settings.sampling, &[running.seed()])?[0];
+            let (draw, sequence) = ((settings.sampling, running.seed()), &mut running.sequence);
+            let token = match self.prefill_server.as_mut().zip(fingerprint.clone()) {
+                Some((server, model)) => server.first_token(
+                    (model, &mut self.engine),
+                    sequence,
+                    prompt,
+                    draw,
+                    interrupt,
+                )?,
+                None => self.first_token(sequence, prompt, draw, interrupt)?,
+            };
             running.completion.prefill = self.elapsed(clock);
             self.accept(running, token, settings, listener)?;
         }
@@ -186,7 +207,25 @@ impl LanguageModel {
         }
     }
 
-    fn check(&self, prompt: &[u32]) -> Result<()> {
+    pub(crate) fn fingerprint(&mut self) -> Result<Fingerprint> {
+        let make = || Fingerprint::new(&self.source, &self.engine.network);
+        let known = self.fingerprint.take().map_or_else(make, Ok)?;
+        Ok(self.fingerprint.insert(known).clone())
+    }
+
+    /// Reads `prompt` into `sequence`, and draws the token after it.
+    pub(crate) fn first_token(
+        &mut self,
+        sequence: &mut Sequence,
+        prompt: &[u32],
+        (sampling, seed): (Sampling, [u64; 2]),
+        interrupt: Option<Interrupt>,
+    ) -> Result<u32> {
+        self.prefill(sequence, prompt, interrupt)?;
+        Ok(self.engine.choose(sampling, &[seed])?[0])
+    }
+
+    pub(crate) fn check(&self, prompt: &[u32]) -> Result<()> {
         let Config { context, vocabulary, .. } = self.engine.network.config;
         let problem =
             match (prompt.len(), prompt.iter().find(|token| **token as usize >= vocabulary)) {

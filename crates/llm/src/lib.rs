@@ -13,7 +13,7 @@
 //! # Ok::<(), seamweld::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cache;
 mod config;
@@ -21,6 +21,7 @@ mod engine;
 mod generate;
 mod hub;
 mod network;
+mod prefill;
 mod rotary;
 mod sampling;
 mod source;
@@ -29,7 +30,9 @@ mod weights;
 
 pub use generate::{Completion, Finish, LanguageModel, Listener, Settings};
 pub use hub::Progress;
+pub use prefill::{PrefillServer, Served};
 pub use sampling::Sampling;
+pub use seamweld_transfer as transfer;
 pub use source::Source;
 pub use text::{Message, Prompt};
 

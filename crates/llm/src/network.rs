@@ -47,6 +47,11 @@ impl Network {
         [if self.has_turned_keys { [key_heads, head_size, PAGE] } else { values }, values]
     }
 
+    /// The size of either.
+    pub fn page_bytes(&self) -> usize {
+        self.page_shapes()[0].iter().product::<usize>() * self.dtype.bytes()
+    }
+
     /// The graph for inputs of these shapes. Its outputs are the caches, the logits and the likeliest tokens.
     pub fn build(&self, shapes: &[Vec<usize>]) -> Result<Graph> {
         let (config, mut graph) = (&self.config, Graph::new());

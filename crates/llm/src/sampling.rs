@@ -4,9 +4,10 @@ use seamweld::DType;
 use seamweld::graph::{
     Binary, Combiner, Elementwise, Formula, Graph, Literal, Result, Size, Value, ensure,
 };
+use serde::{Deserialize, Serialize};
 
 /// How tokens are chosen. The filters apply in the order of the fields.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
     /// What the logits are divided by. With 0, the likeliest token is taken.
     pub temperature: f64,

@@ -1,6 +1,6 @@
 //! The tensors in a model's safetensors files, which stay mapped.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use safetensors::{Dtype, SafeTensors};
 use seamweld::graph::{self, MappedFile, refuse_lfs_pointer};
@@ -8,11 +8,11 @@ use seamweld::{DType, Result, Tensor};
 
 use crate::source::Source;
 
-pub(crate) struct Weights(HashMap<String, Result<Tensor, Dtype>>);
+pub(crate) struct Weights(BTreeMap<String, Result<Tensor, Dtype>>);
 
 impl Weights {
     pub fn open(source: &Source) -> Result<Self> {
-        let mut tensors = HashMap::new();
+        let mut tensors = BTreeMap::new();
         for shard in source.shards()? {
             let file = MappedFile::open(&source.folder().join(&shard))?;
             let bytes = file.bytes();
@@ -63,6 +63,16 @@ impl Weights {
             ))),
             None => Err(graph::Error::invalid(format!("the weights lack {name}"))),
         }
+    }
+
+    /// Each tensor's name and first and last bytes, which tell one model from another without reading it all.
+    pub fn samples(&self) -> impl Iterator<Item = &[u8]> {
+        const SAMPLE: usize = 4096;
+        self.0.iter().flat_map(|(name, tensor)| {
+            let bytes = tensor.as_ref().map_or(&[][..], Tensor::bytes);
+            let len = bytes.len().min(SAMPLE);
+            [name.as_bytes(), &bytes[..len], &bytes[bytes.len() - len..]]
+        })
     }
 
     /// Whether the file's own type is `bf16`.

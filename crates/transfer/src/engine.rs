@@ -121,6 +121,11 @@ impl Engine {
         &self.shared.identity.name
     }
 
+    /// The random number that sets this run of it apart from any other.
+    pub fn incarnation(&self) -> u64 {
+        self.shared.identity.incarnation
+    }
+
     /// The `host:port` at which peers reach it.
     pub fn address(&self) -> &str {
         &self.address
@@ -135,6 +140,11 @@ impl Engine {
             secret: secret.0,
         }
         .encode()
+    }
+
+    /// Whether these bytes are some engine's ticket, of this version or another.
+    pub fn is_ticket(bytes: &[u8]) -> bool {
+        !Ticket::decode(bytes).is_err_and(|error| error.kind() == ErrorKind::Invalid)
     }
 
     /// Connects to the engine that made `ticket`. With a `required` transport, transfers use it or fail.
