@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use crate::ir::{Instruction, Kind, Op, Value};
+use crate::ir::{Instruction, Kind, LaneOp, Op, Value};
 use crate::{DType, Kernel, Scalar};
 
 /// The threads that can exchange values without memory.
@@ -76,6 +76,11 @@ pub enum BlockOp {
     Fence,
     /// (condition): bit `i` says whether it holds in thread `i` of the warp. The whole warp must take part.
     Ballot,
+    /// (ok, detail): reports a fault with this code if `ok` is zero. Unlike at a check, the thread may go on.
+    Report(u32),
+    /// (buffer pointer, vector, expected?): updates one element by lane 0 of the vector, atomically. Every lane of
+    /// the result is what the element was.
+    Atomic(Atomic),
     /// (scratch pointer, buffer, bundle, ring?): copies lines of a [`View`], as a [`Dot`] reads them. Only
     /// in a stage that does nothing else and that only dots read, on Hopper.
     /// The passes name the ring, and give it to one warp.
@@ -134,6 +139,17 @@ impl BlockOp {
         use BlockOp::*;
         !matches!(self, Thread | Exchange | Ballot | Bundle | Part(_) | Shared { .. } | Cursor)
     }
+}
+
+/// An atomic update of one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Atomic {
+    /// An integer of 32 or 64 bits, or for a sum `F16`, `F32` or `F64`.
+    pub dtype: DType,
+    /// `Add`, `Min`, `Max`, `And`, `Or` or `Xor`. With none, the element is replaced if it is the expected one.
+    pub combine: Option<LaneOp>,
+    /// Whether it orders the thread's other accesses, as a lock does.
+    pub is_ordered: bool,
 }
 
 /// Buffers that some warps fill in turn, and others read.

@@ -75,6 +75,10 @@ impl Kernel {
                         && (dot.dtype.bytes() == 2 || dot.is_transposed == [false; 2])
                 }
                 BlockOp::Part(_) => is_bits && is(&[Bundle], kind),
+                BlockOp::Report(_) => is(&[Scalar; 2], Nothing),
+                BlockOp::Atomic(_) => {
+                    is_bits && (is(&[Pointer, kind], kind) || is(&[Pointer, kind, kind], kind))
+                }
                 BlockOp::Ballot => is(&[Scalar], Scalar),
                 BlockOp::Fetch(fetch) => {
                     let has_operands =

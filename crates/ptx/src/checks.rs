@@ -25,27 +25,34 @@ impl Emitter<'_> {
     }
 
     pub(crate) fn check(&mut self, code: u32, ok: Value, detail: Value) {
-        let (position, ok) = (self.values.len(), self.truth(self.scalar(ok)));
         let Some(failure) = self.failure else {
             assert!(
                 !self.is_woven,
                 "the threads of a super kernel count on each other, so none may end"
             );
-            emit!(self, "@{ok} bra after{position}");
-            let (code, detail) = (
-                define!(self, Class::Word, "mov.b32", code),
-                self.integer(self.scalar(detail), Class::Double),
-            );
-            let detail = define!(self, Class::Double, "mov.b64", detail);
-            self.report(code, detail);
-            emit!(self, "exit");
-            return self.code.label(format_args!("after{position}"));
+            return self.report_unless(code, ok, detail, true);
         };
+        let ok = self.truth(self.scalar(ok));
         let detail = self.integer(self.scalar(detail), Class::Double);
         // Until one fails, each check overwrites what the last left.
         emit!(self, "selp.b32 {0}, {code}, {0}, {1}", failure.code, failure.is_absent);
         emit!(self, "selp.b64 {0}, {detail}, {0}, {1}", failure.detail, failure.is_absent);
         emit!(self, "and.pred {0}, {0}, {ok}", failure.is_absent);
+    }
+
+    pub(crate) fn report_unless(&mut self, code: u32, ok: Value, detail: Value, ends_thread: bool) {
+        let (position, ok) = (self.values.len(), self.truth(self.scalar(ok)));
+        emit!(self, "@{ok} bra after{position}");
+        let (code, detail) = (
+            define!(self, Class::Word, "mov.b32", code),
+            self.integer(self.scalar(detail), Class::Double),
+        );
+        let detail = define!(self, Class::Double, "mov.b64", detail);
+        self.report(code, detail);
+        if ends_thread {
+            emit!(self, "exit");
+        }
+        self.code.label(format_args!("after{position}"));
     }
 
     pub(crate) fn end_checks(&mut self) {

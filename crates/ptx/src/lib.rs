@@ -263,6 +263,8 @@ impl<'a> Emitter<'a> {
             | BlockOp::Handover { .. } => {
                 panic!("the kernel has not been through the passes")
             }
+            BlockOp::Report(code) => self.report_unless(code, operand(0), operand(1), false),
+            BlockOp::Atomic(atomic) => return Held::Vector(self.atomic(atomic, instruction)),
             BlockOp::Bundle => {}
             BlockOp::Fence => emit!(self, "fence.acq_rel.sys"),
             BlockOp::Barrier => self.barrier(),

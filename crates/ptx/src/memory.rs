@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use seamweld_kernel::DType;
-use seamweld_kernel::block::PIECE_BYTES;
-use seamweld_kernel::ir::{Access, Conversion, Instruction, Kind, Layout, ScalarOp, Value};
+use seamweld_kernel::block::{Atomic, PIECE_BYTES};
+use seamweld_kernel::ir::{Access, Conversion, Instruction, Kind, LaneOp, Layout, ScalarOp, Value};
 
 use crate::code::{Class, FALSE, List, Register, TRUE, define, emit, type_name};
 use crate::lanes::Half;
@@ -233,6 +233,35 @@ impl Emitter<'_> {
         elements.iter().enumerate().skip(1).fold(elements[0], |word, (index, element)| {
             define!(self, Class::Word, "bfi.b32", element, word, index * bits, bits)
         })
+    }
+
+    pub(crate) fn atomic(&mut self, atomic: Atomic, instruction: &Instruction) -> Vec<Register> {
+        let (pointer, class) = (self.pointer(instruction.operand(0)), Class::of(instruction.kind));
+        let (operand, typed) = (self.lanes(instruction.operand(1))[0], type_name(atomic.dtype));
+        let expected = instruction.operands[2].map(|expected| self.lanes(expected)[0]);
+        let order = if atomic.is_ordered { "acq_rel" } else { "relaxed" };
+        let name = match atomic.combine {
+            Some(LaneOp::Add) if atomic.dtype.is_integer() => format!("add.u{}", class.bits()),
+            Some(LaneOp::Add) => format!("add.{typed}"),
+            Some(LaneOp::Min) => format!("min.{typed}"),
+            Some(LaneOp::Max) => format!("max.{typed}"),
+            Some(bitwise) => format!("{bitwise:?}.{class}").to_lowercase(),
+            None => format!("{}.{class}", if expected.is_some() { "cas" } else { "exch" }),
+        };
+        let old = define!(self, class, "mov.{class}", 0);
+        let guard = Guard(self.failure.map_or(TRUE, |failure| failure.is_absent));
+        if atomic.dtype == DType::F16 {
+            emit!(self, "{{ .reg .b16 half; cvt.rn.f16.f32 half, {operand}");
+            emit!(self, "{guard}atom.{order}.gpu.global.add.noftz.f16 half, {pointer}, half");
+            emit!(self, "cvt.f32.f16 {old}, half; }} mov.b32 {old}, {old}");
+        } else {
+            let expected = expected.map(|own| format!("{own}, ")).unwrap_or_default();
+            emit!(
+                self,
+                "{guard}atom.{order}.gpu.global.{name} {old}, {pointer}, {expected}{operand}"
+            );
+        }
+        vec![old; self.kernel.lanes()]
     }
 
     pub(crate) fn copy(&mut self, destination: Value, source: Value, condition: Value) {

@@ -1,7 +1,7 @@
 //! The instructions of a block of threads.
 
 use super::{Builder, Pointer, Scalar, Vector};
-use crate::block::{Block, BlockOp, Dot, Fetch, ViewAxis, WARP};
+use crate::block::{Atomic, Block, BlockOp, Dot, Fetch, ViewAxis, WARP};
 use crate::ir::{Instruction, Kind, LaneOp, Op, Value};
 use crate::{Comparison, DType};
 
@@ -116,6 +116,24 @@ impl Builder {
     /// Bit `i` says whether `condition` holds in thread `i` of this warp. The whole warp must take part.
     pub fn ballot(&mut self, condition: Scalar) -> Scalar {
         Scalar(self.block_op(BlockOp::Ballot, Kind::Scalar, &[condition.0]))
+    }
+
+    /// Reports a fault if `ok` is zero, and lets the thread go on to meet the others.
+    pub fn report(&mut self, ok: Scalar, code: u32, detail: Scalar) {
+        self.block_op(BlockOp::Report(code), Kind::Nothing, &[ok.0, detail.0]);
+    }
+
+    /// Updates the element at `pointer`. See [`BlockOp::Atomic`].
+    pub fn atomic(
+        &mut self,
+        atomic: Atomic,
+        pointer: Pointer,
+        vector: Vector,
+        expected: Option<Vector>,
+    ) -> Vector {
+        let operands =
+            Vec::from_iter([pointer.0, vector.0].into_iter().chain(expected.map(|own| own.0)));
+        Vector(self.block_op(BlockOp::Atomic(atomic), self.kind(vector), &operands))
     }
 
     /// `2^x` for `F32`, within 2 ULP, with denormal results flushed to zero.

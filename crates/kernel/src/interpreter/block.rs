@@ -205,7 +205,8 @@ impl Thread<'_> {
             BlockOp::Leave => self.position = self.kernel.instructions.len() - 1,
             BlockOp::Thread => self.values[self.position] = pair(self.number as u64, 0),
             BlockOp::Clock => self.values[self.position] = pair(0, 0),
-            BlockOp::Bundle | BlockOp::Fence => {}
+            BlockOp::Bundle | BlockOp::Fence | BlockOp::Report(_) => {}
+            BlockOp::Atomic(atomic) => self.update(instruction, atomic),
             BlockOp::Part(number) => {
                 self.values[self.position] = self.pending.sums[usize::from(number)]
             }

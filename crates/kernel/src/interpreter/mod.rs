@@ -8,6 +8,7 @@ use std::cell::RefCell;
 
 use memory::{Memory, SCRATCH};
 
+use crate::block::{Atomic, BlockOp};
 use crate::ir::{Access, Conversion, Instruction, Kernel, Kind, Layout, MAX_LANES, Op, Value};
 use crate::semantics::{self, low_bits};
 use crate::{Call, DType, Fault, Program, Span};
@@ -90,6 +91,9 @@ impl Thread<'_> {
     fn run_alone(&mut self) -> Result<(), Fault> {
         while let Some(instruction) = self.kernel.instructions.get(self.position) {
             self.position = match instruction.op {
+                Op::Block(BlockOp::Report(code)) if self.scalar(instruction.operand(0)) == 0 => {
+                    return Err(Fault { code, detail: self.scalar(instruction.operand(1)) });
+                }
                 Op::Block(op) if self.step_in_block(op, instruction) => self.position + 1,
                 Op::Block(_) => break,
                 _ => self.step(self.position, self.partners[self.position])?,
@@ -232,6 +236,27 @@ impl Thread<'_> {
             Layout::Scalar | Layout::Splat => [lane(0); MAX_LANES],
             _ => self.each(lane),
         }
+    }
+
+    /// Runs an atomic update. Tiles that have one must not run at once.
+    fn update(&mut self, instruction: &Instruction, Atomic { dtype, combine, .. }: Atomic) {
+        let [pointer, operand] = [0, 1].map(|slot| self.values[instruction.operand(slot).index()]);
+        let (place, mut memory) = ((pointer[1], pointer[0] as i64), self.memory.borrow_mut());
+        let through = |conversion, bits| {
+            if dtype == DType::F16 { semantics::convert(conversion, bits) } else { bits }
+        };
+        let old = through(Conversion::F16ToF32, memory.read(self.number, place, dtype.bytes()));
+        let new = match (combine, instruction.operands[2]) {
+            (Some(op), _) => semantics::lanewise(
+                op,
+                if dtype == DType::F16 { DType::F32 } else { dtype },
+                [old, operand[0], 0],
+            ),
+            (None, Some(expected)) if self.values[expected.index()][0] != old => old,
+            (None, _) => operand[0],
+        };
+        memory.write(self.number, place, dtype.bytes(), through(Conversion::F32ToF16, new));
+        self.values[self.position] = [old; MAX_LANES];
     }
 
     fn store(&mut self, instruction: &Instruction, access: Access) {
