@@ -142,6 +142,22 @@ impl Program {
     }
 }
 
+impl Instruction {
+    /// Lowers this one call into `graph`. [`Reference::Input`] indexes `tensors`, and a symbol is named by its
+    /// position in `sizes`.
+    pub fn apply(
+        &self,
+        graph: &mut Graph,
+        tensors: &[Value],
+        sizes: &[Size],
+    ) -> Result<Vec<Value>> {
+        let symbols =
+            (0_usize..).map(|position| position.to_string()).zip(sizes.to_vec()).collect();
+        let scope = &Scope { symbols, inputs: tensors.to_vec(), results: Vec::new() };
+        operators::lower(&mut Call { graph, scope, instruction: self })
+    }
+}
+
 impl Scope {
     fn declare(&mut self, graph: &mut Graph, input: &Input, lengths: &[usize]) -> Result<Value> {
         ensure!(

@@ -159,6 +159,32 @@ impl Graph {
         graph
     }
 
+    /// The same graph, with each node before all that are further from the inputs. One with stages stays as it is.
+    pub fn breadth_first(&self) -> Graph {
+        if self.has_stages() {
+            return self.clone();
+        }
+        let mut depths = Vec::with_capacity(self.len());
+        for node in &self.nodes {
+            depths.push(
+                node.operands.iter().map(|own| depths[own.index()] + 1).max().unwrap_or(0_usize),
+            );
+        }
+        let (mut order, mut graph) =
+            (Vec::from_iter(self.values()), self.with_hints(self.guards.hints()));
+        order.sort_by_key(|value| depths[value.index()]);
+        let mut moved = vec![Value(0); self.len()];
+        for value in order {
+            let node = self.node(value);
+            let operands = Vec::from_iter(node.operands.iter().map(|own| moved[own.index()]));
+            graph.set_origin(node.origin.clone());
+            moved[value.index()] =
+                graph.push(node.op.clone(), &operands, node.dtype, node.shape.clone());
+        }
+        self.outputs.iter().for_each(|port| graph.output(&port.name, moved[port.value.index()]));
+        Graph { guards: self.guards.clone(), updates: self.updates.clone(), ..graph }
+    }
+
     /// The values that are read while a call runs, in order.
     pub fn measurements(&self) -> &[Measurement] {
         &self.measurements

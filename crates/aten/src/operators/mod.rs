@@ -7,6 +7,7 @@ mod layout;
 mod linear;
 mod random;
 mod reduce;
+mod undecomposed;
 mod window;
 
 use seamweld_graph::{Error, Result, Value};
@@ -39,7 +40,7 @@ fn rows() -> impl Iterator<Item = &'static Row> {
     .flatten()
 }
 
-/// Every operator that can be lowered, as `name.overload`. Some arguments may still be refused.
+/// Every core operator that can be lowered, as `name.overload`. Some arguments may still be refused.
 pub fn supported() -> impl Iterator<Item = String> {
     rows().flat_map(|(name, overloads, _)| {
         overloads.iter().map(move |overload| format!("{name}.{overload}"))
@@ -52,7 +53,8 @@ pub(crate) fn lower(call: &mut Call) -> Result<Vec<Value>> {
         .operator
         .split_once('.')
         .unwrap_or((&call.instruction.operator, "default"));
-    let row = rows().find(|(own, overloads, _)| *own == name && overloads.contains(&overload));
+    let mut rows = rows().chain(undecomposed::ROWS);
+    let row = rows.find(|(own, overloads, _)| *own == name && overloads.contains(&overload));
     let results = match row.filter(|_| !call.instruction.results.is_empty()) {
         Some((_, _, Rule::One(lower))) => vec![lower(call)?],
         Some((_, _, Rule::Many(lower))) => lower(call)?,

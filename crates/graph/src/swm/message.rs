@@ -9,7 +9,6 @@ use prost::Message;
 use crate::size::Function;
 use crate::{Binary, Combiner, Comparison, DType, Error, Result, Unary};
 
-/// Field 8 is kept for compile options.
 #[derive(Clone, PartialEq, Message)]
 pub struct Description {
     #[prost(btree_map = "string, string", tag = "1")]
@@ -26,6 +25,21 @@ pub struct Description {
     pub nodes: Vec<Node>,
     #[prost(message, repeated, tag = "7")]
     pub outputs: Vec<Output>,
+    #[prost(string, repeated, tag = "8")]
+    pub options: Vec<String>,
+    #[prost(message, optional, tag = "9")]
+    pub kernel: Option<Kernel>,
+}
+
+/// A block kernel. It stays text, so that loading passes it through every check again.
+#[derive(Clone, PartialEq, Message)]
+pub struct Kernel {
+    /// MLIR.
+    #[prost(string, tag = "1")]
+    pub text: String,
+    /// The name of its function there.
+    #[prost(string, tag = "2")]
+    pub entry: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -15,18 +15,33 @@ use bytes::{Buf, Bytes};
 use prost::Message;
 
 use crate::{Error, ErrorKind, Graph, MappedFile, Result, Tensor, ensure};
+pub use message::Kernel;
 
 /// How every file begins. A transfer that changes line ends or drops the eighth bit spoils it.
 pub const MAGIC: [u8; 8] = *b"\x89SWM\r\n\x1a\n";
-/// The version of the format that is written, and the newest that can be read.
-pub const VERSION: u32 = 1;
+/// The newest version of the format. A file without [`Extras`] is written in version 1.
+pub const VERSION: u32 = 2;
 
 const HEADER_BYTES: usize = 24;
 /// Weights start at multiples of a cache line.
 const ALIGNMENT: usize = 64;
 
+/// What a file may hold beside its graph.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extras {
+    /// The options that it was compiled with, each as `name=value`.
+    pub options: Vec<String>,
+    /// A kernel, which takes the place of the graph.
+    pub kernel: Option<Kernel>,
+}
+
 /// Writes `graph` and its weights.
 pub fn save(graph: &Graph, writer: impl Write) -> Result<()> {
+    save_whole(graph, &Extras::default(), writer)
+}
+
+/// Writes `extras` too.
+pub fn save_whole(graph: &Graph, extras: &Extras, writer: impl Write) -> Result<()> {
     graph.verify()?;
     if !graph.measurements().is_empty() {
         return Err(Error::unsupported(
@@ -34,27 +49,45 @@ pub fn save(graph: &Graph, writer: impl Write) -> Result<()> {
         ));
     }
     let (description, weights) = encode::describe(graph);
-    write(&description.encode_to_vec(), &weights, writer).map_err(|cause| {
+    let Extras { options, kernel } = extras.clone();
+    let description = message::Description { options, kernel, ..description };
+    let version = if *extras == Extras::default() { 1 } else { VERSION };
+    write(version, &description.encode_to_vec(), &weights, writer).map_err(|cause| {
         Error::new(ErrorKind::Io(cause.kind()), format!("cannot write the model: {cause}"))
     })
 }
 
 /// Maps and checks the file at `path`. The weights stay in the file.
 pub fn load(path: &Path) -> Result<Graph> {
+    Ok(load_whole(path)?.0)
+}
+
+/// As [`load`], with the extras.
+pub fn load_whole(path: &Path) -> Result<(Graph, Extras)> {
     let file = MappedFile::open(path)?;
     read(file.bytes(), Some(&file)).map_err(|error| error.within(path.display()))
 }
 
 /// Checks the contents of a file. The weights share `bytes`.
 pub fn from_bytes(bytes: Bytes) -> Result<Graph> {
+    Ok(whole_from_bytes(bytes)?.0)
+}
+
+/// As [`from_bytes`], with the extras.
+pub fn whole_from_bytes(bytes: Bytes) -> Result<(Graph, Extras)> {
     read(bytes, None)
 }
 
-fn write(description: &[u8], weights: &[Tensor], mut writer: impl Write) -> io::Result<()> {
+fn write(
+    version: u32,
+    description: &[u8],
+    weights: &[Tensor],
+    mut writer: impl Write,
+) -> io::Result<()> {
     let checksum = crc32fast::hash(description).to_le_bytes();
     let length = (description.len() as u64).to_le_bytes();
     writer.write_all(
-        &[&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length, description].concat(),
+        &[&MAGIC[..], &version.to_le_bytes(), &checksum, &length, description].concat(),
     )?;
     let mut position = HEADER_BYTES + description.len();
     for tensor in weights {
@@ -67,7 +100,7 @@ fn write(description: &[u8], weights: &[Tensor], mut writer: impl Write) -> io::
     writer.flush()
 }
 
-fn read(bytes: Bytes, file: Option<&MappedFile>) -> Result<Graph> {
+fn read(bytes: Bytes, file: Option<&MappedFile>) -> Result<(Graph, Extras)> {
     crate::refuse_lfs_pointer(&bytes)?;
     ensure!(bytes.starts_with(&MAGIC), "this is not a .swm file");
     ensure!(bytes.len() >= HEADER_BYTES, "the file is truncated");
@@ -89,5 +122,6 @@ fn read(bytes: Bytes, file: Option<&MappedFile>) -> Result<Graph> {
     let description = message::Description::decode(description)
         .map_err(|cause| Error::invalid(format!("the file is damaged: {cause}")))?;
     let start = (HEADER_BYTES + length as usize).next_multiple_of(ALIGNMENT).min(bytes.len());
-    decode::rebuild(&description, bytes.slice(start..), file)
+    let graph = decode::rebuild(&description, bytes.slice(start..), file)?;
+    Ok((graph, Extras { options: description.options, kernel: description.kernel }))
 }

@@ -110,8 +110,8 @@ fn truncation_and_damage_are_noticed() {
 fn foreign_and_newer_files_say_so() {
     let message = |bytes: Vec<u8>| swm::from_bytes(bytes.into()).unwrap_err().to_string();
     let mut newer = saved();
-    newer[8] = 2;
-    assert_eq!(message(newer), "the file has format version 2, and this release reads up to 1");
+    newer[8] = 3;
+    assert_eq!(message(newer), "the file has format version 3, and this release reads up to 2");
     assert_eq!(message(b"PK\x03\x04".to_vec()), "this is not a .swm file");
     assert!(message(b"version https://git-lfs.github.com/spec/v1\n".to_vec()).contains("Git LFS"));
 }

@@ -1,0 +1,72 @@
+//! A file's text, and errors that point into it.
+
+use std::ops::Range;
+
+use seamweld_graph::{Error, ErrorKind, Result};
+
+use super::MAX_BYTES;
+
+/// How many characters of a long line are shown on each side of the caret.
+const CONTEXT: usize = 80;
+
+#[derive(Debug)]
+pub struct Source {
+    name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn new(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        Self::check_length(name, bytes.len())?;
+        if bytes.starts_with(b"ML\xefR") {
+            return Err(Error::unsupported(format!(
+                "{name} is MLIR bytecode: print it as text first"
+            )));
+        }
+        let mut text = String::from_utf8(bytes)
+            .map_err(|cause| Error::invalid(format!("{name} is not UTF-8 text: {cause}")))?;
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        Ok(Self { name: name.to_owned(), text })
+    }
+
+    pub fn check_length(name: &str, bytes: usize) -> Result<()> {
+        if bytes > MAX_BYTES {
+            let message = format!("{name} has {bytes} bytes, and the limit is {MAX_BYTES}");
+            return Err(Error::unsupported(message));
+        }
+        Ok(())
+    }
+
+    /// The ranges between `// -----` lines.
+    pub fn splits(&self) -> Vec<Range<usize>> {
+        let (mut ranges, mut start, mut position) = (Vec::new(), 0, 0);
+        for line in self.text.split_inclusive('\n') {
+            if line.trim() == "// -----" {
+                ranges.push(start..position);
+                start = position;
+            }
+            position += line.len();
+        }
+        ranges.push(start..position);
+        ranges
+    }
+
+    /// `message` with the place of `offset`, and then its line with a caret.
+    pub fn point(&self, offset: usize, message: &str) -> String {
+        let (before, after) = self.text.split_at(self.text.floor_char_boundary(offset));
+        let number = before.matches('\n').count() + 1;
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let column = before.chars().count();
+        let left = String::from_iter(before.chars().skip(column.saturating_sub(CONTEXT)));
+        let right = after.chars().take_while(|own| !matches!(own, '\r' | '\n')).take(CONTEXT);
+        let indent = left.chars().map(|own| if own == '\t' { own } else { ' ' });
+        let (right, indent) = (String::from_iter(right), String::from_iter(indent));
+        format!("{}:{number}:{}: {message}\n{left}{right}\n{indent}^", self.name, column + 1)
+    }
+
+    pub fn error(&self, kind: ErrorKind, offset: usize, message: &str) -> Error {
+        Error::new(kind, self.point(offset, message))
+    }
+}

@@ -1,0 +1,510 @@
+//! Products on a GPU's tensor cores.
+//!
+//! An operand that is loaded goes straight to shared memory by asynchronous copies, some trips ahead if its loop
+//! allows. One that is computed stays in registers on the left, and is written to shared memory on the right.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use seamweld_graph::{DType, Graph, Op, Value};
+use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, Dot, LINE_BYTES, PANEL_LINES, PIECE_BYTES};
+use seamweld_kernel::{Factor, Pointer, Scalar, Vector};
+
+use super::Lowering;
+use super::access::Strided;
+use super::index::{Form, LANE, Point, Spot};
+use crate::facts::{Facts, extents};
+use crate::program::{Access, Program, Statement, flatten};
+
+/// The most columns of one dot.
+const WIDEST: i64 = 256;
+
+/// A matrix in shared memory, whose lines run along one of its axes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Operand {
+    value: Value,
+    depth_axis: usize,
+    line_axis: usize,
+}
+
+/// A factor of a product, seen through its cast and its transposition.
+#[derive(Clone, Copy)]
+struct Side {
+    value: Value,
+    depth_axis: usize,
+    is_loaded: bool,
+}
+
+/// The products that tensor cores compute.
+#[derive(Default)]
+pub struct Products {
+    sides: FxHashMap<Value, [Side; 2]>,
+    rows: Vec<i64>,
+}
+
+fn side(graph: &Graph, mut value: Value, mut depth_axis: usize, loads: &[Value]) -> Side {
+    let node = graph.node(value);
+    if node.op == Op::Cast
+        && graph.dtype(node.operands[0]).is_float()
+        && graph.dtype(node.operands[0]).bytes() == 2
+    {
+        value = node.operands[0];
+    }
+    while let Op::View(coordinates) = &graph.node(value).op
+        && let [Some(first), Some(second)] =
+            Vec::from_iter(coordinates.iter().map(|own| own.as_axis()))[..]
+        && let source = graph.node(value).operands[0]
+        && graph.shape(source) == [first, second].map(|axis| graph.shape(value)[axis].clone())
+        && first != second
+    {
+        (value, depth_axis) = (source, usize::from(second == depth_axis));
+    }
+    Side { value, depth_axis, is_loaded: loads.contains(&value) }
+}
+
+impl Products {
+    pub(super) fn find(program: &Program, facts: &mut Facts) -> Self {
+        let (graph, mut products) = (&program.graph, Self::default());
+        let loaded = |own: &Statement| {
+            if let Statement::Load { result, .. } = own { Some(*result) } else { None }
+        };
+        let loads = Vec::from_iter(flatten(&program.body).into_iter().filter_map(loaded));
+        for value in graph.values() {
+            let node = graph.node(value);
+            let (Op::Contract { batch, depth }, &[a, b]) = (&node.op, &node.operands[..]) else {
+                continue;
+            };
+            let (&[rows, steps], &[_, columns], (0, 1)) =
+                (&extents(graph, a)[..], &extents(graph, b)[..], (batch, depth))
+            else {
+                continue;
+            };
+            let sides = [side(graph, a, 1, &loads), side(graph, b, 0, &loads)];
+            let [left, right] = sides.map(|own| graph.dtype(own.value));
+            let has_type = left == right
+                && left.is_float()
+                && (left.bytes() == 2 || left == DType::F32 && program.allows_tf32);
+            let has_shape = rows % DOT_ROWS as i64 == 0
+                && columns % 16 == 0
+                && columns <= WIDEST
+                && steps * left.bytes() as i64 % 32 == 0;
+            if has_type && has_shape && node.dtype.bytes() <= 4 {
+                products.sides.insert(value, sides);
+                products.rows.push(rows);
+                [a, b].into_iter().for_each(|operand| facts.release(operand));
+            }
+        }
+        products
+    }
+
+    pub(super) fn has(&self, product: Value) -> bool {
+        self.sides.contains_key(&product)
+    }
+
+    pub(super) fn has_rows(&self, rows: i64) -> bool {
+        self.rows.contains(&rows)
+    }
+
+    /// The threads and the lanes that they need. With two lanes, a vector of sums is contiguous.
+    pub(super) fn team(&self) -> Option<(usize, usize)> {
+        let groups = self.rows.iter().min()? / DOT_ROWS as i64;
+        Some((DOT_THREADS * groups.min(2) as usize, 2))
+    }
+}
+
+impl Lowering<'_> {
+    /// How `side` is laid out, if it is contiguous along `axis`. Only whole panels of 16 bits can be transposed.
+    fn operand(&self, side: Side, axis: usize) -> Operand {
+        let width = self.extents(side.value)[1 - side.depth_axis];
+        let can_turn = self.graph.dtype(side.value).bytes() == 2 && width % PANEL_LINES as i64 == 0;
+        Operand {
+            value: side.value,
+            depth_axis: side.depth_axis,
+            line_axis: if can_turn { axis } else { side.depth_axis },
+        }
+    }
+
+    /// The steps of depth that one dot takes at most, and the bytes that those take.
+    fn slab(&self, operand: Operand) -> (i64, i64) {
+        let steps = (LINE_BYTES / self.graph.dtype(operand.value).bytes()) as i64;
+        (steps, self.extents(operand.value)[1 - operand.depth_axis] * LINE_BYTES as i64)
+    }
+
+    fn operand_bytes(&self, operand: Operand) -> usize {
+        let ((steps, bytes), depth) =
+            (self.slab(operand), self.extents(operand.value)[operand.depth_axis]);
+        ((depth + steps - 1) / steps * bytes) as usize
+    }
+
+    /// The byte offset of the element at `at`: see [`Dot::offset`].
+    fn swizzled(&mut self, operand: Operand, at: &[Form]) -> Scalar {
+        let (size, (steps, slab_bytes)) =
+            (self.graph.dtype(operand.value).bytes() as i64, self.slab(operand));
+        let mut divide = |axis: usize, by: i64| {
+            let by = self.int(by);
+            (self.builder.div(at[axis].base, by), self.builder.rem(at[axis].base, by))
+        };
+        let (outer_axis, (slab, step)) =
+            (1 - operand.depth_axis, divide(operand.depth_axis, steps));
+        let (panel, column) = divide(outer_axis, steps);
+        let (panel, line, element) = if operand.line_axis == outer_axis {
+            (panel, step, column)
+        } else {
+            (self.int(0), at[outer_axis].base, step)
+        };
+        let [size, eight, piece] = [size, 8, PIECE_BYTES as i64].map(|number| self.int(number));
+        let (byte, turn) = (self.builder.mul(element, size), self.builder.rem(line, eight));
+        let turn = self.builder.mul(turn, piece);
+        let (either, both) = (self.builder.or(byte, turn), self.builder.and(byte, turn));
+        let start = Form::uniform(self.builder.sub(either, both));
+        let terms = [
+            (line, LINE_BYTES as i64),
+            (panel, (PANEL_LINES * LINE_BYTES) as i64),
+            (slab, slab_bytes),
+        ];
+        terms
+            .into_iter()
+            .fold(start, |sum, (term, bytes)| self.plus_times(&sum, &Form::uniform(term), bytes))
+            .base
+    }
+
+    fn write_operand(&mut self, operand: Operand, memory: Pointer, spot: Spot, vector: Vector) {
+        let offset = self.swizzled(operand, &self.point(spot).at);
+        let pointer = self.builder.advance(memory, offset);
+        self.builder.store(self.graph.dtype(operand.value), pointer.into(), vector, None);
+    }
+
+    /// The first element of each run of `run` elements that this thread moves on `trip`, and whether it has one.
+    fn share(&mut self, operand: Operand, run: i64, trip: Scalar) -> (Vec<Form>, Scalar) {
+        let (extents, threads) = (self.extents(operand.value), self.threads());
+        let (runs, lines) = (extents[operand.line_axis] / run, extents[1 - operand.line_axis]);
+        let across = runs.min(threads);
+        let (column, line, trips_a_line) =
+            (self.field(1, across), self.field(across, threads / across), self.int(runs / across));
+        let (down, along) =
+            (self.builder.div(trip, trips_a_line), self.builder.rem(trip, trips_a_line));
+        let zero = Form::uniform(self.int(0));
+        let column = self.plus_times(&Form::uniform(column), &Form::uniform(along), across);
+        let mut at =
+            vec![self.plus_times(&Form::uniform(line), &Form::uniform(down), threads / across); 2];
+        at[operand.line_axis] = self.plus_times(&zero, &column, run);
+        let limit = self.int(lines);
+        (at, if runs * lines < threads { self.builder.less(line, limit) } else { self.int(1) })
+    }
+
+    fn trips(&self, operand: Operand, run: i64) -> i64 {
+        (self.extents(operand.value).iter().product::<i64>() / run / self.threads()).max(1)
+    }
+
+    /// Loads `result` as the operands that products want. Returns whether nothing else needs it.
+    pub(super) fn stage_load(
+        &mut self,
+        access: Access,
+        result: Value,
+        found: &Option<(Rc<Strided>, Scalar)>,
+    ) -> bool {
+        let mut sides = Vec::from_iter(
+            self.products.sides.values().flatten().filter(|side| side.value == result).copied(),
+        );
+        sides.sort_by_key(|side| side.depth_axis);
+        let one = self.int(1);
+        let is_contiguous = |axis| {
+            found.as_ref().is_some_and(|(strided, _)| strided.offsets.step(axis) == Some(one))
+        };
+        for &side in &sides {
+            let operand = self.operand(side, usize::from(!is_contiguous(0)));
+            if self.scope().staged.contains_key(&operand) {
+                continue;
+            }
+            let is_early = |inner: &crate::Loop| {
+                let is_counted =
+                    |value: Value| self.facts[value].latest <= self.facts[inner.trip].latest;
+                inner.trips.is_some()
+                    && is_counted(access.offsets)
+                    && access.mask.is_none_or(is_counted)
+            };
+            let runs_ahead = self.attempt.stages > 1
+                && self.is_constant(access)
+                && matches!(self.loops[..], [inner] if is_early(inner));
+            let bytes = self.operand_bytes(operand);
+            let memory = if runs_ahead {
+                self.builder.begin_stage(bytes, self.attempt.stages)
+            } else {
+                self.reserve(bytes)
+            };
+            self.fetch(
+                access,
+                operand,
+                memory,
+                found.clone().filter(|_| is_contiguous(operand.line_axis)),
+                found,
+            );
+            if runs_ahead {
+                self.builder.end_stage();
+                self.ahead.push(result);
+            }
+            self.scope().staged.insert(operand, memory);
+        }
+        // The only use is a cast or a view, whose only use is the product.
+        let mut users =
+            self.graph.values().filter(|user| self.graph.node(*user).operands.contains(&result));
+        let is_spent = |mut user: Value| loop {
+            if self.products.has(user) {
+                break true;
+            }
+            let next =
+                self.graph.values().find(|next| self.graph.node(*next).operands.contains(&user));
+            match next.filter(|_| {
+                self.facts[user].uses == 1
+                    && matches!(self.graph.node(user).op, Op::Cast | Op::View(_))
+            }) {
+                Some(next) => user = next,
+                None => break false,
+            }
+        };
+        let is_done =
+            sides.len() == 1 && self.facts[result].uses == 1 && users.next().is_some_and(is_spent);
+        if is_done {
+            self.settle(result, super::Home::Registers);
+        }
+        is_done
+    }
+
+    /// Copies whole pieces if the access turns out to allow that, and otherwise moves one vector at a time.
+    fn fetch(
+        &mut self,
+        access: Access,
+        operand: Operand,
+        memory: Pointer,
+        contiguous: Option<(Rc<Strided>, Scalar)>,
+        found: &Option<(Rc<Strided>, Scalar)>,
+    ) {
+        let dtype = self.graph.dtype(operand.value);
+        let (run, lanes, mut is_copied) =
+            ((PIECE_BYTES / dtype.bytes()) as i64, self.attempt.lanes, self.int(0));
+        if let Some((strided, condition)) =
+            contiguous.filter(|_| self.variant.classes[access.buffer] == crate::Class::Multiple)
+        {
+            let [start, end] = self.range(&strided.bounds, operand.line_axis);
+            let edges = [start, end].into_iter().chain(strided.offsets.step(1 - operand.line_axis));
+            let (bits, low) = (
+                edges.fold(strided.offsets.base, |bits, own| self.builder.or(bits, own)),
+                self.int(run - 1),
+            );
+            let misalignment = self.builder.and(bits, low);
+            let is_aligned = self.not(misalignment);
+            is_copied = self.builder.and(condition, is_aligned);
+            is_copied = self.granted(is_copied);
+            self.only_if(is_copied, |own| {
+                own.check(access, &strided);
+                own.copy_pieces(operand, memory, &strided, run);
+            });
+        }
+        self.unless(is_copied, &[], |own| {
+            own.either(access, found.clone(), Vec::new(), &mut |own, strided| {
+                own.count(
+                    [own.trips(operand, lanes as i64), 1],
+                    false,
+                    Vec::new(),
+                    |own, trip, none| {
+                        let (mut at, has_any) = own.share(operand, lanes as i64, trip);
+                        at[operand.line_axis].steps.push((LANE, own.int(1)));
+                        let spot = own.spot(Point { at, lanes });
+                        own.only_if(has_any, |own| {
+                            let vector = own.read_either(access, dtype, strided, spot);
+                            own.write_operand(operand, memory, spot, vector);
+                        });
+                        none
+                    },
+                )
+            })
+        });
+    }
+
+    fn copy_pieces(&mut self, operand: Operand, memory: Pointer, strided: &Strided, run: i64) {
+        let (size, zero) = (strided.dtype.bytes(), self.int(0));
+        let (first, has_any) = self.share(operand, run, zero);
+        let (offset, position) = (
+            self.swizzled(operand, &first),
+            self.position(strided, &Point { at: first.clone(), lanes: 1 }),
+        );
+        let (destination, source) = (
+            self.builder.advance(memory, offset),
+            self.advance(strided.pointer, position.base, size),
+        );
+        self.only_if(has_any, |own| {
+            for trip in 0..own.trips(operand, run) {
+                // A later trip moves by a constant in shared memory, and by a multiple of the stride in the buffer.
+                let trip = own.int(trip);
+                let (at, _) = own.share(operand, run, trip);
+                let moved = Vec::from_iter(
+                    at.iter().zip(&first).map(|(at, first)| own.plus_times(at, first, -1)),
+                );
+                let is_regular = moved.iter().all(|form| {
+                    own.builder.known(form.base).is_some_and(|distance| distance % 8 == 0)
+                });
+                let (from, place) = if is_regular { (destination, &moved) } else { (memory, &at) };
+                let offset = own.swizzled(operand, place);
+                let destination = own.builder.advance(from, offset);
+                let distance = own.position(strided, &Point { at: moved, lanes: 1 });
+                let distance = own.builder.sub(distance.base, strided.offsets.base);
+                let (source, mut is_read) =
+                    (own.advance(source, distance, size), strided.bounds.is_on);
+                for (form, [start, end]) in at.iter().zip(strided.bounds.ranges.iter().copied()) {
+                    let conditions = [
+                        start.map(|start| own.at_most(start, form.base)),
+                        end.map(|end| own.builder.less(form.base, end)),
+                    ];
+                    is_read = conditions
+                        .into_iter()
+                        .flatten()
+                        .fold(is_read, |all, holds| own.builder.and(all, holds));
+                }
+                own.builder.copy(destination, source, is_read);
+            }
+        });
+    }
+
+    /// `side` in shared memory, where it is put now unless it is there.
+    fn staged(&mut self, side: Side) -> (Operand, Pointer) {
+        for operand in [1, 0].map(|axis| self.operand(side, axis)) {
+            if let Some(memory) =
+                self.scopes.iter().rev().find_map(|scope| scope.staged.get(&operand))
+            {
+                return (operand, *memory);
+            }
+        }
+        let (operand, extents) = (self.operand(side, 1), self.extents(side.value));
+        let layout = if operand.line_axis == 1 {
+            self.layout(&extents)
+        } else {
+            self.dense_layout(&extents, Some(0))
+        };
+        let vectors =
+            Vec::from_iter(layout.spots.iter().map(|spot| self.vector(side.value, *spot)));
+        let memory = self.reserve(self.operand_bytes(operand));
+        self.only_if(layout.is_owner, |own| {
+            layout
+                .spots
+                .iter()
+                .zip(vectors)
+                .for_each(|(spot, vector)| own.write_operand(operand, memory, *spot, vector));
+        });
+        self.scope().staged.insert(operand, memory);
+        (operand, memory)
+    }
+
+    fn is_in_registers(&self, side: Side) -> bool {
+        !side.is_loaded && side.depth_axis == 1 && self.graph.dtype(side.value).bytes() == 2
+    }
+
+    /// Puts the operands that a loop does not change into shared memory before it.
+    pub(super) fn stage_before(&mut self, values: &[Value], latest: usize) {
+        let products = self
+            .homeless(values)
+            .into_iter()
+            .map(|value| self.facts.accumulations.get(&value).map_or(value, |pair| pair[1]));
+        for side in Vec::from_iter(
+            products.filter_map(|product| self.products.sides.get(&product)).flatten().copied(),
+        ) {
+            if self.facts[side.value].latest < latest {
+                self.staged(side);
+            }
+        }
+    }
+
+    pub(super) fn multiply_on_tensor_cores(
+        &mut self,
+        value: Value,
+        product: Value,
+        sums: Option<Value>,
+    ) {
+        let ([left, right], extents) = (self.products.sides[&product], self.extents(value));
+        let (layout, dtype) = (self.layout(&extents), self.graph.dtype(left.value));
+        let (rhs, rhs_memory) = self.staged(right);
+        let is_staged = [0, 1]
+            .map(|axis| self.operand(left, axis))
+            .iter()
+            .any(|own| self.scopes.iter().any(|scope| scope.staged.contains_key(own)));
+        let lhs = (is_staged || !self.is_in_registers(left)).then(|| self.staged(left));
+        let held =
+            if lhs.is_some() { Vec::new() } else { self.layout(&self.extents(left.value)).spots };
+        let held = Vec::from_iter(held.into_iter().map(|spot| self.vector(left.value, spot)));
+        let mut totals =
+            Vec::from_iter(layout.spots.iter().map(|spot| self.initial(value, sums, *spot)));
+        if self.obstacle.is_some() {
+            return self.hold(value, &layout, &totals);
+        }
+        let (depth, groups) =
+            (self.extents(right.value)[right.depth_axis], self.threads() / DOT_THREADS as i64);
+        let ((steps, rhs_bytes), group) = (self.slab(rhs), self.field(DOT_THREADS as i64, groups));
+        let is_turned = |operand: Operand| operand.line_axis != operand.depth_axis;
+        let dot = Dot {
+            dtype,
+            is_tf32: dtype == DType::F32,
+            columns: extents[1] as u16,
+            depth: depth.min(steps) as u8,
+            is_transposed: [lhs.is_some_and(|own| is_turned(own.0)), is_turned(rhs)],
+        };
+        // A dot takes the vectors of its two rows in turns.
+        let in_turns = |rows: &[Vector], range: std::ops::Range<usize>| {
+            Vec::from_iter(range.flat_map(|index| [rows[index], rows[rows.len() / 2 + index]]))
+        };
+        let (line, held_line) = (extents[1] as usize / 8, depth as usize / 8);
+        for (block, totals) in totals.chunks_mut(2 * line).enumerate() {
+            let mut running = in_turns(totals, 0..line);
+            for slab in 0..(depth + steps - 1) / steps {
+                let (number, first) = (self.int(slab), (slab * steps) as usize / 8);
+                let right = self.advance(rhs_memory, number, rhs_bytes as usize);
+                running = match lhs {
+                    Some((operand, memory)) => {
+                        let (start, rows) = (
+                            self.advance(memory, number, self.slab(operand).1 as usize),
+                            self.offset(group, block as i64 * groups),
+                        );
+                        let left = self.advance(start, rows, DOT_ROWS * LINE_BYTES);
+                        self.builder.dot(dot, Factor::Lines(left), right, &running)
+                    }
+                    None => {
+                        let left = in_turns(
+                            &held[2 * block * held_line..][..2 * held_line],
+                            first..first + usize::from(dot.depth) / 8,
+                        );
+                        self.builder.dot(dot, Factor::Vectors(&left), right, &running)
+                    }
+                };
+            }
+            running
+                .into_iter()
+                .enumerate()
+                .for_each(|(index, vector)| totals[index % 2 * line + index / 2] = vector);
+        }
+        let runs_on = self.runs_on(value, sums, [left, right]);
+        self.builder.await_dots(usize::from(runs_on));
+        self.hold(value, &layout, &totals);
+    }
+
+    /// Whether the product may still run when the next trip starts: it is a plain sum of operands that were loaded
+    /// ahead, with a buffer to spare.
+    fn runs_on(&self, value: Value, sums: Option<Value>, sides: [Side; 2]) -> bool {
+        let [inner] = self.loops[..] else { return false };
+        let is_carried = inner.carries.iter().any(|carry| {
+            carry.next == value && Some(carry.inner) == sums && self.facts[carry.inner].uses == 1
+        });
+        let is_ahead =
+            self.ahead.iter().filter(|own| sides.iter().any(|side| side.value == **own)).count()
+                == 2;
+        let is_one_dot = self.extents(value)[0] * 2 == self.threads()
+            && self.extents(sides[1].value)[sides[1].depth_axis]
+                * self.graph.dtype(sides[1].value).bytes() as i64
+                <= LINE_BYTES as i64;
+        is_carried
+            && is_ahead
+            && is_one_dot
+            && self.facts[value].uses == 1
+            && self.attempt.stages > 2
+            && self.products.sides.len() == 1
+            && !self.attempt.exchanged.contains(&value)
+            && sums.is_some_and(|sums| !self.attempt.exchanged.contains(&sums))
+    }
+}
