@@ -66,6 +66,11 @@ impl Accelerator {
         }
     }
 
+    /// How many multiprocessors its plans count on.
+    pub fn multiprocessors(self) -> NonZeroUsize {
+        NonZeroUsize::new(self.gpu.multiprocessors).unwrap_or(NonZeroUsize::MIN)
+    }
+
     /// The same, but its plans count on only so many multiprocessors.
     pub fn with_multiprocessors(self, multiprocessors: NonZeroUsize) -> Self {
         Self { gpu: Gpu { multiprocessors: multiprocessors.get(), ..self.gpu }, ..self }

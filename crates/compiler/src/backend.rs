@@ -64,11 +64,12 @@ impl Backend {
                 }
             },
             precision,
+            tuning: <_>::default(),
             gpu: accelerator.map(|accelerator| accelerator.gpu),
         }
     }
 
-    fn compile(self, kernel: &Kernel, accelerator: Option<Accelerator>) -> Result<Code> {
+    pub(crate) fn compile(self, kernel: &Kernel, accelerator: Option<Accelerator>) -> Result<Code> {
         Ok(match (self, &kernel.block, accelerator) {
             (_, Some(block), Some(accelerator @ Accelerator { card: Some(card), .. })) => {
                 accelerator.compile(card, kernel, block.threads)?

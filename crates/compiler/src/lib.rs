@@ -8,6 +8,7 @@ mod accelerator;
 mod backend;
 mod buffer;
 mod emit;
+mod grid;
 mod prepared;
 mod recent;
 mod scopes;
@@ -34,14 +35,16 @@ pub use accelerator::Accelerator;
 pub use backend::Backend;
 pub use buffer::Buffer;
 pub use emit::Stage;
+pub use grid::{GridChoices, GridKernel, Operand};
 pub use prepared::{Layout, Prepared};
 pub use seamweld_ptx::Architecture;
 pub use seamweld_runtime::{
     Error as RunError, Finished, Interrupt, Scope, SuperKernel, TaskTime, Weaving,
 };
-pub use seamweld_schedule::Precision;
+pub use seamweld_schedule::{Fusion, Precision, Tuning};
+pub use seamweld_triton::{Parameter, Synchronisation};
 pub use staged::Contents;
-pub use verify::{Verified, densify};
+pub use verify::{Verified, compare, densify, tolerance};
 
 /// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -156,6 +159,13 @@ impl Compiler {
         }
     }
 
+    /// The same with these choices of a user's.
+    pub fn with_tuning(mut self, tuning: Tuning) -> Self {
+        Arc::get_mut(&mut self.workshop).expect("nothing has been compiled").machine.tuning =
+            tuning;
+        self
+    }
+
     /// The machine that plans are made for.
     pub fn machine(&self) -> &Machine {
         &self.workshop.machine
@@ -211,7 +221,12 @@ impl Compiler {
 
     /// The model's graph for inputs of these shapes.
     pub fn graph(&self, shapes: &[&[usize]]) -> Result<Arc<Graph>> {
-        Ok(self.find_graph(&mut lock(&self.caches), shapes, None)?.0)
+        Ok(self.graph_and_symbols(shapes)?.0)
+    }
+
+    /// The same, with the values of its symbols.
+    pub fn graph_and_symbols(&self, shapes: &[&[usize]]) -> Result<(Arc<Graph>, Vec<i64>)> {
+        self.find_graph(&mut lock(&self.caches), shapes, None)
     }
 
     /// One stage of compiling for these shapes, as text. No weight is packed, and nothing runs.

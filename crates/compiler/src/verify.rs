@@ -189,18 +189,27 @@ fn coarsest_tolerance(graph: &Graph, used: &[bool], precision: Precision) -> f64
         (Op::Contract { .. }, DType::F32, Precision::Tf32) => DType::F16,
         (_, dtype, _) => dtype,
     };
-    let tolerance = |value: Value| match narrowest(value) {
+    graph
+        .values()
+        .filter(|value| used[value.index()])
+        .map(narrowest)
+        .map(tolerance)
+        .fold(0.0, f64::max)
+}
+
+/// The relative error allowed of a computation whose narrowest type is `dtype`.
+pub fn tolerance(dtype: DType) -> f64 {
+    match dtype {
         DType::BF16 => 4e-2,
         DType::F16 => 5e-3,
         DType::F32 => 1e-4,
         _ => 1e-10,
-    };
-    graph.values().filter(|value| used[value.index()]).map(tolerance).fold(0.0, f64::max)
+    }
 }
 
 /// The norm of the difference over the norm if that is within `tolerance`, or else what differs. Integers, NaNs and
 /// infinities must match exactly.
-fn compare(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64, String> {
+pub fn compare(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64, String> {
     /// Masks are filled with numbers this large, which would hide every error beside them.
     const MASK: f64 = 1e30;
     let describe = |index: usize| {

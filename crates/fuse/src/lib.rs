@@ -88,6 +88,19 @@ pub struct Products {
     pub pack_bf16: bool,
     /// The operands of `f32` products may be rounded to `bf16`.
     pub round_to_bf16: bool,
+    /// What may not be fused around them, or anywhere else.
+    pub fusion: Fusion,
+}
+
+/// Limits that a user sets on fusion. The default has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fusion {
+    /// Each operation is a kernel.
+    pub is_off: bool,
+    /// The most independent results that may join one kernel.
+    pub most_siblings: Option<usize>,
+    /// No reduction is split only for threads to share it.
+    pub shares_no_sums: bool,
 }
 
 /// Fuses the part of `graph` that `outputs` (indices into its outputs) need, for sizes like `hints`.

@@ -11,6 +11,7 @@ mod gpu;
 mod loops;
 mod product;
 mod tile;
+mod tuning;
 
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ use seamweld_graph::{Error, Graph, Guards, Size, Value};
 use seamweld_kernel::{Dots, Kernel, Target};
 
 pub use gpu::{Gpu, Precision};
-pub use seamweld_fuse::Home;
+pub use seamweld_fuse::{Fusion, Home};
+pub use tuning::Tuning;
 
 /// The limits of a device, as the cost model sees them.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +41,8 @@ pub struct Machine {
     pub dots: Dots,
     /// What `F32` contractions may be computed in.
     pub precision: Precision,
+    /// What the user has chosen in place of the cost model.
+    pub tuning: Tuning,
     /// The GPU that calls run on, if they do. Setup runs on the processor all the same.
     pub gpu: Option<Gpu>,
 }
@@ -56,6 +60,10 @@ impl Machine {
             pack_bytes: is_processor,
             pack_bf16,
             round_to_bf16,
+            fusion: Fusion {
+                shares_no_sums: self.tuning.may_reorder_sums && is_processor && self.threads == 1,
+                ..self.tuning.fusion
+            },
         }
     }
 }
@@ -182,6 +190,7 @@ pub fn schedule(
             schedule.check_first(group, first, checks);
         }
     }
+    machine.tuning.check(&schedule)?;
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
     if let Some(gpu) = machine.gpu {

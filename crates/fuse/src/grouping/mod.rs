@@ -108,6 +108,8 @@ impl Grouper<'_> {
         if !is_output {
             let verdict = if is_read_flat {
                 Err("a reshape cuts across its axes")
+            } else if self.products.fusion.is_off && self.is_operation(value) {
+                Err("fusion is off")
             } else {
                 self.can_inline(value, &sites)
             };
@@ -121,6 +123,12 @@ impl Grouper<'_> {
         }
         self.load_at(&sites);
         self.store(value, &sites);
+    }
+
+    /// Whether `value` computes something, and does more than name other elements.
+    fn is_operation(&self, value: Value) -> bool {
+        let node = self.graph.node(value);
+        !node.operands.is_empty() && !matches!(node.op, Op::View(_) | Op::Reshape | Op::Pack)
     }
 
     /// The requests for `value`, with those that repeat another turned into aliases.
@@ -158,10 +166,9 @@ impl Grouper<'_> {
                 self.write_concat(value, storage)
             }
             _ => {
-                let site = self
-                    .host(value, sites)
-                    .or_else(|| self.sibling(value, sites))
-                    .unwrap_or_else(|| self.open(value));
+                let shared = (!self.products.fusion.is_off)
+                    .then(|| self.host(value, sites).or_else(|| self.sibling(value, sites)));
+                let site = shared.flatten().unwrap_or_else(|| self.open(value));
                 let draft = &mut self.result.drafts[site.draft];
                 draft.writes.push(Write::new(
                     storage,
@@ -219,7 +226,8 @@ impl Grouper<'_> {
             .is_some_and(|write| self.result.storage_of[draft.root.index()] == Some(write.storage));
         let is_plain = draft.regions[0].role == Role::Body
             && !draft.has_product()
-            && draft.instances.len() < cost::SIBLING_BUDGET;
+            && draft.instances.len() < cost::SIBLING_BUDGET
+            && self.products.fusion.most_siblings.is_none_or(|most| draft.writes.len() <= most);
         if !(is_independent
             && is_whole_root
             && is_plain

@@ -114,7 +114,8 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
             algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))
         }
         Op::Reduce { combiner, axes } => {
-            Some(reductions::reduce(graph, node.operands[0], *combiner, axes)?)
+            let is_shared = !leeway.products.fusion.shares_no_sums;
+            Some(reductions::reduce_among(graph, node.operands[0], *combiner, axes, is_shared)?)
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
         Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, leeway)?,

@@ -31,6 +31,17 @@ pub(super) fn reduce(
     combiner: Combiner,
     axes: &[usize],
 ) -> Result<Value, Error> {
+    reduce_among(graph, source, combiner, axes, true)
+}
+
+/// The same, but unless it `is_shared` among threads, only for the sake of accuracy and memory.
+pub(super) fn reduce_among(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axes: &[usize],
+    is_shared: bool,
+) -> Result<Value, Error> {
     let shape = graph.node(source).shape.clone();
     let kept_axes: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
     let kept: Vec<_> = kept_axes.iter().map(|axis| shape[*axis].clone()).collect();
@@ -45,7 +56,7 @@ pub(super) fn reduce(
     let is_long = guards.at_most(&SHARED_LENGTH.into(), &length)
         && (is_down_columns
             || guards.at_most(&LONGEST_ROW.into(), &length)
-            || guards.at_most(&(count(&kept) * SHARED_LENGTH), &length));
+            || is_shared && guards.at_most(&(count(&kept) * SHARED_LENGTH), &length));
     if !is_long {
         return Ok(graph.push(
             Op::Reduce { combiner, axes: axes.to_vec() },

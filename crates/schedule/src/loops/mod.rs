@@ -74,6 +74,7 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     // No hardware prefetcher follows a strip down many rows, wherever they are.
     tile.is_cold = is_large
         || (order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP);
+    tile.is_cold &= !context.machine.tuning.is_single_buffered;
     // Many results are parallel work enough, and need the registers.
     tile.unroll =
         tile.unroll.min(context.machine.target.vector_registers / 2 / outputs.len()).max(1);
@@ -84,7 +85,9 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
         Nest::Serial(_) => elements.clone(),
         _ => {
             let even_share = elements.ceil_div(context.machine.threads as i64 * TILES_A_THREAD);
-            even_share.maximum(SMALLEST_TILE * lanes as i64 / cost).minimum(LARGEST_TILE)
+            let best =
+                even_share.maximum(SMALLEST_TILE * lanes as i64 / cost).minimum(LARGEST_TILE);
+            context.machine.tuning.scaled(&best, slots_read(body, &terms).len() + outputs.len())
         }
     };
     let points = tile_elements.ceil_div(&row_length);

@@ -61,8 +61,16 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let (batches, rows) = (axes::count(&form.batch), body.count(&form.rows));
     let (row_blocks, panel_blocks) = blocks(body, &form, context);
     let index = tile.builder.tile();
-    let (index, panel_block) = tile.divide(index, &panel_blocks);
-    let (batch, row_block) = tile.divide(index, &row_blocks);
+    let (batch, row_block, panel_block) = if context.machine.tuning.counts_rows_first == Some(true)
+    {
+        let (index, row_block) = tile.divide(index, &row_blocks);
+        let (batch, panel_block) = tile.divide(index, &panel_blocks);
+        (batch, row_block, panel_block)
+    } else {
+        let (index, panel_block) = tile.divide(index, &panel_blocks);
+        let (batch, row_block) = tile.divide(index, &row_blocks);
+        (batch, row_block, panel_block)
+    };
     tile.bind_flat(&form.batch, batch);
     // The next tile is likely the next head, whose operands are short pieces far apart.
     tile.lookahead =
@@ -102,6 +110,10 @@ fn blocks(body: &Body, form: &Form, context: &Context) -> (Size, Size) {
     let threads = Size::from(context.machine.threads);
     let (batches, rows, panels) = (axes::count(&form.batch), body.count(&form.rows), form.panels());
     let most_blocks = rows.floor_div(FEWEST_ROWS).maximum(1);
+    if let (Some([height, width, _]), None) = (context.machine.tuning.product_tile, &form.scores) {
+        let panel_blocks = panels.ceil_div((width / form.width()).max(1));
+        return (rows.ceil_div(height).minimum(most_blocks), panel_blocks);
+    }
     if form.lhs_in_place.is_some() {
         // A tile of one panel costs nothing more, and the many tiles balance the threads.
         let for_threads = (&threads * 3).ceil_div(&batches * &panels).minimum(most_blocks);

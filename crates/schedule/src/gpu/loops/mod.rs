@@ -13,6 +13,7 @@ use seamweld_kernel::Scalar;
 use super::facts::{Facts, Threads, piece_lanes};
 use super::space::Space;
 use crate::axes::{self, Axis};
+use crate::loops::slots_read;
 use crate::tile::{Tile, is_transposed};
 use crate::{Recipe, Step};
 use rows::Rows;
@@ -109,6 +110,15 @@ impl Work<'_> {
         } else {
             (8 / space.width).clamp(2, 4)
         };
+        let buffers = slots_read(self.body, &self.terms).len() + self.body.stores.len();
+        let each = facts
+            .context
+            .machine
+            .tuning
+            .scaled(&each.into(), buffers)
+            .as_constant()
+            .unwrap_or(each)
+            .min(16);
         let threads = Threads { count: THREADS, lanes: space.width, residents: 1 };
         let mut tile = facts.start(self.body, &self.terms, threads, &[axes::count(&space.axes)]);
         let (outputs, first) = (tile.outputs(), first_point(&mut tile, THREADS * each));

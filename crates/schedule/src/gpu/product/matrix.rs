@@ -12,7 +12,7 @@ use super::squares::Squares;
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::tile::{Tile, working_type};
-use crate::{Step, axes};
+use crate::{Step, Tuning, axes};
 
 /// What the counters of a tile's rings take, with their padding.
 pub(super) const RING_BYTES: i64 = 4096;
@@ -34,6 +34,7 @@ struct Problem {
     /// The classes of the batches, the rows, the columns and the steps of depth.
     classes: [i64; 4],
     gpu: Gpu,
+    tuning: Tuning,
 }
 
 /// The product, or else one of its `parts`, which is a variable among its batches that counts parts of the depth.
@@ -63,7 +64,7 @@ pub(super) fn step(
     let threads = Threads { count, lanes: unit.lanes(), residents: residents as usize };
     let counts = [tiles.clone(), rows.clone(), columns.clone(), depth.clone()];
     let mut tile = facts.start(body, &Form::terms(body), threads, &counts);
-    let numbers = bind_tile(&mut tile, form, &blocks);
+    let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.counts_rows_first);
     let zeros = vec![tile.zero(unit.dtype); Dot::vectors(size[1] as usize, unit.lanes() as usize)];
     let part = tile.value_of(&part.map_or_else(Affine::default, Affine::from));
     let (first, length, last) =
@@ -143,14 +144,20 @@ pub(super) fn own_rows(tile: &mut Tile, block: Pointer) -> Factor<'static> {
 }
 
 /// Binds the tile's batch, and returns its block of rows and of columns. The side with fewer blocks counts
-/// fastest, so that the larger operand is read from memory once.
-pub(super) fn bind_tile(tile: &mut Tile, form: &Form, blocks: &[Size; 2]) -> [Scalar; 2] {
+/// fastest, so that the larger operand is read from memory once, unless `rows_first` says which.
+pub(super) fn bind_tile(
+    tile: &mut Tile,
+    form: &Form,
+    blocks: &[Size; 2],
+    rows_first: Option<bool>,
+) -> [Scalar; 2] {
     let mut sides = [1, 0];
     sides.sort_by_key(|side| {
         blocks[*side]
             .as_constant()
             .map_or((true, typical(&blocks[*side], tile.symbol_count)), |count| (count > 32, count))
     });
+    let sides = rows_first.map_or(sides, |is_so| if is_so { [0, 1] } else { [1, 0] });
     let mut index = tile.builder.tile();
     let mut numbers = [index; 2];
     for side in sides {
@@ -170,6 +177,7 @@ impl Problem {
             unit,
             classes: classes.map(|(size, least, most)| facts.class(size, least, most)),
             gpu: facts.gpu,
+            tuning: facts.context.machine.tuning,
         }
     }
 
@@ -185,14 +193,20 @@ impl Problem {
             .filter(|columns| columns % operands[1].granule() == 0 && *columns <= widest);
         let sizes = columns.flat_map(|columns| [[64, columns], [128, columns]]);
         // Measured on an H100: fetching a block that is mostly past the last row is slow.
-        let is_fetched =
-            self.classes[1] > DOT_ROWS as i64 && operands.iter().all(Operand::can_be_fetched);
+        let is_fetched = self.classes[1] > DOT_ROWS as i64
+            && !self.tuning.is_single_buffered
+            && operands.iter().all(Operand::can_be_fetched);
         let [wide, narrow] = [false, true].map(|is_scarce| epilogue([0; 2], is_scarce));
         let shapes = sizes.flat_map(|size| {
             let bytes = [&wide, &narrow].map(|epilogue| epilogue.bytes_for(size));
             [self.fetched(size, bytes).filter(|_| is_fetched), self.copied(size, bytes[0])]
         });
-        let shape = shapes.flatten().min_by_key(|shape| self.cycles(shape));
+        let distance = |shape: &Shape| {
+            self.tuning
+                .product_tile
+                .map(|asked| [0, 1].map(|side| asked[side].abs_diff(shape.size[side])))
+        };
+        let shape = shapes.flatten().min_by_key(|shape| (distance(shape), self.cycles(shape)));
         let shape = shape.expect("the smallest tile fits any card");
         (shape, epilogue(shape.size, shape.finishers.is_some()))
     }
@@ -216,7 +230,8 @@ impl Problem {
         let sums = size[1] / 2 * working_type(self.unit.dtype).bytes() as i64 / 4;
         let by_registers = (1 << 16) / (epilogue::threads(size[0]) * (sums + 64));
         let residents = (1..=by_registers.min(self.rounds(size))).rev().find(fits)?;
-        let buffers = (self.gpu.room(residents) / buffer_bytes(size)).min(12);
+        let most = if self.tuning.is_single_buffered { 2 } else { 12 };
+        let buffers = (self.gpu.room(residents) / buffer_bytes(size)).min(most);
         Some(Shape { size, residents, buffers, is_fetched: false, finishers: None })
     }
 

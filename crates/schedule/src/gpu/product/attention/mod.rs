@@ -86,7 +86,7 @@ pub(super) fn recipe(
     }
     let mut tile =
         facts.start(&body, &terms, threads, &[tiles.clone(), rows.clone(), keys.clone()]);
-    let mut numbers = bind_tile(&mut tile, form, &blocks);
+    let mut numbers = bind_tile(&mut tile, form, &blocks, None);
     let mut sharers = facts.gpu.multiprocessors as i64 * shape.residents;
     if attention.summary.is_some() {
         numbers[0] = balanced(&mut tile, numbers[0], &blocks[0], shape.is_fetched);
