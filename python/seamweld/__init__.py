@@ -4,7 +4,7 @@ model = seamweld.compile("bert.onnx")
 outputs = model.run(None, {"input_ids": ids, "attention_mask": mask})
 """
 
-from seamweld._native import Cancellation, DeviceArray, LanguageModel, Model, __version__, card_count, compile
+from seamweld._native import Cancellation, DeviceArray, Kernel, LanguageModel, Model, __version__, card_count, compile
 from seamweld._types import (
     CancelledError,
     Completion,
@@ -31,6 +31,7 @@ __all__ = [
     "Error",
     "FileError",
     "InvalidError",
+    "Kernel",
     "LanguageModel",
     "MissingFileError",
     "Model",

@@ -9,6 +9,7 @@ from seamweld._types import Completion, Plan, Port, Scope
 __all__ = [
     "Cancellation",
     "DeviceArray",
+    "Kernel",
     "LanguageModel",
     "Model",
     "Region",
@@ -27,6 +28,7 @@ class _DLPack(Protocol):
 
 _Buffer = TypeVar("_Buffer", bound=_DLPack)
 _Feed: TypeAlias = Mapping[str, ArrayLike | _DLPack]
+_Flag: TypeAlias = bool | int | str | Sequence[int] | None
 _Prompt: TypeAlias = str | Iterable[int] | Iterable[Mapping[str, str]]
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -40,6 +42,9 @@ def compile(
     super_kernel: str = "auto",
     scopes: Sequence[str | Scope] = ...,
     interpret: bool = False,
+    entry: str | None = None,
+    split: int | None = None,
+    **flags: _Flag,
 ) -> Model: ...
 def aten_operators() -> list[str]: ...
 def card_count() -> int: ...
@@ -78,6 +83,29 @@ class DeviceArray:
     ) -> Any: ...
 
 @final
+class Kernel:
+    def __new__(
+        cls,
+        source: str | PathLike[str] | bytes | bytearray,
+        *,
+        device: str = "cpu",
+        target: str | None = None,
+        threads: int | None = None,
+        interpret: bool = False,
+        entry: str | None = None,
+        split: int | None = None,
+        names: Sequence[str] = ...,
+        num_warps: int | None = None,
+        num_stages: int | None = None,
+        **flags: _Flag,
+    ) -> Kernel: ...
+    def launch(self, grid: Sequence[int] | None, *arguments: Any) -> None: ...
+    def emit(self, stage: str) -> str: ...
+    def save(self, path: str | PathLike[str]) -> None: ...
+    def get_inputs(self) -> list[Port]: ...
+    def get_outputs(self) -> list[Port]: ...
+
+@final
 class Model:
     @overload
     def run(
@@ -100,7 +128,7 @@ class Model:
     def verify(self, output_names: Iterable[str] | None, input_feed: _Feed) -> list[NDArray[Any]]: ...
     def trace(self, output_names: Iterable[str] | None, input_feed: _Feed) -> str: ...
     def prepare(self, shapes: _Shapes, output_names: Iterable[str] | None = None) -> Plan: ...
-    def emit(self, stage: Literal["graph", "plan", "kernel", "asm", "ptx"], shapes: _Shapes) -> str: ...
+    def emit(self, stage: Literal["graph", "plan", "kernel", "asm", "ptx", "hfusion"], shapes: _Shapes) -> str: ...
     def save(self, path: str | PathLike[str], shapes: _Shapes) -> list[str]: ...
     def get_inputs(self) -> list[Port]: ...
     def get_outputs(self) -> list[Port]: ...

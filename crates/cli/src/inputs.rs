@@ -8,15 +8,16 @@ use seamweld::{Axis, Bytes, Model, Port, Recycled, Tensor};
 
 /// Parses `NAME=1x128`. Commas may stand for the crosses, and nothing after the sign means rank 0.
 pub fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
-    let parsed = text.rsplit_once('=').and_then(|(name, lengths)| {
-        let lengths =
-            lengths.trim_matches(['[', ']', '(', ')', ' ']).split_terminator(['x', 'X', ',']);
-        Some((
-            name.to_owned(),
-            lengths.map(|length| length.trim().parse().ok()).collect::<Option<_>>()?,
-        ))
-    });
+    let parsed = text
+        .rsplit_once('=')
+        .and_then(|(name, shape)| Some((name.to_owned(), parse_lengths(shape)?)));
     parsed.ok_or_else(|| "expected a name and lengths, such as input_ids=1x128".to_owned())
+}
+
+/// Parses `1x128`.
+pub fn parse_lengths(text: &str) -> Option<Vec<usize>> {
+    let lengths = text.trim_matches(['[', ']', '(', ')', ' ']).split_terminator(['x', 'X', ',']);
+    lengths.map(|length| length.trim().parse().ok()).collect()
 }
 
 /// A shape for each input: the one asked for, or else its declared one with the open axes filled in.
@@ -70,7 +71,7 @@ fn default_length(name: &str, index: usize, rank: usize) -> usize {
 }
 
 /// The inputs and their shapes, as in `ids=1x16, mask=1x16`.
-pub fn describe(model: &Model, shapes: &[Vec<usize>]) -> String {
+pub fn describe(inputs: &[Port], shapes: &[Vec<usize>]) -> String {
     let describe = |(input, shape): (&Port, &Vec<usize>)| {
         format!(
             "{}={}",
@@ -78,7 +79,7 @@ pub fn describe(model: &Model, shapes: &[Vec<usize>]) -> String {
             shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
         )
     };
-    let inputs: Vec<String> = model.inputs().iter().zip(shapes).map(describe).collect();
+    let inputs: Vec<String> = inputs.iter().zip(shapes).map(describe).collect();
     if inputs.is_empty() { "no inputs".to_owned() } else { inputs.join(", ") }
 }
 

@@ -4,8 +4,10 @@
 
 mod bandwidth;
 mod compile;
+mod flags;
 mod generate;
 mod inputs;
+mod launch;
 mod npz;
 mod run;
 
@@ -15,7 +17,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser};
-use seamweld::{Device, Options, Precision};
+use seamweld::{Device, Entry, Options, Precision};
 
 /// Compiles tensor graphs into fused kernels, and runs them.
 #[derive(Parser)]
@@ -35,7 +37,7 @@ enum Command {
 /// The arguments that every command has.
 #[derive(Args)]
 struct ModelArguments {
-    /// An ONNX or .swm file.
+    /// An ONNX, MLIR, TTIR or .swm file.
     #[arg(value_name = "MODEL")]
     path: PathBuf,
     /// The shape of an input, such as input_ids=1x128. Other inputs' axes of the same name follow it.
@@ -50,9 +52,18 @@ struct ModelArguments {
     /// The most threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// The instruction set [default: the best that the device and SEAMWELD_ISA allow].
-    #[arg(long, value_name = "NAME", value_parser = ["avx512", "avx2", "sm_80", "sm_90a"])]
+    /// cpu, avx512, avx2, sm_NN or Ascend<Name> [default: the best that the device and SEAMWELD_ISA allow].
+    #[arg(long, value_name = "NAME", value_parser = flags::parse_target)]
     target: Option<String>,
+    /// The function of an MLIR file [default: the first entry].
+    #[arg(long, value_name = "FUNCTION")]
+    entry: Option<String>,
+    /// The only part between `// -----` lines to read, counted from 0.
+    #[arg(long, value_name = "N")]
+    split: Option<usize>,
+    /// An option of bishengir-compile. These are also taken as that program spells them: -block-dim=20.
+    #[arg(long = "option", value_name = "NAME[=VALUE]", value_parser = flags::parse_option)]
+    flags: Vec<(String, String)>,
 }
 
 impl ModelArguments {
@@ -61,6 +72,8 @@ impl ModelArguments {
             (self.device, self.precision, self.threads.map(usize::from));
         let mut options = Options { device, precision, threads, interpret, ..Options::default() };
         self.target.iter().try_for_each(|name| options.set_target(name))?;
+        self.flags.iter().try_for_each(|(name, value)| options.flags.set(name, value))?;
+        options.entry = Entry { name: self.entry.clone(), split: self.split };
         Ok(options)
     }
 
@@ -81,7 +94,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     if let Some(words) = bandwidth::own_words(&words) {
         return bandwidth::main(words);
     }
-    let outcome = match Command::try_parse_from(words) {
+    let outcome = match Command::try_parse_from(flags::respell(words)) {
         Ok(Command::Bandwidth) => return bandwidth::main(&[]),
         Ok(Command::Run(arguments)) => run::run(&arguments),
         Ok(Command::Compile(arguments)) => compile::compile(&arguments),

@@ -9,61 +9,64 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use seamweld::{
-    Call, LaunchTime, Model, Options, SuperKernel, TaskTime, Tensor, Verified, View, chrome_trace,
-    write_atomically,
+    Call, LaunchTime, Loaded, Model, Options, SuperKernel, TaskTime, Tensor, Verified, View,
+    chrome_trace, write_atomically,
 };
 use serde_json::json;
 
-use crate::{ModelArguments, inputs, note, npz, print};
+use crate::{ModelArguments, inputs, launch, note, npz, print};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    model: ModelArguments,
+    pub model: ModelArguments,
     /// An array for each input, by name [default: seeded random ones].
     #[arg(long, value_name = "IN.npz", conflicts_with = "shapes")]
-    inputs: Option<PathBuf>,
+    pub inputs: Option<PathBuf>,
+    #[command(flatten)]
+    pub launch: launch::Arguments,
     /// Saves the outputs, by name.
     #[arg(long, value_name = "OUT.npz")]
-    outputs: Option<PathBuf>,
+    pub outputs: Option<PathBuf>,
     /// The seed of the random inputs.
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
-    seed: u64,
+    pub seed: u64,
     /// Checks each kernel against the reference evaluator, and names the first that differs.
     #[arg(long)]
-    verify: bool,
+    pub verify: bool,
     /// How many calls to time after the first [default: as many as take 0.2 s].
     #[arg(long, value_name = "N")]
-    repeat: Option<NonZeroUsize>,
+    pub repeat: Option<NonZeroUsize>,
     /// Prints the time of each launch.
     #[arg(long)]
-    profile: bool,
+    pub profile: bool,
     /// Whether launches are woven into a super kernel: auto, on, off, or a mode for debugging.
     #[arg(long, value_name = "MODE", default_value = "auto")]
     super_kernel: SuperKernel,
     /// Saves the times of a call's tasks as a Chrome trace.
     #[arg(long, value_name = "TRACE.json")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
     /// Runs kernels in the interpreter, which is slow and checks every access.
     #[arg(long)]
     interpret: bool,
     /// Prints the report as JSON.
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
-struct Report<'a> {
-    model: &'a Model,
-    outputs: Vec<Tensor>,
-    kernels: usize,
-    arena_bytes: usize,
-    load: Duration,
-    compile: Duration,
-    first_call: Duration,
+pub struct Report<'a> {
+    pub target: &'a str,
+    pub threads: usize,
+    pub outputs: Vec<(&'a str, Tensor)>,
+    pub kernels: usize,
+    pub arena_bytes: usize,
+    pub load: Duration,
+    pub compile: Duration,
+    pub first_call: Duration,
     /// The later calls, the fastest first.
-    calls: Vec<Duration>,
-    verified: Option<Verified>,
-    profile: Vec<LaunchTime>,
+    pub calls: Vec<Duration>,
+    pub verified: Option<Verified>,
+    pub profile: Vec<LaunchTime>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -73,14 +76,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let is_shared = path::absolute(outputs)? == path::absolute(trace)?;
         anyhow::ensure!(!is_shared, "--outputs and --trace both name {}", trace.display());
     }
-    let options = Options {
+    let mut options = Options {
         super_kernel: arguments.super_kernel,
         ..arguments.model.options(arguments.interpret)?
     };
-    let (model, load) = timed(|| Model::load(&arguments.model.path, &options))?;
+    // This command is the caller, and has memory for the results either way.
+    options.flags.enable_manage_host_resources =
+        options.flags.enable_manage_host_resources.map(|_| true);
+    match timed(|| Loaded::load(&arguments.model.path, &options))? {
+        (Loaded::Model(model), load) => run_model(&model, load, arguments),
+        (Loaded::Kernel(kernel), load) => launch::run(&kernel, load, arguments, &options),
+    }
+}
+
+fn run_model(model: &Model, load: Duration, arguments: &Arguments) -> Result<()> {
+    anyhow::ensure!(arguments.launch.is_empty(), "--grid and --value are only for kernels");
+    model.notes().iter().for_each(|text| note(text));
     let tensors = match &arguments.inputs {
         Some(path) => npz::read(path)?,
-        None => random_inputs(&model, arguments)?,
+        None => random_inputs(model, arguments)?,
     };
     let views: Vec<(&str, View)> =
         tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
@@ -89,14 +103,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (outputs, first_call) = timed(|| call.run())?;
     let verified =
         arguments.verify.then(|| call.verify()).transpose()?.map(|(_, verified)| verified);
-    if let Some(path) = &arguments.outputs {
-        // A model may list one output twice, and an archive cannot.
-        let mut seen = HashSet::new();
-        let named = model.outputs().iter().map(|output| output.name.as_str()).zip(&outputs);
-        write_atomically(path, |file| {
-            npz::write(file, named.filter(|(name, _)| seen.insert(*name)))
-        })?;
-    }
+    let outputs =
+        Vec::from_iter(model.outputs().iter().map(|output| output.name.as_str()).zip(outputs));
+    save_outputs(arguments, &outputs)?;
     let mut calls = repeat(arguments.repeat, || Ok(timed(|| call.run())?.1))?;
     calls.sort();
     if let Some(path) = &arguments.trace {
@@ -106,7 +115,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         if arguments.profile { profile(call, calls.len().min(1000))? } else { Vec::new() };
     let (kernels, arena_bytes) = (prepared.kernel_count(), prepared.arena_bytes());
     let report = Report {
-        model: &model,
+        target: model.target(),
+        threads: model.threads(),
         outputs,
         kernels,
         arena_bytes,
@@ -117,7 +127,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         verified,
         profile,
     };
-    print(&if arguments.json { report.json().to_string() } else { report.text()? })
+    report.print(arguments)
+}
+
+pub fn save_outputs(arguments: &Arguments, outputs: &[(&str, Tensor)]) -> Result<()> {
+    let Some(path) = &arguments.outputs else { return Ok(()) };
+    // A model may list one output twice, and an archive cannot.
+    let mut seen = HashSet::new();
+    let named =
+        outputs.iter().filter(|(name, _)| seen.insert(*name)).map(|(name, tensor)| (*name, tensor));
+    Ok(write_atomically(path, |file| npz::write(file, named))?)
 }
 
 pub fn save_trace(path: &Path, tasks: &[TaskTime]) -> seamweld::Result<()> {
@@ -129,7 +148,7 @@ fn random_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Te
     note(&format!(
         "no --inputs, so using random ones (seed {}): {}",
         arguments.seed,
-        inputs::describe(model, &shapes)
+        inputs::describe(model.inputs(), &shapes)
     ));
     let mut random = fastrand::Rng::with_seed(arguments.seed);
     let inputs = model.inputs().iter().zip(shapes);
@@ -140,13 +159,16 @@ fn random_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Te
         .collect()
 }
 
-fn timed<T>(action: impl FnOnce() -> seamweld::Result<T>) -> seamweld::Result<(T, Duration)> {
+pub fn timed<T>(action: impl FnOnce() -> seamweld::Result<T>) -> seamweld::Result<(T, Duration)> {
     let start = Instant::now();
     Ok((action()?, start.elapsed()))
 }
 
 /// The results of `count` calls of `action`, or of as many as take 0.2 s. There is at least one.
-fn repeat<T>(count: Option<NonZeroUsize>, mut action: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+pub fn repeat<T>(
+    count: Option<NonZeroUsize>,
+    mut action: impl FnMut() -> Result<T>,
+) -> Result<Vec<T>> {
     let start = Instant::now();
     let mut results = vec![action()?];
     while count
@@ -170,12 +192,16 @@ fn profile(call: Call, count: usize) -> Result<Vec<LaunchTime>> {
 }
 
 impl Report<'_> {
+    pub fn print(&self, arguments: &Arguments) -> Result<()> {
+        print(&if arguments.json { self.json().to_string() } else { self.text()? })
+    }
+
     fn median(&self) -> Duration {
         self.calls[self.calls.len() / 2]
     }
 
     fn text(&self) -> Result<String> {
-        let Self { model, kernels, load, compile, first_call, calls, .. } = self;
+        let Self { target, threads, kernels, load, compile, first_call, calls, .. } = self;
         let mut text = String::new();
         if !self.profile.is_empty() {
             let total: Duration = self.profile.iter().map(|launch| launch.time).sum();
@@ -192,11 +218,11 @@ impl Report<'_> {
                 )?;
             }
         }
-        for (output, tensor) in model.outputs().iter().zip(&self.outputs) {
+        for (name, tensor) in &self.outputs {
             let first: Vec<String> =
                 tensor.iter().take(4).map(|element| element.to_string()).collect();
             let more = if tensor.len() > first.len() { ", ..." } else { "" };
-            writeln!(text, "{}: {tensor:?} = [{}{more}]", output.name, first.join(", "))?;
+            writeln!(text, "{name}: {tensor:?} = [{}{more}]", first.join(", "))?;
         }
         if let Some(Verified { kernels, error }) = self.verified {
             writeln!(
@@ -204,12 +230,7 @@ impl Report<'_> {
                 "verified: {kernels} kernels agree with the reference evaluator; relative error {error:.1e}"
             )?;
         }
-        writeln!(
-            text,
-            "plan: {kernels} kernels a call, {}, threads: {}",
-            model.target(),
-            model.threads()
-        )?;
+        writeln!(text, "plan: {kernels} kernels a call, {target}, threads: {threads}")?;
         writeln!(
             text,
             "first result: {:.2?} (load {load:.2?}, compile {compile:.2?}, run {first_call:.2?})",
@@ -226,15 +247,14 @@ impl Report<'_> {
     }
 
     fn json(&self) -> serde_json::Value {
-        let outputs = self.model.outputs().iter().zip(&self.outputs);
-        let outputs = outputs.map(|(output, tensor)| json!({"name": output.name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape()}));
+        let outputs = self.outputs.iter().map(|(name, tensor)| json!({"name": name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape()}));
         let profile = self.profile.iter().map(|LaunchTime { summary, kernel, tiles, threads, time }| {
             json!({"summary": summary, "kernel": kernel, "tiles": tiles, "threads": threads, "seconds": time.as_secs_f64()})
         });
         json!({
             "outputs": outputs.collect::<Vec<_>>(),
-            "target": self.model.target(),
-            "threads": self.model.threads(),
+            "target": self.target,
+            "threads": self.threads,
             "kernels": self.kernels,
             "arena_bytes": self.arena_bytes,
             "load_seconds": self.load.as_secs_f64(),

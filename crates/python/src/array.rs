@@ -191,7 +191,12 @@ impl<'py> Array<'py> {
     /// Whether kernels can use the memory as it is. Alignment does not matter to them.
     #[inline]
     pub fn is_dense(&self) -> bool {
-        self.object.is_c_contiguous() && self.object.dtype().is_native_byteorder() != Some(false)
+        self.object.is_c_contiguous() && self.has_native_order()
+    }
+
+    #[inline]
+    pub fn has_native_order(&self) -> bool {
+        self.object.dtype().is_native_byteorder() != Some(false)
     }
 
     pub fn is_writable(&self) -> bool {
@@ -238,6 +243,11 @@ impl<'py> Array<'py> {
             self.fields().data.cast(),
             self.object.len() * self.dtype.map_or(0, DType::bytes),
         )
+    }
+
+    /// Where its first element is.
+    pub fn start(&self) -> *mut u8 {
+        self.fields().data.cast()
     }
 
     /// Whether any byte belongs to both arrays.

@@ -8,6 +8,7 @@ mod device_array;
 mod dlpack;
 mod error;
 mod interrupt;
+mod kernel;
 mod llm;
 mod math;
 mod model;
@@ -27,6 +28,8 @@ mod _native {
     use crate::device_array::DeviceArray;
     #[pymodule_export]
     use crate::interrupt::Cancellation;
+    #[pymodule_export]
+    use crate::kernel::Kernel;
     #[pymodule_export]
     use crate::llm::LanguageModel;
     #[pymodule_export]

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyList, PyString};
-use seamweld::{Axis, Bytes, Options, Port, Prepared, RunError, Scope};
+use pyo3::types::{PyDict, PyList, PyString};
+use seamweld::{Axis, Bytes, Entry, Flags, Options, Port, Prepared, RunError, Scope};
 
 use crate::array::type_name;
 use crate::call::{Call, arrange, output_positions};
@@ -16,14 +17,15 @@ use crate::cuda;
 use crate::error::{class, raise};
 use crate::interrupt::Cancellation;
 
-/// Loads an ONNX or `.swm` model from a path or from its bytes. It is compiled when it first meets some shapes.
+/// Loads an ONNX, MLIR or `.swm` model from a path or from its bytes. It is compiled when it first meets some shapes.
 ///
 /// `device` is "cpu", "cuda" or "cuda:N". `precision` may round the operands of f32 contractions to "tf32" or
 /// "bf16". `target` names an instruction set other than the best.
 /// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
 /// `super_kernel` is "auto", "on", "off" or a mode for debugging, and `scopes` limits super kernels to those parts.
+/// `entry` and `split` choose a function of an MLIR file. Other keywords are options of bishengir-compile.
 #[pyfunction]
-#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, super_kernel = "auto", scopes = Vec::new(), interpret = false))]
+#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, super_kernel = "auto", scopes = Vec::new(), interpret = false, entry = None, split = None, **flags))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
     model: &Bound<PyAny>,
@@ -34,6 +36,9 @@ pub fn compile(
     super_kernel: &str,
     scopes: Vec<Bound<PyAny>>,
     interpret: bool,
+    entry: Option<String>,
+    split: Option<usize>,
+    flags: Option<&Bound<PyDict>>,
 ) -> PyResult<Model> {
     let py = model.py();
     let mut options = Options {
@@ -43,17 +48,47 @@ pub fn compile(
         scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
         threads: threads.map(|threads| threads.max(0) as usize),
         interpret,
+        entry: Entry { name: entry, split },
+        flags: parse_flags(flags)?,
         ..Options::default()
     };
     target.map_or(Ok(()), |name| options.set_target(name)).map_err(raise)?;
-    let inner = match model.extract::<PyBackedBytes>() {
-        Ok(bytes) => py.detach(|| seamweld::Model::from_bytes(Bytes::from_owner(bytes), &options)),
+    let inner = load(model, &options, seamweld::Model::from_bytes, seamweld::Model::load)?;
+    warn(py, inner.notes())?;
+    Ok(Model::new(py, inner))
+}
+
+/// Opens `source`, which is bytes or a path, without the interpreter's lock.
+pub fn load<T: Send>(
+    source: &Bound<PyAny>,
+    options: &Options,
+    from_bytes: fn(Bytes, &Options) -> seamweld::Result<T>,
+    from_path: fn(PathBuf, &Options) -> seamweld::Result<T>,
+) -> PyResult<T> {
+    let loaded = match source.extract::<PyBackedBytes>() {
+        Ok(bytes) => source.py().detach(|| from_bytes(Bytes::from_owner(bytes), options)),
         Err(_) => {
-            let path: PathBuf = model.extract()?;
-            py.detach(|| seamweld::Model::load(path, &options))
+            let path = source.extract()?;
+            source.py().detach(|| from_path(path, options))
         }
     };
-    Ok(Model::new(py, inner.map_err(raise)?))
+    loaded.map_err(raise)
+}
+
+pub fn parse_flags(keywords: Option<&Bound<PyDict>>) -> PyResult<Flags> {
+    let mut flags = Flags::default();
+    for (name, value) in keywords.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+        let name = name.to_string();
+        if !Flags::has(&name) {
+            return Err(PyTypeError::new_err(format!("unexpected keyword argument '{name}'")));
+        }
+        flags.set(&name, &value.to_string()).map_err(raise)?;
+    }
+    Ok(flags)
+}
+
+pub fn warn(py: Python, notes: &[String]) -> PyResult<()> {
+    notes.iter().try_for_each(|note| py.import("warnings")?.call_method1("warn", (note,)).map(drop))
 }
 
 pub fn parse<T: FromStr<Err = seamweld::graph::Error>>(name: &str) -> PyResult<T> {
@@ -103,6 +138,9 @@ impl Model {
     ) -> PyResult<Bound<'py, PyList>> {
         let (positions, values) =
             (output_positions(self, output_names)?, arrange(self, input_feed)?);
+        if out.is_none() {
+            self.inner.check_may_allocate().map_err(raise)?;
+        }
         match cuda::Call::new(self, &values)? {
             Some(_) if cancellation.is_some_and(Cancellation::cancelled) => {
                 Err(raise(RunError::Cancelled.into()))
@@ -167,10 +205,14 @@ impl Model {
         ))
     }
 
-    /// The "graph", "plan", "kernel", "asm" or "ptx" for these shapes, as text.
+    /// The "graph", "plan", "kernel", "asm", "ptx" or "hfusion" for these shapes, as text.
     fn emit(&self, stage: &str, shapes: &Bound<PyAny>) -> PyResult<String> {
         self.detached(shapes.py(), self.shapes(shapes)?, |model, shapes| {
-            model.emit(shapes, stage.parse()?)
+            if stage == "hfusion" {
+                model.hfusion(shapes)
+            } else {
+                model.emit(shapes, stage.parse()?)
+            }
         })
     }
 
@@ -235,7 +277,7 @@ impl Model {
     }
 }
 
-fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Bound<'py, PyAny>> {
+pub fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Bound<'py, PyAny>> {
     let axis = |axis: &Axis| match axis {
         Axis::Fixed(length) => length.into_py_any(py),
         Axis::Named(name) => name.into_py_any(py),

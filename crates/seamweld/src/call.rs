@@ -86,6 +86,7 @@ impl<'a> Call<'a> {
 
     /// Computes the outputs.
     pub fn run(&self) -> Result<Vec<Tensor>> {
+        self.model.check_may_allocate()?;
         Ok(self.with_results(Prepared::run)?.0)
     }
 

@@ -24,8 +24,12 @@
 mod call;
 mod device;
 mod file;
+mod flags;
+mod kernel;
 mod load;
+mod mlir;
 mod model;
+mod options;
 mod port;
 mod trace;
 
@@ -33,19 +37,24 @@ pub use bytes::Bytes;
 pub use call::{Call, LaunchTime, View};
 pub use device::Device;
 pub use file::write_atomically;
-pub use load::Options;
+pub use flags::Flags;
+pub use kernel::Kernel;
+pub use load::Loaded;
 pub use model::Model;
+pub use options::Options;
 pub use port::{Axis, Port};
 pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
-    Architecture, Buffer, Contents, Error, Interrupt, Layout, Precision, Prepared, Result,
-    RunError, Scope, Stage, SuperKernel, TaskTime, Verified, densify,
+    Architecture, Buffer, Contents, Error, GridKernel, Interrupt, Layout, Operand, Parameter,
+    Precision, Prepared, Result, RunError, Scope, Stage, SuperKernel, TaskTime, Verified, compare,
+    densify, tolerance,
 };
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};
 pub use seamweld_kernel::Target;
 #[cfg(feature = "math")]
 pub use seamweld_math as math;
+pub use seamweld_mlir::Entry;
 pub use trace::chrome_trace;
 
 /// Runs the manual's examples as tests.

@@ -1,122 +1,135 @@
-//! The ways to get a model, and the options that it is compiled with.
+//! The ways to get a model or a kernel.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use seamweld_compiler::{Accelerator, Backend, Compiler, Source, Weaving};
-use seamweld_device::Topology;
+use seamweld_compiler::Source;
 use seamweld_graph::{Graph, swm};
+use seamweld_mlir::Function;
 
-use crate::{
-    Architecture, Axis, Bytes, Device, Error, Model, Port, Precision, Result, Scope, SuperKernel,
-    Target, aten,
-};
+use crate::{Axis, Bytes, Device, Entry, Error, Kernel, Model, Options, Port, Result, aten};
 
-/// How to compile and run a model. The default suits almost everyone.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Where calls run.
-    pub device: Device,
-    /// What the operands of `F32` contractions may be rounded to, where that is faster.
-    pub precision: Precision,
-    /// The instructions of a GPU's kernels. The default is the best that the card has.
-    pub architecture: Option<Architecture>,
-    /// The most threads that a call uses. The default is one for each core that the process may use, and more than
-    /// it can run at once are never started.
-    pub threads: Option<usize>,
-    /// The instruction set. The default is the best that this processor and `SEAMWELD_ISA` allow.
-    pub target: Option<Target>,
-    /// Whether launches are woven into super kernels.
-    pub super_kernel: SuperKernel,
-    /// If there are any, just these parts of the model are super kernels.
-    pub scopes: Vec<Scope>,
-    /// Runs kernels in the interpreter, which is slow, checks every access, and can stand in for any target.
-    pub interpret: bool,
+/// How much of a file tells what it is.
+const HEAD_BYTES: usize = 256;
+
+/// What a file holds.
+pub enum Loaded {
+    /// A graph, which gives new tensors.
+    Model(Box<Model>),
+    /// A kernel, which writes into buffers.
+    Kernel(Box<Kernel>),
 }
 
-impl Options {
-    /// Chooses the instruction set by its name: `avx512`, `avx2`, `sm_80` or `sm_90a`.
-    pub fn set_target(&mut self, name: &str) -> Result<()> {
-        self.target = [Target::AVX512, Target::AVX2].into_iter().find(|target| target.name == name);
-        self.architecture = [Architecture::Sm80, Architecture::Sm90a]
-            .into_iter()
-            .find(|architecture| architecture.name() == name);
-        if self.target.is_none() && self.architecture.is_none() {
-            return Err(Error::invalid(format!(
-                "there is no target '{name}': expected avx512, avx2, sm_80 or sm_90a"
-            )));
-        }
-        Ok(())
-    }
-
-    fn accelerator(&self) -> Result<Option<Accelerator>> {
-        match (self.device, self.architecture) {
-            (Device::Cpu, Some(architecture)) => {
-                Err(Error::invalid(format!("target {} needs the device cuda", architecture.name())))
-            }
-            (Device::Cpu, None) => Ok(None),
-            (Device::Cuda(_), None) if let Some(target) = self.target => {
-                Err(Error::invalid(format!("target {} needs the device cpu", target.name)))
-            }
-            (Device::Cuda(_), architecture) if self.interpret => Ok(Some(Accelerator::imagined(
-                architecture.unwrap_or(Architecture::Sm90a),
-                self.precision,
-            ))),
-            (Device::Cuda(number), architecture) => {
-                Accelerator::open(number, architecture, self.precision).map(Some)
-            }
-        }
-    }
-
-    fn compiler(&self, source: Source) -> Result<Compiler> {
-        let threads = match self.threads {
-            Some(0) => return Err(Error::invalid("the number of threads must be at least 1")),
-            Some(threads) => threads.min(Topology::get().threads),
-            None => Topology::get().cores,
-        };
-        let backend = match (self.interpret, self.target) {
-            (false, target) => Backend::native(target)?,
-            (true, Some(target)) => Backend::Interpreter(target),
-            (true, None) => Backend::Interpreter(Backend::native(None)?.target()),
-        };
-        let weaving = Weaving { mode: self.super_kernel, scopes: self.scopes.clone() };
-        Ok(Compiler::with_choices(
-            source,
-            backend,
-            self.accelerator()?,
-            threads,
-            self.precision,
-            weaving,
-        ))
-    }
-}
-
-impl Model {
-    /// Opens an ONNX or `.swm` file. Its weights are mapped, so the file must not be rewritten in place while the
-    /// model lives.
+impl Loaded {
+    /// Opens an ONNX, MLIR, TTIR or `.swm` file.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let path = path.as_ref();
-        let mut head = Vec::new();
-        let read = File::open(path)
-            .and_then(|file| file.take(swm::MAGIC.len() as u64).read_to_end(&mut head));
+        let (path, mut head) = (path.as_ref(), Vec::new());
+        let read =
+            File::open(path).and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut head));
         read.map_err(|cause| seamweld_graph::Error::unreadable(path, &cause))?;
-        if head == swm::MAGIC || path.extension().is_some_and(|extension| extension == "swm") {
-            Self::from_graph(swm::load(path)?, options)
+        let extension =
+            path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
+        if head.starts_with(&swm::MAGIC) || extension == "swm" {
+            Self::from_swm(swm::load_whole(path)?, options)
+        } else if matches!(extension, "mlir" | "ttir") || extension != "onnx" && is_text(&head) {
+            Self::from_mlir(Function::open(path, &options.entry)?, options)
         } else {
             Self::from_onnx(seamweld_onnx::Model::open(path)?, options)
         }
     }
 
-    /// Takes the contents of an ONNX or `.swm` file, without copying them.
+    /// Takes the contents of such a file. Weights are not copied.
     pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Self> {
         let bytes = bytes.into();
         if bytes.starts_with(&swm::MAGIC) {
-            Self::from_graph(swm::from_bytes(bytes)?, options)
+            Self::from_swm(swm::whole_from_bytes(bytes)?, options)
+        } else if is_text(&bytes[..bytes.len().min(HEAD_BYTES)]) {
+            Self::from_mlir(Function::parse("<text>", bytes.into(), &options.entry)?, options)
         } else {
             Self::from_onnx(seamweld_onnx::Model::from_bytes(bytes)?, options)
         }
+    }
+
+    fn from_swm((graph, extras): (Graph, swm::Extras), options: &Options) -> Result<Self> {
+        let options = &Options { flags: options.flags.over(&extras.options)?, ..options.clone() };
+        let Some(swm::Kernel { text, entry }) = extras.kernel else {
+            return Ok(Self::Model(Model::from_graph(graph, options)?.into()));
+        };
+        let entry = Entry { name: Some(entry), split: None };
+        Self::from_mlir(Function::parse("<saved kernel>", text.into(), &entry)?, options)
+    }
+
+    fn from_onnx(onnx: seamweld_onnx::Model, options: &Options) -> Result<Self> {
+        let [inputs, outputs] =
+            [onnx.inputs(), onnx.outputs()].map(|ports| ports.iter().map(onnx_port).collect());
+        let metadata = onnx.metadata().clone();
+        let source = Source::Importer(Box::new(move |shapes, oracle| onnx.import(shapes, oracle)));
+        let mut model = Model::new(source, inputs, outputs, options)?;
+        model.metadata = metadata;
+        Ok(Self::Model(model.into()))
+    }
+
+    fn model(self) -> Result<Model> {
+        match self {
+            Self::Model(model) => Ok(*model),
+            Self::Kernel(kernel) => Err(Error::invalid(format!(
+                "'{}' writes into buffers: open it as a Kernel, not as a model",
+                kernel.program().name
+            ))),
+        }
+    }
+}
+
+/// Whether a file that starts so is MLIR. ONNX has control characters from its first bytes on.
+fn is_text(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    let starts = ["//", "#", "!", "\"", "module", "builtin.", "func.", "tt."];
+    let is_plain = !head.contains(|own: char| own.is_control() && !own.is_whitespace());
+    is_plain
+        && starts
+            .iter()
+            .any(|start| head.trim_start_matches('\u{feff}').trim_start().starts_with(start))
+}
+
+impl Model {
+    /// Opens an ONNX, MLIR or `.swm` file. Its weights are mapped, so the file must not be rewritten in place while
+    /// the model lives.
+    pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        Loaded::load(path, options)?.model()
+    }
+
+    /// Takes the contents of such a file. Weights are not copied.
+    pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Self> {
+        Loaded::from_bytes(bytes, options)?.model()
+    }
+
+    pub(crate) fn new(
+        source: Source,
+        inputs: Vec<Port>,
+        outputs: Vec<Port>,
+        options: &Options,
+    ) -> Result<Self> {
+        let source = match source {
+            _ if options.flags.enable_ops_reorder != Some(true) => source,
+            Source::Graph(graph) => Source::Graph(graph.breadth_first().into()),
+            Source::Importer(import) => Source::Importer(Box::new(move |shapes, oracle| {
+                Ok(import(shapes, oracle)?.breadth_first())
+            })),
+        };
+        let idle = options.flags.idle(false, options.device != Device::Cpu);
+        Ok(Self {
+            compiler: options.compiler(source)?,
+            inputs,
+            all_outputs: (0..outputs.len()).collect(),
+            outputs,
+            hinted_shapes: None,
+            metadata: <_>::default(),
+            flags: options.flags.clone(),
+            npu: options.npu.clone(),
+            notes: idle.into_iter().collect(),
+        })
     }
 
     /// Takes a built graph. It serves every shape that passes the graph's guards.
@@ -128,14 +141,12 @@ impl Model {
         let hinted = |input: &seamweld_graph::Port| {
             graph.shape(input.value).iter().map(|size| graph.guards.hint(size) as usize).collect()
         };
-        Ok(Self {
-            inputs: ports(graph.inputs()),
-            outputs: ports(graph.outputs()),
-            all_outputs: (0..graph.outputs().len()).collect(),
-            hinted_shapes: Some(graph.inputs().iter().map(hinted).collect()),
-            metadata: graph.metadata.clone(),
-            compiler: options.compiler(Source::Graph(Arc::new(graph)))?,
-        })
+        let (inputs, outputs) = (ports(graph.inputs()), ports(graph.outputs()));
+        let (shapes, metadata) =
+            (graph.inputs().iter().map(hinted).collect(), graph.metadata.clone());
+        let mut model = Self::new(Source::Graph(Arc::new(graph)), inputs, outputs, options)?;
+        (model.hinted_shapes, model.metadata) = (Some(shapes), metadata);
+        Ok(model)
     }
 
     /// Takes a function that builds a graph with these inputs and outputs for given shapes. It is called again
@@ -157,16 +168,7 @@ impl Model {
             );
             Ok(graph)
         };
-        let (compiler, all_outputs) =
-            (options.compiler(Source::Importer(Box::new(import)))?, (0..outputs.len()).collect());
-        Ok(Self {
-            inputs,
-            outputs,
-            all_outputs,
-            hinted_shapes: None,
-            metadata: <_>::default(),
-            compiler,
-        })
+        Self::new(Source::Importer(Box::new(import)), inputs, outputs, options)
     }
 
     /// Takes a program of PyTorch's ATen operators. Its outputs are named `out0`, `out1` and so on.
@@ -184,19 +186,6 @@ impl Model {
             move |shapes| program.import(shapes),
             options,
         )
-    }
-
-    fn from_onnx(model: seamweld_onnx::Model, options: &Options) -> Result<Self> {
-        Ok(Self {
-            inputs: model.inputs().iter().map(onnx_port).collect(),
-            outputs: model.outputs().iter().map(onnx_port).collect(),
-            all_outputs: (0..model.outputs().len()).collect(),
-            hinted_shapes: None,
-            metadata: model.metadata().clone(),
-            compiler: options.compiler(Source::Importer(Box::new(move |shapes, oracle| {
-                model.import(shapes, oracle)
-            })))?,
-        })
     }
 }
 

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use seamweld_compiler::Compiler;
-use seamweld_graph::{ErrorKind, swm};
+use seamweld_graph::{ErrorKind, Graph, swm};
 use smallvec::{SmallVec, smallvec};
 
 use crate::cuda::Card;
 use crate::port::{position, quoted};
 use crate::{
-    Architecture, Buffer, Call, Contents, Error, Port, Prepared, Result, Stage, Tensor, View,
-    write_atomically,
+    Architecture, Buffer, Call, Contents, Error, Flags, Port, Prepared, Result, Stage, Tensor,
+    View, write_atomically,
 };
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
@@ -26,6 +26,9 @@ pub struct Model {
     pub(crate) all_outputs: Vec<usize>,
     pub(crate) hinted_shapes: Option<Vec<Vec<usize>>>,
     pub(crate) metadata: BTreeMap<String, String>,
+    pub(crate) flags: Flags,
+    pub(crate) npu: Option<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 impl Model {
@@ -52,6 +55,22 @@ impl Model {
     /// The keys and values that the model's author attached to it.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
+    }
+
+    /// What its user should know, such as which options do nothing.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Refuses a call that brings no memory for its results, if `enable-manage-host-resources` is off.
+    #[inline]
+    pub fn check_may_allocate(&self) -> Result<()> {
+        match self.flags.enable_manage_host_resources {
+            Some(false) => Err(Error::invalid(
+                "enable-manage-host-resources is off, so the caller must pass the outputs",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The shapes that a built or saved graph was made for.
@@ -145,6 +164,14 @@ impl Model {
             return Ok(prepared);
         }
         self.check_shapes(shapes)?;
+        if let Some(npu) = &self.npu {
+            return Err(Error::invalid(format!(
+                "nothing here can run {npu} code: compile it to HFusion"
+            )));
+        }
+        if self.flags.enable_hivm_compile == Some(false) {
+            return Err(Error::invalid("enable-hivm-compile is off, so there is no code to run"));
+        }
         if contents.is_some_and(|contents| contents.count() != shapes.len()) {
             return Err(Error::invalid("there must be contents for each shape"));
         }
@@ -167,17 +194,19 @@ impl Model {
         self.compiler.emit(shapes, stage)
     }
 
-    /// Writes the model's graph for these shapes, with its weights, as a `.swm` file. Returns what the graph assumes
+    /// The model's graph for just these shapes, as HFusion MLIR for `bishengir-compile`.
+    pub fn hfusion(&self, shapes: &[&[usize]]) -> Result<String> {
+        self.check_shapes(shapes)?;
+        let (graph, symbols) = self.compiler.graph_and_symbols(shapes)?;
+        Ok(seamweld_mlir::hfusion(&graph, &symbols, self.npu.as_deref())?)
+    }
+
+    /// Writes the model's graph for these shapes, with its weights and options, as a `.swm` file. Returns what the graph assumes
     /// of its symbols: the file serves all shapes that agree with that.
     pub fn save(&self, shapes: &[&[usize]], path: impl AsRef<Path>) -> Result<Vec<String>> {
         self.check_shapes(shapes)?;
         let graph = self.compiler.graph(shapes)?;
-        write_atomically(path.as_ref(), |file| {
-            swm::save(&graph, file).map_err(|error| match error.kind() {
-                ErrorKind::Io(kind) => kind.into(),
-                _ => io::Error::other(error),
-            })
-        })?;
+        save(&graph, &swm::Extras { options: self.flags.words(), kernel: None }, path.as_ref())?;
         Ok(graph
             .guards
             .recorded()
@@ -196,6 +225,15 @@ impl Model {
         }
         self.inputs.iter().zip(shapes).try_for_each(|(input, shape)| input.check_shape(shape))
     }
+}
+
+pub(crate) fn save(graph: &Graph, extras: &swm::Extras, path: &Path) -> Result<()> {
+    write_atomically(path, |file| {
+        swm::save_whole(graph, extras, file).map_err(|error| match error.kind() {
+            ErrorKind::Io(kind) => kind.into(),
+            _ => io::Error::other(error),
+        })
+    })
 }
 
 impl Drop for Model {
