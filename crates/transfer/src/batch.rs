@@ -105,7 +105,7 @@ impl Batch {
         self.bytes += rest.len;
         self.ranges += 1;
         if let Some(last) = self.pieces.last_mut()
-            && last.adjoins(&rest)
+            && (last.local + last.len, last.offset + last.len) == (rest.local, rest.offset)
             && (last.home, last.region) == (rest.home, rest.region)
         {
             last.len += rest.split_off_front(LONGEST_PIECE - last.len).len;
@@ -121,9 +121,10 @@ impl Batch {
         &mut self,
         local: &Blocks<Region>,
         remote: &Blocks<RemoteRegion>,
-        pairs: impl IntoIterator<Item = (usize, usize)>,
+        pairs: impl IntoIterator<Item = (usize, usize), IntoIter: Clone>,
     ) -> Result<()> {
         let mut pairs = pairs.into_iter();
+        self.pieces.reserve(pairs.size_hint().0.min(MAX_PIECES));
         let (mut here, mut there, mut next) = (Cursor::default(), Cursor::default(), pairs.next());
         while let Some((ours, theirs)) = next {
             // A run was checked when its list was made.
@@ -141,43 +142,38 @@ impl Batch {
             if len != other {
                 return Err(unequal([ours, len, theirs, other]));
             }
-            let first = here.piece(ours, &there, theirs);
-            self.append(first)?;
-            next = self.append_scattered(first, [here, there], &mut pairs);
+            self.append(here.piece(ours, &there, theirs))?;
+            next = pairs.nth(self.append_scattered([here, there], (ours, theirs), pairs.clone()));
         }
         Ok(())
     }
 
-    /// Adds the pairs that lie in the same two runs as `last` and need no merging or cutting, which most do. Returns
-    /// the first other one. On a GPU this loop is a good part of a transfer's time.
-    #[inline]
+    /// Adds the leading pairs that lie in these two runs and need no merging or cutting, which most do, and says how
+    /// many. On a GPU these two loops are a good part of a transfer's time.
+    #[inline(never)]
     fn append_scattered(
         &mut self,
-        mut last: Piece,
         [here, there]: [Cursor; 2],
-        pairs: &mut impl Iterator<Item = (usize, usize)>,
-    ) -> Option<(usize, usize)> {
-        if !(1..=LONGEST_PIECE).contains(&last.len) {
-            return pairs.next();
+        mut previous: (usize, usize),
+        pairs: impl Iterator<Item = (usize, usize)> + Clone,
+    ) -> usize {
+        if !(1..=LONGEST_PIECE).contains(&here.blocks.len) {
+            return 0;
         }
-        self.pieces.reserve(pairs.size_hint().0.min(MAX_PIECES));
-        // A vector of its own keeps its length in a register.
-        let (mut pieces, mut other) = (mem::take(&mut self.pieces), None);
-        let (before, room) = (pieces.len(), pieces.capacity().min(MAX_PIECES));
-        for (ours, theirs) in pairs {
-            let is_plain = here.holds(ours) && there.holds(theirs) && pieces.len() < room;
-            let piece = is_plain.then(|| here.piece(ours, &there, theirs));
-            let Some(piece) = piece.filter(|piece| !last.adjoins(piece)) else {
-                other = Some((ours, theirs));
-                break;
-            };
-            pieces.push(piece);
-            last = piece;
-        }
-        self.ranges += pieces.len() - before;
-        self.bytes += (pieces.len() - before) * last.len;
-        self.pieces = pieces;
-        other
+        let is_plain = |&(ours, theirs): &(usize, usize)| {
+            let before = mem::replace(&mut previous, (ours, theirs));
+            let may_adjoin = (before.0 + 1, before.1 + 1) == (ours, theirs);
+            here.holds(ours) && there.holds(theirs) && !may_adjoin
+        };
+        let count = pairs
+            .clone()
+            .take_while(is_plain)
+            .count()
+            .min(MAX_PIECES.saturating_sub(self.pieces.len()));
+        self.pieces
+            .extend(pairs.take(count).map(|(ours, theirs)| here.piece(ours, &there, theirs)));
+        (self.ranges, self.bytes) = (self.ranges + count, self.bytes + count * here.blocks.len);
+        count
     }
 
     /// Keeps what `fill` adds only if it succeeds.
@@ -234,11 +230,6 @@ impl Piece {
     #[inline]
     pub fn here(&self, regions: &[Spot]) -> Spot {
         Spot { address: self.local, site: regions[self.home as usize].site }
-    }
-
-    #[inline]
-    fn adjoins(&self, next: &Self) -> bool {
-        (self.local + self.len, self.offset + self.len) == (next.local, next.offset)
     }
 
     #[inline]

@@ -87,7 +87,7 @@ impl Crew<'_> {
         &self,
         items: &[T],
         sites: impl Iterator<Item = Site> + Clone,
-        as_move: impl Fn(&T) -> Move + Sync,
+        as_move: impl Fn(&T) -> Move + Sync + Copy,
     ) -> Result<()> {
         let len = |item: &T| as_move(item).len;
         let Some(card) = sites.clone().find_map(Site::card) else {

@@ -237,11 +237,13 @@ impl Batch {
                 "{count} local blocks cannot pair with {other} remote"
             )));
         }
-        this.get().extend(|batch| match (ours, theirs) {
-            (Some(ours), Some(theirs)) => batch.push_blocks(local, remote, zip(ours, theirs)),
-            (Some(ours), None) => batch.push_blocks(local, remote, zip(ours, 0..count)),
-            (None, Some(theirs)) => batch.push_blocks(local, remote, zip(0..count, theirs)),
-            (None, None) => batch.push_blocks(local, remote, zip(0..count, 0..count)),
+        this.get().extend(|batch| {
+            match [&ours, &theirs].map(|list| Some(list.as_ref()?.iter().copied())) {
+                [Some(ours), Some(theirs)] => batch.push_blocks(local, remote, zip(ours, theirs)),
+                [Some(ours), None] => batch.push_blocks(local, remote, zip(ours, 0..count)),
+                [None, Some(theirs)] => batch.push_blocks(local, remote, zip(0..count, theirs)),
+                [None, None] => batch.push_blocks(local, remote, zip(0..count, 0..count)),
+            }
         })?;
         Ok(this)
     }

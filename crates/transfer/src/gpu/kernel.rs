@@ -11,12 +11,14 @@ pub type Row = [u64; 2];
 
 pub const THREADS: usize = 128;
 pub const WARPS: usize = THREADS / WARP;
-/// The bytes of one warp. With twice as many, 64 MiB takes an H100 a fifth longer.
+/// The bytes of one warp. On an H100, half and twice as many are within 2% of it.
 pub const STINT: usize = 8 << 10;
 /// Linux and CUDA give out no higher address unless they are asked to.
 pub const ADDRESS_BITS: u32 = 52;
 /// The bits of the length that lie above each address. The sign stays clear.
 const LENGTH_BITS: u32 = 11;
+/// The aligned loads that a thread has in flight. On an H100, more are no faster.
+pub const UNROLL: i64 = 4;
 const LANES: usize = 4;
 /// The bytes that a thread moves at once between aligned addresses.
 pub const WORD: usize = 4 * LANES;
@@ -51,7 +53,7 @@ pub fn gather() -> Kernel {
     let words = builder.div(wide_len, word);
     let (elements, route) =
         (times(&mut builder, words, LANES), route(&mut builder, DType::U32, wide_to, wide_from));
-    copy(&mut builder, &route, lane, [zero, elements], 8, |builder, left| {
+    copy(&mut builder, &route, lane, [zero, elements], UNROLL, |builder, left| {
         let is_inside = builder.less(zero, left);
         builder.splat(DType::Bool, is_inside)
     });

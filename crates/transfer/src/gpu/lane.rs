@@ -1,5 +1,6 @@
 //! Launches of the gather kernel, and the pinned buffers through which other memory meets a GPU's.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -16,6 +17,8 @@ use crate::wire::MAX_PAYLOAD;
 /// One launch moves at most 1 GiB, so that an operation can be stopped between two.
 const MOST_WARPS: usize = (1 << 30) / STINT;
 const MOST_ROWS: usize = 1 << 16;
+/// Writing this many rows takes longer than another launch.
+const ROWS_FOR_A_HEAD: usize = 4096;
 const MOST_IDLE_LANES: usize = 16;
 
 /// What one thread needs to launch the kernel.
@@ -36,50 +39,58 @@ static IDLE: Mutex<Vec<Lane>> = Mutex::new(Vec::new());
 pub unsafe fn run<T>(
     card: &'static Card,
     items: &[T],
-    as_move: impl Fn(&T) -> Move,
+    as_move: impl Fn(&T) -> Move + Copy,
     check: impl Fn() -> Result<()>,
 ) -> Result<()> {
     let sample = items.iter().step_by(items.len() / 16 + 1).map(|item| as_move(item).len);
     let usual = sample.clone().sum::<usize>() / sample.len().max(1);
     let team = usual.min(LONGEST_PIECE).div_ceil(STINT).max(1);
     let (longest, current) = (team * STINT, card.enter()?);
-    let mut lane = Lane::take(card, &current)?;
     let mut moves = items.iter().map(as_move).map(|it| [it.to.address, it.from.address, it.len]);
     let mut rest = moves.next();
+    let mut start = |rest: &mut _, most: usize| {
+        let mut lane = Lane::take(card, &current)?;
+        let rows = &mut lane.rows()[..most.min(MOST_ROWS).min(MOST_WARPS / team)];
+        let count = fill(rows, rest, &mut moves, longest)?;
+        // SAFETY: the caller's promise. A lane that is dropped waits for its kernel.
+        unsafe { lane.launch(&current, count, team) }.map(|()| lane)
+    };
+    // The card is at work on these while the rows of the others are written.
+    let head = (items.len() >= ROWS_FOR_A_HEAD).then(|| start(&mut rest, items.len() / 4));
+    let mut head = head.transpose()?;
     while rest.is_some() {
-        let rows = &mut lane.rows()[..MOST_ROWS.min(MOST_WARPS / team)];
-        let count = fill(rows, &mut rest, &mut moves, longest)?;
-        // SAFETY: the caller's promise.
-        unsafe { lane.launch(&current, count, team) }?;
+        let lane = start(&mut rest, usize::MAX)?;
+        head.take().into_iter().chain([lane]).try_for_each(|lane| lane.finish(&current))?;
         rest.map(|_| check()).transpose()?;
-    }
-    let mut idle = IDLE.lock();
-    if idle.len() < MOST_IDLE_LANES {
-        idle.push(lane);
     }
     Ok(())
 }
 
 /// Writes rows of up to `longest` bytes for `rest` and then `moves`, and says how many. `rest` gets what did not fit.
-#[inline]
+#[inline(never)]
 fn fill(
     rows: &mut [Row],
     rest: &mut Option<[usize; 3]>,
-    moves: &mut impl Iterator<Item = [usize; 3]>,
+    moves: &mut (impl Iterator<Item = [usize; 3]> + Clone),
     longest: usize,
 ) -> Result<usize> {
-    let (mut next, mut count, mut all_bits) = (*rest, 0, 0);
-    while let Some([to, from, left]) = next
-        && let Some(place) = rows.get_mut(count)
-    {
-        // Two sides that are out of line by the same amount are aligned after a few bytes.
-        let is_skewed_alike = to % WORD != 0 && to % WORD == from % WORD;
-        let len = left.min(if is_skewed_alike { WORD - to % WORD } else { longest });
+    // The loop is a good part of a transfer's time, and keeps copies of these in registers.
+    let (mut next, mut others, mut count, mut all_bits) = (*rest, moves.clone(), 0, 0);
+    for place in rows {
+        let Some([to, from, mut len]) = next else { break };
+        next = if len <= longest && to % WORD == 0 {
+            others.next()
+        } else {
+            cold_path();
+            // Two sides that are out of line by the same amount are aligned after a few bytes.
+            let (is_skewed_alike, whole) = (to % WORD != 0 && to % WORD == from % WORD, len);
+            len = len.min(if is_skewed_alike { WORD - to % WORD } else { longest });
+            if len < whole { Some([to + len, from + len, whole - len]) } else { others.next() }
+        };
         (*place, count, all_bits) = (kernel::row(to, from, len), count + 1, all_bits | to | from);
-        next = if len < left { Some([to + len, from + len, left - len]) } else { moves.next() };
     }
     ensure!(all_bits >> ADDRESS_BITS == 0, Unsupported, "an address has over {ADDRESS_BITS} bits");
-    *rest = next;
+    (*rest, *moves) = (next, others);
     Ok(count)
 }
 
@@ -123,10 +134,10 @@ impl Lane {
         bytemuck::cast_slice_mut(&mut self.table)
     }
 
-    /// Runs the first `count` rows, with `team` warps for each.
+    /// Starts the first `count` rows, with `team` warps for each.
     ///
     /// # Safety
-    /// The card must be able to reach both sides of each.
+    /// The card must be able to reach both sides of each, until the lane is finished or dropped.
     unsafe fn launch(&mut self, current: &Current, count: usize, team: usize) -> Result<()> {
         self.rows()[count..][..WARPS].fill(Row::default());
         let (mut words, stream) = ([0; Parameters::HEADER + 3], self.stream.stream());
@@ -134,8 +145,17 @@ impl Lane {
         let blocks = (count * team).div_ceil(WARPS) as u32;
         let launch = Launch { function: &self.function, blocks, shared_bytes: 0, words: &words };
         // SAFETY: the caller's promise, and the table is left alone until the stream is done.
-        unsafe { current.launch(&launch, stream) }?;
-        Ok(current.wait_for(stream)?)
+        Ok(unsafe { current.launch(&launch, stream) }?)
+    }
+
+    /// Waits for its kernel, and keeps it for another.
+    fn finish(self, current: &Current) -> Result<()> {
+        current.wait_for(self.stream.stream())?;
+        let mut idle = IDLE.lock();
+        if idle.len() < MOST_IDLE_LANES {
+            idle.push(self);
+        }
+        Ok(())
     }
 }
 
@@ -247,7 +267,11 @@ mod tests {
     fn aligned_rows_move_sixteen_bytes_at_a_time() {
         let ptx = seamweld_ptx::module([("gather", &kernel::gather())], Architecture::Sm80);
         for instruction in ["ld.global.v4", "st.global.v4"] {
-            assert_eq!(ptx.matches(instruction).count(), 8, "{instruction} in {ptx}");
+            assert_eq!(
+                ptx.matches(instruction).count() as i64,
+                kernel::UNROLL,
+                "{instruction} in {ptx}"
+            );
         }
     }
 }

@@ -198,10 +198,10 @@ unsafe fn by_address<'a, Grants: Iterator<Item = (&'a RegionInfo, &'a Grant)>>(
     let theirs: Option<SmallVec<[_; 2]>> = grants().map(|(info, it)| it.spot(info, gpu)).collect();
     let Some(theirs) = theirs else { return Ok(None) };
     let (ours, theirs) = (&work.spots(gpu)[..], &theirs[..]);
-    let as_move = |piece: &Piece| {
+    let is_read = work.direction == Direction::Read;
+    let as_move = move |piece: &Piece| {
         let (here, there) = (piece.here(ours), theirs[piece.region as usize].plus(piece.offset));
-        let (to, from) =
-            if work.direction == Direction::Read { (here, there) } else { (there, here) };
+        let (to, from) = if is_read { (here, there) } else { (there, here) };
         Move { to, from, len: piece.len }
     };
     let sites = ours.iter().chain(theirs).map(|spot| spot.site);
