@@ -1,9 +1,10 @@
 """`seamweld bandwidth` beside TransferBench, and beside independent measurements of the same copies.
 
-The checks need a C compiler with OpenMP, and on a GPU, PyTorch. Each figure is an executor's, as printed.
+The checks need a C compiler with OpenMP, and on a GPU, PyTorch. Each figure in the table is an executor's, as printed.
 """
 
 import argparse
+import json
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ from pathlib import Path
 
 LARGE, SMALL = 256 << 20, 64 << 10
 CPU_COPY, CPU_READ = "1 4 (C0->C0->C0)", "1 4 (C0->C0->N0)"
+ENGINE_COPY = "1 1 (G0->D0->G0)"
 CPU_LINES = [CPU_COPY, CPU_READ, "1 4 (N0->C0->C0)", "1 16 (C0->C0->C0)", "1 16 (C0->C0->N0)"]
 GPU_LINES = [
     "1 132 (G0->G0->G0)",
@@ -23,7 +25,7 @@ GPU_LINES = [
     "1 132 (G0G0->G0->G0G0)",
     "1 16 (C0->G0->G0)",
     "1 16 (G0->G0->C0)",
-    "1 1 (G0->D0->G0)",
+    ENGINE_COPY,
     "1 1 (C0->D0->G0)",
     "1 1 (G0->D0->C0)",
 ]
@@ -63,6 +65,18 @@ def plain_gpu_copy(is_queued: bool) -> float:
     return LARGE / 1e6 / statistics.mean(times[3:])
 
 
+def check_engine(ours: list[str], rounds: int) -> None:
+    """A copy engine's Transfer is timed by events. Its executor has the host's clock, which adds the launch."""
+    for _ in range(rounds):
+        report = json.loads(output([*ours, "cmdline", str(LARGE), ENGINE_COPY, "--json"]))
+        (figure,) = report["tests"][0]["transfers"]
+        by_events, by_host = (LARGE / 1e6 / figure[key] for key in ("milliseconds", "executor_milliseconds"))
+        print(
+            f"`{ENGINE_COPY}`: {by_events:.0f} GB/s, and its executor {by_host:.0f}; "
+            f"events around a plain copy: {plain_gpu_copy(False):.0f}; queued: {plain_gpu_copy(True):.0f}"
+        )
+
+
 def check_cpu(ours: list[str], rounds: int, folder: Path) -> None:
     """At 1 GiB, since a last-level cache may hold a changing part of 256 MiB."""
     loop, source, size = str(folder / "loop"), str(Path(__file__).with_name("bandwidth_loop.c")), str(1 << 30)
@@ -99,7 +113,7 @@ def main() -> None:
             print(f"| `{line}` | {', '.join(f'{rate:.1f}' for rate in large)} | {times} |")
         check_cpu(arguments.ours, 5, Path(name))
     if has_gpu:
-        print(f"Events around a plain copy: {plain_gpu_copy(False):.0f} GB/s; queued: {plain_gpu_copy(True):.0f}")
+        check_engine(arguments.ours, arguments.rounds)
 
 
 if __name__ == "__main__":
