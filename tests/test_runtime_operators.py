@@ -1,6 +1,9 @@
 """The operators of ONNX Runtime's optimisers and quantisers, beside ONNX Runtime."""
 
+import re
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import seamweld
@@ -28,6 +31,7 @@ BYTES, OUTPUT = [integers(np.uint8, 2, 8, 3, 3), SCALE, ZERO], [np.float32(0.03)
 SIGNED = integers(np.int8, 32, 96) // 2
 IDS = RANDOM.integers(9, size=(2, 5), dtype=np.int32)
 GROUPED = {"num_heads": 2, "kv_num_heads": 1}
+LSTM = [integers(np.int8, 2, 32, 48) // 2, integers(np.int8, 2, 12, 48) // 2, normal(2, 96)]
 # The operator, its inputs, how many outputs it has, and its attributes.
 CASES = [
     ("BiasGelu", [X, VECTOR], 1, {}),
@@ -98,6 +102,25 @@ CASES = [
         1,
         {"block_size": 16, "bits": 4},
     ),
+    (
+        "DynamicQuantizeLSTM",
+        [X, *LSTM, None, None, None, None, *[scales(2, 48) / 9, np.zeros((2, 48), np.int8)] * 2],
+        3,
+        {"hidden_size": 12, "direction": "bidirectional"},
+    ),
+    (
+        "DynamicQuantizeLSTM",
+        [
+            X,
+            *[integers(np.uint8, 1, inputs, 48) for inputs in (32, 12)],
+            None,
+            None,
+            *[normal(1, 5, 12), normal(1, 5, 12) + 1, normal(1, 36)],
+            *[scales(1) / 9, np.uint8([120]), scales(1) / 5, np.uint8([131])],
+        ],
+        3,
+        {"hidden_size": 12},
+    ),
     ("DynamicQuantizeMatMul", [X, SIGNED, scales(96), None, BIAS], 1, {}),
     (
         "MatMulIntegerToFloat",
@@ -144,12 +167,54 @@ def one_node(operator, inputs, outputs, attributes):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_operator(case):
     model, feed = one_node(*case), {"x0": np.asarray(case[1][0], order="C")}
-    actual, expected = seamweld.compile(model).verify(None, feed), onnxruntime.InferenceSession(model).run(None, feed)
+    # With more threads it would quantise a layer's state in shares of the batch.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    expected = onnxruntime.InferenceSession(model, options).run(None, feed)
+    actual = seamweld.compile(model).verify(None, feed)
     if actual[0].dtype == np.uint8:
         # ONNX Runtime's tables and folded scales round ties their own way.
         np.testing.assert_allclose(actual[0].astype(int), expected[0], atol=1)
     else:
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 30])
+@pytest.mark.parametrize(
+    ("bits", "depth", "width", "has_zeros"),
+    [(4, 128, 192, False), (4, 100, 70, True), (8, 64, 128, True), (2, 128, 128, False)],
+)
+def test_codes_are_widened_by_the_kernel_that_multiplies_them(bits, depth, width, has_zeros, rows):
+    blocks = -(-depth // 32)
+    zeros = integers(np.uint8, width, -(-blocks * bits // 8)) if has_zeros else None
+    inputs = [normal(rows, depth), integers(np.uint8, width, blocks, 4 * bits), scales(width, blocks) / bits, zeros]
+    case = "MatMulNBits", inputs, 1, {"K": depth, "N": width, "block_size": 32, "bits": bits}
+    test_operator(case)
+    model = onnx.load_from_string(one_node(*case))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    plan = seamweld.compile(model.SerializeToString()).emit("plan", {"x0": (rows, depth)})
+    assert max(map(int, re.findall(r"(?:packed|arena)\d+ \((\d+) B", plan))) == inputs[1].nbytes
+
+
+def test_codes_in_another_order_are_not_taken_for_those():
+    """The same arithmetic in standard operators, with the high half of each byte first."""
+    codes, factors, x = integers(np.uint8, 64, 32, 1), scales(64, 2, 1), normal(3, 64)
+    constants = {"codes": codes, "shifts": np.uint8([4, 0]), "mask": np.uint8(15), "factors": factors}
+    constants |= {"blocks": np.int64([64, 2, 32]), "rows": np.int64([64, 64])}
+    nodes = [
+        helper.make_node("BitShift", ["codes", "shifts"], ["shifted"], direction="RIGHT"),
+        helper.make_node("BitwiseAnd", ["shifted", "mask"], ["halves"]),
+        helper.make_node("Reshape", ["halves", "blocks"], ["blocked"]),
+        helper.make_node("Cast", ["blocked"], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Mul", ["floats", "factors"], ["scaled"]),
+        helper.make_node("Reshape", ["scaled", "rows"], ["weights"]),
+        helper.make_node("Gemm", ["x", "weights"], ["y"], transB=1),
+    ]
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)] for name in "xy"]
+    weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    model = helper.make_model(helper.make_graph(nodes, "case", *ports, weights)).SerializeToString()
+    expected = x @ ((codes >> constants["shifts"] & 15).reshape(64, 2, 32) * factors).reshape(64, 64).T
+    assert_close(seamweld.compile(model).run(None, {"x": x}), [expected])
 
 
 def test_a_mode_that_is_a_number_is_refused_with_its_node():

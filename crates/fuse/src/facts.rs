@@ -20,6 +20,8 @@ pub(crate) struct Facts {
     pub users: usize,
     /// Computed from constants alone, with constant sizes.
     pub is_static: bool,
+    /// Made element by element from packed codes, which its reader must widen itself to keep them small.
+    pub is_unpacked: bool,
     /// Computed from literals and sizes alone: one value for all elements.
     pub is_uniform: bool,
     /// Roughly the instructions that recompute one element from values that are in memory anyway.
@@ -66,8 +68,13 @@ pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
 fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
     let node = graph.node(value);
     let operands = || node.operands.iter().map(|operand| (*operand, &facts[operand.index()]));
-    let is_static = has_constant_sizes(node) && operands().all(|(_, operand)| operand.is_static);
-    let mut own = Facts { is_static, cost: own_cost(node), ..Facts::default() };
+    let is_unpacked = crate::simplify::unpacks(graph, node)
+        || ((is_elementwise(&node.op) || is_view(&node.op))
+            && operands().any(|(_, operand)| operand.is_unpacked));
+    let is_static = has_constant_sizes(node)
+        && !is_unpacked
+        && operands().all(|(_, operand)| operand.is_static);
+    let mut own = Facts { is_static, is_unpacked, cost: own_cost(node), ..Facts::default() };
     match node.op {
         Op::Literal(_) | Op::Size(_) => own.is_uniform = true,
         Op::Contract { .. } => own.product = Some(value),

@@ -131,9 +131,9 @@ pub enum Op {
         /// Which result.
         result: usize,
     },
-    /// The bytes along the operand's last axis, four at a time, as `u32`. Only the compiler makes this, as an
-    /// operand of a contraction. One that gives `i32` multiplies unsigned bytes by signed ones, and one that gives
-    /// `f32` multiplies `bf16` halves.
+    /// The operand's bytes in row-major order, four at a time. Only the compiler makes this, to lay out an operand
+    /// of a contraction. One of `u32` words that gives `i32` multiplies unsigned bytes by signed ones, and one that
+    /// gives `f32` multiplies `bf16` halves.
     Pack,
 }
 

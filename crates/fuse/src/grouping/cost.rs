@@ -34,6 +34,7 @@ impl Grouper<'_> {
             _ if facts.is_uniform || sites.iter().all(|site| self.role(*site) == Role::Weights) => {
                 Ok(())
             }
+            _ if facts.is_unpacked => Ok(()),
             // A cast of weights stays with its reader, which keeps the weights small.
             _ if facts.is_static
                 && node.op != Op::Cast

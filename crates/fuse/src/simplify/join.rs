@@ -56,6 +56,7 @@ fn families(graph: &Graph, facts: &[facts::Facts]) -> BTreeMap<Value, Vec<Value>
                 if feeds_product[value.index()]
                     && is_computed(0)
                     && !super::quantized::is_quantized(graph, node.operands[1])
+                    && !super::codes::is_unpacked(graph, node.operands[1])
                     && graph.rank(node.operands[1]) == depth + 1
                 {
                     by_input.entry((node.operands[0], depth)).or_default().insert(0, value);

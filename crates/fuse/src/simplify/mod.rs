@@ -2,6 +2,7 @@
 //! NaN, infinities and signed zeros too.
 
 mod algebra;
+mod codes;
 mod join;
 mod narrow;
 mod packed;
@@ -16,6 +17,7 @@ use seamweld_graph::{Error, Graph, Literal, Node, Op, Port, Size, Value};
 use smallvec::SmallVec;
 
 use crate::Products;
+pub(crate) use codes::unpacks;
 pub(crate) use reductions::FEW_GATHERING_ROWS;
 
 /// What the rewrites of contractions may do.
@@ -135,7 +137,10 @@ fn contraction(
     if is_packed {
         return Ok(None);
     }
-    let mut better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
+    let mut better = codes::contraction(graph, node, leeway.products)?;
+    if better.is_none() {
+        better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
+    }
     if better.is_none() && leeway.products.pack_bytes {
         better = quantized::contraction(graph, node, batch, depth)?;
     }

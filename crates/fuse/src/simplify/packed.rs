@@ -20,6 +20,8 @@ pub(super) fn in_pairs(
     };
     let may_round =
         node.dtype == DType::BF16 || (node.dtype == DType::F32 && products.round_to_bf16);
+    // Pairs of weights that are made from codes would be stored on every call.
+    let may_round = may_round && !super::codes::is_unpacked(graph, rhs);
     if !(may_round && products.pack_bf16 && (*batch == 0 || is_weights(graph, rhs))) {
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! Linear quantisation to integers of 8 bits and more.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Formula, Result, Size, Value, ensure};
+use seamweld_graph::{Combiner, DType, Elementwise, Formula, Graph, Result, Size, Value, ensure};
 
 use super::window::{CONVOLUTION, convolution};
 use super::{Operator, one, several};
@@ -9,7 +9,9 @@ use crate::call::Call;
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", 4, CONVOLUTION, |call| integer_convolution(call, [0, 2, 1, 3], None)),
     one("DequantizeLinear", 3, "axis block_size output_dtype", dequantize),
-    several("DynamicQuantizeLinear", 1, "", |call| quantize_dynamically(call).map(Vec::from)),
+    several("DynamicQuantizeLinear", 1, "", |call| {
+        call.operand(0).and_then(|x| quantize_dynamically(call, x)).map(Vec::from)
+    }),
     one("MatMulInteger", 4, "", |call| integer_matmul(call, [0, 2, 1, 3])),
     one("QLinearConv", 9, CONVOLUTION, quantized_convolution),
     one("QLinearMatMul", 8, "", quantized_matmul),
@@ -41,14 +43,13 @@ pub(super) fn dequantize(call: &mut Call) -> Result<Value> {
 }
 
 /// The first input as bytes, with their scale and their zero point.
-pub(super) fn quantize_dynamically(call: &mut Call) -> Result<[Value; 3]> {
-    let x = call.operand(0)?;
-    let axes = Vec::from_iter(0..call.rank(x));
-    let low = call.reduce(x, Combiner::Min, &axes)?.minimum(0);
-    let range = call.reduce(x, Combiner::Max, &axes)?.maximum(0) - low.clone();
-    let scale = call.build(range.clone().equals(0).select(1, range / 255))?;
-    let zero = to_integers(call, -low / scale, None, DType::U8)?;
-    Ok([to_integers(call, x / scale, Some(zero), DType::U8)?, scale, zero])
+pub(super) fn quantize_dynamically(graph: &mut Graph, x: Value) -> Result<[Value; 3]> {
+    let axes = Vec::from_iter(0..graph.rank(x));
+    let low = graph.reduce(x, Combiner::Min, &axes)?.minimum(0);
+    let range = graph.reduce(x, Combiner::Max, &axes)?.maximum(0) - low.clone();
+    let scale = graph.build(range.clone().equals(0).select(1, range / 255))?;
+    let zero = to_integers(graph, -low / scale, None, DType::U8)?;
+    Ok([to_integers(graph, x / scale, Some(zero), DType::U8)?, scale, zero])
 }
 
 fn quantized_matmul(call: &mut Call) -> Result<Value> {
@@ -68,7 +69,8 @@ fn quantized_convolution(call: &mut Call) -> Result<Value> {
 fn requantize(call: &mut Call, sums: Value, left: Value, right: Value) -> Result<Value> {
     let (output, zero) = (call.operand(6)?, call.operand(7)?);
     let [sums, left, right, output] = [sums, left, right, output].map(|x| x.cast(DType::F32));
-    to_integers(call, sums * (left * right / output), Some(zero), call.dtype(zero))
+    let dtype = call.dtype(zero);
+    to_integers(call, sums * (left * right / output), Some(zero), dtype)
 }
 
 /// The positions are those of the left operand, its zero point, and the same for the right.
@@ -106,7 +108,7 @@ fn centred(
 
 /// `ratio` rounded, moved by `zero`, and clamped to the range of `dtype`.
 pub(super) fn to_integers(
-    call: &mut Call,
+    graph: &mut Graph,
     ratio: Formula,
     zero: Option<Value>,
     dtype: DType,
@@ -117,7 +119,7 @@ pub(super) fn to_integers(
         result = result + zero.cast(DType::F32);
     }
     let [low, high] = [Combiner::Max, Combiner::Min].map(|bound| bound.identity(dtype).to_f64());
-    call.build(result.maximum(low).minimum(high).cast(dtype))
+    graph.build(result.maximum(low).minimum(high).cast(dtype))
 }
 
 /// A scale or zero point for the whole of `x`, for each slice, or for each block along the axis.

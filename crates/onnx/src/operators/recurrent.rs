@@ -5,6 +5,8 @@ use seamweld_graph::{
     ensure,
 };
 
+use super::microsoft::quantized::scaled_product;
+use super::quantize::quantize_dynamically;
 use super::{Operator, several};
 use crate::call::Call;
 
@@ -20,20 +22,51 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("GRU", 6, attributes!("linear_before_reset"), |call| {
         layer(call, &["Sigmoid", "Tanh"], 1, gated)
     }),
-    several("LSTM", 8, attributes!("input_forget"), |call| {
-        layer(call, &["Sigmoid", "Tanh", "Tanh"], 2, long_short)
-    }),
+    several("LSTM", 8, attributes!("input_forget"), long_short_layer),
     several("LinearAttention", 6, LINEAR, linear_attention),
     several("RNN", 6, attributes!(""), |call| layer(call, &["Tanh"], 1, simple)),
 ];
+
+pub(super) const QUANTIZED_LSTM: Operator =
+    several("com.microsoft.DynamicQuantizeLSTM", 12, attributes!("input_forget"), long_short_layer);
+
+/// One direction's `[inputs, gates * hidden]` weights.
+#[derive(Clone, Copy)]
+struct Weights {
+    matrix: Value,
+    /// If they are bytes, their scale and their zero point.
+    quantization: Option<[Value; 2]>,
+}
+
+impl Weights {
+    /// Those at `position`: 1 for the input, and 2 for the state.
+    fn of(call: &mut Call, position: usize, direction: usize) -> Result<Self> {
+        let own = |call: &mut Call, position| {
+            call.operand(position).and_then(|all| call.at(all, 0, direction))
+        };
+        let (matrix, scale) = (own(call, position)?, 6 + 2 * position);
+        if call.optional(scale)?.is_some() {
+            let quantization = Some([own(call, scale)?, own(call, scale + 1)?]);
+            return Ok(Self { matrix, quantization });
+        }
+        let matrix = call.widen(matrix).and_then(|matrix| call.permute(matrix, &[1, 0]))?;
+        Ok(Self { matrix, quantization: None })
+    }
+
+    fn apply(self, graph: &mut Graph, x: Value) -> Result<Value> {
+        let Some([scale, zero]) = self.quantization else { return graph.matmul(x, self.matrix) };
+        let bytes = quantize_dynamically(graph, x)?.map(Some);
+        scaled_product(graph, bytes, [self.matrix, scale, zero].map(Some))
+    }
+}
 
 /// One step in one direction, in the type that it is computed in.
 struct Cell<'a> {
     direction: usize,
     /// The input times its weights, plus its bias: `[batch, gates * hidden]`.
     input: Value,
-    /// `[hidden, gates * hidden]`, and the bias.
-    weights: Value,
+    /// Those of the state, and the bias.
+    weights: Weights,
     bias: Option<Value>,
     states: &'a [Value],
     activations: &'a [Activation],
@@ -70,6 +103,10 @@ fn gated(call: &mut Call, cell: &Cell) -> Result<Vec<Value>> {
     Ok(vec![call.build((1.0 - update) * candidate + update * hidden)?])
 }
 
+fn long_short_layer(call: &mut Call) -> Result<Vec<Value>> {
+    layer(call, &["Sigmoid", "Tanh", "Tanh"], 2, long_short)
+}
+
 fn long_short(call: &mut Call, cell: &Cell) -> Result<Vec<Value>> {
     let sums = cell
         .recur(call, cell.states[0], 0..4)
@@ -93,7 +130,7 @@ fn long_short(call: &mut Call, cell: &Cell) -> Result<Vec<Value>> {
 
 impl Cell<'_> {
     fn gates(&self, graph: &mut Graph, x: Value, gates: std::ops::Range<i64>) -> Result<Value> {
-        let (hidden, last) = (graph.length(self.weights, 0)?, graph.rank(x) - 1);
+        let (hidden, last) = (graph.length(self.weights.matrix, 0)?, graph.rank(x) - 1);
         graph.slice_axis(x, last, &hidden * gates.start, hidden * (gates.end - gates.start), 1)
     }
 
@@ -104,8 +141,8 @@ impl Cell<'_> {
     /// `state` times the recurrent weights of some gates, plus their bias.
     fn recur(&self, graph: &mut Graph, state: Value, gates: std::ops::Range<i64>) -> Result<Value> {
         let product = self
-            .gates(graph, self.weights, gates.clone())
-            .and_then(|weights| graph.matmul(state, weights))?;
+            .gates(graph, self.weights.matrix, gates.clone())
+            .and_then(|matrix| Weights { matrix, ..self.weights }.apply(graph, state))?;
         let Some(bias) = self.bias else { return Ok(product) };
         self.gates(graph, bias, gates).and_then(|bias| graph.build(product + bias))
     }
@@ -201,19 +238,15 @@ fn run(
     step: Step,
 ) -> Result<Vec<Value>> {
     let x = time_first(call, 0)?.ok_or_else(|| Error::invalid("input 0 is missing"))?;
-    let [input_weights, weights] = [1, 2].map(|position| {
-        let weights = own_part(call, position, direction)?
-            .ok_or_else(|| Error::invalid("the weights are missing"))?;
-        call.permute(weights, &[1, 0])
-    });
-    let (mut inputs, weights) = (call.matmul(x, input_weights?)?, weights?);
-    let (trips, width) = (call.length(x, 0)?, call.length(weights, 1)?);
+    let mut inputs = Weights::of(call, 1, direction)?.apply(call, x)?;
+    let weights = Weights::of(call, 2, direction)?;
+    let (trips, width) = (call.length(x, 0)?, call.length(weights.matrix, 1)?);
     let mut bias = None;
     if let Some(both) = own_part(call, 3, direction)? {
         let halves = call.split(both, 0, &[width.clone(), width])?;
         (inputs, bias) = (call.build(inputs + halves[0])?, Some(halves[1]));
     }
-    let shape = [call.length(x, 1)?, call.length(weights, 0)?];
+    let shape = [call.length(x, 1)?, call.length(weights.matrix, 0)?];
     let zeros = Literal::from_i64(call.dtype(x), 0);
     let carry = |position| {
         let given = time_first(call, position)?.map(|all| call.at(all, 0, direction));

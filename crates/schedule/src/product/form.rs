@@ -3,7 +3,7 @@
 use seamweld_fuse::{Affine, Body, Operation, Product, Store, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::ir::LaneOp;
-use seamweld_kernel::{Builder, DType, Dots, Vector};
+use seamweld_kernel::{Binary, Builder, DType, Dots, Vector};
 
 use crate::Context;
 use crate::axes::{self, Axis};
@@ -184,7 +184,7 @@ impl Form {
         &self.depth_count * self.line_bytes()
     }
 
-    /// Whether the second operand is the same on every call.
+    /// Whether the second operand is the same on every call, and is no codes that should stay packed.
     pub fn has_weights(&self, body: &Body) -> bool {
         let is_constant = |size: &Size| size.as_constant().is_some();
         let is_fixed = |operation: &Operation| match operation {
@@ -192,6 +192,7 @@ impl Form {
                 body.fixed_slots[*slot] && access.lookups.iter().all(|(_, step)| is_constant(step))
             }
             Operation::Lookup { extent, .. } => is_constant(extent),
+            Operation::Binary(Binary::ShiftRight) => false,
             _ => true,
         };
         let terms = axes::nest_terms(body, [self.rhs]);

@@ -37,8 +37,8 @@ fn projected(call: &mut Call) -> Result<Vec<Value>> {
 
 fn quantized(call: &mut Call) -> Result<Vec<Value>> {
     let left = [Some(call.operand(0)?), call.optional(3)?, call.optional(6)?];
-    let all =
-        scaled_product(call, left, [Some(call.operand(1)?), call.optional(4)?, call.optional(7)?])?;
+    let right = [Some(call.operand(1)?), call.optional(4)?, call.optional(7)?];
+    let all = scaled_product(call, left, right)?;
     let all = plus(call, all, &[2])?;
     joined(call, all, [call.optional(5)?, call.optional(8)?, None])
 }

@@ -1,13 +1,15 @@
 //! Operators on quantised tensors. Each is written as the arithmetic that it stands for.
 
 use seamweld_graph::{
-    Binary, DType, Elementwise, Error, Formula, Function, Graph, Result, Size, Unary, Value, ensure,
+    Binary, DType, Elementwise, Error, Formula, Function, Graph, Literal, Result, Size, Tensor,
+    Unary, Value, ensure,
 };
 
 use super::fused::plus;
 use crate::call::Call;
 use crate::operators::linear::transposed_if;
 use crate::operators::quantize::{dequantize, quantize, quantize_dynamically, to_integers};
+use crate::operators::recurrent::QUANTIZED_LSTM;
 use crate::operators::window::average_pool;
 use crate::operators::{MANY, Operator, one};
 
@@ -17,6 +19,7 @@ const POOLED: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
 
 pub(crate) const OPERATORS: &[Operator] = &[
     one("com.microsoft.DequantizeLinear", 3, "axis", dequantize),
+    QUANTIZED_LSTM,
     one("com.microsoft.DynamicQuantizeMatMul", 5, "", dynamic_matmul),
     one(
         "com.microsoft.GatherBlockQuantized",
@@ -62,23 +65,23 @@ fn scale([_, scale, _]: Parts) -> Formula {
 }
 
 /// The product of two quantised matrices, as floats.
-pub(super) fn scaled_product(call: &mut Call, left: Parts, right: Parts) -> Result<Value> {
-    let (first, second) = (centred(call, left)?, centred(call, right)?);
-    let scales = call.build(scale(left) * scale(right))?;
-    let product = call.matmul(first, second)?.cast(DType::F32) * scales.cast(DType::F32);
-    let dtype = call.dtype(scales);
-    call.build(product.cast(dtype))
+pub(crate) fn scaled_product(graph: &mut Graph, left: Parts, right: Parts) -> Result<Value> {
+    let (first, second) = (centred(graph, left)?, centred(graph, right)?);
+    let scales = graph.build(scale(left) * scale(right))?;
+    let product = graph.matmul(first, second)?.cast(DType::F32) * scales.cast(DType::F32);
+    let dtype = graph.dtype(scales);
+    graph.build(product.cast(dtype))
 }
 
 fn matmul_to_float(call: &mut Call) -> Result<Value> {
-    scaled_product(call, parts(call, [0, 2, 4])?, parts(call, [1, 3, 5])?)
-        .and_then(|product| plus(call, product, &[6]))
+    let (left, right) = (parts(call, [0, 2, 4])?, parts(call, [1, 3, 5])?);
+    scaled_product(call, left, right).and_then(|product| plus(call, product, &[6]))
 }
 
 fn dynamic_matmul(call: &mut Call) -> Result<Value> {
-    let left = quantize_dynamically(call)?.map(Some);
-    scaled_product(call, left, parts(call, [1, 2, 3])?)
-        .and_then(|product| plus(call, product, &[4]))
+    let (x, right) = (call.operand(0)?, parts(call, [1, 2, 3])?);
+    let left = quantize_dynamically(call, x)?.map(Some);
+    scaled_product(call, left, right).and_then(|product| plus(call, product, &[4]))
 }
 
 fn gemm(call: &mut Call) -> Result<Value> {
@@ -155,9 +158,12 @@ fn concat(call: &mut Call) -> Result<Value> {
 
 /// The codes of `bits` bits in each row of `bytes`, lowest first.
 fn codes(graph: &mut Graph, bytes: Value, bits: i64) -> Result<Value> {
-    let rank = graph.rank(bytes);
-    let shifts =
-        graph.iota(8 / bits).and_then(|places| graph.build((places * bits).cast(DType::U8)))?;
+    ensure!([2, 4, 8].contains(&bits), "a code cannot have {bits} bits");
+    if bits == 8 {
+        return Ok(bytes);
+    }
+    let (rank, shifts) = (graph.rank(bytes), Vec::from_iter((0..8_u8).step_by(bits as usize)));
+    let shifts = graph.constant(Tensor::from_slice(&[shifts.len()], &shifts)?)?;
     let shifted = graph
         .unsqueeze(bytes, &[rank])
         .and_then(|bytes| graph.binary(Binary::ShiftRight, bytes, shifts))?;
@@ -177,22 +183,27 @@ fn unblocked(call: &mut Call, bytes: Value, scales: Value, zeros: Option<Value>)
     let (dtype, blocks) = (call.dtype(scales), call.length(scales, rank - 1)?);
     let codes_here = codes(call, bytes, bits)?;
     let length = call.length(codes_here, rank - 1)?;
-    let spread = |call: &mut Call, own| {
+    let (before, mut after) = (vec![Size::ZERO; rank], vec![Size::ZERO; rank]);
+    after[rank - 1] = &blocks * block - &length;
+    ensure!(call.guards.at_most(&length, &(&blocks * block)), "there are too few scales");
+    let in_blocks = call
+        .pad(codes_here, &before, &after, Literal::from_i64(DType::U8, 0))
+        .and_then(|whole| call.unflatten(whole, rank - 1, blocks.clone()))?;
+    let for_each_block = |call: &mut Call, own| {
         let own = call.slice_axis(own, rank - 1, Size::ZERO, blocks.clone(), 1)?;
-        let repeated = call.repeat_each(own, rank - 1, &block.into())?;
-        Ok::<_, Error>(
-            call.slice_axis(repeated, rank - 1, Size::ZERO, length.clone(), 1)?.cast(DType::F32),
-        )
+        call.cast(own, DType::F32).and_then(|own| call.unsqueeze(own, &[rank]))
     };
-    let zeros = match zeros {
+    let zeros: Formula = match zeros {
         Some(packed) if call.dtype(packed) == DType::U8 => {
-            codes(call, packed, bits).and_then(|zeros| spread(call, zeros))?
+            codes(call, packed, bits).and_then(|zeros| for_each_block(call, zeros))?.into()
         }
-        Some(zeros) => spread(call, zeros)?,
+        Some(zeros) => for_each_block(call, zeros)?.into(),
         None => (1_i64 << (bits - 1)).into(),
     };
-    let real = (codes_here.cast(DType::F32) - zeros) * spread(call, scales)?;
-    call.build(real.cast(dtype))
+    let real = (in_blocks.cast(DType::F32) - zeros) * for_each_block(call, scales)?;
+    let rows =
+        call.build(real.cast(dtype)).and_then(|real| call.flatten(real, rank - 1..rank + 1))?;
+    call.slice_axis(rows, rank - 1, Size::ZERO, length, 1)
 }
 
 fn blocked_matmul(call: &mut Call) -> Result<Value> {
