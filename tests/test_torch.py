@@ -10,7 +10,7 @@ from torch_support import DEVICE, F, assert_same, check, compiled, fresh, on_car
 
 # isort: split
 from seamweld import _native
-from seamweld.torch import fallbacks, load, super_kernel
+from seamweld.torch import backend, fallbacks, load, super_kernel
 
 pytestmark = pytest.mark.full
 nn = torch.nn
@@ -98,6 +98,12 @@ def test_training_gives_the_eager_gradients_and_statistics():
 
 IMAGE, HEADS = (2, 4, 9, 8), (2, 4, 19, 16)
 attention = F.scaled_dot_product_attention
+
+
+def classes(x):
+    return torch.arange(x.shape[0], device=x.device) % x.shape[1]
+
+
 GRADIENTS = {
     "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), [IMAGE, (5, 4, 3, 3), (5,)]),
     "groups": (lambda x, w: F.conv2d(x, w, None, (1, 3), (2, 0), 2, 2), [IMAGE, (6, 2, 3, 2)]),
@@ -110,6 +116,9 @@ GRADIENTS = {
     "masked attention": (lambda q, k, v: attention(q, k, v, q[0, 0, :, :1] > k[0, 0, :, 0], scale=0.3), [HEADS] * 3),
     "a learnt mask": (attention, [HEADS] * 3 + [(19, 19)]),
     "shared heads": (lambda q, k, v: attention(q, k[:, :2], v[:, :2], enable_gqa=True), [HEADS] * 3),
+    "loss": (lambda x: F.cross_entropy(x, classes(x), ignore_index=1), [(7, 5)]),
+    "weighted losses": (lambda x: F.cross_entropy(x, classes(x), x[0].detach().abs(), reduction="none"), [(7, 5)]),
+    "a loss of nothing": (lambda x: F.nll_loss(x, classes(x) * 0 - 100).nan_to_num(), [(7, 5)]),
     "sort": (lambda x: x.sort(1).values.cumsum(1).topk(3).values, [IMAGE]),
 }
 
@@ -174,9 +183,63 @@ def test_an_embedding_out_of_range_is_an_error(index):
         compiled(F.embedding)(torch.tensor([0, index]), torch.randn(4, 20))
 
 
-def test_an_unknown_option_is_named():
-    with pytest.raises(Exception, match="no option 'thread'"):
-        compiled(torch.relu, options={"thread": 1})(torch.ones(1))
+@pytest.mark.parametrize(
+    "options", [{"thread": 1}, {"threads": "2"}, {"threads": -1}, {"strict": "no"}, {"precision": torch.bfloat16}]
+)
+def test_a_wrong_option_is_named(options):
+    with pytest.raises(Exception, match=f"option '{next(iter(options))}'"):
+        compiled(torch.relu, options=options)(torch.ones(1))
+
+
+def test_evenly_spaced_integers_start_from_truncated_ends():
+    check(
+        lambda x: [torch.linspace(start, 9.7, 50, dtype=torch.int64) for start in (-2.5, x)],
+        lambda: [torch.tensor(0.9)],
+        options={},
+    )
+
+
+def test_integers_meet_a_float_in_the_default_type():
+    torch.set_default_dtype(torch.float64)
+    try:
+        check(lambda x: (x > 2**24 + 0.5, x == 2.0**24), lambda: [torch.tensor([2**24, 2**24 + 1])])
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_an_empty_result_can_grow():
+    x = torch.ones(3)
+    doubled, *empties = compiled(lambda x: (x * 2, torch.empty(0), x.new_zeros(0), torch.tensor([])))(x)
+    for empty in empties:
+        assert torch.add(x, doubled, out=empty).tolist() == [3, 3, 3]
+
+
+def test_only_an_exported_program_loads():
+    with pytest.raises(seamweld.InvalidError, match="got a Linear"):
+        load(nn.Linear(2, 2))
+
+
+def test_a_custom_operator_that_mutates_is_reported_by_its_name():
+    @torch.library.custom_op("tests::increment", mutates_args=["x"])
+    def increment(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    check(lambda x: (x * 2, increment(x), x * 3), lambda: [torch.randn(5)], options={})
+    assert {fallback.operator for fallback in fallbacks} == {"tests.increment.default"}
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("AdamW", {"amsgrad": True}), ("SGD", {"momentum": 0.9})])
+def test_an_optimiser_steps_with_no_fallback(kind, settings):
+    ours, x = nn.Linear(4, 3), torch.randn(4)
+    theirs = copy.deepcopy(ours)
+    for model in (ours, theirs):
+        optimiser = getattr(torch.optim, kind)(model.parameters(), 0.1, foreach=True, **settings)
+        step = torch.compile(optimiser.step, backend=backend) if model is ours else optimiser.step
+        for _ in range(3):
+            model(x).square().sum().backward()
+            step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert not fallbacks
 
 
 def test_the_precision_can_be_lowered():
@@ -202,6 +265,13 @@ def plans(monkeypatch):
 
     monkeypatch.setattr(_native, "Region", spy)
     return lambda *shapes: [model.prepare({f"in{i}": shape for i, shape in enumerate(shapes)}) for model in found]
+
+
+@on_cpu
+def test_attention_is_one_kernel_in_a_forward_pass_for_training(plans):
+    compiled(lambda *x: attention(*x))(*[torch.randn(HEADS, requires_grad=True) for _ in range(3)])
+    (plan,) = plans(*[HEADS] * 3)
+    assert plan.kernels == 1
 
 
 @on_cpu
@@ -265,20 +335,60 @@ def test_each_attention_of_a_card_is_native(kind):
     torch.testing.assert_close(ours, theirs, rtol=3e-2, atol=5e-2)
 
 
+def decomposed_calls():
+    """For each core operator that is not lowered itself, the arguments of calls that take each way through it."""
+    x, line, channels = torch.randn(2, 4, 6, 5), torch.randn(2, 4, 9), torch.rand(4) + 1
+    groups, rows, indices = torch.rand(2, 2), torch.rand(2, 4, 6, 1), torch.randint(9, (2, 4))
+    grid, statistics, wanted = torch.randn(2, 3, 3, 2), [channels.clone(), channels.clone()], [True] * 3
+    return {
+        "_native_batch_norm_legit.default": [(x, channels, None, *statistics, way, 0.1, 1e-5) for way in (False, True)],
+        "_native_batch_norm_legit.no_stats": [(x, channels, channels, True, 0.1, 1e-5)],
+        "_native_batch_norm_legit_no_training.default": [(x, channels, channels, *statistics, 0.1, 1e-5)],
+        "adaptive_avg_pool1d.default": [(line, [3]), (line, [4])],
+        "avg_pool1d.default": [(line, [3], [2], [1], True, False)],
+        "col2im.default": [(line, [4, 4], [2, 2], [1, 1], [0, 0], [1, 1])],
+        "embedding_dense_backward.default": [(line, indices, 9, 2, way) for way in (False, True)],
+        "fill.Scalar": [(x, 2)],
+        "grid_sampler_2d.default": [(x, grid, mode, mode, mode == 1) for mode in range(3)],
+        "native_group_norm.default": [(x, channels, channels, 2, 4, 30, 2, 1e-5)],
+        "native_group_norm_backward.default": [(x.cos(), x, groups, groups + 1, channels, 2, 4, 30, 2, wanted)],
+        "native_layer_norm_backward.default": [(x.cos(), x, [5], rows, rows + 1, *torch.randn(2, 5), wanted)],
+        "upsample_bilinear2d.vec": [(x, [9, 4], True, None), (x, None, False, [1.5, 2.0])],
+        "upsample_nearest2d.vec": [(x, [9, 4], None), (x, None, [1.5, 2.0])],
+        "var.dim": [(x, [1])],
+    }
+
+
 def test_nearly_all_of_core_aten_is_native():
-    """An operator counts if it is lowered, or if tracing turns it into others."""
-    from seamweld.torch._decompositions import decompositions
+    """An operator counts if it is lowered, or if calls of it trace to lowered ones alone and give the eager result."""
+
+    def overload(name):
+        packet, _, own = name.partition(".")
+        return getattr(getattr(torch.ops.aten, packet), own or "default")
+
+    calls = decomposed_calls()
+    for name, arguments in [(own, call) for own, ways in calls.items() for call in ways]:
+        target = overload(name)
+        torch.compiler.reset()
+        results = compiled(lambda *x, target=target: target(*x))(*arguments), target(*arguments)
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    # Tracing writes these for the methods of their names.
+    sizes = {
+        "sym_is_contiguous.default",
+        "sym_numel.default",
+        "sym_size.int",
+        "sym_storage_offset.default",
+        "sym_stride.int",
+    }
+    check(
+        lambda x: x * (x.is_contiguous() + x.numel() + x.size(1) + x.storage_offset() + x.stride(0)),
+        lambda: [torch.randn(4, 5)[1:]],
+        dynamic=True,
+    )
 
     names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
-    parts = [name.partition(".") for name in names]
-    overloads = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in parts]
-    core = [target for target in overloads if torch.Tag.core in target.tags]
-    lowered = {f"aten.{name}" for name in _native.aten_operators()}
-    lacking = {
-        str(target)
-        for target in core
-        if str(target) not in lowered and target not in decompositions() and not target._can_decompose()
-    }
+    core = {str(target).removeprefix("aten.") for target in map(overload, names) if torch.Tag.core in target.tags}
+    lacking = core - set(_native.aten_operators()) - set(calls) - sizes
     assert len(core) > 150
     assert len(lacking) <= 0.05 * len(core), lacking
 

@@ -68,11 +68,27 @@ def assert_close(actual, expected, sample, tensors, slack=1):
         )
 
 
+def reference(info, function, tensors):
+    """Eager mode's results, but that it rounds the coordinates of a 16-bit grid, where tracing keeps them in f32."""
+    if "grid_sample" in info.name and tensors[0].itemsize == 2:
+        return [own.to(tensors[0].dtype) for own in outcome(function, [tensor.float() for tensor in tensors])]
+    return outcome(function, tensors)
+
+
+def without_ties(info, sample, results):
+    """The order of equal elements is unspecified unless a sort is stable, so indices give way to what they pick."""
+    place = {"argsort": 0, "sort": 0, "topk": 1}.get(info.name)
+    if place is None or sample.kwargs.get("stable") or not sample.input.dim():
+        return results
+    axis = sample.args[place] if len(sample.args) > place else sample.kwargs.get("dim", -1)
+    return [*results[:-1], sample.input.gather(axis, results[-1])]
+
+
 def compare(info, sample):
     """Whether the sample could be checked. Those that PyTorch itself cannot trace faithfully cannot."""
     function, tensors = as_function(info, sample)
     try:
-        expected = outcome(function, tensors)
+        expected = reference(info, function, tensors)
         traced = outcome(make_fx(function, tracing_mode="fake"), tensors)
     except Exception:
         return False
@@ -80,7 +96,8 @@ def compare(info, sample):
         compiled = backend(traced, [tensor.clone() for tensor in tensors], options=OPTIONS)
     except (DataDependentOutputException, DynamicOutputShapeException):
         return False  # Dynamo would have broken the graph here.
-    assert_close(outcome(compiled, tensors), expected, sample, tensors)
+    actual, expected = (without_ties(info, sample, own) for own in (outcome(compiled, tensors), expected))
+    assert_close(actual, expected, sample, tensors)
     return True
 
 

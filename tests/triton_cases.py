@@ -220,7 +220,11 @@ CASES = {
         ],
     ),
     "functions": lambda: (functions, (1,), [normal(256), zeros(256), 256]),
-    "shuffles": lambda: (shuffles, (1,), [normal(8, 32), integers(32, 8, 32), zeros(8, 32), zeros(32, dtype=I32), 8, 32]),
+    "shuffles": lambda: (
+        shuffles,
+        (1,),
+        [normal(8, 32), integers(32, 8, 32), zeros(8, 32), zeros(32, dtype=I32), 8, 32],
+    ),
     "descriptors": lambda: (descriptors, (3, 2), [(normal(40, 24), [16, 16]), zeros(40, 24), 40, 24, 16]),
     "in place": lambda: (in_place, (1,), [normal(100), None, (50, 2), True]),
     "in place, with a bias": lambda: (in_place, (1,), [normal(100), normal(1), (33, 3), False]),
@@ -228,7 +232,14 @@ CASES = {
     "product of bytes": lambda: (
         products,
         (1,),
-        [integers(200, 2, 32, 32, dtype=I8), integers(99, 2, 32, 32, dtype=I8), zeros(2, 32, 32, dtype=I32), 32, 32, 32],
+        [
+            integers(200, 2, 32, 32, dtype=I8),
+            integers(99, 2, 32, 32, dtype=I8),
+            zeros(2, 32, 32, dtype=I32),
+            32,
+            32,
+            32,
+        ],
     ),
 }
 if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8):

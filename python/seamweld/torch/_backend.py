@@ -5,7 +5,7 @@ import operator
 import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
@@ -13,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
 from seamweld import InvalidError, UnsupportedError
 from seamweld.torch._decompositions import decompositions, spell_out_attention
@@ -39,8 +39,7 @@ def backend(
     module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
     """Compiles a graph for `torch.compile`. The manual lists the `options`. Every `mode` means the same."""
-    if unknown := sorted(set(options or ()) - set(Settings._fields)):
-        raise InvalidError(f"there is no option {unknown[0]!r}: expected one of {sorted(Settings._fields)}")
+    _check_options(options or {})
     is_on_card = any(isinstance(tensor, torch.Tensor) and tensor.is_cuda for tensor in inputs)
     allowed = (torch.backends.cuda if is_on_card else torch.backends.mkldnn).matmul.fp32_precision
     defaults = Settings(
@@ -69,10 +68,22 @@ def backend(
     return shortcuts[0] if shortcuts else wrapped
 
 
+def _check_options(options: Mapping[str, Any]) -> None:
+    kinds = get_type_hints(Settings)
+    for name, given in options.items():
+        if name not in kinds:
+            raise InvalidError(f"there is no option {name!r}: expected one of {sorted(kinds)}")
+        if type(given) is not kinds[name]:
+            raise InvalidError(f"the option {name!r} must be of type {kinds[name].__name__}, and is {given!r}")
+    if options.get("threads", 1) < 1:
+        raise InvalidError("the option 'threads' must be at least 1")
+
+
 def _has_plain_calls(source: GraphModule, traced: GraphModule) -> bool:
     """Whether AOTAutograd's wrappers would only pass arguments and results on, for longer than a small kernel takes."""
     facts = getattr(TracingContext.try_get(), "fw_metadata", None)
-    if facts is None or facts.tokens or facts.grad_enabled_mutation is not None or source.state_dict():
+    has_state = bool([*source.parameters(), *source.buffers()])
+    if facts is None or facts.tokens or facts.grad_enabled_mutation is not None or has_state:
         return False
     graphs = source.graph, traced.graph
     inputs = [graph.find_nodes(op="placeholder") for graph in graphs]
@@ -92,8 +103,11 @@ def load(program: Any, **options: Any) -> Any:
 
     PyTorch's loader uses pickle, so open only files that you trust.
     """
+    _check_options(options)
     if isinstance(program, (str, os.PathLike)):
         program = torch.export.load(program)
+    if not isinstance(program, torch.export.ExportedProgram):
+        raise InvalidError(f"expected what torch.export.export returns, or a path, and got a {type(program).__name__}")
     return torch.compile(program.module(), backend=backend, options=options or None)
 
 
@@ -102,7 +116,7 @@ def _compile(module: GraphModule, settings: Settings) -> tuple[Callable[..., Any
     _tidy(module.graph)
     support = Support(module.graph, fallback_random=settings.fallback_random)
     graph = Partition(module.graph, support, functools.partial(compile_region, settings=settings)).graph
-    found = [Fallback(str(node.target), node.name, reason) for node, reason in support.refused.items()]
+    found = [Fallback(_called(node), node.name, reason) for node, reason in support.refused.items()]
     if settings.strict and found:
         raise UnsupportedError(
             "these would run in eager mode:"
@@ -111,6 +125,12 @@ def _compile(module: GraphModule, settings: Settings) -> tuple[Callable[..., Any
     fallbacks.extend(found)
     is_native = not found and all(node in support.native for node in module.graph.nodes if node.op == "call_function")
     return GraphModule(module, graph).forward, is_native
+
+
+def _called(node: Node) -> str:
+    """The operator that the user called, which tracing wraps if it has effects or is a custom one that mutates."""
+    wrapped = (own for own in node.args if isinstance(own, torch._ops.OpOverload))
+    return str(next(wrapped, node.target))
 
 
 def _tidy(graph: Graph) -> None:

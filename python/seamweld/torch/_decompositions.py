@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import GraphModule
-from torch.nn import functional
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import _reduction, functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seamweld.torch._program import OPERATORS
@@ -25,6 +26,8 @@ _DECOMPOSED = """
     floor_divide masked_fill clamp_min clamp_max addmv upsample_trilinear3d adaptive_max_pool2d dist
     narrow_copy permute_copy view_copy unbind_copy
 """
+# What optimisers do to lists of tensors. Taken apart, the steps for one tensor fuse.
+_FOR_EACH = "abs add addcdiv addcmul div lerp maximum minimum mul neg pow reciprocal rsqrt sign sqrt sub"
 _attention = aten._scaled_dot_product_flash_attention_for_cpu.default
 _attention_backward = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
@@ -41,6 +44,21 @@ def decompositions() -> dict[Any, Any]:
     }
     for target in (aten.div.Tensor_mode, aten.remainder.Tensor, aten.fmod.Tensor):
         table[target] = _check_divisor
+    for comparison in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge):
+        for target in (comparison.Scalar, comparison.Tensor):
+            table[target] = functools.partial(_in_default_type, target)
+    for name in _FOR_EACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in packet.overloads():
+            if "out" not in overload:
+                table[getattr(packet, overload)] = functools.partial(_for_each, name)
+    table[aten.nll_loss_backward.default] = functools.partial(
+        _likelihood_backward, table[aten.nll_loss_backward.default]
+    )
+    for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+        target = getattr(aten.linspace, overload)
+        table[target] = functools.partial(_evenly_spaced, table[target])
+    table[_attention_backward] = _without_totals
     for kind in ("flash", "efficient", "cudnn"):
         for suffix, rule in (("", _card_attention), ("_backward", _card_attention_backward)):
             target = getattr(aten, f"_scaled_dot_product_{kind}_attention{suffix}").default
@@ -54,6 +72,62 @@ def _check_divisor(x: Any, y: Any, **keywords: Any) -> Any:
     if is_exact and isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and x.is_cpu and y.is_cpu:
         aten._assert_async.msg((torch.broadcast_tensors(x, y)[1] == 0).any().logical_not(), "ZeroDivisionError")
     return NotImplemented
+
+
+def _in_default_type(comparison: Any, x: Any, y: Any) -> Any:
+    """Integers are compared with a float in PyTorch's default type, which the native module takes for `float32`."""
+    default = torch.get_default_dtype()
+    if (
+        default == torch.float32
+        or not isinstance(y, (float, torch.SymFloat))
+        or x.is_floating_point()
+        or x.is_complex()
+    ):
+        return NotImplemented
+    return comparison(x.to(default), y)
+
+
+def _evenly_spaced(general: Callable[..., Any], start: Any, end: Any, *others: Any, **keywords: Any) -> Any:
+    """Eager mode truncates the ends of a row of integers first, which PyTorch's decomposition does not."""
+    is_float = (keywords.get("dtype") or torch.float32).is_floating_point
+    if is_float or all(isinstance(own, (int, torch.SymInt)) for own in (start, end)):
+        return general(start, end, *others, **keywords)
+    return NotImplemented
+
+
+def _for_each(name: str, *arguments: Any, **keywords: Any) -> Any:
+    is_scaled = name.startswith("addc") and len(arguments) == 4
+    if is_scaled and isinstance(arguments[3], torch.Tensor):
+        return NotImplemented
+    count = next(len(own) for own in arguments if isinstance(own, (list, tuple)))
+    calls = zip(*[own if isinstance(own, (list, tuple)) else [own] * count for own in arguments], strict=True)
+    function = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+    return [function(*own[:3], value=own[3]) if is_scaled else function(*own, **keywords) for own in calls]
+
+
+def _likelihood_backward(general: Callable[..., Any], *arguments: Any) -> Any:
+    """A comparison fuses with the softmax's gradient. PyTorch's scatter would fill and read a matrix of all classes."""
+    gradient, x, target, weight, reduction, ignored, total = arguments
+    if x.dim() != 2 or not statically_known_true(x.shape[1] < 2**31):
+        return general(*arguments)
+    is_counted = target != ignored
+    chosen = torch.where(is_counted, target, 0).long()
+    each = gradient / total if reduction == _reduction.get_enum("mean") else gradient
+    each = torch.where(is_counted, -(each if weight is None else each * weight[chosen]), 0)
+    classes = torch.arange(x.shape[1], dtype=torch.int32, device=x.device)
+    return torch.where(classes == chosen.int()[:, None], each[:, None], 0)
+
+
+def _without_totals(*arguments: Any, **keywords: Any) -> Any:
+    """Our backward pass reads no logarithms of sums, and a forward pass that need not save them is one kernel."""
+    totals = arguments[5]
+    if all(statically_known_true(step == 0) for step in totals.stride()):
+        return NotImplemented
+    return _attention_backward(*arguments[:5], _no_totals(arguments[1]), *arguments[6:], **keywords)
+
+
+def _no_totals(query: Any) -> Any:
+    return query.new_full((), torch.nan, dtype=torch.float32).as_strided(query.shape[:3], (0, 0, 0))
 
 
 def _by_name(rule: Callable[..., Any], target: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -83,8 +157,7 @@ def _card_attention_backward(_target: Any, given: dict[str, Any], settings: Any,
     if wanted and wanted[3]:
         return NotImplemented
     gradient, query, key, value = list(given.values())[:4]
-    totals = query.new_zeros(query.shape[:3], dtype=torch.float32)
-    gradients = _attention_backward(gradient, query, key, value, given["out"], totals, *settings, **shared)
+    gradients = _attention_backward(gradient, query, key, value, given["out"], _no_totals(query), *settings, **shared)
     return (*gradients, None) if wanted else gradients
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from seamweld import Error, UnsupportedError
 from seamweld.torch._program import OPERATORS, Program, is_random
@@ -51,7 +52,15 @@ def _is_errand(node: Node) -> bool:
     if node.target in (aten._to_copy.default, aten.copy.default):
         is_transfer = len({tensor.device for tensor in tensors([node, *node.all_input_nodes])}) > 1
         return is_transfer or bool(node.kwargs.get("pin_memory"))
-    return (operator_name(node.target) or "").startswith(_ERRANDS)
+    return (operator_name(node.target) or "").startswith(_ERRANDS) or _is_empty_result(node)
+
+
+def _is_empty_result(node: Node) -> bool:
+    """Whether it makes a result from no elements and with none. That may be for `out=`, and ours cannot grow."""
+    is_result = operator_name(node.target) in OPERATORS and any(user.op == "output" for user in node.users)
+    if not is_result or not tensors([node]) or is_view(node):
+        return False
+    return all(statically_known_true(own.numel() == 0) for own in tensors([node, *node.all_input_nodes]))
 
 
 def _program(node: Node, symbols: Mapping[str, Symbol]) -> Program:
