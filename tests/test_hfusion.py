@@ -77,6 +77,16 @@ def test_what_hfusion_lacks_is_named():
         compile_text(text).emit("hfusion", {"x": [9]})
 
 
+def test_torch_compile_writes_its_regions(tmp_path):
+    torch = pytest.importorskip("torch")
+    from seamweld.torch import backend
+
+    x, folder = torch.randn(8, 64), tmp_path / "regions"
+    expected = torch.compile(lambda x: (2 * x).softmax(1), backend=backend, options={"hfusion": folder})(x)
+    [path] = folder.iterdir()
+    assert_close(call(seamweld.compile(path), x.numpy())[0], expected.numpy())
+
+
 def assert_lowered(text, folder):
     (path := folder / "graph.mlir").write_text(text)
     assert "#hivm.address_space<ub>" in mlir_peers.lower_to_hivm(path, folder).read_text()

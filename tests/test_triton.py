@@ -71,6 +71,10 @@ def test_an_access_outside_a_tensor_is_an_error_that_names_it(machine):
         ids = torch.tensor([0, 1, wrong, 3], device=device)
         with pytest.raises(seamweld.OutOfRangeError, match="outside argument 'table'"):
             jit(triton_cases.embedding, **options)[(1,)](x[:160], ids, room, 16, 4)
+    kernel, grid, arguments = triton_cases.gathered_rows(136)
+    arguments[1][7] = 90
+    with pytest.raises(seamweld.OutOfRangeError, match="outside argument 'a'"):
+        jit(kernel, **options)[grid](*(own.to(device) if torch.is_tensor(own) else own for own in arguments))
     counts, labels = torch.zeros(20, dtype=torch.int32, device=device), torch.full((64,), 9, device=device)
     with pytest.raises(seamweld.OutOfRangeError, match="outside argument 'counts'"):
         jit(triton_cases.atomics, **options)[(1,)](x, labels, room, counts[:9], room, counts[15:], 64, 64)
@@ -85,6 +89,21 @@ def test_rows_that_outgrow_the_caches_are_streamed(start):
     assert {"prefetcht1", "vmovntps"} <= set(kernel.emit("asm").split())
     torch.testing.assert_close(out[:, :1990], x[:, :1990].softmax(1))
     assert room.count_nonzero() == 2200 * 1990
+
+
+def test_a_second_launch_on_a_gpu_drops_the_checks_and_narrows_what_fits():
+    out = torch.zeros(128, dtype=torch.int64)
+    launch = jit(triton_cases.far_apart, device="cuda", interpret=True)[(4,)]
+    first, second = [launch(out, 100, seed, 32).emit("ptx") for seed in (3, 5)]
+    assert ("exit" in first, "exit" in second, "ld.param.b32" in second) == (True, False, True)
+    assert "ld.param.b32" not in [launch(out, 100_004, 3, 32).emit("ptx") for _ in range(2)][1]
+
+
+def test_rows_that_wrap_around_are_still_copied_in_pieces():
+    kernel, grid, arguments = triton_cases.CASES["matmul, f16, wrapping"]()
+    launch = jit(kernel, device="cuda", interpret=True)[grid]
+    first, second = [launch(*arguments).emit("ptx") for _ in range(2)]
+    assert ("ld.global" in first, "ld.global" in second, "cp.async" in second) == (True, False, True)
 
 
 def test_numpy_arrays_a_grid_function_and_an_autotuner_are_taken():

@@ -39,6 +39,22 @@ def rows_and_columns(x, sums, best, running, solved, ordered, R: tl.constexpr, C
 
 
 @triton.jit
+def extremes(x, out, R: tl.constexpr, C: tl.constexpr):
+    block = tl.load(x + tl.arange(0, R)[:, None] * C + tl.arange(0, C)[None, :])
+    holes = tl.where(block > 1, float("nan"), block)
+    tl.store(out + tl.arange(0, R), tl.max(holes, axis=1) + tl.min(holes, axis=1))
+
+
+@triton.jit
+def far_apart(out, step, seed, BLOCK: tl.constexpr):
+    """Its products pass 32 bits, or wrap, though its addresses are small."""
+    number = tl.program_id(0)
+    wrapped = (seed + number) * 77_777
+    at = number * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, number.to(tl.int64) * step * step + wrapped.to(tl.int64) // 3, mask=at < step)
+
+
+@triton.jit
 def atomics(x, labels, totals, counts, greatest, tickets, count, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < count
@@ -65,6 +81,18 @@ def embedding(table, ids, out, WIDTH: tl.constexpr, ROWS: tl.constexpr):
     row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)
     picked = tl.load(table + tl.load(ids + row)[:, None] * WIDTH + column[None, :])
     tl.store(out + row[:, None] * WIDTH + column[None, :], picked)
+
+
+@triton.jit
+def routed(a, ids, b, out, count, depth, BLOCK: tl.constexpr):
+    """A product of gathered rows, as in a mixture of experts."""
+    line = tl.arange(0, BLOCK)
+    rows, sums = tl.load(ids + line), tl.zeros((BLOCK, BLOCK), tl.float32)
+    for first in range(0, depth, BLOCK):
+        step = first + line
+        x = tl.load(a + rows[:, None] * depth + step, mask=(line[:, None] < count) & (step < depth), other=0.0)
+        sums += tl.dot(x, tl.load(b + step[:, None] * BLOCK + line, mask=step[:, None] < depth, other=0.0))
+    tl.store(out + line[:, None] * BLOCK + line, sums)
 
 
 @triton.jit
@@ -165,6 +193,11 @@ def matmul(rows, columns, depth, dtype, tile, is_turned=False):
     return tutorial.matmul, grid, [a, b, out, rows, columns, depth, *a.stride(), *b.stride(), *tile]
 
 
+def gathered_rows(depth):
+    a, b = normal(90, depth, dtype=HALF), normal(depth, 64, dtype=HALF)
+    return routed, (1,), [a, integers(90, 64), b, zeros(64, 64), 50, depth, 64]
+
+
 def attention(length, head, dtype, tile, is_causal):
     q, k, v = normal(3, 2, length, head, dtype=dtype)
     arguments = [q, k, v, torch.zeros_like(q), length, head**-0.5, head, *tile, is_causal]
@@ -198,11 +231,17 @@ CASES = {
     "matmul, f16, ragged": lambda: matmul(70, 72, 104, HALF, (64, 64, 32)),
     "matmul, f16, odd": lambda: matmul(65, 33, 41, HALF, (64, 32, 32)),
     "matmul, f16, turned": lambda: matmul(64, 128, 128, HALF, (64, 128, 64), is_turned=True),
+    "matmul, f16, wrapping": lambda: matmul(136, 144, 208, HALF, (128, 128, 64)),
+    "gathered rows": lambda: gathered_rows(136),
+    "gathered rows, odd": lambda: gathered_rows(99),
     "attention": lambda: attention(50, 16, torch.float32, (32, 16), False),
     "attention, f16": lambda: attention(150, 64, HALF, (64, 64), False),
     "attention, f16, causal": lambda: attention(128, 64, HALF, (128, 64), True),
     "reductions": lambda: reductions(8, 32),
     "reductions, tall": lambda: reductions(64, 4),
+    "extremes beside NaNs": lambda: (extremes, (1,), [normal(8, 256), zeros(8), 8, 256]),
+    "wide products": lambda: (far_apart, (4,), [zeros(128, dtype=I64), 100_000, 2_000_000, 32]),
+    "wrapping products": lambda: (far_apart, (4,), [zeros(128, dtype=I64), 100, 2_000_000, 32]),
     "atomics": lambda: (
         atomics,
         (4,),

@@ -21,6 +21,7 @@ fn import(text: impl Into<Vec<u8>>) -> Result<String> {
             axes: 3,
             is_aliased: false,
             proof: Proof::Nothing,
+            has_pieces: false,
             is_large: true,
         };
         let gpu = Machine::Gpu {

@@ -60,14 +60,23 @@ pub enum Class {
     Any,
     /// It is 1.
     One,
-    /// It is a multiple of [`MULTIPLE`].
-    Multiple,
+    /// It is a multiple of this power of two, up to [`MULTIPLE`].
+    Multiple(i64),
+}
+
+/// What a kernel with no proof records. Each is an index of an `i32` in its last buffer.
+#[derive(Clone, Copy)]
+pub enum Note {
+    /// An access moved its elements one at a time.
+    SlowPath,
+    /// An operand of a product was no box, and moved in pieces.
+    Pieces,
 }
 
 /// What is known to hold for every instance. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Proof {
-    /// Nothing. The kernel notes in its last buffer if any access takes a slow path.
+    /// Nothing. The kernel takes [`Note`]s.
     Nothing,
     /// Every check passes.
     InBounds,
@@ -88,6 +97,8 @@ pub struct Variant {
     pub is_aliased: bool,
     /// What an earlier launch on a GPU has shown. See [`Program::deciders`].
     pub proof: Proof,
+    /// Whether that launch noted [`Note::Pieces`].
+    pub has_pieces: bool,
     /// Whether the buffers outgrow a CPU's caches, so that it should prefetch and stream.
     pub is_large: bool,
 }

@@ -1,7 +1,10 @@
 """Compiles one part of a graph into a function on PyTorch's tensors."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +13,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from seamweld import _native
 from seamweld.torch._program import Program
 from seamweld.torch._traced import inverse, is_static, memory_order, value
+
+_numbers = itertools.count()
 
 
 class Settings(NamedTuple):
@@ -20,6 +25,7 @@ class Settings(NamedTuple):
     super_kernel: str = "auto"
     strict: bool = False
     fallback_random: bool = False
+    hfusion: str | PathLike[str] | None = None
 
 
 def compile_region(program: Program, settings: Settings) -> Callable[..., list[Any]]:
@@ -32,7 +38,11 @@ def compile_region(program: Program, settings: Settings) -> Callable[..., list[A
         settings.super_kernel,
         sorted(program.scopes),
     )
-    model.prepare({port.name: shape for port, shape in zip(model.get_inputs(), program.shapes(), strict=True)})
+    shapes = {port.name: shape for port, shape in zip(model.get_inputs(), program.shapes(), strict=True)}
+    model.prepare(shapes)
+    if settings.hfusion is not None:
+        Path(settings.hfusion).mkdir(parents=True, exist_ok=True)
+        Path(settings.hfusion, f"region{next(_numbers)}.mlir").write_text(model.emit("hfusion", shapes))
     layouts = [own.layout for own in program.inputs] + [None] * len(program.loose_symbols)
     strides = [value(node).stride() for node in program.outputs]
     results = [

@@ -170,7 +170,7 @@ impl GridKernel {
     /// aligned and apart, and for any numbers.
     pub fn emit(&self, stage: Stage) -> Result<String> {
         let class = |parameter: &Parameter| {
-            if parameter.shape.is_some() { Class::Multiple } else { Class::Any }
+            if parameter.shape.is_some() { Class::Multiple(MULTIPLE) } else { Class::Any }
         };
         let classes = self.program.parameters.iter().map(class).collect();
         let latest = lock(&self.variants)
@@ -182,6 +182,7 @@ impl GridKernel {
             axes: 3,
             is_aliased: false,
             proof: Proof::Nothing,
+            has_pieces: false,
             is_large: false,
         });
         let Lowered { kernel, scratch_bytes, summary, .. } =
@@ -317,8 +318,8 @@ impl GridKernel {
                 None => self.run_on_host(&compiled, &mut bound)?,
             }
         };
-        let proof = outcome.map_err(|fault| self.explain(fault, words))?;
-        key.filter(|_| waits).into_iter().for_each(|key| self.remember(key, proof));
+        let notes = outcome.map_err(|fault| self.explain(fault, words))?;
+        key.filter(|_| waits).into_iter().for_each(|key| self.remember(key, notes));
         Ok(())
     }
 
@@ -347,10 +348,12 @@ impl GridKernel {
                 )));
             }
             classes.push(match word as i64 {
-                _ if is_buffer && misalignment == 0 => Class::Multiple,
+                _ if is_buffer && misalignment == 0 => Class::Multiple(MULTIPLE),
                 _ if is_buffer || !parameter.dtype.is_integer() => Class::Any,
                 1 => Class::One,
-                number if number % MULTIPLE == 0 && self.accelerator.is_some() => Class::Multiple,
+                number if number % 4 == 0 && self.accelerator.is_some() => {
+                    Class::Multiple(1 << (number | MULTIPLE).trailing_zeros())
+                }
                 _ => Class::Any,
             });
             (arguments[slot::parameter(index)], arguments[slot::misalignment(index)]) = (
@@ -374,7 +377,14 @@ impl GridKernel {
             && instances * self.work > MANY_ELEMENTS;
         let axes = 1 + grid.iter().rposition(|length| *length > 1).unwrap_or(0);
         Ok(Bound {
-            variant: Variant { classes, axes, is_aliased, proof: Proof::Nothing, is_large },
+            variant: Variant {
+                classes,
+                axes,
+                is_aliased,
+                proof: Proof::Nothing,
+                has_pieces: false,
+                is_large,
+            },
             instances,
             arguments,
             addresses,

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use seamweld_triton::{Proof, Variant, fits_32_bits, slot};
+use seamweld_triton::{Note, Proof, Variant, fits_32_bits, slot};
 
 use super::{Bound, Compiled, GridKernel};
 use crate::{Result, lock};
+
+/// Each [`Note`] of a launch, which is zero unless it was taken.
+pub(super) type Notes = [i32; 2];
 
 /// All that decides which way a launch goes at each check: its variant, its grid and some of its words.
 #[derive(PartialEq)]
@@ -13,7 +16,7 @@ pub(super) struct Key(Variant, Vec<u64>);
 
 pub(super) struct Passed {
     key: Key,
-    proof: Proof,
+    notes: Notes,
     /// Made only when a second launch comes.
     kernel: OnceLock<Result<Arc<Compiled>>>,
 }
@@ -31,21 +34,20 @@ impl GridKernel {
         ))
     }
 
-    pub(super) fn remember(&self, key: Key, proof: Proof) {
-        lock(&self.passed).insert(Passed { key, proof, kernel: OnceLock::new() }.into());
+    pub(super) fn remember(&self, key: Key, notes: Notes) {
+        lock(&self.passed).insert(Passed { key, notes, kernel: OnceLock::new() }.into());
     }
 
     /// The kernel for a launch like one that has passed.
     pub(super) fn proven(&self, key: &Key, bound: &Bound) -> Option<Result<Arc<Compiled>>> {
         let passed = lock(&self.passed).find(|own| (own.key == *key).then(|| own.clone()))?;
         let lean = || {
-            let [narrow, wide] = [Proof::Narrow, passed.proof]
-                .map(|proof| Variant { proof, ..bound.variant.clone() });
-            self.compiled(if passed.proof == Proof::Regular && self.is_narrow(&narrow, bound) {
-                &narrow
-            } else {
-                &wide
-            })
+            let [is_slow, has_pieces] =
+                [Note::SlowPath, Note::Pieces].map(|note| passed.notes[note as usize] != 0);
+            let [narrow, wide] =
+                [Proof::Narrow, if is_slow { Proof::InBounds } else { Proof::Regular }]
+                    .map(|proof| Variant { proof, has_pieces, ..bound.variant.clone() });
+            self.compiled(if !is_slow && self.is_narrow(&narrow, bound) { &narrow } else { &wide })
         };
         Some(passed.kernel.get_or_init(lean).clone())
     }

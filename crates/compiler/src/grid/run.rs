@@ -7,8 +7,9 @@ use seamweld_device::cuda::{self, Card, Launch, Stream};
 use seamweld_device::{Pool, with_scratch};
 use seamweld_kernel::{Call, Fault, Span};
 use seamweld_runtime::{CardCode, Code};
-use seamweld_triton::{Lowered, Proof, slot};
+use seamweld_triton::{Lowered, slot};
 
+use super::proof::Notes;
 use super::{Bound, Compiled, GridKernel};
 use crate::{Result, RunError, lock};
 
@@ -18,11 +19,7 @@ const ELEMENTS_A_TILE: usize = 1 << 14;
 const WORKSPACE_BYTES: usize = 256 << 20;
 
 /// What a launch has shown, or its first fault.
-type Outcome = Result<Proof, Fault>;
-
-fn outcome(fault: Option<Fault>, took_slow_path: bool) -> Outcome {
-    fault.map_or(Ok(if took_slow_path { Proof::InBounds } else { Proof::Regular }), Err)
-}
+type Outcome = Result<Notes, Fault>;
 
 impl GridKernel {
     /// # Safety
@@ -40,7 +37,7 @@ impl GridKernel {
         };
         let mut spans = Vec::from_iter(bound.addresses.iter().enumerate().map(span));
         // The interpreter plays a GPU's blocks one at a time, so they share these.
-        let (mut workspace, mut note) = (vec![0_u8; workspace_bytes], [0_i32]);
+        let (mut workspace, mut note) = (vec![0_u8; workspace_bytes], Notes::default());
         spans.extend([Span::of(&mut workspace), Span::of(&mut note)]);
         let (call, failure) =
             (Call { buffers: &spans, arguments: &bound.arguments }, OnceLock::new());
@@ -64,7 +61,7 @@ impl GridKernel {
             ControlFlow::Break(())
         });
         let fault = failure.into_inner().transpose().map_err(RunError::from)?.and_then(Result::err);
-        Ok(outcome(fault, note != [0]))
+        Ok(fault.map_or(Ok(note), Err))
     }
 
     /// The outcome means something only if this `waits`.
@@ -126,9 +123,8 @@ impl GridKernel {
             lock(&self.mailboxes).push(mailbox);
             words
         });
-        Ok(outcome(
-            name.checked_sub(1).map(|code| Fault { code: code as u32, detail: detail as i64 }),
-            noted != 0,
-        ))
+        let fault =
+            name.checked_sub(1).map(|code| Fault { code: code as u32, detail: detail as i64 });
+        Ok(fault.map_or(Ok([noted as i32, (noted >> 32) as i32]), Err))
     }
 }

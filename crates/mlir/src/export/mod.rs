@@ -5,9 +5,9 @@
 mod arithmetic;
 mod movement;
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use seamweld_graph::{DType, Error, Graph, Literal, Op, Result, Size, Value};
 
 /// An SSA value.
@@ -22,8 +22,8 @@ struct Operand {
 struct Writer<'g> {
     graph: &'g Graph,
     symbols: &'g [i64],
-    body: String,
-    count: usize,
+    /// The definitions of `%0`, `%1` and so on.
+    body: Vec<String>,
     tensors: FxHashMap<Value, Operand>,
     /// For the result of a reshape, the tensor that first had its elements.
     reshaped: FxHashMap<String, Operand>,
@@ -37,8 +37,7 @@ pub fn hfusion(graph: &Graph, symbols: &[i64], npu: Option<&str>) -> Result<Stri
     let mut writer = Writer {
         graph,
         symbols,
-        body: String::new(),
-        count: 0,
+        body: Vec::new(),
         tensors: <_>::default(),
         reshaped: <_>::default(),
         is_one_kernel: true,
@@ -72,8 +71,25 @@ pub fn hfusion(graph: &Graph, symbols: &[i64], npu: Option<&str>) -> Result<Stri
         "module{target} {{\n  func.func @main({parameters}) -> ({types}) \
          attributes {{hacc.entry, hacc.function_kind = #hacc.function_kind<{kind}>}} {{\n\
          {}    return {names} : {types}\n  }}\n}}\n",
-        writer.body
+        needed(&writer.body, &names)
     ))
+}
+
+/// The definitions that `results` depend on. The vendor's scheduler fails on a reshape that nothing uses.
+fn needed(body: &[String], results: &str) -> String {
+    let numbers = |text: &str| {
+        Vec::from_iter(text.split('%').skip(1).filter_map(|rest| {
+            rest.split(|own: char| !own.is_ascii_digit()).next()?.parse::<usize>().ok()
+        }))
+    };
+    let (mut used, mut lines) = (FxHashSet::from_iter(numbers(results)), Vec::new());
+    for (number, text) in body.iter().enumerate().rev() {
+        if used.contains(&number) {
+            used.extend(numbers(text));
+            lines.push(format!("    %{number} = {text}\n"));
+        }
+    }
+    lines.into_iter().rev().collect()
 }
 
 fn element(dtype: DType) -> String {
@@ -226,10 +242,8 @@ impl Writer<'_> {
     }
 
     fn line(&mut self, text: &str) -> String {
-        let name = format!("%{}", self.count);
-        self.count += 1;
-        writeln!(self.body, "    {name} = {text}").expect("a string takes any text");
-        name
+        self.body.push(text.to_owned());
+        format!("%{}", self.body.len() - 1)
     }
 
     /// A new tensor. `text` gets it to write its type.

@@ -13,7 +13,7 @@ use super::runs::Role;
 use super::{Home, Lowering, Team};
 use crate::facts::is_single;
 use crate::program::{Access, Update};
-use crate::{Class, Proof, slot};
+use crate::{Class, MULTIPLE, Note, Proof, slot};
 
 /// An access whose offsets are affine, and whose mask is a box.
 #[derive(Clone)]
@@ -39,7 +39,9 @@ struct Lanes {
 impl Lowering<'_> {
     fn buffer(&mut self, index: usize) -> Pointer {
         let start = self.builder.buffer(index);
-        if self.attempt.team == Team::Core || self.variant.classes[index] == Class::Multiple {
+        if self.attempt.team == Team::Core
+            || self.variant.classes[index] == Class::Multiple(MULTIPLE)
+        {
             return start;
         }
         let misalignment = self.builder.argument(slot::misalignment(index));
@@ -65,9 +67,27 @@ impl Lowering<'_> {
         access: Access,
         dtype: DType,
     ) -> Option<(Rc<Strided>, Scalar)> {
-        self.block = self.extents(access.offsets);
-        let (spot, always) = (self.everywhere(&self.block.clone()), self.int(1));
-        self.assumption = Some(always);
+        let extents = self.extents(access.offsets);
+        let (spot, always) = (self.everywhere(&extents), self.int(1));
+        let (strided, condition) = self.strided_part(access, dtype, spot, extents)?;
+        let condition = if self.variant.has_pieces { condition } else { self.granted(condition) };
+        if let Some(mask) = access.mask.filter(|mask| {
+            condition == always && self.home(*mask).is_none() && !is_single(self.graph, *mask)
+        }) {
+            self.settle(mask, Home::Mask(strided.bounds.clone()));
+        }
+        Some((Rc::new(strided), condition))
+    }
+
+    /// The same for the elements at `spot`, whose variables have these `extents`.
+    pub(super) fn strided_part(
+        &mut self,
+        access: Access,
+        dtype: DType,
+        spot: Spot,
+        extents: Vec<i64>,
+    ) -> Option<(Strided, Scalar)> {
+        (self.block, self.assumption) = (extents, Some(self.int(1)));
         let found = self.scoped(|own| {
             let (offsets, mut bounds) =
                 (own.form(access.offsets, spot)?, own.unbounded(own.block.clone()));
@@ -75,23 +95,8 @@ impl Lowering<'_> {
             Some((offsets, Rc::new(bounds)))
         });
         let (condition, (offsets, bounds)) = (self.assumption.take()?, found?);
-        let condition = self.granted(condition);
-        if let Some(mask) = access.mask.filter(|mask| {
-            condition == always && self.home(*mask).is_none() && !is_single(self.graph, *mask)
-        }) {
-            self.settle(mask, Home::Mask(bounds.clone()));
-        }
-        Some((
-            Rc::new(Strided {
-                buffer: access.buffer,
-                next: None,
-                pointer: self.buffer(access.buffer),
-                dtype,
-                offsets,
-                bounds,
-            }),
-            condition,
-        ))
+        let (buffer, pointer) = (access.buffer, self.buffer(access.buffer));
+        Some((Strided { buffer, next: None, pointer, dtype, offsets, bounds }, condition))
     }
 
     /// The condition of a fast path, which holds if an earlier launch took no other.
@@ -110,21 +115,26 @@ impl Lowering<'_> {
         vectors: &[Vector],
         body: impl FnOnce(&mut Self) -> Vec<Vector>,
     ) -> Vec<Vector> {
-        let is_noted = self.variant.proof == Proof::Nothing
-            && self.attempt.team != Team::Core
-            && self.builder.known(condition).is_none();
-        let otherwise = self.not(condition);
+        let (is_open, otherwise) = (self.builder.known(condition).is_none(), self.not(condition));
         self.when(otherwise, vectors, |own| {
-            if is_noted {
-                let (note, one) = (
-                    own.builder.buffer(own.program.parameters.len() + 1),
-                    own.number(DType::I32, 1.0),
-                );
-                let first = Form::uniform(own.int(0));
-                own.alone(|own| own.write(note, DType::I32, &first, one, None));
+            if is_open {
+                own.note(Note::SlowPath);
             }
             body(own)
         })
+    }
+
+    pub(super) fn note(&mut self, note: Note) {
+        let is_open = self.variant.proof == Proof::Nothing && self.attempt.team != Team::Core;
+        // Notes go to the host's memory, which is slow, and are of no use where memory decides the way.
+        if is_open && self.program.deciders().is_some() {
+            let (notes, one) = (
+                self.builder.buffer(self.program.parameters.len() + 1),
+                self.number(DType::I32, 1.0),
+            );
+            let place = Form::uniform(self.int(note as i64));
+            self.write(notes, DType::I32, &place, one, None);
+        }
     }
 
     /// Ends the instance unless the corners of the box are in the buffer.
@@ -400,7 +410,7 @@ impl Lowering<'_> {
         let dtype = self.graph.dtype(value);
         let found = self.strided(access, dtype);
         self.either(access, found, Vec::new(), &mut |own, strided| {
-            own.visit(&[value], strided, &mut |own, spot, vectors| match strided {
+            own.visit(&[own.unrounded(value)], strided, &mut |own, spot, vectors| match strided {
                 Some(strided) => {
                     let (pointer, position, mask) = own.place(strided, &own.point(spot));
                     match own.is_streaming {

@@ -44,6 +44,15 @@ impl Lowering<'_> {
         vector
     }
 
+    /// What may stand for `value` where it is rounded to its type anyway: the operand of its cast to 16 bits.
+    pub(super) fn unrounded(&self, value: Value) -> Value {
+        let node = self.graph.node(value);
+        let is_rounding = node.op == Op::Cast
+            && held(node.dtype) == DType::F32
+            && self.graph.dtype(node.operands[0]) == DType::F32;
+        if is_rounding && self.home(value).is_none() { node.operands[0] } else { value }
+    }
+
     pub(super) fn number(&mut self, dtype: DType, number: f64) -> Vector {
         self.builder.constant(Literal::from_f64(dtype, number))
     }

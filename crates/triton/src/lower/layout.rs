@@ -3,7 +3,7 @@
 //! The layout follows from the shape alone. A thread that needs elements which it does not hold reads them from
 //! shared memory, where the next attempt at the kernel puts that value.
 
-use seamweld_graph::{Combiner, DType, Value};
+use seamweld_graph::{Binary, Combiner, Comparison, DType, Op, Value};
 use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, WARP};
 use seamweld_kernel::{Pointer, Scalar, Vector};
 
@@ -11,7 +11,8 @@ use super::index::{Form, LANE, Point, Spot};
 use super::nest::lane_axis;
 use super::{Home, Lowering, Team, held};
 use crate::facts::{extents, is_single};
-use crate::program::{Program, Statement, flatten};
+use crate::program::{Access, Program, Statement, flatten};
+use crate::{Class, MULTIPLE, Variant};
 
 /// The most elements of one value that a thread holds.
 const MOST_ELEMENTS: usize = 256;
@@ -36,21 +37,67 @@ pub struct Layout {
 }
 
 /// The threads and the lanes for a program without tensor cores. A thread moves 16 bytes at once if it can.
-pub fn team(program: &Program, warps: Option<usize>) -> (usize, usize) {
+pub fn team(program: &Program, variant: &Variant, warps: Option<usize>) -> (usize, usize) {
     let moved = flatten(&program.body).into_iter().filter_map(|statement| match statement {
-        Statement::Load { result: value, .. }
-        | Statement::Store { value, .. }
-        | Statement::Atomic { value, .. } => Some(*value),
+        Statement::Load { access, result: value }
+        | Statement::Store { access, value }
+        | Statement::Atomic { access, value, .. } => Some((access, *value)),
         _ => None,
     });
-    let count = |value: Value| extents(&program.graph, value).iter().product::<i64>() as usize;
-    let widest =
-        moved.map(|value| (count(value), 16 / program.graph.dtype(value).bytes().max(2))).max();
+    let (count, alignments) = (
+        |value: Value| extents(&program.graph, value).iter().product::<i64>() as usize,
+        alignments(program, variant),
+    );
+    let lanes_for = |access: &Access, value: Value| {
+        let is_aligned = variant.classes[access.buffer] != Class::Any;
+        let alignment = if is_aligned { alignments[access.offsets.index()] } else { 1 };
+        (16 / program.graph.dtype(value).bytes().max(2)).min(alignment as usize)
+    };
+    let widest = moved.map(|(access, value)| (count(value), lanes_for(access, value))).max();
     let lanes = widest.map_or(1, |(_, lanes)| lanes);
     let largest = program.graph.values().map(count).max().unwrap_or(1).next_power_of_two();
     let asked = warps.unwrap_or(4).next_power_of_two() * WARP;
     let threads = asked.max(largest / 64).min(largest.max(WARP)).min(1024);
     (threads, lanes.min(largest / threads).max(1))
+}
+
+/// For each integer, a guess at the power of two that divides the start of each of its runs. Lanes beyond that
+/// would be moved one by one, which is best done by neighbouring threads.
+fn alignments(program: &Program, variant: &Variant) -> Vec<i64> {
+    let graph = &program.graph;
+    // Of all the elements, and of the starts of runs. A factor of one has zero.
+    let mut found = vec![[1_i64; 2]; graph.len()];
+    for (parameter, class) in program.parameters.iter().zip(&variant.classes) {
+        found[parameter.value.index()] = [match class {
+            Class::Any => 1,
+            Class::One => 0,
+            Class::Multiple(multiple) => *multiple,
+        }; 2];
+    }
+    for value in graph.values().filter(|value| !graph.node(*value).op.is_given()) {
+        let node = graph.node(value);
+        let operand = |position: usize| found[node.operands[position].index()];
+        found[value.index()] = match node.op {
+            Op::Iota => [1, MULTIPLE],
+            Op::Literal(literal) => {
+                [if literal.bits == 1 {
+                    0
+                } else {
+                    1 << (literal.bits | MULTIPLE as u64).trailing_zeros()
+                }; 2]
+            }
+            Op::View(_) | Op::Cast | Op::Reshape => operand(0),
+            Op::Binary(Binary::Mul) => match (operand(0), operand(1)) {
+                ([0, _], other) | (other, [0, _]) => other,
+                ([a, _], [b, _]) => [(a * b).min(MULTIPLE); 2],
+            },
+            Op::Binary(Binary::Add | Binary::Sub | Binary::Rem | Binary::Min | Binary::Max) => {
+                [0, 1].map(|which| operand(0)[which].min(operand(1)[which]).max(1))
+            }
+            _ => [1; 2],
+        };
+    }
+    found.into_iter().map(|[_, starts]| starts.max(1)).collect()
 }
 
 impl Lowering<'_> {
@@ -204,22 +251,65 @@ impl Lowering<'_> {
         });
     }
 
+    /// The `x` of a `value` that is `x` with the identity of an extreme in place of its NaNs.
+    fn without_nans(&self, value: Value, combiner: Combiner) -> Option<Value> {
+        let node = self.graph.node(value);
+        let (Op::Select, &[test, x, _], None) = (&node.op, &node.operands[..], self.home(value))
+        else {
+            return None;
+        };
+        let test = self.graph.node(test);
+        let is_so = test.op == Op::Compare(Comparison::Equal) && test.operands[..] == [x, x];
+        (is_so && node.dtype.is_float() && matches!(combiner, Combiner::Min | Combiner::Max))
+            .then_some(x)
+    }
+
+    /// The rows that this thread has a part of, and that part of each combined.
+    fn reduce_own(
+        &mut self,
+        source: Value,
+        combiner: Combiner,
+        axes: &[usize],
+        layout: &Layout,
+        is_across: bool,
+    ) -> (Vec<Spot>, Vec<Vector>) {
+        let (dtype, mut spots, mut totals) =
+            (self.graph.dtype(source), Vec::new(), Vec::<Vector>::new());
+        for spot in &layout.spots {
+            let (point, vector) = (self.point(*spot), self.vector(source, *spot));
+            let vector =
+                if is_across { self.neutral(combiner, dtype, &point, vector) } else { vector };
+            let row = self.without(&point, axes);
+            if let Some(index) = spots.iter().position(|own| *own == row) {
+                totals[index] =
+                    self.builder.binary(combiner.binary(), dtype, totals[index], vector);
+            } else {
+                spots.push(row);
+                totals.push(vector);
+            }
+        }
+        (spots, totals)
+    }
+
     /// Combines within each thread, then within each warp, and then through shared memory.
     pub(super) fn reduce_across(&mut self, value: Value, combiner: Combiner, axes: &[usize]) {
         let (source, dtype) = (self.graph.node(value).operands[0], self.graph.dtype(value));
         let (layout, binary) = (self.layout(&self.extents(source)), combiner.binary());
-        let (mut spots, mut totals, mut is_across) = (Vec::new(), Vec::<Vector>::new(), false);
-        for spot in &layout.spots {
-            let (point, mut vector) = (self.point(*spot), self.vector(source, *spot));
-            is_across = axes.iter().any(|axis| point.at[*axis].step(LANE).is_some());
-            vector = if is_across { self.neutral(combiner, dtype, &point, vector) } else { vector };
-            let row = self.without(&point, axes);
-            match spots.iter().position(|own| *own == row) {
-                Some(index) => {
-                    totals[index] = self.builder.binary(binary, dtype, totals[index], vector)
-                }
-                None => (spots.push(row), totals.push(vector)).0,
-            }
+        let is_across =
+            axes.iter().any(|axis| self.point(layout.spots[0]).at[*axis].step(LANE).is_some());
+        let raw = self.without_nans(source, combiner);
+        let (spots, mut totals) =
+            self.reduce_own(raw.unwrap_or(source), combiner, axes, &layout, is_across);
+        if raw.is_some() {
+            // Only a thread that has met a NaN need take the trouble of skipping them.
+            let any = totals[1..]
+                .iter()
+                .fold(totals[0], |a, b| self.builder.binary(binary, dtype, a, *b));
+            let is_nan = self.builder.compare(Comparison::NotEqual, dtype, any, any);
+            let has_nan = self.builder.any(is_nan);
+            totals = self.when(has_nan, &totals, |own| {
+                own.reduce_own(source, combiner, axes, &layout, is_across).1
+            });
         }
         let (reduced, fields): (Vec<Field>, Vec<Field>) =
             layout.fields.iter().partition(|field| axes.contains(&field.axis));

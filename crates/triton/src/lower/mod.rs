@@ -172,7 +172,7 @@ fn in_registers(
     };
     let mut facts = Facts::gather(program, true);
     let products = Products::find(program, &mut facts);
-    let (threads, lanes) = products.team().unwrap_or_else(|| layout::team(program, warps));
+    let (threads, lanes) = products.team().unwrap_or_else(|| layout::team(program, variant, warps));
     let mut attempt = Attempt {
         team: Team::Registers(threads),
         lanes,
@@ -214,8 +214,8 @@ impl<'p> Lowering<'p> {
         let mut multiples = vec![1; slot::parameter(program.parameters.len())];
         multiples[slot::WORKSPACE] = MULTIPLE;
         for (index, parameter) in program.parameters.iter().enumerate() {
-            if parameter.shape.is_none() && variant.classes[index] == Class::Multiple {
-                multiples[slot::parameter(index)] = MULTIPLE;
+            if let (None, Class::Multiple(multiple)) = (&parameter.shape, variant.classes[index]) {
+                multiples[slot::parameter(index)] = multiple;
             }
         }
         let is_narrow = variant.proof == Proof::Narrow;
@@ -225,7 +225,7 @@ impl<'p> Lowering<'p> {
         let is_coarse = program.parameters.iter().zip(program.written()).all(is_short);
         let block = |threads| Block {
             threads,
-            residents: 1,
+            residents: if is_narrow && products.suits_two(threads) { 2 } else { 1 },
             multiples,
             is_narrow,
             is_coarse,

@@ -15,6 +15,7 @@ use super::access::Strided;
 use super::index::{Form, LANE, Point, Spot};
 use crate::facts::{Facts, extents};
 use crate::program::{Access, Program, Statement, flatten};
+use crate::{Class, MULTIPLE, Note, Proof};
 
 /// The most columns of one dot.
 const WIDEST: i64 = 256;
@@ -35,11 +36,23 @@ struct Side {
     is_loaded: bool,
 }
 
+/// What one asynchronous copy moves.
+struct Piece {
+    /// Where it goes in its operand.
+    offset: Scalar,
+    source: Pointer,
+    is_read: Scalar,
+    /// Whether it is contiguous, aligned, inside its buffer, and masked as a whole if at all.
+    can_copy: Scalar,
+}
+
 /// The products that tensor cores compute.
 #[derive(Default)]
 pub struct Products {
     sides: FxHashMap<Value, [Side; 2]>,
     rows: Vec<i64>,
+    /// How many sums they have in all.
+    sums: i64,
 }
 
 fn side(graph: &Graph, mut value: Value, mut depth_axis: usize, loads: &[Value]) -> Side {
@@ -91,6 +104,7 @@ impl Products {
             if has_type && has_shape && node.dtype.bytes() <= 4 {
                 products.sides.insert(value, sides);
                 products.rows.push(rows);
+                products.sums += rows * columns;
                 [a, b].into_iter().for_each(|operand| facts.release(operand));
             }
         }
@@ -103,6 +117,12 @@ impl Products {
 
     pub(super) fn has_rows(&self, rows: i64) -> bool {
         self.rows.contains(&rows)
+    }
+
+    /// Whether two blocks of `threads` fit a multiprocessor's registers. Then one multiplies while the other waits.
+    pub(super) fn suits_two(&self, threads: usize) -> bool {
+        const MOST_SUMS: i64 = 64;
+        (1..=MOST_SUMS * threads as i64).contains(&self.sums)
     }
 
     /// The threads and the lanes that they need. With two lanes, a vector of sums is contiguous.
@@ -232,13 +252,7 @@ impl Lowering<'_> {
             } else {
                 self.reserve(bytes)
             };
-            self.fetch(
-                access,
-                operand,
-                memory,
-                found.clone().filter(|_| is_contiguous(operand.line_axis)),
-                found,
-            );
+            self.fetch(access, operand, memory, found);
             if runs_ahead {
                 self.builder.end_stage();
                 self.ahead.push(result);
@@ -276,49 +290,137 @@ impl Lowering<'_> {
         access: Access,
         operand: Operand,
         memory: Pointer,
-        contiguous: Option<(Rc<Strided>, Scalar)>,
         found: &Option<(Rc<Strided>, Scalar)>,
     ) {
-        let dtype = self.graph.dtype(operand.value);
-        let (run, lanes, mut is_copied) =
-            ((PIECE_BYTES / dtype.bytes()) as i64, self.attempt.lanes, self.int(0));
-        if let Some((strided, condition)) =
-            contiguous.filter(|_| self.variant.classes[access.buffer] == crate::Class::Multiple)
-        {
+        let (dtype, one) = (self.graph.dtype(operand.value), self.int(1));
+        let is_aligned = self.variant.classes[access.buffer] == Class::Multiple(MULTIPLE);
+        let may_scatter =
+            is_aligned && found.as_ref().is_none_or(|(_, condition)| *condition != one);
+        let skips_box = may_scatter && self.variant.has_pieces;
+        let contiguous = found.as_ref().filter(|(strided, _)| {
+            is_aligned && !skips_box && strided.offsets.step(operand.line_axis) == Some(one)
+        });
+        let mut is_copied = self.int(0);
+        if let Some((strided, condition)) = contiguous {
+            let run = self.piece_length(operand);
             let [start, end] = self.range(&strided.bounds, operand.line_axis);
             let edges = [start, end].into_iter().chain(strided.offsets.step(1 - operand.line_axis));
-            let (bits, low) = (
-                edges.fold(strided.offsets.base, |bits, own| self.builder.or(bits, own)),
-                self.int(run - 1),
-            );
-            let misalignment = self.builder.and(bits, low);
-            let is_aligned = self.not(misalignment);
-            is_copied = self.builder.and(condition, is_aligned);
+            let bits = edges.fold(strided.offsets.base, |bits, own| self.builder.or(bits, own));
+            let is_aligned = self.is_multiple(bits, run);
+            is_copied = self.builder.and(*condition, is_aligned);
             is_copied = self.granted(is_copied);
             self.only_if(is_copied, |own| {
-                own.check(access, &strided);
-                own.copy_pieces(operand, memory, &strided, run);
+                own.check(access, strided);
+                own.copy_pieces(operand, memory, strided, run);
             });
         }
-        self.unless(is_copied, &[], |own| {
+        let is_left = self.not(is_copied);
+        self.only_if(is_left, |own| {
+            if may_scatter && own.gather_pieces(access, operand, memory).is_some() {
+                return own.note(Note::Pieces);
+            }
+            if contiguous.is_some() {
+                own.note(Note::SlowPath);
+            }
+            let lanes = own.attempt.lanes as i64;
             own.either(access, found.clone(), Vec::new(), &mut |own, strided| {
-                own.count(
-                    [own.trips(operand, lanes as i64), 1],
-                    false,
-                    Vec::new(),
-                    |own, trip, none| {
-                        let (mut at, has_any) = own.share(operand, lanes as i64, trip);
-                        at[operand.line_axis].steps.push((LANE, own.int(1)));
-                        let spot = own.spot(Point { at, lanes });
-                        own.only_if(has_any, |own| {
-                            let vector = own.read_either(access, dtype, strided, spot);
-                            own.write_operand(operand, memory, spot, vector);
-                        });
-                        none
-                    },
-                )
-            })
+                own.move_runs(operand, memory, lanes, &|own, spot| {
+                    own.read_either(access, dtype, strided, spot)
+                })
+            });
         });
+    }
+
+    fn piece_length(&self, operand: Operand) -> i64 {
+        (PIECE_BYTES / self.graph.dtype(operand.value).bytes()) as i64
+    }
+
+    fn is_multiple(&mut self, number: Scalar, power_of_two: i64) -> Scalar {
+        let low = self.int(power_of_two - 1);
+        let rest = self.builder.and(number, low);
+        self.not(rest)
+    }
+
+    /// Moves this thread's runs of `run` elements through registers.
+    fn move_runs(
+        &mut self,
+        operand: Operand,
+        memory: Pointer,
+        run: i64,
+        read: &dyn Fn(&mut Self, Spot) -> Vector,
+    ) -> Vec<Vector> {
+        let lanes = self.attempt.lanes;
+        self.count([self.trips(operand, run), 1], false, Vec::new(), |own, trip, none| {
+            let (first, has_any) = own.share(operand, run, trip);
+            own.only_if(has_any, |own| {
+                for skipped in (0..run).step_by(lanes) {
+                    let mut at = first.clone();
+                    at[operand.line_axis] = Form {
+                        base: own.offset(at[operand.line_axis].base, skipped),
+                        steps: vec![(LANE, own.int(1))],
+                    };
+                    let spot = own.spot(Point { at, lanes });
+                    let vector = read(own, spot);
+                    own.write_operand(operand, memory, spot, vector);
+                }
+            });
+            none
+        })
+    }
+
+    /// Copies pieces that each have an address of their own, as when rows are gathered or wrap around.
+    fn gather_pieces(&mut self, access: Access, operand: Operand, memory: Pointer) -> Option<()> {
+        let (dtype, run, zero) =
+            (self.graph.dtype(operand.value), self.piece_length(operand), self.int(0));
+        // A thread without a share would look up a row that is not there.
+        let (_, has_any) = self.share(operand, run, zero);
+        self.builder.known(has_any)?;
+        let pieces = (0..self.trips(operand, run))
+            .map(|trip| self.piece(access, operand, trip))
+            .collect::<Option<Vec<_>>>()?;
+        let can_copy =
+            pieces.iter().fold(has_any, |all, piece| self.builder.and(all, piece.can_copy));
+        let can_copy = self.granted(can_copy);
+        self.only_if(can_copy, |own| {
+            for Piece { offset, source, is_read, .. } in pieces {
+                let destination = own.builder.advance(memory, offset);
+                own.builder.copy(destination, source, is_read);
+            }
+        });
+        self.unless(can_copy, &[], |own| {
+            own.move_runs(operand, memory, run, &|own, spot| own.read_checked(access, dtype, spot))
+        });
+        Some(())
+    }
+
+    fn piece(&mut self, access: Access, operand: Operand, trip: i64) -> Option<Piece> {
+        let (dtype, run) = (self.graph.dtype(operand.value), self.piece_length(operand));
+        let [trip, one] = [trip, 1].map(|number| self.int(number));
+        let (mut at, _) = self.share(operand, run, trip);
+        let offset = self.swizzled(operand, &at);
+        at[operand.line_axis].steps.push((0, one));
+        let spot = self.spot(Point { at, lanes: 0 });
+        let (Strided { pointer, offsets, bounds, .. }, condition) = self
+            .strided_part(access, dtype, spot, vec![run])
+            .filter(|(own, _)| own.offsets.step(0) == Some(one))?;
+        let (is_read, [start, end]) = (self.is_whole(&bounds), self.range(&bounds, 0));
+        let bits =
+            [start, end].into_iter().fold(offsets.base, |bits, own| self.builder.or(bits, own));
+        let is_aligned = self.is_multiple(bits, run);
+        let mut can_copy = self.builder.and(condition, is_aligned);
+        if self.variant.proof == Proof::Nothing {
+            let length = self.length(access.buffer, dtype);
+            let end = self.offset(length, 1 - run);
+            let (is_inside, is_idle) = (self.is_within(offsets.base, end), self.not(is_read));
+            let is_safe = self.builder.or(is_inside, is_idle);
+            can_copy = self.builder.and(can_copy, is_safe);
+        }
+        Some(Piece {
+            offset,
+            source: self.advance(pointer, offsets.base, dtype.bytes()),
+            is_read,
+            can_copy,
+        })
     }
 
     fn copy_pieces(&mut self, operand: Operand, memory: Pointer, strided: &Strided, run: i64) {
@@ -429,7 +531,9 @@ impl Lowering<'_> {
         let lhs = (is_staged || !self.is_in_registers(left)).then(|| self.staged(left));
         let held =
             if lhs.is_some() { Vec::new() } else { self.layout(&self.extents(left.value)).spots };
-        let held = Vec::from_iter(held.into_iter().map(|spot| self.vector(left.value, spot)));
+        let held = Vec::from_iter(
+            held.into_iter().map(|spot| self.vector(self.unrounded(left.value), spot)),
+        );
         let mut totals =
             Vec::from_iter(layout.spots.iter().map(|spot| self.initial(value, sums, *spot)));
         if self.obstacle.is_some() {
@@ -502,7 +606,7 @@ impl Lowering<'_> {
             && is_ahead
             && is_one_dot
             && self.facts[value].uses == 1
-            && self.attempt.stages > 2
+            && self.attempt.stages > 3
             && self.products.sides.len() == 1
             && !self.attempt.exchanged.contains(&value)
             && sums.is_some_and(|sums| !self.attempt.exchanged.contains(&sums))
