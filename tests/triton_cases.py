@@ -96,6 +96,18 @@ def routed(a, ids, b, out, count, depth, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def row_sums(x, out, count, BLOCK: tl.constexpr):
+    """Only the first block is carried just to be summed."""
+    row, at = tl.arange(0, 4), tl.arange(0, BLOCK)
+    private, shared = tl.zeros((4, BLOCK), tl.float32), tl.zeros((4, BLOCK), tl.float32)
+    for first in range(0, count, BLOCK):
+        piece = tl.load(x + row[:, None] * count + first + at, mask=first + at[None, :] < count, other=0.0)
+        private, shared = piece * piece + private, shared + piece
+    tl.store(out + row, tl.sum(private, 1))
+    tl.store(out + 4 + row, tl.sum(shared, 1) + tl.max(shared, 1))
+
+
+@triton.jit
 def control(x, out, count, BLOCK: tl.constexpr):
     number = tl.program_id(0)
     if number >= count:
@@ -237,6 +249,7 @@ CASES = {
     "attention": lambda: attention(50, 16, torch.float32, (32, 16), False),
     "attention, f16": lambda: attention(150, 64, HALF, (64, 64), False),
     "attention, f16, causal": lambda: attention(128, 64, HALF, (128, 64), True),
+    "sums after a loop": lambda: (row_sums, (1,), [normal(4, 1300), zeros(8), 1300, 512]),
     "reductions": lambda: reductions(8, 32),
     "reductions, tall": lambda: reductions(64, 4),
     "extremes beside NaNs": lambda: (extremes, (1,), [normal(8, 256), zeros(8), 8, 256]),

@@ -11,6 +11,7 @@ mod lower;
 mod narrow;
 mod program;
 mod simplify;
+mod sums;
 
 use seamweld_graph::{Error, Result};
 use seamweld_kernel::{Kernel, Target};

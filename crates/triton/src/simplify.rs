@@ -3,9 +3,12 @@
 //! A pointer that a loop advances becomes its start plus the trip times the step, so its strides stay visible.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use seamweld_graph::{Binary, Combiner, DType, Elementwise, Graph, Op, Result, Value};
+use seamweld_graph::{
+    Binary, Combiner, DType, Elementwise, Graph, Literal, Op, Result, Size, Value,
+};
 
 use crate::program::{Loop, Program, Statement, Update, flatten};
+use crate::sums::late_sums;
 
 struct Simplifier {
     old: Graph,
@@ -13,18 +16,26 @@ struct Simplifier {
     formulas: FxHashMap<Value, Value>,
     new: Graph,
     names: FxHashMap<Value, Value>,
-    expands_scans: bool,
+    /// The carried values that hold totals in place of terms, with the axes that are summed.
+    totals: FxHashMap<Value, Vec<usize>>,
+    is_for_gpu: bool,
 }
 
-pub fn simplify(program: &Program, expands_scans: bool) -> Result<Program> {
+pub fn simplify(program: &Program, is_for_gpu: bool) -> Result<Program> {
     let (old, mut program) = (program.graph.clone(), program.clone());
     let mut simplifier = Simplifier {
         formulas: <_>::default(),
         new: Graph::new(),
         names: <_>::default(),
+        totals: <_>::default(),
         old,
-        expands_scans,
+        is_for_gpu,
     };
+    for (carry, axes) in if is_for_gpu { Vec::new() } else { late_sums(&program) } {
+        simplifier
+            .totals
+            .extend([carry.inner, carry.next, carry.result].map(|value| (value, axes.clone())));
+    }
     simplifier.close_counters(&mut program.body)?;
     for input in program
         .graph
@@ -32,10 +43,8 @@ pub fn simplify(program: &Program, expands_scans: bool) -> Result<Program> {
         .iter()
         .filter(|input| !simplifier.formulas.contains_key(&input.value))
     {
-        let node = program.graph.node(input.value);
-        simplifier
-            .names
-            .insert(input.value, simplifier.new.input(&input.name, node.dtype, &node.shape)?);
+        let (dtype, shape) = (program.graph.dtype(input.value), simplifier.new_shape(input.value));
+        simplifier.names.insert(input.value, simplifier.new.input(&input.name, dtype, &shape)?);
     }
     let parameters = program.parameters.iter_mut().map(|parameter| &mut parameter.value);
     for value in parameters.chain(&mut program.ids).chain(&mut program.counts) {
@@ -46,6 +55,21 @@ pub fn simplify(program: &Program, expands_scans: bool) -> Result<Program> {
 }
 
 impl Simplifier {
+    fn new_shape(&self, value: Value) -> Vec<Size> {
+        let mut shape = self.old.shape(value).to_vec();
+        self.totals.get(&value).into_iter().flatten().for_each(|axis| shape[*axis] = Size::from(1));
+        shape
+    }
+
+    /// What `next` becomes: its `operands` are the totals so far and a block of terms, in either order.
+    fn add_to_totals(&mut self, next: Value, operands: &[Value]) -> Result<Value> {
+        let shape = self.new_shape(next);
+        let first = usize::from(self.new.shape(operands[0]) != shape);
+        let sums = self.new.reduce(operands[1 - first], Combiner::Sum, &self.totals[&next])?;
+        let sums = self.new.reshape(sums, &shape)?;
+        self.new.binary(Binary::Add, operands[first], sums)
+    }
+
     fn sources(&self, value: Value) -> Vec<Value> {
         self.formulas
             .get(&value)
@@ -127,7 +151,8 @@ impl Simplifier {
                 let node = self.old.node(top).clone();
                 let new = match node.op {
                     Op::Input(_) => operands[0],
-                    Op::Scan { combiner, axis } if self.expands_scans => {
+                    _ if self.totals.contains_key(&top) => self.add_to_totals(top, &operands)?,
+                    Op::Scan { combiner, axis } if self.is_for_gpu => {
                         self.doubled(operands[0], combiner, axis)?
                     }
                     Op::Reduce { axes, .. }
@@ -177,6 +202,15 @@ impl Simplifier {
                 Statement::Barrier => (None, Vec::new()),
                 Statement::Loop(Loop { trip, trips, carries, body, .. }) => {
                     self.rename_all(body)?;
+                    for carry in
+                        carries.iter_mut().filter(|own| self.totals.contains_key(&own.inner))
+                    {
+                        let (shape, zero) = (
+                            self.new_shape(carry.inner),
+                            Literal::from_i64(self.old.dtype(carry.inner), 0),
+                        );
+                        carry.initial = self.old.full(&shape, zero)?;
+                    }
                     let carried = carries.iter_mut().flat_map(|own| {
                         [&mut own.initial, &mut own.inner, &mut own.next, &mut own.result]
                     });
