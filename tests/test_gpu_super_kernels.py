@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import seamweld
 from gpu_cases import CASES, LARGE_CASES, Case, assemble, random_case
-from llm_support import save_model
+from llm_support import reference_logits, save_model
 from support import EXAMPLE, assert_same, needs_card, parse, tokens
 
 MODES = ["on", "barriers", "launches", "reversed"]
@@ -131,3 +131,15 @@ def test_100_000_steps_neither_hang_nor_drift_beside_another_process():
             assert other.poll() is None
         finally:
             other.kill()
+
+
+@pytest.mark.parametrize(
+    "options", [{"interpret": True}, pytest.param({}, marks=needs_card)], ids=["interpreter", "card"]
+)
+@pytest.mark.parametrize("window", [None, 20])
+def test_steps_follow_the_reference_in_a_long_context(options, window, tmp_path):
+    folder, prompt = save_model(tmp_path, model_type="mistral", sliding_window=window), [*range(256), *range(254)]
+    model = seamweld.LanguageModel(folder, device="cuda", **options)
+    (completion,) = model.generate([prompt], max_tokens=8, stop_tokens=[])
+    expected = reference_logits(prompt + completion.token_ids, window).argmax(-1)
+    assert completion.token_ids == expected[len(prompt) - 1 : -1].tolist()

@@ -96,12 +96,21 @@ pub(crate) fn affines_of<'a>(body: &'a Body, terms: &[TermId]) -> Vec<&'a Affine
     terms.iter().flat_map(|id| body.term(*id).operation.affines()).collect()
 }
 
-/// The addresses of the loads among `terms`: data before weights, and larger before smaller.
+/// The addresses of [`loads`].
 pub(crate) fn load_addresses<'a>(
     body: &'a Body,
     terms: &[TermId],
     symbol_count: usize,
 ) -> Vec<&'a Affine> {
+    loads(body, terms, symbol_count).into_iter().map(|(at, _)| at).collect()
+}
+
+/// The loads among `terms` with their addresses: data before weights, and larger before smaller.
+pub(crate) fn loads<'a>(
+    body: &'a Body,
+    terms: &[TermId],
+    symbol_count: usize,
+) -> Vec<(&'a Affine, &'a Term)> {
     let mut loads: Vec<_> = terms
         .iter()
         .filter_map(|id| match &body.term(*id).operation {
@@ -117,5 +126,5 @@ pub(crate) fn load_addresses<'a>(
         _ => typical(&body.count(&Vec::from_iter(load.variables.iter())), symbol_count),
     };
     loads.sort_by_cached_key(|(is_fixed, at, load)| (*is_fixed, std::cmp::Reverse(size(at, load))));
-    loads.into_iter().map(|(_, at, _)| at).collect()
+    loads.into_iter().map(|(_, at, load)| (at, load)).collect()
 }

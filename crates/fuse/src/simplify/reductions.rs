@@ -23,6 +23,8 @@ const FEWEST_COLUMNS: i64 = 4;
 const FEW_ROWS: i64 = 2;
 /// As many, where the other form would first have to copy a gathered operand, such as the pages of a cache.
 pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
+/// A block can take a softmax this long and sum what it weighs. Past that, each page gets a sum of its own first.
+const LONGEST_MIX: i64 = 512;
 
 /// A reduction of `source`, in two stages if it is long.
 pub(super) fn reduce(
@@ -179,6 +181,9 @@ pub(super) fn thin_contraction(
     let lhs = softmax.as_ref().map_or(lhs, |(exponentials, ..)| *exponentials);
     let shape = [&node.shape[..], &depth_shape].concat();
     let depth_axes = rank..rank + depth;
+    let is_paged = softmax.is_some()
+        && depth > 1
+        && graph.guards.less(&LONGEST_MIX.into(), &count(&depth_shape));
     let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
         let lhs = view(
             graph,
@@ -196,8 +201,12 @@ pub(super) fn thin_contraction(
                 .collect(),
             &shape,
         );
-        let products = graph.binary(Binary::Mul, lhs, rhs)?;
-        reduce(graph, products, Combiner::Sum, &depth_axes.collect::<Vec<_>>())
+        let (mut terms, mut axes) =
+            (graph.binary(Binary::Mul, lhs, rhs)?, Vec::from_iter(depth_axes));
+        if is_paged {
+            terms = reduce(graph, terms, Combiner::Sum, &axes.split_off(1))?;
+        }
+        reduce(graph, terms, Combiner::Sum, &axes)
     })?;
     // Applied to the sums, the scale of a softmax saves a pass over the row.
     let Some((_, scale, coordinates)) = softmax else { return Ok(Some(product)) };

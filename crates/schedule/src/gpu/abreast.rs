@@ -8,12 +8,14 @@ use seamweld_kernel::block::BlockOp;
 use seamweld_kernel::ir::Op;
 use seamweld_kernel::passes::{Member, abreast};
 
-use super::{Gpu, RESIDENT_THREADS};
+use super::Gpu;
 use crate::{Launch, Schedule};
 
 /// How many launches one may move ahead of, and how many may be joined. Both bound the time that this takes.
 const REACH: usize = 6;
 const MOST_MEMBERS: usize = 4;
+/// The threads that a multiprocessor holds at once, if each has 64 registers.
+const RESIDENT_THREADS: i64 = 1024;
 
 pub(crate) fn join_independent(schedule: &mut Schedule, gpu: Gpu) {
     let mut ranks: Vec<Vec<Launch>> = Vec::new();

@@ -264,7 +264,15 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
         matches!(body.term(id).operation, Operation::Reduce(_))
             && !terms.iter().any(is_wider_source)
     };
-    body.stores.iter().all(|store| is_half(store.value) || is_statistic(store.value))
+    // Kernels that it makes no difference to stay alike, so that they can be joined.
+    let could_gain = |id: &TermId| {
+        matches!(
+            body.term(*id).operation,
+            Operation::Unary(_) | Operation::Binary(Binary::Div | Binary::Rem | Binary::Pow)
+        )
+    };
+    terms.iter().any(could_gain)
+        && body.stores.iter().all(|store| is_half(store.value) || is_statistic(store.value))
         && !body
             .reachable(terms.iter().copied().filter(is_sharp), |_| true)
             .into_iter()

@@ -22,9 +22,6 @@ pub(crate) use abreast::join_independent;
 pub(crate) use checks::early_checks;
 use facts::Facts;
 
-/// The threads that a multiprocessor holds at once, if each has 64 registers.
-const RESIDENT_THREADS: i64 = 1024;
-
 /// The limits of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gpu {

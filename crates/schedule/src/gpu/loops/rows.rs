@@ -3,7 +3,7 @@
 //! A row that fits the team's registers is read once. A longer one is read again in each pass, from
 //! shared memory or a cache.
 
-use seamweld_fuse::{Body, Operation, TermId, typical};
+use seamweld_fuse::{Affine, Body, Operation, TermId, Variables, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::Scalar;
 
@@ -12,9 +12,9 @@ use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
 use super::{Work, streams};
 use crate::axes::{self, Axis};
+use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::{Evaluated, Point, Space};
-use crate::gpu::{Gpu, RESIDENT_THREADS};
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
 
@@ -64,6 +64,13 @@ pub(super) struct Row<'s> {
 impl<'w> Rows<'w> {
     pub fn new(work: &'w Work, mut outer: Vec<Axis>, inner: Vec<Axis>, facts: &mut Facts) -> Self {
         let is_along = runs_along(work, &outer, &inner, facts.symbol_count());
+        if let Some((at, variables)) = largest_load(work, facts.symbol_count()).filter(|_| is_along)
+        {
+            // An axis of indices takes the longest steps.
+            outer.sort_by_key(|axis| {
+                !(variables.contains(axis.variable) && at.step(axis.variable).is(0))
+            });
+        }
         // Rows that read the same memory go into one block, whose cache then serves all but the first.
         let sharing = sharing_axis(work, &outer, facts.symbol_count());
         if let Some((index, _)) = sharing.filter(|_| is_along) {
@@ -77,8 +84,8 @@ impl<'w> Rows<'w> {
         let longest = if is_scan { LONGEST_SCAN } else { LONGEST };
         let length = facts.class(&inner.count(), 32, longest);
         let rows = outer.count().as_constant().unwrap_or_else(|| {
-            // So few rows are cut into parts, if they are long.
-            let fewest = (length >= LONGEST / 4).then_some(FEWEST_ROWS);
+            // So few rows get larger teams, or are cut into parts, if they are long.
+            let fewest = (length > ENOUGH_THREADS / FEW_ROWS).then_some(FEWEST_ROWS);
             match fewest
                 .into_iter()
                 .chain([FEW_ROWS, ENOUGH_THREADS])
@@ -222,10 +229,9 @@ impl<'w> Rows<'w> {
     ) -> (Tile<'w>, Passes) {
         let (count, lanes) = (self.team.size * self.team.rows, self.outer.width * self.inner.width);
         let counts = [axes::count(&self.outer.axes), axes::count(&self.inner.axes)];
-        // Parts are made for a full multiprocessor, and loads through lookups would take all its registers.
-        let is_crowded = self.parts > 1 && self.work.has_lookups();
-        let residents = if is_crowded { (RESIDENT_THREADS / count) as usize } else { 1 };
-        let (threads, Work { body, terms, .. }) = (Threads { count, lanes, residents }, self.work);
+
+        let (threads, Work { body, terms, .. }) =
+            (Threads { count, lanes, residents: 1 }, self.work);
         let mut tile = facts.start_with(body, terms, threads, &counts, [reads, writes]);
         let passes = Passes::new(body, &tile.outputs(), &self.inner.axes);
         (tile, passes)
@@ -275,10 +281,17 @@ fn reads(body: &Body, pass: &Pass) -> Vec<TermId> {
     body.reachable(pass.roots(body), |id| !matches!(body.term(id).operation, Operation::Reduce(_)))
 }
 
+/// The address of the largest load, and all that it depends on.
+fn largest_load<'w>(work: &Work<'w>, symbol_count: usize) -> Option<(&'w Affine, Variables)> {
+    axes::loads(work.body, &work.terms, symbol_count)
+        .first()
+        .map(|(at, load)| (*at, load.variables))
+}
+
 /// The place and the length of a short axis along which the largest load stays the same.
 fn sharing_axis(work: &Work, outer: &[Axis], symbol_count: usize) -> Option<(usize, i64)> {
-    let largest = *axes::load_addresses(work.body, &work.terms, symbol_count).first()?;
-    let index = outer.iter().rposition(|axis| largest.step(axis.variable).is(0))?;
+    let (_, variables) = largest_load(work, symbol_count)?;
+    let index = outer.iter().rposition(|axis| !variables.contains(axis.variable))?;
     Some((index, outer[index].extent.as_constant().filter(|count| *count <= 16)?))
 }
 

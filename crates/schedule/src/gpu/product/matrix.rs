@@ -115,8 +115,8 @@ pub(super) fn step(
 /// How many parts the depth had best be cut into: more than one if even the smallest tiles leave most
 /// multiprocessors idle for longer than one more launch takes.
 pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> i64 {
-    /// The steps that take as long as a launch, and the fewest that a part should have.
-    const LAUNCH_STEPS: i64 = 24;
+    /// The steps that are worth one more launch and the room to run beside others, and the fewest that a part should have.
+    const LAUNCH_STEPS: i64 = 32;
     const FEWEST_STEPS: i64 = 6;
     let sizes = [&form.batch, &form.rows, &form.columns, &form.depth]
         .map(|variables| body.count(variables));
