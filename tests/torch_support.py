@@ -20,9 +20,10 @@ def fresh():
     torch.compiler.reset()
     torch.manual_seed(0)
     fallbacks.clear()
-    torch.backends.cudnn.allow_tf32 = False
     torch.set_default_device(None if DEVICE == "cpu" else DEVICE)
-    yield
+    # Once PyTorch's own test cases are imported, its flags can be set only in this way.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
     torch.set_default_device(None)
 
 
