@@ -11,7 +11,8 @@ mod recycle;
 mod topology;
 
 pub use memory::{
-    ALIGNMENT, Access, Block, HUGE_PAGE, OutOfMemory, populate, prefetch, require_memory,
+    ALIGNMENT, Access, Block, HUGE_PAGE, OutOfMemory, Pages, populate, prefer, prefetch,
+    require_memory,
 };
 pub use pool::{Pool, Seat, spin_until, with_scratch};
 pub use recycle::{Recycled, idle_bytes, release_idle_memory};

@@ -120,12 +120,39 @@ pub enum Access {
 
 /// Maps the pages of `memory` in one system call, where touching them would fault again and again.
 pub fn populate(memory: &[u8], access: Access) {
+    // Kernels before 5.14 refuse this, and the pages then come by faults.
+    advise(
+        memory,
+        if access == Access::Read { libc::MADV_POPULATE_READ } else { libc::MADV_POPULATE_WRITE },
+    );
+}
+
+/// The pages that memory should be on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pages {
+    /// Small ones, where it has none yet.
+    Small,
+    /// Huge ones, where it has none yet, and elsewhere when the system gets round to it.
+    Huge,
+    /// Huge ones at once, which copies what is on small ones. Kernels before 6.1 refuse.
+    HugeNow,
+}
+
+/// Asks for `memory` to be on `pages`. That is only a hint.
+pub fn prefer(memory: &[u8], pages: Pages) {
+    const COLLAPSE: libc::c_int = 25;
+    let advice = match pages {
+        Pages::Small => libc::MADV_NOHUGEPAGE,
+        Pages::Huge => libc::MADV_HUGEPAGE,
+        Pages::HugeNow => COLLAPSE,
+    };
+    advise(memory, advice);
+}
+
+fn advise(memory: &[u8], advice: libc::c_int) {
     let into_page = memory.as_ptr().addr() % PAGE;
     let start = memory.as_ptr().wrapping_sub(into_page).cast_mut();
-    let advice =
-        if access == Access::Read { libc::MADV_POPULATE_READ } else { libc::MADV_POPULATE_WRITE };
-    // SAFETY: the advice changes no contents, and the range's pages all hold part of `memory`. Kernels before 5.14
-    // refuse it, and the pages then come by faults.
+    // SAFETY: no advice of this module changes contents, and the range's pages all hold part of `memory`.
     unsafe { libc::madvise(start.cast(), into_page + memory.len(), advice) };
 }
 

@@ -7,6 +7,7 @@ mod arena;
 mod binding;
 mod card;
 mod launch;
+mod pages;
 mod plan;
 mod recipe;
 mod weave;

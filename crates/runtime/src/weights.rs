@@ -4,17 +4,18 @@
 //! and dropped just after, so the process never holds much more than one copy of a model.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
+
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use seamweld_device::{ALIGNMENT, Access, Block, HUGE_PAGE, Pool, populate};
+use seamweld_device::{ALIGNMENT, Access, Block};
 use seamweld_graph::Tensor;
 use seamweld_kernel::Span;
 use seamweld_schedule::{Home, Launch, Schedule};
 
 use crate::card::Uploads;
 use crate::launch::{Dispatch, Observer, count};
+use crate::pages::{enlarge_later, fault_in};
 use crate::recipe::{Recipe, is_small, recipes};
 use crate::{Code, Error};
 
@@ -99,6 +100,7 @@ impl Setup<'_> {
         let launches = self.launches_for(&made);
         let layout = self.lay_out(&made);
         let mut memory = Block::new(layout.bytes)?;
+        let has_small_pages = fault_in(&memory, Access::Write, self.threads);
         // SAFETY: the caller vouches for the schedule, and the block has the layout's size.
         unsafe { self.fill(&mut memory, &layout, &launches, observer)? };
 
@@ -110,6 +112,9 @@ impl Setup<'_> {
             memory,
             _sources: sources.filter(|source| !is_small(source)).cloned().collect(),
         });
+        if has_small_pages {
+            enlarge_later(Arc::downgrade(&slab), |slab| &slab.memory);
+        }
         cache.places.retain(|_, (slab, _)| slab.strong_count() > 0);
         for (recipe, offset) in recipes.iter().zip(layout.offsets) {
             cache.places.extend(offset.map(|offset| (*recipe, (Arc::downgrade(&slab), offset))));
@@ -171,7 +176,6 @@ impl Setup<'_> {
         launches: &[&Launch],
         mut observer: Option<Observer>,
     ) -> Result<(), Error> {
-        self.populate(memory, Access::Write);
         for (buffer, offset) in layout.offsets.iter().enumerate() {
             if let (Some(offset), Some(constant)) = (offset, self.constant(buffer)) {
                 memory[*offset..][..constant.bytes().len()].copy_from_slice(constant.bytes());
@@ -188,7 +192,7 @@ impl Setup<'_> {
             for &buffer in &launch.buffers {
                 let bytes = self.bytes(buffer);
                 let start = if let Some(constant) = self.constant(buffer) {
-                    self.populate(constant.bytes(), Access::Read);
+                    fault_in(constant.bytes(), Access::Read, self.threads);
                     constant.bytes().as_ptr().cast_mut()
                 } else if let Some(offset) = layout.offsets[buffer] {
                     slab.wrapping_add(offset)
@@ -220,17 +224,5 @@ impl Setup<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Faults in a large buffer on all threads. Left to the kernels, several threads would each clear the same huge
-    /// page, and a file would come in a few pages at a time.
-    fn populate(&self, memory: &[u8], access: Access) {
-        if memory.len() >= HUGE_PAGE / 8 {
-            let pieces: Vec<&[u8]> = memory.chunks(HUGE_PAGE).collect();
-            Pool::global().run(self.threads, pieces.len(), |piece, _| {
-                populate(pieces[piece], access);
-                ControlFlow::Continue(())
-            });
-        }
     }
 }
