@@ -70,7 +70,7 @@ def assert_close(actual, expected, sample, tensors, slack=1):
 
 def reference(info, function, tensors):
     """Eager mode's results, but that it rounds the coordinates of a 16-bit grid, where tracing keeps them in f32."""
-    if "grid_sample" in info.name and tensors[0].itemsize == 2:
+    if "grid_sample" in info.name and tensors[0].dim() == 4 and tensors[0].itemsize == 2:
         return [own.to(tensors[0].dtype) for own in outcome(function, [tensor.float() for tensor in tensors])]
     return outcome(function, tensors)
 
