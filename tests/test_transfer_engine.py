@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -86,6 +87,8 @@ def test_bad_ranges_are_refused_whole():
         for bad in [(0, 91, 10), (91, 0, 10), (-1, 0, 2), (1, 1, -1), (2**63 - 1, 0, 2**63 - 1)]:
             with pytest.raises(transfer.OutOfRangeError, match=r"range 2, .* 'data'"):
                 batch.add(local, remote, [(10, 60, 5), bad])
+        with pytest.raises(transfer.OutOfRangeError, match="2 bytes at -1 do not fit"):
+            batch.add(local, remote, [(-1, 0, 2)])
         with pytest.raises(transfer.OutOfRangeError, match="no block -1"):
             batch.add_blocks(local.blocks(10), [0, -1], remote.blocks(10), [1, 2])
         with pytest.raises(transfer.InvalidError, match="has 10 bytes, but remote block 1 has 20"):
@@ -112,6 +115,9 @@ def test_bad_ranges_are_refused_whole():
         (lambda engine: engine.register(np.zeros(9)[::2]), "gaps"),
         (lambda engine: engine.register(np.zeros(9)[::-1]), "reversed"),
         (lambda engine: engine.register(np.zeros(9, object)), "objects"),
+        (lambda engine: engine.register(transfer.Span(0, 8)), "no 8 bytes at 0x0"),
+        (lambda engine: engine.register(transfer.Span(id(engine), 1 << 47)), "the host has no"),
+        (lambda engine: transfer.Group(engine).unlink("name"), "list of names"),
         (lambda engine: engine.register(b"fixed", writable=True), "read-only"),
         (lambda engine: [engine.register(b"", "twice") for _ in range(2)], "already"),
         (lambda engine: Engine().deregister(engine.register(b"x")), "another engine"),
@@ -120,6 +126,25 @@ def test_bad_ranges_are_refused_whole():
 def test_mistakes_are_named(mistake, message):
     with Engine() as engine, pytest.raises(transfer.InvalidError, match=message):
         mistake(engine)
+
+
+def test_closing_ends_a_wait_for_notifications_and_loses_none():
+    with ThreadPoolExecutor() as pool, Engine() as waiter, Engine() as holder, Engine("sender") as sender:
+        sender.connect(holder.ticket).notify(b"last")
+        waiting = pool.submit(waiter.notifications, 2 * SLACK)
+        waiter.close(), holder.close()
+        assert isinstance(waiting.exception(SLACK), transfer.CancelledError)
+        assert (holder.notifications(SLACK), holder.notifications()) == ([("sender", b"last")], [])
+
+
+def test_a_lost_peer_is_described_in_plain_words():
+    with Process() as target, Engine() as engine:
+        peer = engine.connect(target.ticket)
+        target.kill()
+        with pytest.raises(transfer.PeerLostError, match=r"closed|nothing is listening"):
+            peer.ping()
+        with pytest.raises(transfer.PeerLostError, match="nothing is listening"):
+            engine.connect(target.ticket)
 
 
 @pytest.mark.parametrize("size", [1, 100_000, 300_000])

@@ -50,6 +50,7 @@ def test_unlinking_waits_for_posted_transfers_and_closes_the_links():
         assert all(each.poll() for each in posted)
         assert a.checksum("data") == checksum(pattern(8 * MIB))
         assert ([peer.name for peer in group.members()], engine.open_links) == (["b"], 1)
+        assert (list(group), "a" in group, "b" in group) == (["b"], False, True)
         group.unlink()
         assert (len(group), engine.open_links) == (0, 0)
 

@@ -92,7 +92,9 @@ def test_leases_free_blocks_on_release_or_when_the_reader_is_lost(peer):
     offer = peer.offer("read")
     offer.renew()
     assert (offer.blocks, offer.tokens, producer.reclaim()) == ([7, 3], 5, [])
-    consumer.pull([0, 1], offer)
+    with pytest.raises(transfer.InvalidError, match="block 1 is a destination twice"):
+        consumer.pull([1, 1], offer)
+    consumer.pull([0, 1, 0, 0], offer)
     assert np.array_equal(near[index(near, Slice([0, 1], range(5)))], far[index(far, Slice([7, 3], range(5)))])
     assert (consumer.reclaim(), producer.reclaim(), producer.reclaim()) == ([], [("read", [7, 3])], [])
 
@@ -119,6 +121,8 @@ def test_mismatched_caches_and_slices_are_refused(peer):
         (lambda: cache.batch(Slice([0], range(0, 4, 2)), remote, [1]), "step"),
         (lambda: cache.copy_from([1, 2], cache, [0, 1]), "both"),
         (lambda: Cache(peer.engine, "other", array.view(np.int8)).batch([0], remote, [1]), "int8"),
+        (lambda: cache.copy_from([2, 2], cache, [0, 1]), "block 2 is a destination twice"),
+        (lambda: Cache(peer.engine, "gaps", array[..., ::2]), "must be dense"),
         (lambda: Cache(peer.engine, "kv", array), "in use"),
         (lambda: Cache(peer.engine, "flat", array[0]), "axes"),
     ]:
@@ -183,6 +187,14 @@ def test_nixl_pulls_prepared_blocks_as_vllm_does(producer):
     agent.release_xfer_handle(handle)
     agent.remove_remote_agent("producer")
     assert not agent.check_remote_metadata("producer")
+
+
+def test_nixl_keeps_the_stride_and_count_of_tuples(producer):
+    agent, array, address = consumer_of(producer)
+    ours = agent.get_xfer_descs([(array.ctypes.data, 64, 0, 64, 8)], "DRAM")
+    theirs = agent.get_xfer_descs([(address, 64, 0, 128, 8)], "DRAM")
+    finish(agent, agent.initialize_xfer("READ", ours, theirs, "producer"))
+    assert np.array_equal(array[:8], pattern((16, 64), 1)[::2])
 
 
 def test_nixl_writes_ranges_as_sglang_does(producer):

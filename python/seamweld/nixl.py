@@ -147,7 +147,9 @@ class nixl_agent:
         if mem_type is None:
             raise InvalidError("addresses need a mem_type")
         if not isinstance(descs, np.ndarray):
-            descs = np.array([row[:3] for row in descs], np.int64).reshape(-1, 3)
+            # A row of four ends with a registration's label.
+            rows = [row[:3] if len(row) == 4 else row for row in descs]
+            descs = np.array(rows or np.empty((0, 3)), np.int64)
         if descs.ndim != 2 or descs.shape[1] not in (3, 5) or descs.dtype.kind not in "iu":
             raise InvalidError(f"descriptors are 3 or 5 columns of integers, not {descs.shape} of {descs.dtype}")
         runs = np.ones((len(descs), 4), np.int64)

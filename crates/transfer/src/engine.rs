@@ -213,9 +213,15 @@ impl Engine {
         regions.iter().map(deregister).fold(Ok(()), Result::and)
     }
 
-    /// Takes the notifications that have arrived, in order. If there are none, waits up to `wait` for one.
+    /// Takes the notifications that have arrived, in order. If there are none, waits up to `wait` for one, or
+    /// until the engine [is closed](Self::is_closed).
     pub fn notifications(&self, wait: Duration) -> Vec<Notification> {
         self.shared.inbox.take(wait)
+    }
+
+    /// Whether it has stopped serving its peers.
+    pub fn is_closed(&self) -> bool {
+        self.shared.is_stopped()
     }
 
     /// How many links to peers are open.
@@ -243,6 +249,7 @@ impl Engine {
         let outcome = self.deregister_all(&shared.regions.list(0, usize::MAX), Some(patience));
 
         shared.advance(Phase::Stopped);
+        shared.inbox.close();
         shared.wake_keeper();
         rustix::io::write(&shared.stop, &1_u64.to_ne_bytes())?;
         _ = shared.listener.lock().take().map(thread::JoinHandle::join);

@@ -79,6 +79,10 @@ impl From<io::Error> for Error {
             Some(libc::EFAULT) => {
                 ErrorKind::Invalid.because("registered memory is unmapped or protected")
             }
+            Some(libc::EPIPE | libc::ECONNRESET) => {
+                ErrorKind::PeerLost.because("it has died or closed the connection")
+            }
+            Some(libc::ECONNREFUSED) => ErrorKind::PeerLost.because("nothing is listening there"),
             _ => ErrorKind::PeerLost.because(error),
         }
     }

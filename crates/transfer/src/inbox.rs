@@ -24,27 +24,42 @@ pub struct Notification {
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    /// With the memory that they take.
-    waiting: Mutex<(Vec<Notification>, usize)>,
-    arrived: Condvar,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Vec<Notification>,
+    /// The memory that they take.
+    bytes: usize,
+    is_closed: bool,
 }
 
 impl Inbox {
     pub fn deliver(&self, sender: &str, message: Vec<u8>) -> Result<()> {
-        let (notifications, bytes) = &mut *self.waiting.lock();
-        let grown = *bytes + size_of::<Notification>() + sender.len() + message.len();
+        let mut state = self.state.lock();
+        let grown = state.bytes + size_of::<Notification>() + sender.len() + message.len();
         ensure!(grown <= MAX_BYTES, Exhausted, "its inbox is full of unread notifications");
-        *bytes = grown;
-        notifications.push(Notification { sender: sender.into(), message });
-        self.arrived.notify_all();
+        state.bytes = grown;
+        state.waiting.push(Notification { sender: sender.into(), message });
+        self.changed.notify_all();
         Ok(())
     }
 
     pub fn take(&self, wait: Duration) -> Vec<Notification> {
-        let mut waiting = self.waiting.lock();
+        let mut state = self.state.lock();
         if !wait.is_zero() {
-            self.arrived.wait_while_until(&mut waiting, |it| it.0.is_empty(), deadline_after(wait));
+            let must_wait = |it: &mut State| it.waiting.is_empty() && !it.is_closed;
+            self.changed.wait_while_until(&mut state, must_wait, deadline_after(wait));
         }
-        mem::take(&mut *waiting).0
+        state.bytes = 0;
+        mem::take(&mut state.waiting)
+    }
+
+    /// Ends every wait, now and later. What has arrived can still be taken.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.changed.notify_all();
     }
 }

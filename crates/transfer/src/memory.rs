@@ -225,6 +225,8 @@ fn fits(offset: usize, len: usize, size: usize) -> bool {
 }
 
 pub(crate) fn check_range(offset: usize, len: usize, size: usize) -> Result<()> {
-    ensure!(fits(offset, len, size), OutOfRange, "{len} bytes at {offset} do not fit in {size}");
+    // Signed, since a huge number is nearly always a negative one that wrapped.
+    let (count, start) = (len as isize, offset as isize);
+    ensure!(fits(offset, len, size), OutOfRange, "{count} bytes at {start} do not fit in {size}");
     Ok(())
 }

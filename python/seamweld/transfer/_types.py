@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import ctypes
 import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -160,9 +162,24 @@ def _as_array(value: Any) -> np.ndarray[Any, Any]:
     return array
 
 
+def _check_readable(memory: Span) -> None:
+    """Has the kernel read both ends, so that a wrong address fails here, and not in a thread that serves a peer."""
+    outlet, inlet = os.pipe()
+    try:
+        for address in (memory.address, memory.address + memory.nbytes - 1):
+            os.write(inlet, (ctypes.c_char * 1).from_address(address))
+    except OSError:
+        raise InvalidError(f"the host has no {memory.nbytes} bytes at {memory.address:#x}") from None
+    finally:
+        os.close(outlet)
+        os.close(inlet)
+
+
 def span(value: Any) -> Span:
     """The memory of an array, a tensor or a buffer, which must have no gaps."""
     if isinstance(value, Span):
+        if value.nbytes > 0 and not value.on_gpu:
+            _check_readable(value)
         return value
     view = _view(value)
     dense = view.itemsize
@@ -180,8 +197,10 @@ def cache_layout(layers: Iterable[Iterable[Any]]) -> tuple[str, Sequence[int], S
     if not views or any(len(layer) != len(nested[0]) for layer in nested):
         raise InvalidError("a cache needs layers, each with the same number of tensors")
     first = views[0]
-    if len(first.shape) != 4 or (first.shape[3] > 1 and first.strides[3] != first.itemsize):
-        raise InvalidError(f"a cache's tensors need the axes block, token, head and dense channel, not {first.shape}")
+    if len(first.shape) != 4:
+        raise InvalidError(f"a layer lists tensors with the axes block, token, head and channel, not {first.shape}")
+    if first.shape[3] > 1 and first.strides[3] != first.itemsize:
+        raise InvalidError(f"a cache's channels must be dense, not {first.strides[3]} bytes apart")
     for index, view in enumerate(views):
         if (view.dtype, view.shape, view.strides) != (first.dtype, first.shape, first.strides):
             raise InvalidError(f"tensor {index} of the cache differs from the first in type, shape or strides")

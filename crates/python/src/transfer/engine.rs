@@ -7,7 +7,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyTuple};
-use seamweld_transfer::{self as transfer, Config, Memory};
+use seamweld_transfer::{self as transfer, Config, ErrorKind, Memory};
 
 use super::batch::{Region, Side};
 use super::convert::{Seconds, access, blocking, contact, memory, raise};
@@ -154,15 +154,21 @@ impl Engine {
         blocking(py, timeout, |options| self.0.deregister(region, options.timeout))
     }
 
-    /// Takes the pairs of sender and message that have arrived. If there are none, waits up to `wait` seconds.
+    /// Takes the pairs of sender and message that have arrived. If there are none, waits up to `wait` seconds,
+    /// or raises `CancelledError` once the engine is closed.
     #[pyo3(signature = (wait=None))]
     fn notifications<'py>(
         &self,
         py: Python<'py>,
         wait: Option<Seconds>,
     ) -> PyResult<Vec<(String, Bound<'py, PyBytes>)>> {
-        let take = |step| Some(self.0.notifications(step)).filter(|taken| !taken.is_empty());
-        let taken = in_steps(py, wait.map_or(Duration::ZERO, |it| it.0), take)?.unwrap_or_default();
+        let take = |step| match self.0.notifications(step) {
+            taken if !taken.is_empty() => Some(Ok(taken)),
+            _ if step.is_zero() || !self.0.is_closed() => None,
+            _ => Some(Err(ErrorKind::Cancelled.because("the engine is closed"))),
+        };
+        let taken = in_steps(py, wait.map_or(Duration::ZERO, |it| it.0), take)?;
+        let taken = taken.transpose().map_err(raise)?.unwrap_or_default();
         Ok(taken.into_iter().map(|it| (it.sender, PyBytes::new(py, &it.message))).collect())
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyIterator, PyString};
 use seamweld_transfer::{self as transfer, Contact, Error, Role};
 
 use super::convert::{Seconds, blocking, contact, invalid, raise};
@@ -49,11 +49,13 @@ impl Group {
     fn unlink(
         &self,
         py: Python,
-        names: Option<Vec<String>>,
+        names: Option<&Bound<PyAny>>,
         timeout: Option<Seconds>,
     ) -> PyResult<()> {
-        let all = || self.group.members().iter().map(|peer| peer.name().to_owned()).collect();
-        let names = names.unwrap_or_else(all);
+        if names.is_some_and(|it| it.is_instance_of::<PyString>()) {
+            return Err(invalid("unlink takes a list of names, not one"));
+        }
+        let names = names.map_or_else(|| Ok(self.names()), |it| it.extract())?;
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         blocking(py, timeout, |options| self.group.unlink(&names, options))
     }
@@ -95,12 +97,21 @@ impl Group {
         self.group.get(name).map(|peer| self.wrap(py, peer)).map_err(raise)
     }
 
+    /// Its members' names, in order.
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
+        self.names().into_pyobject(py)?.try_iter()
+    }
+
     fn __len__(&self) -> usize {
         self.group.members().len()
     }
 }
 
 impl Group {
+    fn names(&self) -> Vec<String> {
+        self.group.members().iter().map(|peer| peer.name().to_owned()).collect()
+    }
+
     fn wrap(&self, py: Python, peer: transfer::Peer) -> Peer {
         Peer { peer, engine: self.engine.clone_ref(py) }
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -85,14 +86,26 @@ pub(super) struct Side<'a> {
 pub(super) type Place = (usize, usize);
 
 impl Side<'_> {
+    /// Refuses to fill a block twice from `source`, which would lose tokens. Blocks that get none may be padding.
+    pub fn check_destination(&self, source: &Slice) -> Result<()> {
+        let ([_, tokens, _], block_tokens) = (self.spans(source)?, self.layout.shape[1]);
+        let mut filled = HashSet::new();
+        for block in
+            &self.slice.blocks[tokens.start / block_tokens..tokens.end.div_ceil(block_tokens)]
+        {
+            ensure!(filled.insert(block), Invalid, "block {block} is a destination twice");
+        }
+        Ok(())
+    }
+
     /// Its layers, tokens and heads, checked.
-    fn spans(&self, other: &Side) -> Result<[Range<usize>; 3]> {
+    fn spans(&self, other: &Slice) -> Result<[Range<usize>; 3]> {
         let Self { layout, slice, .. } = self;
         let all_layers = self.tensors / layout.tensors_per_layer;
         let layers = slice.layers.clone().unwrap_or(0..all_layers);
         let heads = slice.heads.clone().unwrap_or(0..layout.shape[2]);
         let held = slice.blocks.len().saturating_mul(layout.shape[1]);
-        let count = other.slice.tokens.as_ref().map_or(held, Range::len);
+        let count = other.tokens.as_ref().map_or(held, Range::len);
         let tokens = slice.tokens.clone().unwrap_or(0..count);
         check_span("layers", &layers, all_layers)?;
         check_span("heads", &heads, layout.shape[2])?;
@@ -120,7 +133,7 @@ pub(super) fn for_each_run(
     };
     let (here, there) = (kind(ours.layout), kind(theirs.layout));
     ensure!(here == there, Invalid, "one cache has {here}; the other has {there}");
-    let (here, there) = (ours.spans(theirs)?, theirs.spans(ours)?);
+    let (here, there) = (ours.spans(theirs.slice)?, theirs.spans(ours.slice)?);
     for (axis, (here, there)) in ["layers", "tokens", "heads"].iter().zip(here.iter().zip(&there)) {
         let (here, there) = (here.len(), there.len());
         ensure!(here == there, Invalid, "one side has {here} {axis}, and the other {there}");

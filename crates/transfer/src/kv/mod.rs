@@ -126,7 +126,9 @@ impl Cache {
     /// Reads an offer into `ours` and releases it. Success means that the lease held until the last byte was read.
     pub fn pull(&self, ours: &Slice, offer: &Offer, options: Options) -> Result<Transport> {
         let deadline = self.engine.shared.deadline(options);
-        let transport = offer.peer.read(&self.batch(ours, &offer.cache, &offer.slice)?, options)?;
+        let batch = self.batch(ours, &offer.cache, &offer.slice)?;
+        self.side(ours).check_destination(&offer.slice)?;
+        let transport = offer.peer.read(&batch, options)?;
         offer.release(options.until(deadline)).map(|()| transport)
     }
 
@@ -144,6 +146,7 @@ impl Cache {
             let shared = ours.blocks.iter().find(|block| read.contains(block));
             ensure!(shared.is_none(), Invalid, "a block is both a source and a destination");
         }
+        self.side(ours).check_destination(theirs)?;
         let pin = |cache: &Cache| cache.tensors.iter().map(Region::pin).collect::<Result<Vec<_>>>();
         let (into, from) = (pin(self)?, pin(source)?);
         ensure!(
