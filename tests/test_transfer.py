@@ -145,6 +145,15 @@ def test_posted_transfers_run_in_order_whatever_their_size(target, route):
     assert target("arrays['data'][-8:].tolist()") == link.array[[0, 1, 2, 3, 8, 9, 16, 17]].tolist()
 
 
+def test_blocking_calls_do_not_overtake_posted_transfers(target, route):
+    link = Link(target, route, 8 * MIB)
+    link.array[:] = pattern(8 * MIB)
+    for call in (lambda: link.peer.write(link.batch([(0, 0, 8)])), lambda: link.peer.notify(b"done")):
+        posted = [link.peer.post_write(link.batch()) for _ in range(4)]
+        call()
+        assert all(each.poll() for each in posted)
+
+
 def test_a_notification_follows_its_data_and_never_a_failure(target, route):
     link = Link(target, route, 16 * MIB)
     link.array[:] = pattern(16 * MIB)

@@ -205,6 +205,8 @@ def test_full_queues_pools_and_inboxes_push_back():
         posted = [peer.post_write(Batch(), notify=b"") for _ in range(2)]
         with pytest.raises(transfer.ExhaustedError, match="queue"):
             peer.post_write(Batch(), timeout=0.3)
+        with pytest.raises(transfer.TimeoutError, match=r"peer .* deadline"):
+            peer.write(Batch(), timeout=0.1)
         with pytest.raises(transfer.ExhaustedError, match="busy"):
             other.ping(timeout=0.1)
         target.resume()

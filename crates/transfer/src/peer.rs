@@ -188,7 +188,7 @@ impl Peer {
         self.transfer(Direction::Write, batch, options)
     }
 
-    /// A read or a write, on this thread.
+    /// A read or a write, on this thread, after those that were posted to this peer.
     pub fn transfer(
         &self,
         direction: Direction,
@@ -198,6 +198,7 @@ impl Peer {
         let shared = &self.0.shared;
         shared.within(shared.deadline(options), options, |limit| {
             Pending::mark(batch.card(), options.after)?.wait(limit)?;
+            self.0.queue.follow(limit).map_err(|error| self.blame(error))?;
             self.carry(direction, batch, options.notify, limit)
         })
     }

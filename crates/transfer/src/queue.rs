@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::engine::Active;
 use crate::error::Result;
 use crate::gpu::Pending;
-use crate::limit::{Limit, deadline_after};
+use crate::limit::{GLANCE, Limit, deadline_after};
 use crate::{Batch, Direction, ErrorKind, Options, Peer, Transport};
 
 /// How long a peer's thread waits for more work before it ends.
@@ -195,6 +195,20 @@ impl Queue {
         drop(waiting);
         queue.posted.notify_one();
         Ok(transfer)
+    }
+
+    /// Waits for the transfers that have been posted so far to end, in whatever way.
+    pub fn follow(&self, limit: Limit) -> Result<()> {
+        let earlier: Vec<_> = {
+            let Waiting { current, transfers, .. } = &*self.waiting.lock();
+            current.iter().chain(transfers).filter(|it| it.duration().is_none()).cloned().collect()
+        };
+        for transfer in earlier {
+            while transfer.wait_for(limit.remaining()?.min(GLANCE)).is_none() {
+                limit.check()?;
+            }
+        }
+        Ok(())
     }
 
     fn serve(&self) {
