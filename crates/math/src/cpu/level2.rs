@@ -103,7 +103,9 @@ impl Cpu {
 
     #[inline]
     fn add_product(self, alpha: Number, a: &Oriented, x: View, y: View) {
-        let (cpu, columns) = (self.streaming(a.bytes()), a.stored.view.columns);
+        // Real elements take half the time a byte, and handing work to a distant core takes 2 µs.
+        let effort = a.bytes() / if a.stored.view.element.is_complex() { 1 } else { 2 };
+        let (cpu, columns) = (self.streaming(effort), a.stored.view.columns);
         if a.stored.is_general() && a.stored.storage == Storage::Full {
             // Short pieces of columns stream badly, so then each thread takes only one.
             let share = y.rows.div_ceil(cpu.threads).next_multiple_of(16).min(LONG_COLUMN);
