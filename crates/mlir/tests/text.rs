@@ -102,6 +102,7 @@ fn line_ends_and_a_byte_order_mark_change_nothing() {
             import(format!("\u{feff}{}", text.replace('\n', "\r\n"))),
             Ok(import(text).unwrap())
         );
+        assert_eq!(import(text.replace('\n', "\r")), import(text));
     }
     let wrong = function("%0 = math.exp %y : f32");
     assert_eq!(error(format!("\u{feff}{}", wrong.replace('\n', "\r\n"))), error(wrong));

@@ -84,7 +84,7 @@ fn bad_input_gives_1_and_bad_usage_2() {
         ),
         ("run examples/block.onnx --shape tokens", 2, "such as input_ids=1x128"),
         ("run examples/block.onnx --threads 0", 2, "--threads"),
-        ("compile examples/block.onnx --emit all", 2, "graph, plan, kernel, asm or ptx"),
+        ("compile examples/block.onnx --emit all", 2, "asm, ptx or hfusion"),
         ("", 2, "Usage"),
     ] {
         let (status, result, error) = seamweld(line);

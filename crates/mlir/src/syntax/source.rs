@@ -28,6 +28,10 @@ impl Source {
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
+        // Otherwise the first comment would swallow a file whose lines end in carriage returns.
+        if !text.contains('\n') {
+            text = text.replace('\r', "\n");
+        }
         Ok(Self { name: name.to_owned(), text })
     }
 
