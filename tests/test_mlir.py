@@ -78,6 +78,15 @@ def test_the_torch_dialect():
     assert_close(call(function("torch"), x, y), [(1 / (1 + np.exp(-x))).sum(1) - 2 * y, x.astype(np.int32)])
 
 
+def test_the_torch_dialects_layers():
+    x, weights, (scale, mean) = normal(2, 4, 5, 5), normal(2, 2, 3, 3), normal(2, 2)
+    windows = np.lib.stride_tricks.sliding_window_view(x.reshape(2, 2, 2, 5, 5), (3, 3), (3, 4))[:, :, :, ::2, ::2]
+    y = np.einsum("ngchwyx,gcyx->nghw", windows, weights)
+    y = (y - mean[:, None, None]) * (scale / np.sqrt(np.exp(mean) + 0.5))[:, None, None] + mean[:, None, None]
+    expected = [y.mean((2, 3), keepdims=True), y.var((2, 3), ddof=1, keepdims=True), np.asarray(y.std())]
+    assert_close(call(function("torch_layers"), x, weights, scale, mean), expected)
+
+
 def test_the_entry_is_chosen_and_named():
     with pytest.warns(UserWarning, match="taking 'host'; the other entries are generic_syntax, movement"):
         seamweld.compile(TENSORS)

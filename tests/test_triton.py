@@ -127,10 +127,19 @@ def test_overlapping_tensors_are_read_before_they_are_written():
     assert torch.equal(x[1:], 2 * torch.arange(256.0))
 
 
+def test_importing_the_package_is_enough():
+    script = "import sys, seamweld; assert 'triton' not in sys.modules; seamweld.triton.jit"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_wrong_calls_are_named():
     add, x = jit(triton_kernels.add), np.ones(8, np.float32)
     with pytest.raises(TypeError, match="missing the argument 'BLOCK'"):
         add[(1,)](x, x, x, 8)
+    with pytest.raises(TypeError, match=r"needs a grid: add\[grid\]"):
+        add(x, x, x, 8, 8)
+    with pytest.raises(TypeError, match=r"takes tensors, numbers and constants .*'list'"):
+        add[(1,)]([1.0], x, x, 8, 8)
     with pytest.raises(TypeError, match="argument 'block'"):
         add[(1,)](x, x, x, 8, 8, block=8)
     with pytest.raises(seamweld.InvalidError, match="'out' must be writable"):

@@ -4,6 +4,10 @@ model = seamweld.compile("bert.onnx")
 outputs = model.run(None, {"input_ids": ids, "attention_mask": mask})
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from seamweld._native import Cancellation, DeviceArray, Kernel, LanguageModel, Model, __version__, card_count, compile
 from seamweld._types import (
     CancelledError,
@@ -46,3 +50,12 @@ __all__ = [
     "card_count",
     "compile",
 ]
+
+# A type checker that saw this would accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`seamweld.triton` needs Triton, so it is imported on first use."""
+        if name == "triton":
+            return importlib.import_module("seamweld.triton")
+        raise AttributeError(f"module 'seamweld' has no attribute '{name}'")

@@ -8,7 +8,7 @@ Triton's front end turns the function into TTIR, which needs no GPU. Seamweld do
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from triton._C.libtriton import ir
@@ -65,6 +65,9 @@ class Function:
         """A function that launches this grid, and returns the kernel that it used."""
         return functools.partial(self._launch, grid)
 
+    def __call__(self, *_positional: Any, **_named: Any) -> NoReturn:
+        raise TypeError(f"a launch needs a grid: {self._function.__name__}[grid](...)")
+
     def _launch(self, grid: Grid, /, *positional: Any, **named: Any) -> Kernel:
         if self._wrappers:
             self._configure(positional, named)
@@ -77,7 +80,10 @@ class Function:
         passed: list[Any] = []
         for value, is_constant in zip(values, self._constant, strict=True):
             key.append((type(value), value) if is_constant else _describe(value, passed))
-        kernel = self._kernels.get(tuple(key))
+        try:
+            kernel = self._kernels.get(tuple(key))
+        except TypeError as error:
+            raise TypeError(f"{self._function.__name__} takes tensors, numbers and constants ({error})") from None
         if kernel is None:
             self._check_names(len(positional), named)
             kernel = self._kernels[tuple(key)] = self._compile(values, given)

@@ -140,3 +140,30 @@ func.func @whole_buffers(%x: memref<?x?xf32>, %y: memref<?x?xf32>) {
   hivm.hir.vmul ins(%x, %y : memref<?x?xf32>, memref<?x?xf32>) outs(%y : memref<?x?xf32>)
   return
 }
+
+// -----
+
+func.func @torch_layers(%x: !torch.vtensor<[2,4,5,5],f32>, %weights: !torch.vtensor<[2,2,3,3],f32>, %scale: !torch.vtensor<[2],f32>, %mean: !torch.vtensor<[2],f32>)
+    -> (!torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[],f32>) {
+  %none = torch.constant.none
+  %false = torch.constant.bool false
+  %true = torch.constant.bool true
+  %half = torch.constant.float 5.000000e-01
+  %zero = torch.constant.int 0
+  %one = torch.constant.int 1
+  %two = torch.constant.int 2
+  %three = torch.constant.int 3
+  %zeros = torch.prim.ListConstruct %zero, %zero : (!torch.int, !torch.int) -> !torch.list<int>
+  %ones = torch.prim.ListConstruct %one, %one : (!torch.int, !torch.int) -> !torch.list<int>
+  %twos = torch.prim.ListConstruct %two, %two : (!torch.int, !torch.int) -> !torch.list<int>
+  %axes = torch.prim.ListConstruct %two, %three : (!torch.int, !torch.int) -> !torch.list<int>
+  %variance = torch.aten.exp %mean : !torch.vtensor<[2],f32> -> !torch.vtensor<[2],f32>
+  %0 = torch.aten.conv2d %x, %weights, %none, %twos, %zeros, %ones, %two
+      : !torch.vtensor<[2,4,5,5],f32>, !torch.vtensor<[2,2,3,3],f32>, !torch.none, !torch.list<int>, !torch.list<int>, !torch.list<int>, !torch.int -> !torch.vtensor<[2,2,2,2],f32>
+  %1 = torch.aten.batch_norm %0, %scale, %mean, %mean, %variance, %false, %half, %half, %false
+      : !torch.vtensor<[2,2,2,2],f32>, !torch.vtensor<[2],f32>, !torch.vtensor<[2],f32>, !torch.vtensor<[2],f32>, !torch.vtensor<[2],f32>, !torch.bool, !torch.float, !torch.float, !torch.bool -> !torch.vtensor<[2,2,2,2],f32>
+  %2 = torch.aten.adaptive_avg_pool2d %1, %ones : !torch.vtensor<[2,2,2,2],f32>, !torch.list<int> -> !torch.vtensor<[2,2,1,1],f32>
+  %3 = torch.aten.var.dim %1, %axes, %true, %true : !torch.vtensor<[2,2,2,2],f32>, !torch.list<int>, !torch.bool, !torch.bool -> !torch.vtensor<[2,2,1,1],f32>
+  %4 = torch.aten.std %1, %false : !torch.vtensor<[2,2,2,2],f32>, !torch.bool -> !torch.vtensor<[],f32>
+  return %2, %3, %4 : !torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[],f32>
+}

@@ -77,6 +77,14 @@ fn mistakes_point_at_their_operation() {
             "2:8: mine.shuffle: this operation is not supported",
         ),
         ("%0 = arith.addf %x, %n : tensor<4xf32>", "2:8: arith.addf: its operands are f32 and i32"),
+        (
+            "%e = tensor.empty() : tensor<2x2xf32> %0 = linalg.fold ins(%x : tensor<4xf32>) outs(%e : tensor<2x2xf32>) -> tensor<2x2xf32>",
+            "linalg.fold: this operation is not supported",
+        ),
+        (
+            "%0 = hivm.hir.vreduce <sum> ins(%x : tensor<4xf32>) outs(%x : tensor<4xf32>) reduce_dims = [0] -> tensor<4xf32>",
+            "hivm.hir.vreduce: expected the shape [4] but found [1]",
+        ),
         ("%0 = arith.addi %x, %x : tensor<4xf32>", "2:8: arith.addi: it does not take f32"),
         (
             "%0 = math.exp %x : tensor<5xf32>",

@@ -225,7 +225,8 @@ fn number(value: &Bound<PyAny>, parameter: &Parameter) -> PyResult<Literal> {
 }
 
 fn lengths(grid: &Bound<PyAny>) -> PyResult<[usize; 3]> {
-    let (mut lengths, wrong) = ([1; 3], || invalid("a grid is up to three lengths, none negative"));
+    let (mut lengths, wrong) =
+        ([1; 3], || invalid("a grid is a sequence of up to three integers, none negative"));
     for (axis, length) in grid.try_iter().map_err(|_| wrong())?.enumerate() {
         *lengths.get_mut(axis).ok_or_else(wrong)? = length?.extract().map_err(|_| wrong())?;
     }

@@ -4,7 +4,7 @@ use seamweld_graph::{Combiner, DType, Elementwise, Function, Result, Size, Value
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, lower, only_if};
-use crate::call::Call;
+use crate::call::{Call, working_type};
 use crate::{Argument, Expression, Instruction};
 
 const BOUNDS: &[&str] = &["default", "Tensor"];
@@ -51,6 +51,18 @@ pub(super) const ROWS: &[Row] = &[
     ),
     ("matmul", DEFAULT, One(|call| call.graph.matmul(call.tensor(0)?, call.tensor(1)?))),
     ("linear", DEFAULT, One(linear)),
+    ("var", &["default", "dim"], Many(|call| spread(call, "var.correction"))),
+    ("std", &["default", "dim"], Many(|call| spread(call, "std.correction"))),
+    ("var_mean", &["default", "dim"], Many(|call| spread(call, "var_mean.correction"))),
+    ("conv1d", DEFAULT, Many(convolution)),
+    ("conv2d", DEFAULT, Many(convolution)),
+    ("conv3d", DEFAULT, Many(convolution)),
+    ("batch_norm", DEFAULT, One(batch_norm)),
+    (
+        "adaptive_avg_pool2d",
+        DEFAULT,
+        Many(|call| like(call, "_adaptive_avg_pool2d", &[Own(0), Own(1)])),
+    ),
     (
         "max_pool2d",
         DEFAULT,
@@ -79,6 +91,43 @@ fn like(call: &mut Call, operator: &str, passed: &[Passed]) -> Result<Vec<Value>
     let (operator, arguments) = (operator.to_owned(), passed.iter().map(argument).collect());
     let instruction = &Instruction { operator, arguments, ..call.instruction.clone() };
     lower(&mut Call { graph: call.graph, scope: call.scope, instruction })
+}
+
+/// These overloads say whether the estimate is unbiased, which is a correction of 1 or 0.
+fn spread(call: &mut Call, operator: &str) -> Result<Vec<Value>> {
+    let has_axes = call.instruction.operator.ends_with(".dim");
+    like(
+        call,
+        operator,
+        &if has_axes { [0, 1, 2, 3].map(Own) } else { [Own(0), Absent, Own(1), Absent] },
+    )
+}
+
+fn convolution(call: &mut Call) -> Result<Vec<Value>> {
+    like(
+        call,
+        "convolution",
+        &[Own(0), Own(1), Own(2), Own(3), Own(4), Own(5), Absent, Absent, Own(6)],
+    )
+}
+
+fn batch_norm(call: &mut Call) -> Result<Value> {
+    only_if(!call.flag(5), "it is training")?;
+    let (dtype, epsilon) = (working_type(call.dtype()), call.number(7)?);
+    let x = call.operand(0, dtype)?;
+    let others = Vec::from_iter((0..call.graph.rank(x)).filter(|axis| *axis != 1));
+    let per_channel = |call: &mut Call, position: usize| {
+        let values = call.operand(position, dtype)?;
+        call.graph.spread_like(values, &others, x)
+    };
+    let mut y = (x - per_channel(call, 3)?) / (per_channel(call, 4)? + epsilon).sqrt();
+    if call.has(1) {
+        y = y * per_channel(call, 1)?;
+    }
+    if call.has(2) {
+        y = y + per_channel(call, 2)?;
+    }
+    call.graph.build(y)
 }
 
 fn flatten(call: &mut Call) -> Result<Value> {

@@ -38,7 +38,7 @@ pub(super) fn primitive(name: &str) -> Option<(Binary, bool)> {
 }
 
 /// The ATen operator that means the same, and its number of operands.
-fn aten_operator(name: &str) -> Option<(&str, usize)> {
+pub(super) fn aten_operator(name: &str) -> Option<(&str, usize)> {
     Some(match name {
         "exp" | "exp2" | "expm1" | "log" | "log2" | "log10" | "log1p" | "sqrt" | "rsqrt"
         | "sin" | "cos" | "tan" | "asin" | "acos" | "atan" | "sinh" | "cosh" | "tanh" | "asinh"

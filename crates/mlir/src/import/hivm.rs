@@ -56,7 +56,7 @@ impl<'a> Importer<'a> {
                 return self.indirect(op, name, ins, &out);
             }
             "matmul" | "mix_matmul" | "mmadL1" | "batchMmadL1" => {
-                self.matrix_product(op, name, ins, &out)?
+                self.matrix_product(op, ins, &out)?
             }
             "vreduce" => return self.vector_reduce(op, outs),
             "vmulext" | "vmulextui" | "vdeinterleave" => return self.several(op, name, outs),
@@ -218,16 +218,10 @@ impl<'a> Importer<'a> {
         if op.name.ends_with("call") { one(Ok(value)) } else { self.deliver(out, value) }
     }
 
-    fn matrix_product(
-        &mut self,
-        op: &Operation,
-        name: &str,
-        ins: &[Name],
-        out: &Item,
-    ) -> Result<Value> {
+    fn matrix_product(&mut self, op: &Operation, ins: &[Name], out: &Item) -> Result<Value> {
         let (dtype, shape) = (self.element_type(out)?, self.capacity(out)?);
-        let is_local = name.ends_with("L1");
-        if shape.len() != 2 + usize::from(name == "batchMmadL1") {
+        let is_local = op.name.ends_with("L1");
+        if shape.len() != 2 + usize::from(op.name.ends_with("batchMmadL1")) {
             return unsupported("a product in the fractal layout");
         }
         if !is_local && ["bias", "descale"].iter().any(|extra| op.flag(extra)) {
@@ -303,7 +297,9 @@ impl<'a> Importer<'a> {
         let mut axes = axes(op, "reduce_dims", self.graph.rank(x))?;
         axes.sort_unstable();
         let (reduced, shape) = (self.reduce_by(name, x, &axes)?, self.capacity(&out)?);
-        let reduced = self.graph.reshape(reduced, &shape)?;
+        let keeps_axes = shape.len() == self.graph.rank(x);
+        let reduced = if keeps_axes { self.graph.unsqueeze(reduced, &axes)? } else { reduced };
+        let reduced = self.graph.conform(reduced, &shape)?;
         self.deliver(&out, reduced)
     }
 

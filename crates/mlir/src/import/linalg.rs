@@ -2,6 +2,7 @@
 
 use seamweld_graph::{Binary, Combiner, Coordinate, DType, Error, Result, Size, Value, ensure};
 
+use super::elementwise::{aten_operator, primitive};
 use super::{Importer, Item, axes, axis, block, int, missing, one, unknown, unsupported};
 use crate::syntax::{Affine, AffineMap, AffineOp, Attribute, Name, Operation};
 
@@ -87,6 +88,16 @@ fn subscripts(op: &Operation, name: &str) -> Option<String> {
     Some(equation.to_owned())
 }
 
+fn is_pointwise(name: &str) -> bool {
+    name.starts_with("elem")
+        || matches!(
+            name,
+            "fill" | "copy" | "load" | "cast" | "bitcast" | "compare" | "select" | "round"
+        )
+        || primitive(name).is_some()
+        || aten_operator(name).is_some()
+}
+
 impl<'a> Importer<'a> {
     pub(super) fn structured(&mut self, op: &'a Operation, name: &str) -> Result<Vec<Item>> {
         if let Some(results) = self.without_destination(op, name)? {
@@ -147,7 +158,8 @@ impl<'a> Importer<'a> {
             _ if name.contains("conv_") || name.starts_with("pooling_") => {
                 self.windowed(op, name, &out)?
             }
-            _ => self.pointwise(op, name, ins, &out)?,
+            _ if is_pointwise(name) => self.pointwise(op, name, ins, &out)?,
+            _ => return unknown(),
         };
         self.deliver(&out, value)
     }
