@@ -139,6 +139,10 @@ CASES = {
     "product": Case("y = MatMul(a, b)", {"a": (70, 200), "b": (200, 72)}, ("f32", "f16", "bf16", "f64", "i32", "i64")),
     "odd_product": Case("y = MatMul(a, b)", {"a": (2, 13, 37), "b": (2, 37, 21)}),
     "turned_product": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (88, 72), "b": (40, 88)}),
+    "product_down_columns": Case(
+        "t = Transpose(a)  y = MatMul(t, b)", {"a": (70, 67), "b": (70, 134)}, ("f32", "bf16", "i32", "i64")
+    ),
+    "product_in_parts": Case("y = MatMul(a, b)", {"a": (9, 1030), "b": (1030, 65)}, ("f32", "f16")),
     "linear": Case(
         "p = MatMul(a, w1)  s = Add(p, w2)  g = Gelu(s)  y = Add(g, r)",
         {"a": (2, 9, 640), "w1": (640, 40), "w2": (40,), "r": (2, 9, 40)},

@@ -18,7 +18,7 @@ pub const REGISTERS: usize = 1 << 16;
 pub const DOT_THREADS: usize = 128;
 /// The rows of a [`Dot`].
 pub const DOT_ROWS: usize = 64;
-/// What one asynchronous copy moves, and the alignment of every buffer of a block.
+/// The most that one asynchronous copy moves, and the alignment of every buffer of a block.
 pub const PIECE_BYTES: usize = 16;
 /// The size of a line of a [`Dot`]'s operand.
 pub const LINE_BYTES: usize = 128;
@@ -55,9 +55,9 @@ pub enum BlockOp {
     Barrier,
     /// (vector, thread): the vector of that thread of the warp. The whole warp must take part.
     Exchange,
-    /// (scratch pointer, buffer pointer, condition): starts to copy one aligned piece, or to write
-    /// zeros if the condition is zero.
-    Copy,
+    /// (scratch pointer, buffer pointer, condition): starts to copy this many aligned bytes, which are 4, 8 or
+    /// a piece, or to write zeros if the condition is zero.
+    Copy(u8),
     /// Closes a group of this thread's copies.
     Commit,
     /// Waits until at most this many of this thread's groups of copies are unfinished.

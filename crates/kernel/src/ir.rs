@@ -395,6 +395,7 @@ pub enum Layout {
     /// `index + lane`.
     Contiguous,
     /// `index + lane`, past the caches where possible. A store is visible once the tile ends. No mask.
+    /// In a block's scratch memory, such loads keep their order.
     Streaming,
     /// `index * lane`.
     Strided,

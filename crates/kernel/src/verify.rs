@@ -65,7 +65,7 @@ impl Kernel {
             Op::Block(op) => match op {
                 BlockOp::Thread | BlockOp::Clock => is(&[], Scalar),
                 BlockOp::Exchange => is_bits && is(&[kind, Scalar], kind),
-                BlockOp::Copy => is(&[Pointer, Pointer, Scalar], Nothing),
+                BlockOp::Copy(_) => is(&[Pointer, Pointer, Scalar], Nothing),
                 BlockOp::Bundle => [Bits32, Bits64, Scalar]
                     .into_iter()
                     .any(|bits| is(&[bits], Bundle) || is(&[bits, Bundle], Bundle)),

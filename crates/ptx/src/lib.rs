@@ -268,7 +268,7 @@ impl<'a> Emitter<'a> {
             BlockOp::Bundle => {}
             BlockOp::Fence => emit!(self, "fence.acq_rel.sys"),
             BlockOp::Barrier => self.barrier(),
-            BlockOp::Copy => self.copy(operand(0), operand(1), operand(2)),
+            BlockOp::Copy(bytes) => self.copy(bytes.into(), [0, 1, 2].map(operand)),
             BlockOp::Commit => emit!(self, "cp.async.commit_group"),
             BlockOp::AwaitCopies(pending) => emit!(self, "cp.async.wait_group {pending}"),
             BlockOp::AwaitDots(pending) => self.await_dots(pending),

@@ -40,6 +40,7 @@ impl Pointer {
     fn qualifiers(self, access: Access) -> &'static str {
         match (self.space(), access.layout) {
             ("global", Layout::Streaming) => "global.cs",
+            (_, Layout::Streaming) => "volatile.shared",
             (space, _) => space,
         }
     }
@@ -264,13 +265,15 @@ impl Emitter<'_> {
         vec![old; self.kernel.lanes()]
     }
 
-    pub(crate) fn copy(&mut self, destination: Value, source: Value, condition: Value) {
+    pub(crate) fn copy(&mut self, bytes: usize, [destination, source, condition]: [Value; 3]) {
         let (to, from) = (self.pointer(destination), self.pointer(source));
+        // Only a whole piece can pass by the first-level cache.
+        let cache = if bytes == PIECE_BYTES { "cg" } else { "ca" };
         match self.truth(self.scalar(condition)) {
-            TRUE => emit!(self, "cp.async.cg.shared.global {to}, {from}, {PIECE_BYTES}"),
+            TRUE => emit!(self, "cp.async.{cache}.shared.global {to}, {from}, {bytes}"),
             is_read => {
-                let bytes = define!(self, Class::Word, "selp.b32", PIECE_BYTES, 0, is_read);
-                emit!(self, "cp.async.cg.shared.global {to}, {from}, {PIECE_BYTES}, {bytes}");
+                let read = define!(self, Class::Word, "selp.b32", bytes, 0, is_read);
+                emit!(self, "cp.async.{cache}.shared.global {to}, {from}, {bytes}, {read}");
             }
         }
     }

@@ -263,7 +263,7 @@ impl Emitter<'_> {
         });
 
         if self.kernel.instructions().iter().any(|instruction| instruction.op == Op::Scratch) {
-            if self.kernel.has(|op| op == BlockOp::Copy) {
+            if self.kernel.has(|op| matches!(op, BlockOp::Copy(_))) {
                 emit!(self, "cp.async.wait_all");
             }
             emit!(self, "barrier.sync %barrier, {own_threads}");

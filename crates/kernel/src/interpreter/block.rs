@@ -12,8 +12,8 @@ use crate::{DType, Fault, Literal, semantics};
 /// What a thread has started and not yet waited for.
 #[derive(Default)]
 pub(super) struct Pending {
-    open_copies: Vec<Place>,
-    copies: VecDeque<Vec<Place>>,
+    open_copies: Vec<(Place, usize)>,
+    copies: VecDeque<Vec<(Place, usize)>>,
     /// What each dot reads.
     dots: VecDeque<Vec<Place>>,
     /// The result of the latest dot.
@@ -210,13 +210,13 @@ impl Thread<'_> {
             BlockOp::Part(number) => {
                 self.values[self.position] = self.pending.sums[usize::from(number)]
             }
-            BlockOp::Copy => self.copy(instruction),
+            BlockOp::Copy(bytes) => self.copy(instruction, bytes.into()),
             BlockOp::Commit => {
                 self.pending.copies.push_back(std::mem::take(&mut self.pending.open_copies))
             }
             BlockOp::AwaitCopies(pending) => {
-                for place in all_but(&mut self.pending.copies, pending) {
-                    self.memory.borrow_mut().set_in_flight(place, PIECE_BYTES, false);
+                for (place, bytes) in all_but(&mut self.pending.copies, pending) {
+                    self.memory.borrow_mut().set_in_flight(place, bytes, false);
                 }
             }
             // A dot may read its operands at any time until now.
@@ -229,18 +229,18 @@ impl Thread<'_> {
         true
     }
 
-    fn copy(&mut self, instruction: &Instruction) {
+    fn copy(&mut self, instruction: &Instruction, bytes: usize) {
         let [to, from] = [0, 1].map(|slot| self.place(instruction.operand(slot)));
         let is_read = self.scalar(instruction.operand(2)) != 0;
-        assert!((to.1 | from.1) % PIECE_BYTES as i64 == 0, "a copy is not aligned");
-        let mut memory = self.memory.borrow_mut();
-        for word in (0..PIECE_BYTES as i64).step_by(8) {
+        assert!((to.1 | from.1) % bytes as i64 == 0, "a copy is not aligned");
+        let (mut memory, size) = (self.memory.borrow_mut(), bytes.min(8));
+        for word in (0..bytes as i64).step_by(size) {
             let bits =
-                if is_read { memory.read(self.number, (from.0, from.1 + word), 8) } else { 0 };
-            memory.write(self.number, (to.0, to.1 + word), 8, bits);
+                if is_read { memory.read(self.number, (from.0, from.1 + word), size) } else { 0 };
+            memory.write(self.number, (to.0, to.1 + word), size, bits);
         }
-        memory.set_in_flight(to, PIECE_BYTES, true);
-        self.pending.open_copies.push(to);
+        memory.set_in_flight(to, bytes, true);
+        self.pending.open_copies.push((to, bytes));
     }
 
     fn fetch(&self, instruction: &Instruction) {
@@ -290,6 +290,6 @@ impl Thread<'_> {
     }
 }
 
-fn all_but(groups: &mut VecDeque<Vec<Place>>, latest: u8) -> impl Iterator<Item = Place> {
+fn all_but<T>(groups: &mut VecDeque<Vec<T>>, latest: u8) -> impl Iterator<Item = T> {
     groups.drain(..groups.len().saturating_sub(latest.into())).flatten()
 }

@@ -50,7 +50,7 @@ impl<'k> Outline<'k> {
                 Op::Load(_) => touch(0, Manner::Read),
                 Op::Store(_) => touch(0, Manner::Write),
                 Op::Block(BlockOp::Dot(_)) => (0..2).for_each(|slot| touch(slot, Manner::Read)),
-                Op::Block(BlockOp::Copy | BlockOp::Fetch(_)) => touch(0, Manner::Copy),
+                Op::Block(BlockOp::Copy(_) | BlockOp::Fetch(_)) => touch(0, Manner::Copy),
                 Op::Block(BlockOp::Shared { .. } | BlockOp::Stage { .. }) => {
                     roots[position] = Some(position)
                 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use seamweld_kernel::Kernel;
-use seamweld_kernel::block::{BlockOp, PIECE_BYTES};
+use seamweld_kernel::block::BlockOp;
 use seamweld_kernel::ir::{Access, Instruction, Kind, Layout, Op, ScalarOp};
 
 /// The integers from `low` to `high`. It is empty if they are out of order.
@@ -172,8 +172,8 @@ impl<'a> Addressing<'a> {
                     Interval::ALL
                 }
                 op => {
-                    let bytes = if op == Op::Block(BlockOp::Copy) {
-                        Interval::new(0, PIECE_BYTES as i64 - 1)
+                    let bytes = if let Op::Block(BlockOp::Copy(bytes)) = op {
+                        Interval::new(0, i64::from(bytes) - 1)
                     } else {
                         Interval::ALL
                     };

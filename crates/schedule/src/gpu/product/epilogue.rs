@@ -6,8 +6,8 @@ use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Binary, DType, Literal, Pointer, Scalar, Vector};
 
 use super::form::{Form, Unit, is_half};
-use super::grid::Grid;
-use super::squares::Squares;
+use super::grid::{Grid, Spot};
+use super::squares::{Squares, swap_pairs};
 use crate::axes;
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
@@ -150,13 +150,7 @@ impl Epilogue {
                     (bind(tile, 0, spot.line), bind(tile, 1, spot.point));
                 let exists = tile.builder.and(has_row, has_column);
                 let exists = tile.builder.and(exists, spot.exists);
-                let column = tile.times(spot.point, width);
-                let index = Some(tile.join(spot.line, Self::pitch(self.size[1]), column));
-                let sum = tile.builder.load(
-                    self.dtype,
-                    Address { pointer: scratch, index, offset: 0 },
-                    chunk.tail,
-                );
+                let sum = self.read(tile, scratch, spot, chunk.tail);
                 let sum = match tile.body.term(self.term).dtype {
                     dtype if dtype.is_integer() => tile.builder.cast(self.dtype, dtype, sum),
                     _ => sum,
@@ -165,6 +159,19 @@ impl Epilogue {
                 (chunk, exists)
             })
         });
+    }
+
+    /// The spilled sums at `spot`.
+    fn read(&self, tile: &mut Tile, scratch: Pointer, spot: Spot, lanes: Option<Vector>) -> Vector {
+        let (width, is_swapped) =
+            (self.spaces[1].width, self.squares.is_some_and(Squares::swaps_columns));
+        let (column, flip) =
+            (tile.times(spot.point, width), tile.builder.int((is_swapped && width == 1).into()));
+        let column = tile.xor(column, flip);
+        let index = Some(tile.join(spot.line, Self::pitch(self.size[1]), column));
+        let sums =
+            tile.builder.load(self.dtype, Address { pointer: scratch, index, offset: 0 }, lanes);
+        if is_swapped && width > 1 { swap_pairs(tile, sums) } else { sums }
     }
 
     fn spill(&self, tile: &mut Tile, sums: &[Vector], scratch: Pointer) {

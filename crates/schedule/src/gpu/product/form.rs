@@ -23,6 +23,8 @@ pub(super) struct Form {
 pub(super) struct Unit {
     pub dtype: DType,
     pub is_tf32: bool,
+    /// Whether threads multiply it by [`super::squares`], and not by dots.
+    pub has_squares: bool,
 }
 
 impl Form {
@@ -83,7 +85,11 @@ impl Unit {
             _ if dtype.bytes() == 8 => DType::I64,
             _ => DType::I32,
         };
-        Self { dtype, is_tf32: dtype == DType::F32 && precision == Precision::Tf32 }
+        Self {
+            dtype,
+            is_tf32: dtype == DType::F32 && precision == Precision::Tf32,
+            has_squares: false,
+        }
     }
 
     pub fn lanes(self) -> i64 {

@@ -9,6 +9,7 @@ mod form;
 mod grid;
 mod matrix;
 mod operand;
+mod shape;
 mod squares;
 
 use seamweld_fuse::{Body, Nest, Operation, Store, Term, TermId, Variable, Variables};
@@ -39,7 +40,10 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     let mut body = body.clone();
     let unit = Unit::new(&body, &form.operands, facts.gpu.precision);
     let dtype = if unit.dtype.bytes() > 2 { body.term(id).dtype } else { unit.dtype };
-    let variables = [&form.batch[..], &form.columns, &form.depth].concat();
+    let variables = match shape::with_squares(&body, &form, unit, facts).has_squares {
+        true => [&form.batch[..], &form.depth, &form.columns].concat(),
+        false => [&form.batch[..], &form.columns, &form.depth].concat(),
+    };
     let packing = (!form.columns.is_empty())
         .then(|| pack(&mut body, form.operands[1], variables, dtype, facts));
     let mut recipe = in_parts(body, form, unit, facts);
@@ -54,7 +58,7 @@ fn in_parts(mut body: Body, mut form: Form, unit: Unit, facts: &mut Facts) -> Re
     let may_split = unit.dtype.is_float()
         && part.0 < Variables::CAPACITY / 2
         && !axes::nest_terms(&body, body.stores.iter().flat_map(Store::roots)).contains(&lhs);
-    let parts = if may_split { matrix::parts(&body, &form, unit, facts) } else { 1 };
+    let parts = if may_split { shape::parts(&body, &form, unit, facts) } else { 1 };
     if parts == 1 {
         return matrix::step(&body, &form, unit, None, facts).into();
     }

@@ -2,13 +2,16 @@
 //!
 //! Plain memory is fetched by the card, or copied without passing through registers. Anything else is evaluated.
 
-use seamweld_fuse::{Body, Operation, TermId, Variable};
+use std::iter::successors;
+
+use seamweld_fuse::{Body, Operation, Term, TermId, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::block::{Fetch, LINE_BYTES, PANEL_LINES, PIECE_BYTES, ViewAxis};
+use seamweld_kernel::block::{Fetch, LINE_BYTES, PIECE_BYTES, ViewAxis};
 use seamweld_kernel::{Pointer, Scalar};
 
 use super::form::{Unit, source};
 use super::grid::{Grid, Spot};
+use super::squares::Squares;
 use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
@@ -26,6 +29,7 @@ pub(super) struct Operand {
     spaces: [Space; 2],
     pub is_transposed: bool,
     is_copied: bool,
+
     /// Memory is closer from one line to the next than along a line.
     is_down_lines: bool,
     /// Its axes from the innermost out, if the card can fetch it.
@@ -73,6 +77,19 @@ fn view(
         .then_some(axes)
 }
 
+/// How many elements along `axis` can be copied at a time, if `term` is plain memory.
+fn copied_width(term: &Term, unit: Unit, axis: &Axis, widest: i64, facts: &Facts) -> Option<i64> {
+    const FEWEST_BYTES: i64 = 4;
+    let Operation::Load { access, conditions, .. } = &term.operation else { return None };
+    let is_plain = term.dtype == unit.dtype
+        && access.lookups.is_empty()
+        && conditions.iter().all(|condition| condition.step(axis.variable).is(0));
+
+    successors(Some(widest), |width| Some(width / 2))
+        .take_while(|width| is_plain && width * unit.dtype.bytes() as i64 >= FEWEST_BYTES)
+        .find(|width| facts.is_aligned(&access.at, axis.variable, *width))
+}
+
 impl Operand {
     /// The operand `id`, whose rows or columns and whose depth count these `variables`.
     pub fn new(
@@ -99,23 +116,20 @@ impl Operand {
         };
         let prefers_outer = is_contiguous(OUTER) && !is_contiguous(DEPTH);
         let is_transposed = prefers_outer
-            && unit.dtype.bytes() == 2
-            && facts.width(&sides[OUTER], unit.lanes()) == unit.lanes();
+            && (unit.has_squares
+                || (unit.dtype.bytes() == 2
+                    && facts.width(&sides[OUTER], unit.lanes()) == unit.lanes()));
         let along = if is_transposed { OUTER } else { DEPTH };
-        let width = facts.width(&sides[along], unit.lanes());
-        let is_copied = match (&body.term(term).operation, sides[along].last()) {
-            (Operation::Load { access, conditions, .. }, Some(axis)) => {
-                (body.term(term).dtype, width) == (unit.dtype, unit.lanes())
-                    && access.lookups.is_empty()
-                    && facts.is_aligned(&access.at, axis.variable, width)
-                    && conditions.iter().all(|condition| condition.step(axis.variable).is(0))
-            }
-            _ => false,
-        };
+        let widest = facts.width(&sides[along], unit.lanes());
+        let copied = sides[along]
+            .last()
+            .and_then(|axis| copied_width(body.term(term), unit, axis, widest, facts));
+        let (is_copied, width) = (copied.is_some(), copied.unwrap_or(widest));
         // The windows of a convolution with few channels are short runs, but neighbouring windows are close.
         let is_window = width == 1 && sides[DEPTH].len() > 1;
         let is_down_lines = (prefers_outer || is_window) && !is_transposed;
-        let may_fetch = is_copied && unit.has_tensor_cores() && facts.gpu.has_fetches;
+        let may_fetch =
+            copied == Some(unit.lanes()) && unit.has_tensor_cores() && facts.gpu.has_fetches;
         let view = may_fetch
             .then(|| view(body, term, [&sides[along], &sides[1 - along]], facts))
             .flatten();
@@ -130,7 +144,11 @@ impl Operand {
 
     /// The fewest rows or columns that a block can have.
     pub fn granule(&self) -> i64 {
-        if self.is_transposed { self.unit.line() } else { 4 * self.unit.lanes() }
+        match (self.unit.has_squares, self.is_transposed) {
+            (true, _) => Squares::granule(self.unit),
+            (false, true) => self.unit.line(),
+            (false, false) => 4 * self.unit.lanes(),
+        }
     }
 
     /// The scratch memory of a block with this many rows or columns, and up to a line of depth.
@@ -189,7 +207,7 @@ impl Operand {
         let mut axes: Vec<_> = view.iter().enumerate().map(axis).collect();
         let source = (tile.slot(*slot), tile.size(&(&access.at.offset * bytes)));
         let (panels, lines) = if self.is_transposed {
-            (block.size[OUTER] / line, PANEL_LINES as i64)
+            (block.size[OUTER] / line, line)
         } else {
             (1, block.size[OUTER])
         };
@@ -220,7 +238,9 @@ impl Operand {
         let source = tile.address(&place, NO_VARIABLE);
         let (source, destination) =
             (tile.pointer_to(source, self.unit.dtype), self.destination(tile, block, spot));
-        tile.when(spot.exists, |tile| tile.builder.copy(destination, source, is_read));
+        let width = self.spaces[if self.is_transposed { OUTER } else { DEPTH }].width;
+        let bytes = width as usize * self.unit.dtype.bytes();
+        tile.when(spot.exists, |tile| tile.builder.copy_bytes(bytes, destination, source, is_read));
     }
 
     /// What the numbers of the points on one side run up to a multiple of. A thread without a spot is
@@ -245,11 +265,17 @@ impl Operand {
 
     fn destination(&self, tile: &mut Tile, block: &Block, spot: &Spot) -> Pointer {
         let width = self.spaces[if self.is_transposed { OUTER } else { DEPTH }].width;
+        // Squares read along such lines, so these need no panels and no shuffling.
+        if self.is_transposed && self.unit.has_squares {
+            let place = tile.times(spot.point, width);
+            let place = tile.join(spot.line, block.size[OUTER], place);
+            return tile.advance(block.destination, place, self.unit.dtype.bytes() as i64);
+        }
         let (piece, within) = tile.split(spot.point, self.unit.lanes() / width);
         let (panel, piece) = tile.split(piece, (LINE_BYTES / PIECE_BYTES) as i64);
         let piece = tile.xor(piece, spot.phase);
         let line = if self.is_transposed {
-            tile.join(panel, PANEL_LINES as i64, spot.line)
+            tile.join(panel, self.unit.line(), spot.line)
         } else {
             spot.line
         };

@@ -1,10 +1,12 @@
 //! Products without tensor cores. A thread keeps a square of the sums, eight rows by up to eight columns, so
 //! that what it reads of the operands serves many multiply-adds.
 //!
-//! Its rows and its columns are spread out, such that neighbouring threads read neighbouring lines.
+//! Its rows and its columns are spread out, such that neighbouring threads read neighbouring lines, or
+//! neighbouring pieces of a transposed operand's line.
 
+use rustc_hash::FxHashMap;
 use seamweld_kernel::block::{LINE_BYTES, PIECE_BYTES, WARP};
-use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Builder, DType, Pointer, Scalar, Vector};
 
 use super::form::Unit;
 use super::matrix::offset;
@@ -14,34 +16,46 @@ const ROWS: i64 = 8;
 /// The threads that share a tile's columns, and those of them that are in one warp.
 const ACROSS: i64 = 16;
 const ACROSS_IN_WARP: i64 = 8;
+const PIECES: i64 = (LINE_BYTES / PIECE_BYTES) as i64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Squares {
-    unit: Unit,
+    pub unit: Unit,
     /// The rows and the columns of a tile.
-    size: [i64; 2],
+    pub size: [i64; 2],
+    /// Whether each operand's lines are steps of depth. A thread's rows or columns then come in runs of a piece.
+    pub is_transposed: [bool; 2],
 }
 
 impl Squares {
-    /// `None` if a dot is the better way, as it is where tensor cores take `F64`, or if a thread would not have a vector of columns.
-    pub fn new(unit: Unit, size: [i64; 2]) -> Option<Self> {
-        (!unit.has_tensor_cores()
-            && unit.dtype != DType::F64
-            && size[1] % (ACROSS * unit.lanes()) == 0)
-            .then_some(Self { unit, size })
+    /// A dot is the better way where tensor cores take the type, or if a thread would not have a vector of columns.
+    pub fn suit(unit: Unit, columns: i64) -> bool {
+        !unit.has_tensor_cores() && unit.dtype != DType::F64 && 2 * columns > Self::granule(unit)
     }
 
-    /// The distance between a thread's rows, and between its columns.
-    fn spacing(self) -> [i64; 2] {
+    /// What the columns of a tile are a multiple of.
+    pub fn granule(unit: Unit) -> i64 {
+        ACROSS * unit.lanes()
+    }
+
+    /// How many threads share the rows, and the columns.
+    fn sharers(self) -> [i64; 2] {
         [self.size[0] / ROWS, ACROSS]
     }
 
-    /// This thread's first row and column.
-    fn corner(tile: &mut Tile) -> [Scalar; 2] {
+    fn runs(self) -> [i64; 2] {
+        self.is_transposed.map(|is_so| if is_so { self.unit.lanes() } else { 1 })
+    }
+
+    /// This thread's place among the sharers. Shared memory serves a warp's pieces in half the time if each thread
+    /// reads the same one as its next or its second next, so the lowest bit counts rows and the next one columns.
+    fn seat(tile: &mut Tile) -> [Scalar; 2] {
         let thread = tile.builder.thread();
         let (warp, within) = tile.split(thread, WARP as i64);
-        let ((down, across), (row, column)) =
-            (tile.split(warp, ACROSS / ACROSS_IN_WARP), tile.split(within, ACROSS_IN_WARP));
+        let (down, across) = tile.split(warp, ACROSS / ACROSS_IN_WARP);
+        let (pair, odd) = tile.split(within, 2);
+        let (half, column) = tile.split(pair, ACROSS_IN_WARP);
+        let row = tile.join(half, 2, odd);
         [
             tile.join(down, WARP as i64 / ACROSS_IN_WARP, row),
             tile.join(across, ACROSS_IN_WARP, column),
@@ -50,47 +64,122 @@ impl Squares {
 
     /// `sums` plus the product of a line of depth. They are in the order of their rows.
     pub fn multiply(self, tile: &mut Tile, operands: [Pointer; 2], sums: &[Vector]) -> Vec<Vector> {
-        let (dtype, lanes, corner) =
-            (self.unit.dtype, self.unit.lanes() as usize, Self::corner(tile));
-        let (first, end) =
-            (tile.builder.int(0), tile.builder.int((LINE_BYTES / PIECE_BYTES) as i64));
+        let seat = Self::seat(tile);
+        let [first, end] = [0, PIECES].map(|bound| tile.builder.int(bound));
         let (piece, mut sums) = tile.builder.begin_loop(first, end, 1, sums);
-        let [rows, columns] = [0, 1].map(|side| {
-            let ((_, phase), spacing) = (tile.split(corner[side], 8), self.spacing()[side]);
-            let shuffled = tile.xor(piece, phase);
-            let line = tile.advance(operands[side], corner[side], LINE_BYTES as i64);
-            let own = tile.advance(line, shuffled, PIECE_BYTES as i64);
-            let load = |number: i64| {
-                let pointer = offset(tile, own, number * spacing * LINE_BYTES as i64);
-                tile.builder.load(dtype, pointer.into(), None)
+        let places = [0, 1].map(|side| self.places(tile, side, operands[side], seat[side], piece));
+        self.multiply_piece(&mut tile.builder, &places, &mut sums);
+        tile.builder.end_loop(&sums)
+    }
+
+    /// A multiply-add is issued at full rate only if it shares a factor with the one before, and its other operands
+    /// are in different banks. The assembler finds such registers if the columns are transposed, each vector is
+    /// loaded just before it is needed, and each of the rows is used up before the next.
+    fn multiply_piece(
+        self,
+        builder: &mut Builder,
+        places: &[Vec<Pointer>; 2],
+        sums: &mut [Vector],
+    ) {
+        let (dtype, lanes) = (self.unit.dtype, self.unit.lanes() as usize);
+        let mut loaded = FxHashMap::default();
+        let mut load = |builder: &mut Builder, place: Pointer| {
+            *loaded.entry(place).or_insert_with(|| builder.load_streaming(dtype, place.into()))
+        };
+        let mut order = Vec::from_iter(0..places[0].len());
+        order.sort_by_key(|number| self.is_transposed[0].then_some(number % lanes));
+        for (number, lane) in
+            order.into_iter().flat_map(|number| (0..lanes).map(move |lane| (number, lane)))
+        {
+            let (row, step) = match self.is_transposed[0] {
+                true => (number / lanes * lanes + lane, number % lanes),
+                false => (number, lane),
             };
-            Vec::from_iter((0..self.size[side] / spacing).map(load))
-        });
-        let builder = &mut tile.builder;
-        let squares: Vec<_> =
-            columns.chunks(lanes).map(|square| builder.transpose(square)).collect();
-        for step in 0..lanes {
-            for (row, sums) in rows.iter().zip(sums.chunks_mut(squares.len())) {
-                let factor = builder.shuffle(*row, *row, &vec![step as u8; lanes]);
-                for (sum, square) in sums.iter_mut().zip(&squares) {
-                    *sum = builder.multiply_add(dtype, factor, square[step], *sum);
-                }
+            let own = load(builder, places[0][number]);
+            let factor = builder.shuffle(own, own, &vec![lane as u8; lanes]);
+            let squares = places[1].chunks(lanes);
+            for (sum, square) in sums[row * squares.len()..].iter_mut().zip(squares) {
+                let columns = match self.is_transposed[1] {
+                    true => load(builder, square[step]),
+                    false => {
+                        let lines =
+                            Vec::from_iter(square.iter().map(|place| load(builder, *place)));
+                        builder.transpose(&lines)[step]
+                    }
+                };
+                *sum = builder.multiply_add(dtype, factor, columns, *sum);
             }
         }
-        builder.end_loop(&sums)
+    }
+
+    /// Where this thread finds one `piece` of depth: a vector for each row or column, or else for each run and step.
+    fn places(
+        self,
+        tile: &mut Tile,
+        side: usize,
+        block: Pointer,
+        seat: Scalar,
+        piece: Scalar,
+    ) -> Vec<Pointer> {
+        let (lanes, sharers, line_bytes) =
+            (self.unit.lanes(), self.sharers()[side], LINE_BYTES as i64);
+        let (line, place, distances) = match self.is_transposed[side] {
+            true => {
+                let pitch = self.size[side] * self.unit.dtype.bytes() as i64;
+                (
+                    tile.advance(block, piece, lanes * pitch),
+                    seat,
+                    [sharers * PIECE_BYTES as i64, pitch],
+                )
+            }
+            false => {
+                let (_, phase) = tile.split(seat, PIECES);
+                let distance = sharers * line_bytes;
+                (
+                    tile.advance(block, seat, line_bytes),
+                    tile.xor(piece, phase),
+                    [lanes * distance, distance],
+                )
+            }
+        };
+        let own = tile.advance(line, place, PIECE_BYTES as i64);
+        let place = |number: i64| {
+            offset(tile, own, number / lanes * distances[0] + number % lanes * distances[1])
+        };
+        Vec::from_iter((0..self.size[side] / sharers).map(place))
+    }
+
+    /// Whether neighbouring columns change places in the spilled sums. A wide store takes consecutive registers,
+    /// as the load of the columns did, so this gives each sum the other bank than its column.
+    pub fn swaps_columns(self) -> bool {
+        self.is_transposed[1]
     }
 
     /// Stores this thread's `sums` into a matrix whose rows are `pitch` apart.
     pub fn spill(self, tile: &mut Tile, sums: &[Vector], matrix: Pointer, pitch: i64) {
-        let ([row, column], [down, across]) = (Self::corner(tile), self.spacing());
+        let (seat, sharers, runs, lanes) =
+            (Self::seat(tile), self.sharers(), self.runs(), self.unit.lanes());
+        let [row, column] = [0, 1].map(|side| tile.times(seat[side], runs[side]));
         let own =
             Address { pointer: matrix, index: Some(tile.join(row, pitch, column)), offset: 0 };
-        let step = tile.builder.int(across);
-        for (row, sums) in (0..).zip(sums.chunks(sums.len() / ROWS as usize)) {
-            for (number, sum) in (0..).zip(sums) {
-                let address = own.plus(row * down * pitch + number * self.unit.lanes() * across);
-                tile.builder.store_strided(self.unit.dtype, address, step, *sum, None);
+        let step = tile.builder.int(sharers[1]);
+        for (number, sums) in (0..).zip(sums.chunks(sums.len() / ROWS as usize)) {
+            let row = number / runs[0] * runs[0] * sharers[0] + number % runs[0];
+            for (vector, sum) in (0..).zip(sums) {
+                let address = own.plus(row * pitch + vector * lanes * sharers[1]);
+                match self.swaps_columns() {
+                    true => {
+                        let swapped = swap_pairs(tile, *sum);
+                        tile.builder.store(self.unit.dtype, address, swapped, None)
+                    }
+                    false => tile.builder.store_strided(self.unit.dtype, address, step, *sum, None),
+                }
             }
         }
     }
+}
+
+pub(super) fn swap_pairs(tile: &mut Tile, vector: Vector) -> Vector {
+    let lanes = Vec::from_iter((0..tile.lanes() as u8).map(|lane| lane ^ 1));
+    tile.builder.shuffle(vector, vector, &lanes)
 }

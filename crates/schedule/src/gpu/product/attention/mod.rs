@@ -129,7 +129,11 @@ fn unit(body: &Body, form: &Form, operands: &[TermId], facts: &mut Facts) -> Uni
         || (is_half(dtype)
             && body.stores.iter().all(|store| is_rounded(store.value))
             && facts.context.guards.at_most(&FEWEST_KEYS.into(), &body.count(&form.depth)));
-    Unit { dtype: if may_round { dtype } else { working_type(dtype) }, is_tf32: false }
+    Unit {
+        dtype: if may_round { dtype } else { working_type(dtype) },
+        is_tf32: false,
+        has_squares: false,
+    }
 }
 
 impl Shape {
