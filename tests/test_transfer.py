@@ -13,6 +13,7 @@ from transfer_support import (
     PATIENCE,
     SLACK,
     SOFTWARE_RDMA,
+    SOFTWARE_RDMA_BY_TCP,
     Process,
     allocate,
     checksum,
@@ -317,8 +318,6 @@ def test_memory_that_a_stopped_writer_may_touch_is_held_until_it_dies(target, ro
 def test_a_killed_writer_leaves_the_target_to_its_successor(target, route):
     size = 4 * MIB
     Link(target, route, size)
-    if route.transport == "rdma" and (route.theirs == "gpu" or target("ucx_version()") == "1.13"):
-        pytest.skip("UCX emulates this write by messages, and aborts when it cannot acknowledge one")
     for seed, repeats in [(1, 32768), (2, 1)]:
         with Process(name="writer", **route.settings) as writer:
             writer(
@@ -336,11 +335,30 @@ def test_a_killed_writer_leaves_the_target_to_its_successor(target, route):
     assert target.checksum("data") == checksum(pattern(size, 2))
 
 
+@pytest.mark.parametrize("operation", ["read", "write"])
+def test_a_target_outlives_a_peer_that_is_killed_amid_small_blocks(target, route, operation):
+    link = Link(target, route, MIB)
+    with Process(**route.settings) as victim:
+        victim(
+            "peer, local = engine.connect(ticket, transport=transport), engine.register(allocate(kind, MIB))",
+            "batch = transfer.Batch().add(local, peer.region('data'), [(0, 0, 1024)] * 32768)",
+            f"peer.{operation}(batch)",
+            f"posted = [peer.post_{operation}(batch, timeout=600) for _ in range(50)]",
+            "time.sleep(0.02)",
+            **{"ticket": target.ticket, "transport": route.transport, "kind": route.ours},
+        )
+    assert link.peer.read(link.batch()) == route.transport
+    target("engine.deregister(regions['data'])")
+
+
 def test_containers_reach_each_other(route):
     if route.transport in ("attach", "ipc"):
         pytest.skip("it needs the peer's process, and its fallback is tested elsewhere")
+    if route.transport == "rdma" and route.ours == "gpu":
+        pytest.skip("between containers UCX plays a card by its TCP alone, which takes no GPU memory")
     prefix = unshare("--pid", "--ipc", "--fork", "--kill-child", "--mount-proc")
-    with Process(prefix, **route.settings) as target, Process(prefix, **route.settings) as reader:
+    settings = SOFTWARE_RDMA_BY_TCP if route.transport == "rdma" else {}
+    with Process(prefix, **settings) as target, Process(prefix, **settings) as reader:
         target.serve("data", MIB, seed=1, kind=route.theirs)
         outcome = reader(
             "peer, array = engine.connect(ticket, transport=transport), allocate(kind, MIB)",

@@ -358,3 +358,13 @@ def test_a_view_deep_in_shared_memory_maps_its_own_bytes():
             engine.register(view, name)
             path, array = read(engine, peer, name)
             assert (path, array.tobytes()) == ("mapped", view.tobytes())
+
+
+@pytest.mark.parametrize("names", ["all", "ib,tcp", "^cuda_ipc", "rc,\\tcp"])
+def test_ucx_may_not_fall_back_to_its_own_tcp(names):
+    with (
+        Engine(encrypt=False, ucx={"TLS": names}) as engine,
+        Engine(encrypt=False) as other,
+        pytest.raises(transfer.InvalidError, match="its own TCP"),
+    ):
+        engine.connect(other.ticket, transport="rdma")

@@ -22,8 +22,9 @@ MIB = 1 << 20
 # How late an operation may end, for a loaded machine's sake, and how long anything is waited for.
 SLACK = 5
 PATIENCE = 60
-# An engine's settings for UCX's software in place of an RDMA card. It then listens on loopback alone.
-SOFTWARE_RDMA = {"encrypt": False, "ucx": {"TLS": "tcp,cuda_copy", "NET_DEVICES": "lo"}}
+# An engine's settings for UCX's software in place of an RDMA card. Between containers only its TCP can play one.
+SOFTWARE_RDMA = {"encrypt": False, "ucx": {"TLS": "sysv,cuda_copy"}}
+SOFTWARE_RDMA_BY_TCP = {"encrypt": False, "ucx": {"TLS": "tcp", "NET_DEVICES": "lo"}}
 
 
 def pattern(size, seed=0):
@@ -128,12 +129,6 @@ def engine_seconds():
             if (task / "comm").read_text().startswith("seamweld"):
                 seconds += int((task / "schedstat").read_text().split()[0]) / 1e9
     return seconds
-
-
-def ucx_version():
-    query = ctypes.CDLL("libucp.so.0").ucp_get_version_string
-    query.restype = ctypes.c_char_p
-    return query().decode().rpartition(".")[0]
 
 
 def unshare(*options):

@@ -58,9 +58,15 @@ impl Context {
         let has_card =
             fs::read_dir("/sys/class/infiniband").is_ok_and(|mut it| it.next().is_some());
         ensure!(has_card || wishes.contains_key("TLS"), Unsupported, "there is no RDMA device");
-        // UCX's own TCP authenticates nobody, so it is used only if named. Its cache would leave deregistered memory
-        // within the NIC's reach. It would warn, on standard output, of a `cuda_copy` that it lacks.
-        let usual = [("TLS", "ib,cuda_copy"), ("RCACHE_ENABLE", "n"), ("WARN_INVALID_CONFIG", "n")];
+        wishes.get("TLS").map_or(Ok(()), |names| check_transports(names))?;
+        // UCX's cache would leave deregistered memory within the NIC's reach. It would warn, on standard output, of a
+        // `cuda_copy` that it lacks. Its shared memory notices a lost peer only if asked to.
+        let usual = [
+            ("TLS", "ib,cuda_copy"),
+            ("RCACHE_ENABLE", "n"),
+            ("WARN_INVALID_CONFIG", "n"),
+            ("MM_ERROR_HANDLING", "y"),
+        ];
         let settings =
             usual.into_iter().chain(wishes.iter().map(|(name, value)| (&**name, &**value)));
         let (ucx, mut config, mut handle) = (Library::get()?, 0, 0);
@@ -130,6 +136,21 @@ impl Context {
             Ok(registration)
         }
     }
+}
+
+/// UCX's own TCP authenticates nobody, and aborts a process that it finds unable to answer a peer that has just died.
+/// So it is never a fallback. Named alone, it plays a card in tests.
+fn check_transports(names: &str) -> Result<()> {
+    let has = |name| {
+        names.trim_start_matches('^').split(',').any(|own| own.trim_start_matches('\\') == name)
+    };
+    let admits_tcp = if names.starts_with('^') { !has("tcp") } else { has("tcp") || has("all") };
+    ensure!(
+        !admits_tcp || names == "tcp",
+        Invalid,
+        "UCX's TLS is '{names}', which lets it fall back to its own TCP, where a peer's death can end this process"
+    );
+    Ok(())
 }
 
 impl Drop for Registration {
