@@ -6,10 +6,12 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
+import seamweld
 from llm_support import LLAMA, make_weights, save_model, save_tensors
 from seamweld import transfer
 from support import needs_card
@@ -116,3 +118,27 @@ def test_mistakes_are_named_and_no_file_is_lost(folder, tmp_path):
     with transfer.Engine() as engine:
         (tmp_path / "ticket").write_bytes(engine.ticket)
         assert "serves no prompts" in complaint(decoder(folder, "a", "--prefill", tmp_path / "ticket"))
+
+
+def test_python_serves_and_uses_a_prefill_server(folder):
+    server, model = (seamweld.LanguageModel(folder) for _ in range(2))
+    prompts, cancellation = ["a", LONG], seamweld.Cancellation()
+
+    def tokens():
+        return [own.token_ids for own in model.generate(prompts, raw=True, max_tokens=20, temperature=0)]
+
+    alone = tokens()
+    with transfer.Engine() as engine:
+        engine.set_role("prefill")
+        thread = threading.Thread(target=server.serve_prefill, args=[engine], kwargs={"cancellation": cancellation})
+        thread.start()
+        try:
+            model.use_prefill(engine.ticket)
+            assert tokens() == alone
+        finally:
+            cancellation.cancel()
+            thread.join()
+    with pytest.raises(seamweld.Error, match="the prefill server failed"):
+        tokens()
+    model.use_prefill(None)
+    assert tokens() == alone

@@ -7,10 +7,14 @@ use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString};
 use seamweld::{DType, Options, RunError};
-use seamweld_llm::{Completion, Finish, Message, Progress, Prompt, Sampling, Settings, Source};
+use seamweld_llm::transfer::{Config, Contact};
+use seamweld_llm::{
+    Completion, Finish, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
+};
 
 use crate::error::{class, invalid, raise};
-use crate::interrupt::Signals;
+use crate::interrupt::{Cancellation, Signals};
+use crate::transfer::{Engine, Seconds};
 
 /// A Llama-family model or GPT-2, from a folder or by its name on the Hugging Face Hub.
 ///
@@ -77,6 +81,42 @@ impl LanguageModel {
             )
         });
         callbacks.finish(loaded).map(Self)
+    }
+
+    /// Has later prompts read by the prefill server that gave `ticket`, or here again if that is `None`.
+    ///
+    /// `timeout` is the longest wait for one prompt, in seconds. `encrypt` is as for `transfer.Engine`.
+    #[pyo3(signature = (ticket, *, timeout = None, encrypt = None))]
+    fn use_prefill(
+        &mut self,
+        py: Python,
+        ticket: Option<Vec<u8>>,
+        timeout: Option<Seconds>,
+        encrypt: Option<bool>,
+    ) -> PyResult<()> {
+        let timeout = timeout.map_or(PrefillServer::TIMEOUT, |seconds| seconds.0);
+        let connect = |ticket| {
+            PrefillServer::connect(
+                &Contact::Ticket(ticket),
+                Config { timeout, encrypt, ..Config::default() },
+            )
+        };
+        self.0.prefill_server = py.detach(|| ticket.map(connect).transpose()).map_err(raise)?;
+        Ok(())
+    }
+
+    /// Reads the prompts that decoders send to a `transfer.Engine`, until `cancellation` or a signal ends it.
+    #[pyo3(signature = (engine, *, cancellation = None))]
+    fn serve_prefill(
+        &mut self,
+        py: Python,
+        engine: &Engine,
+        cancellation: Option<&Cancellation>,
+    ) -> PyResult<()> {
+        let signals = Signals::new();
+        let is_over = || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
+        let outcome = py.detach(|| self.0.serve_prefill(&engine.0, &mut drop, Some(&is_over)));
+        signals.finish().and(outcome.map_err(raise))
     }
 
     /// The most tokens of one sequence, prompt included.

@@ -34,7 +34,7 @@ pub struct PrefillArguments {
     #[arg(long, value_name = "FILE")]
     prefill: Option<PathBuf>,
     /// The longest wait for that server.
-    #[arg(long, value_name = "SECONDS", default_value_t = 600, requires = "prefill")]
+    #[arg(long, value_name = "SECONDS", default_value_t = PrefillServer::TIMEOUT.as_secs(), requires = "prefill")]
     prefill_timeout: u64,
     /// Turns off the encryption between hosts, which allows RDMA. Both sides need it.
     #[arg(long)]

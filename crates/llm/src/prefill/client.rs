@@ -31,6 +31,9 @@ pub struct PrefillServer {
 }
 
 impl PrefillServer {
+    /// A wait for one prompt that suits a long one on a CPU.
+    pub const TIMEOUT: Duration = Duration::from_secs(600);
+
     /// Connects. `config.timeout` is the longest wait for one prompt, its time in the server's queue included.
     pub fn connect(contact: &Contact, config: Config) -> Result<Self> {
         let timeout = config.timeout;

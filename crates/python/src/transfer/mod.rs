@@ -9,6 +9,9 @@ mod group;
 mod kv;
 mod peer;
 
+pub use convert::Seconds;
+pub use engine::Engine;
+
 /// The compiled part of `seamweld.transfer`. Import that instead.
 #[pyo3::pymodule]
 mod _engine {
