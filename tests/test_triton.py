@@ -106,6 +106,11 @@ def test_rows_that_wrap_around_are_still_copied_in_pieces():
     assert ("ld.global" in first, "ld.global" in second, "cp.async" in second) == (True, False, True)
 
 
+def test_a_product_in_16_bits_is_stored_in_whole_pieces():
+    kernel, grid, arguments = triton_cases.CASES["matmul, f16"]()
+    assert "st.global.v2.b64" in jit(kernel, device="cuda", interpret=True)[grid](*arguments).emit("ptx")
+
+
 def test_numpy_arrays_a_grid_function_and_an_autotuner_are_taken():
     tuned = triton.autotune([triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 64})], key=[])(triton_kernels.add)
     x, out = np.arange(100, dtype=np.float32), np.zeros(100, np.float32)

@@ -410,21 +410,30 @@ impl Lowering<'_> {
         let dtype = self.graph.dtype(value);
         let found = self.strided(access, dtype);
         self.either(access, found, Vec::new(), &mut |own, strided| {
-            own.visit(&[own.unrounded(value)], strided, &mut |own, spot, vectors| match strided {
-                Some(strided) => {
-                    let (pointer, position, mask) = own.place(strided, &own.point(spot));
-                    match own.is_streaming {
-                        true => own.builder.store_streaming(
-                            dtype,
-                            address(pointer, &position),
-                            vectors[0],
-                        ),
-                        false => own.write(pointer, dtype, &position, vectors[0], mask),
-                    }
-                }
-                None => own.scatter(access, dtype, spot, vectors[0]),
-            });
+            let mut is_left = own.int(1);
+            if let Some(strided) = strided {
+                let is_wide = own.can_store_pieces(value, strided);
+                own.only_if(is_wide, |own| own.store_pieces(value, strided));
+                is_left = own.not(is_wide);
+            }
+            own.only_if(is_left, |own| own.store_vectors(access, value, strided));
             Vec::new()
+        });
+    }
+
+    fn store_vectors(&mut self, access: Access, value: Value, strided: Option<&Strided>) {
+        let dtype = self.graph.dtype(value);
+        self.visit(&[self.unrounded(value)], strided, &mut |own, spot, vectors| match strided {
+            Some(strided) => {
+                let (pointer, position, mask) = own.place(strided, &own.point(spot));
+                match own.is_streaming {
+                    true => {
+                        own.builder.store_streaming(dtype, address(pointer, &position), vectors[0])
+                    }
+                    false => own.write(pointer, dtype, &position, vectors[0], mask),
+                }
+            }
+            None => own.scatter(access, dtype, spot, vectors[0]),
         });
     }
 

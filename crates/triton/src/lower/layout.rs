@@ -108,6 +108,13 @@ impl Lowering<'_> {
         self.builder.rem(shifted, count)
     }
 
+    /// The thread whose number differs from this one's in `bit`.
+    pub(super) fn partner(&mut self, bit: i64) -> Scalar {
+        let (thread, bit) = (self.builder.thread(), self.int(bit));
+        let (either, both) = (self.builder.or(thread, bit), self.builder.and(thread, bit));
+        self.builder.sub(either, both)
+    }
+
     pub(super) fn threads(&self) -> i64 {
         let Team::Registers(threads) = self.attempt.team else {
             unreachable!("only such a team has layouts")
@@ -314,14 +321,11 @@ impl Lowering<'_> {
         let (reduced, fields): (Vec<Field>, Vec<Field>) =
             layout.fields.iter().partition(|field| axes.contains(&field.axis));
         let bits = reduced.iter().fold(0, |bits, field| bits | ((field.count - 1) * field.unit));
-        let thread = self.builder.thread();
         for total in &mut totals {
             *total =
                 if is_across { self.builder.reduce_lanes(combiner, dtype, *total) } else { *total };
             for bit in (0..WARP.ilog2()).map(|level| 1 << level).filter(|bit| bits & bit != 0) {
-                let bit = self.int(bit);
-                let (either, both) = (self.builder.or(thread, bit), self.builder.and(thread, bit));
-                let partner = self.builder.sub(either, both);
+                let partner = self.partner(bit);
                 let theirs = self.builder.exchange(*total, partner);
                 *total = self.builder.binary(binary, dtype, *total, theirs);
             }

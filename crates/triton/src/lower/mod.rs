@@ -9,6 +9,7 @@ mod nest;
 mod product;
 mod runs;
 mod tensor_cores;
+mod wide_store;
 
 use std::rc::Rc;
 

@@ -303,10 +303,7 @@ impl Lowering<'_> {
         let mut is_copied = self.int(0);
         if let Some((strided, condition)) = contiguous {
             let run = self.piece_length(operand);
-            let [start, end] = self.range(&strided.bounds, operand.line_axis);
-            let edges = [start, end].into_iter().chain(strided.offsets.step(1 - operand.line_axis));
-            let bits = edges.fold(strided.offsets.base, |bits, own| self.builder.or(bits, own));
-            let is_aligned = self.is_multiple(bits, run);
+            let is_aligned = self.has_whole_pieces(strided, operand.line_axis, run);
             is_copied = self.builder.and(*condition, is_aligned);
             is_copied = self.granted(is_copied);
             self.only_if(is_copied, |own| {
@@ -333,6 +330,14 @@ impl Lowering<'_> {
 
     fn piece_length(&self, operand: Operand) -> i64 {
         (PIECE_BYTES / self.graph.dtype(operand.value).bytes()) as i64
+    }
+
+    /// Whether each line of a matrix, which runs along `axis`, is made of aligned runs of `run` elements.
+    pub(super) fn has_whole_pieces(&mut self, strided: &Strided, axis: usize, run: i64) -> Scalar {
+        let edges =
+            self.range(&strided.bounds, axis).into_iter().chain(strided.offsets.step(1 - axis));
+        let bits = edges.fold(strided.offsets.base, |bits, own| self.builder.or(bits, own));
+        self.is_multiple(bits, run)
     }
 
     fn is_multiple(&mut self, number: Scalar, power_of_two: i64) -> Scalar {
