@@ -56,6 +56,12 @@ def test_loops_and_branches_follow_their_arguments():
         assert_close(call(model, x, trips, is_negated), [(x + sum(range(trips))) * (-1 if is_negated else 1)])
 
 
+def test_parallel_loops():
+    x = normal(6, 8)
+    expected = [np.concatenate([x[:2], np.exp(x[2:])]), np.asarray(x[:, 1:6:2].sum() + np.float32(0.5))]
+    assert_close(call(function("parallel_loops"), x), expected)
+
+
 def test_an_empty_destination_is_the_identity():
     x = normal(6, 7)
     assert_close(call(function("into_empty"), x), [x.prod(0), x.min(0), x.argmin(0).astype(np.int32)])

@@ -167,3 +167,36 @@ func.func @torch_layers(%x: !torch.vtensor<[2,4,5,5],f32>, %weights: !torch.vten
   %4 = torch.aten.std %1, %false : !torch.vtensor<[2,2,2,2],f32>, !torch.bool -> !torch.vtensor<[],f32>
   return %2, %3, %4 : !torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[2,2,1,1],f32>, !torch.vtensor<[],f32>
 }
+
+// -----
+
+func.func @parallel_loops(%x: tensor<6x8xf32>) -> (tensor<6x8xf32>, f32) {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %two = arith.constant 2 : index
+  %six = arith.constant 6 : index
+  %start = arith.constant 0.5 : f32
+  %empty = tensor.empty() : tensor<6x8xf32>
+  %tiled = scf.forall (%row, %column) = (0, %zero) to (%six, 8) step (3, 4) shared_outs(%out = %empty) -> (tensor<6x8xf32>) {
+    %tile = tensor.extract_slice %x[%row, %column] [3, 4] [1, 1] : tensor<6x8xf32> to tensor<3x4xf32>
+    %grown = math.exp %tile : tensor<3x4xf32>
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %grown into %out[%row, %column] [3, 4] [1, 1] : tensor<3x4xf32> into tensor<6x8xf32>
+    }
+  }
+  %patched = scf.forall (%row) in (2) shared_outs(%out = %tiled) -> (tensor<6x8xf32>) {
+    %line = tensor.extract_slice %x[%row, 0] [1, 8] [1, 1] : tensor<6x8xf32> to tensor<8xf32>
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %line into %out[%row, 0] [1, 8] [1, 1] : tensor<8xf32> into tensor<6x8xf32>
+    }
+  } {mapping = [#gpu.block<x>]}
+  %sum = scf.parallel (%row, %column) = (%zero, %one) to (%six, %six) step (%one, %two) init (%start) -> f32 {
+    %element = tensor.extract %x[%row, %column] : tensor<6x8xf32>
+    scf.reduce(%element : f32) {
+    ^bb0(%a: f32, %b: f32):
+      %both = arith.addf %a, %b : f32
+      scf.reduce.return %both : f32
+    }
+  }
+  return %patched, %sum : tensor<6x8xf32>, f32
+}

@@ -135,6 +135,12 @@ impl<'a> Call<'a> {
         Ok(self.sizes(position)?.iter().map(|size| self.graph.guards.fix(size)).collect())
     }
 
+    pub fn floats(&self, position: usize) -> Vec<f64> {
+        let float =
+            |item: &Argument| if let Argument::Float(number) = item { Some(*number) } else { None };
+        self.list(position).iter().filter_map(float).collect()
+    }
+
     /// A list, for which one item may stand alone.
     fn list(&self, position: usize) -> &'a [Argument] {
         match self.argument(position) {

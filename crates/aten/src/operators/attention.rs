@@ -1,6 +1,6 @@
 //! Scaled dot-product attention, forward and backward.
 
-use seamweld_graph::{Attended, Attention, Elementwise, Result, Value};
+use seamweld_graph::{Attended, Attention, DType, Elementwise, Result, Value};
 
 use super::Rule::Many;
 use super::{DEFAULT, Row, only_if};
@@ -32,16 +32,27 @@ fn attend(
     first: usize,
     settings: usize,
 ) -> Result<([Value; 3], Attended, Option<f64>)> {
-    only_if(call.number(settings)? == 0.0, "it has dropout")?;
-    let operands @ [query, key, _] =
-        [call.tensor(first)?, call.tensor(first + 1)?, call.tensor(first + 2)?];
-    let scale = call.has(settings + 3).then(|| call.number(settings + 3)).transpose()?;
-    let mut options =
-        Attention { scale, bias: call.optional_tensor(settings + 2)?, cap: None, visible: None };
-    if call.flag(settings + 1) {
-        let queries = call.graph.positions(call.graph.length(query, 2)?, 0, 2)?;
-        let keys = call.graph.positions(call.graph.length(key, 2)?, 1, 2)?;
-        options.visible = Some(call.graph.build(keys.at_most(queries))?);
+    let operands = [call.tensor(first)?, call.tensor(first + 1)?, call.tensor(first + 2)?];
+    let options = options(call, operands, [0, 1, 2, 3].map(|offset| settings + offset))?;
+    Ok((operands, call.graph.attention(operands, options)?, options.scale))
+}
+
+/// The options that the arguments at these positions give.
+pub(super) fn options(
+    call: &mut Call,
+    [query, key, _]: [Value; 3],
+    [dropout, is_causal, mask, scale]: [usize; 4],
+) -> Result<Attention> {
+    only_if(call.number(dropout)? == 0.0, "it has dropout")?;
+    let scale = call.has(scale).then(|| call.number(scale)).transpose()?;
+    let mask = call.optional_tensor(mask)?;
+    let mut visible = mask.filter(|mask| call.graph.dtype(*mask) == DType::Bool);
+    let bias = mask.filter(|_| visible.is_none());
+    if call.flag(is_causal) {
+        let axis = call.graph.rank(query).saturating_sub(2);
+        let queries = call.graph.positions(call.graph.length(query, axis)?, 0, 2)?;
+        let is_past = call.graph.positions(call.graph.length(key, axis)?, 1, 2)?.at_most(queries);
+        visible = Some(call.graph.build(visible.map_or(is_past.clone(), |mask| mask & is_past))?);
     }
-    Ok((operands, call.graph.attention(operands, options)?, scale))
+    Ok(Attention { scale, bias, cap: None, visible })
 }

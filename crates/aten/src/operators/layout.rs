@@ -262,7 +262,7 @@ fn pad_with_value(call: &mut Call) -> Result<Value> {
 }
 
 /// The widths come in pairs, from the last axis backwards.
-fn pad(call: &mut Call, border: Border) -> Result<Value> {
+pub(super) fn pad(call: &mut Call, border: Border) -> Result<Value> {
     let (x, sizes) = (call.tensor(0)?, call.sizes(1)?);
     let is_cropped = sizes.iter().any(|width| call.graph.guards.less(width, &Size::ZERO));
     only_if(

@@ -1,6 +1,6 @@
 //! Matrix products and distances.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Formula, Result, Value};
+use seamweld_graph::{Combiner, DType, Elementwise, Formula, Graph, Result, Value};
 
 use super::Rule::One;
 use super::{DEFAULT, Row};
@@ -58,12 +58,23 @@ fn pair_distances(call: &mut Call) -> Result<Value> {
 /// A norm of the difference along the last axis.
 fn distance(call: &mut Call, x: Value, y: Value, power: f64) -> Result<Value> {
     let dtype = working_type(call.dtype());
-    let gap = call.graph.build((x.cast(dtype) - y.cast(dtype)).abs())?;
-    let last = [call.graph.rank(gap) - 1];
+    let gap = call.graph.build(x.cast(dtype) - y.cast(dtype))?;
+    vector_norm(call.graph, gap, &[call.graph.rank(gap) - 1], power)
+}
+
+pub(super) fn vector_norm(
+    graph: &mut Graph,
+    x: Value,
+    axes: &[usize],
+    power: f64,
+) -> Result<Value> {
+    let size = graph.build(x.abs())?;
     let norm: Formula = match power {
-        0.0 => call.graph.sum(gap.ceil().minimum(1), &last)?.into(),
-        f64::INFINITY => call.graph.reduce(gap, Combiner::Max, &last)?.maximum(0),
-        _ => call.graph.sum(gap.pow(power), &last)?.pow(power.recip()),
+        0.0 => graph.sum(size.ceil().minimum(1), axes)?.into(),
+        2.0 => graph.sum(x * x, axes)?.sqrt(),
+        f64::INFINITY => graph.reduce(size, Combiner::Max, axes)?.maximum(0),
+        f64::NEG_INFINITY => graph.reduce(size, Combiner::Min, axes)?.into(),
+        _ => graph.sum(size.pow(power), axes)?.pow(power.recip()),
     };
-    call.graph.build(norm)
+    graph.build(norm)
 }

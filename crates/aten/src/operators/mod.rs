@@ -53,7 +53,7 @@ pub(crate) fn lower(call: &mut Call) -> Result<Vec<Value>> {
         .operator
         .split_once('.')
         .unwrap_or((&call.instruction.operator, "default"));
-    let mut rows = rows().chain(undecomposed::ROWS);
+    let mut rows = rows().chain(undecomposed::rows());
     let row = rows.find(|(own, overloads, _)| *own == name && overloads.contains(&overload));
     let results = match row.filter(|_| !call.instruction.results.is_empty()) {
         Some((_, _, Rule::One(lower))) => vec![lower(call)?],

@@ -10,6 +10,8 @@ use crate::syntax::{Block, Operation};
 /// A loop over tensors with more trips than this stays a loop, if its shapes do not change.
 const UNROLLED_TRIPS: i64 = 32;
 
+type Trip<'t, 'a> = &'t dyn Fn(&mut Importer<'a>, Value, Vec<Item>) -> Result<Vec<Item>>;
+
 /// Items, and what the local buffers hold.
 #[derive(Clone)]
 struct State {
@@ -99,7 +101,10 @@ impl<'a> Importer<'a> {
         ensure!(count == wanted, "a block takes {wanted} arguments, and gets {count}");
         self.items.extend(block.arguments.iter().copied().zip(arguments));
         for op in &block.operations {
-            if ["return", "yield", "scf.condition"].iter().any(|end| op.name.ends_with(end)) {
+            if ["return", "yield", "scf.condition", "scf.reduce"]
+                .iter()
+                .any(|end| op.name.ends_with(end))
+            {
                 return self.items(&op.operands);
             }
             let follow = |importer: &mut Self, index: usize| {
@@ -142,7 +147,15 @@ impl<'a> Importer<'a> {
                     block(op, side).map_or(Ok(Vec::new()), |body| own.run(body, Vec::new()))
                 })
             }
-            "for" => self.counted(op),
+            "for" => {
+                let bounds = [self.argument(op, 0)?, self.argument(op, 1)?, self.argument(op, 2)?];
+                let (items, body) = (self.items(operands_from(op, 3))?, block(op, 0)?);
+                self.counted(op, bounds, items, &|importer, counter, items| {
+                    importer.run(body, [vec![Item::Tensor(counter)], items].concat())
+                })
+            }
+            "forall" | "parallel" => self.parallel(op),
+            "forall.in_parallel" => self.insert_in_parallel(op).map(|()| Vec::new()),
             "while" => self.conditional(op),
             _ => unknown(),
         }
@@ -385,14 +398,15 @@ impl<'a> Importer<'a> {
         self.graph.conform(next, &self.shape(carry))
     }
 
-    fn counted(&mut self, op: &'a Operation) -> Result<Vec<Item>> {
-        let [start, end, step] =
-            [self.argument(op, 0)?, self.argument(op, 1)?, self.argument(op, 2)?];
-        let (mut items, body, dtype) =
-            (self.items(operands_from(op, 3))?, block(op, 0)?, self.graph.dtype(start));
-        let trip_with = |importer: &mut Self, counter: Value, items: Vec<Item>| {
-            importer.run(body, [vec![Item::Tensor(counter)], items].concat())
-        };
+    /// A loop from `start` to `end`. `trip_with` takes the counter and the carried items.
+    pub(super) fn counted(
+        &mut self,
+        op: &'a Operation,
+        [start, end, step]: [Value; 3],
+        mut items: Vec<Item>,
+        trip_with: Trip<'_, 'a>,
+    ) -> Result<Vec<Item>> {
+        let dtype = self.graph.dtype(start);
         let at_trip = |importer: &mut Self, trip: Value, items: Vec<Item>| {
             let counter = importer.graph.build(start + trip.cast(dtype) * step)?;
             trip_with(importer, counter, items)

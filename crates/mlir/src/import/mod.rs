@@ -12,6 +12,7 @@ pub(crate) mod entry;
 mod hivm;
 mod linalg;
 mod memref;
+mod parallel;
 mod reduce;
 mod slice;
 mod tensor;

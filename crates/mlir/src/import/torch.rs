@@ -6,6 +6,9 @@ use seamweld_graph::{DType, Error, Result, Size, Value, ensure};
 use super::{Importer, Item, missing, one, operand, result_type, unknown};
 use crate::syntax::{Attribute, Operation, Type};
 
+/// The most tensors in a list that an operator makes.
+const LONGEST_LIST: usize = 4096;
+
 /// What the arguments of a call refer to.
 #[derive(Default)]
 struct Passed {
@@ -37,6 +40,18 @@ impl<'a> Importer<'a> {
                 if let Item::List(items) = self.item(operand(op, 0)?)? =>
             {
                 return Ok(items);
+            }
+            "aten.__getitem__.t" if let Item::List(items) = self.item(operand(op, 0)?)? => {
+                let index = self.argument(op, 1).and_then(|index| self.fixed(index))?;
+                let own = if index < 0 { index.saturating_add(items.len() as i64) } else { index };
+                let item = items.into_iter().nth(own as usize);
+                item.ok_or_else(|| Error::invalid(format!("the list has no item {index}")))?
+            }
+            "aten.size" => {
+                let shape = self.argument(op, 0).map(|x| self.shape(x))?;
+                let lengths =
+                    shape.into_iter().map(|length| self.graph.size(length).map(Item::Number));
+                Item::List(lengths.collect::<Result<_>>()?)
             }
             "tensor_static_info_cast"
             | "derefine"
@@ -93,7 +108,18 @@ impl<'a> Importer<'a> {
         if operator == "broadcast_to" {
             self.check_broadcast(&items)?;
         }
-        let results = op.types.iter().map(Type::dtype).collect::<Result<Vec<_>>>()?;
+        let makes_list =
+            matches!(&op.types[..], [Type::Other(name)] if name.starts_with("!torch.list<"));
+        let results = match makes_list {
+            true => vec![self.argument(op, 0).map(|x| self.graph.dtype(x))?; LONGEST_LIST],
+            false => op.types.iter().map(Type::dtype).collect::<Result<_>>()?,
+        };
+        let longest =
+            items.iter().map(|item| if let Item::List(own) = item { own.len() } else { 0 }).max();
+        ensure!(
+            !makes_list || longest <= Some(LONGEST_LIST),
+            "it makes over {LONGEST_LIST} tensors"
+        );
         // A number from the caller stays one if the operator can take that, and is otherwise read as a size.
         let mut apply = |are_sizes: bool| {
             let mut passed = Passed::default();
@@ -109,7 +135,9 @@ impl<'a> Importer<'a> {
             };
             instruction.apply(&mut self.graph, &passed.tensors, &passed.sizes)
         };
-        Ok(apply(false).or_else(|_| apply(true))?.into_iter().map(Item::Tensor).collect())
+        let results =
+            apply(false).or_else(|_| apply(true))?.into_iter().map(Item::Tensor).collect();
+        Ok(if makes_list { vec![Item::List(results)] } else { results })
     }
 
     /// With `ensure-no-implicit-broadcast`, an open axis must already have the length that it is broadcast to.

@@ -8,7 +8,7 @@ use super::{Attribute, Block, DYNAMIC, Operation, Type};
 /// What the generic form calls the lists and the attributes that stand without a name, in order.
 fn positional_names(operation: &str) -> &'static [&'static str] {
     match operation {
-        "tensor.extract_slice" | "tensor.insert_slice" | "memref.subview" => {
+        "tensor.extract_slice" | "tensor.insert_slice" | "tensor.parallel_insert_slice" | "memref.subview" => {
             &["static_offsets", "static_sizes", "static_strides"]
         }
         _ if operation.ends_with("_shape") => &["reassociation"],
@@ -69,6 +69,7 @@ impl<'a> Parser<'a> {
             let name =
                 |own: &mut Self| own.prefixed(b'%').map_or_else(|| own.expected("a name"), Ok);
             pieces.arguments = self.list(")", name)?;
+            self.loop_bounds(operation)?;
         }
         while !self.is_at_end(operation) {
             self.piece(operation, &mut pieces)?;
@@ -80,6 +81,23 @@ impl<'a> Parser<'a> {
             operation.types.clear();
         }
         self.expand_payload(operation);
+        Ok(())
+    }
+
+    /// The bounds of a parallel loop, as the generic form of `scf.forall` has them.
+    fn loop_bounds(&mut self, operation: &mut Operation) -> Result<()> {
+        let parts = [
+            ("=", "staticLowerBound"),
+            ("in", "staticUpperBound"),
+            ("to", "staticUpperBound"),
+            ("step", "staticStep"),
+        ];
+        for (token, name) in parts {
+            if self.ahead(|ahead| ahead.eat(token) && ahead.sees("(")) && self.eat(token) {
+                let bounds = self.mixed_list(operation, ["(", ")"])?;
+                operation.attributes.push((name.to_owned(), bounds));
+            }
+        }
         Ok(())
     }
 
@@ -144,7 +162,7 @@ impl<'a> Parser<'a> {
                 values if values.len() == 1 => values[0].clone(),
                 values => Attribute::List(values.into()),
             },
-            Some(b'[') => self.mixed_list(operation)?,
+            Some(b'[') => self.mixed_list(operation, ["[", "]"])?,
             Some(b'<') if operation.name.starts_with("tt.make_tensor_") => {
                 return self.pointer().map(|own| pieces.last_type = Some(own));
             }
@@ -250,9 +268,13 @@ impl<'a> Parser<'a> {
     }
 
     /// A list in which operands may stand among the numbers.
-    fn mixed_list(&mut self, operation: &mut Operation) -> Result<Attribute> {
-        self.expect("[")?;
-        let items = self.list("]", |parser| {
+    fn mixed_list(
+        &mut self,
+        operation: &mut Operation,
+        [open, close]: [&str; 2],
+    ) -> Result<Attribute> {
+        self.expect(open)?;
+        let items = self.list(close, |parser| {
             if parser.sees("%") {
                 operation.operands.push(parser.operand()?);
                 if parser.eat(":") {
