@@ -121,7 +121,7 @@ impl Listing<'_> {
     }
 
     fn plan(&self, out: &mut Formatter) -> fmt::Result {
-        let Schedule { graph, kernels, setup, launches, refusals, .. } = self.schedule;
+        let Schedule { graph, kernels, setup, launches, .. } = self.schedule;
         writeln!(
             out,
             "{}: {} launches a call, {} in setup, {} distinct kernels",
@@ -142,7 +142,7 @@ impl Listing<'_> {
                 self.launch(out, launch)?;
             }
         }
-        refusals.iter().try_for_each(|reason| writeln!(out, "not fused: {reason}"))
+        self.schedule.reasons().try_for_each(|reason| writeln!(out, "not fused: {reason}"))
     }
 
     fn launch(&self, out: &mut Formatter, launch: &Launch) -> fmt::Result {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use seamweld_graph::{Binary, Combiner, Comparison, DType, Literal, Size, Unary};
+use seamweld_graph::{Binary, Combiner, Comparison, DType, Literal, Size, Unary, Value};
 use smallvec::SmallVec;
 
 use crate::{Affine, Variable, Variables};
@@ -24,6 +24,8 @@ pub struct Group {
     pub faults: Vec<String>,
     /// The name of the source node that it ends in.
     pub origin: Arc<str>,
+    /// The nodes that it computes, in the graph's order.
+    pub values: Vec<Value>,
 }
 
 /// What a group computes. Groups with equal bodies share a kernel.

@@ -26,6 +26,7 @@ pub(crate) fn lower(graph: &Graph, grouping: &mut Grouping, guards: &mut Guards)
             is_setup: draft.is_setup,
             faults: Vec::new(),
             origin,
+            values: draft.values(),
         };
         let (terms, lookups) = (FxHashMap::default(), FxHashMap::default());
         let lowered = vec![None; draft.instances.len()];

@@ -16,13 +16,13 @@ mod tuning;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use seamweld_fuse::{Body, Fused, Group, Nest, Products};
+use seamweld_fuse::{Fused, Nest, Products, Refusal};
 use seamweld_graph::{Error, Graph, Guards, Size, Value};
 use seamweld_kernel::{Dots, Kernel, Target};
 
 pub use gpu::{Gpu, Precision};
-pub use seamweld_fuse::{Fusion, Home};
-pub use tuning::Tuning;
+pub use seamweld_fuse::{Body, Fusion, Group, Home};
+pub use tuning::{Candidate, Tuning};
 
 /// The limits of a device, as the cost model sees them.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +81,11 @@ pub struct Schedule {
     /// Launches that run on every call, in order.
     pub launches: Vec<Launch>,
     /// Why each stored intermediate was not fused into its users.
-    pub refusals: Vec<String>,
+    pub refusals: Vec<Refusal>,
+    /// The fused groups, each with the candidate that scheduled it.
+    pub groups: Vec<(Group, Candidate)>,
+    /// The value that each buffer holds. Later buffers pass between the launches of one group.
+    pub values: Vec<Value>,
 }
 
 /// A piece of memory. Inputs and outputs are dense and row-major.
@@ -117,6 +121,8 @@ pub struct Launch {
     pub origin: Arc<str>,
     /// The values of the graph that are whole after this launch.
     pub completes: Vec<Stored>,
+    /// The groups that it works on. One that only checks indices has none.
+    pub groups: Vec<usize>,
 }
 
 /// Where a value of the graph is in memory.
@@ -137,6 +143,17 @@ pub fn schedule(
     outputs: &[usize],
     machine: &Machine,
 ) -> Result<Schedule, Error> {
+    schedule_with(graph, hints, outputs, machine, &mut |_| machine.tuning.candidate)
+}
+
+/// The same, where `choose` names the candidate for each distinct group that calls run.
+pub fn schedule_with(
+    graph: &Graph,
+    hints: &[i64],
+    outputs: &[usize],
+    machine: &Machine,
+    choose: &mut dyn FnMut(&Body) -> Candidate,
+) -> Result<Schedule, Error> {
     let Fused { graph, groups, storage, refusals } =
         seamweld_fuse::fuse(graph, hints, outputs, machine.products())?;
     let bytes = |value: Value| {
@@ -146,11 +163,7 @@ pub fn schedule(
         .iter()
         .map(|storage| Buffer { home: storage.home.clone(), bytes: bytes(storage.value) })
         .collect();
-    let refusals = refusals.iter().map(|refusal| {
-        let node = graph.node(refusal.value);
-        format!("{} of '{}' is stored: {}", node.op.name(), node.origin, refusal.reason)
-    });
-    let refusals = refusals.collect();
+
     let mut context =
         Context { machine: *machine, guards: graph.guards.clone(), kernels: Vec::new() };
     let mut schedule = Schedule {
@@ -160,21 +173,23 @@ pub fn schedule(
         setup: Vec::new(),
         launches: Vec::new(),
         refusals,
+        groups: Vec::new(),
+        values: storage.iter().map(|storage| storage.value).collect(),
     };
 
     let mut last_writer = vec![0; storage.len()];
     for (index, group) in groups.iter().enumerate() {
         group.slots[group.reads..].iter().for_each(|buffer| last_writer[*buffer] = index);
     }
-    let mut recipes: FxHashMap<(&Body, Option<Gpu>), Recipe> = FxHashMap::default();
+    let mut recipes: FxHashMap<(&Body, Option<Gpu>), (Recipe, Candidate)> = FxHashMap::default();
+    let mut candidates = Vec::new();
     for (index, group) in groups.iter().enumerate() {
         let gpu = machine.gpu.filter(|_| !group.is_setup);
-        let recipe =
-            recipes.entry((&group.body, gpu)).or_insert_with(|| match (gpu, &group.body.nest) {
-                (Some(gpu), _) => gpu::schedule(&group.body, gpu, &mut context),
-                (_, Nest::Product(_)) => product::schedule(&group.body, &mut context),
-                _ => loops::schedule(&group.body, &mut context),
-            });
+        let (recipe, candidate) = recipes.entry((&group.body, gpu)).or_insert_with(|| {
+            let candidate = if group.is_setup { Candidate::Best } else { choose(&group.body) };
+            (context.recipe(&group.body, gpu, candidate), candidate)
+        });
+        candidates.push(*candidate);
         let completed =
             group.slots[group.reads..].iter().filter(|buffer| last_writer[**buffer] == index);
         let stored = |&buffer: &usize| Stored {
@@ -184,12 +199,15 @@ pub fn schedule(
         };
         let first = schedule.launches.len();
         schedule.add(group, recipe, &context.kernels, completed.map(stored).collect());
+        schedule.launches[first..].iter_mut().for_each(|launch| launch.groups.push(index));
         if let Some(checks) =
             gpu.and_then(|gpu| gpu::early_checks(group, &schedule.buffers, gpu, &mut context))
         {
             schedule.check_first(group, first, checks);
         }
     }
+    drop(recipes);
+    schedule.groups = groups.into_iter().zip(candidates).collect();
     machine.tuning.check(&schedule)?;
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
@@ -204,6 +222,17 @@ struct Context {
     machine: Machine,
     guards: Guards,
     kernels: Vec<Kernel>,
+}
+
+impl Context {
+    fn recipe(&mut self, body: &Body, gpu: Option<Gpu>, candidate: Candidate) -> Recipe {
+        self.machine.tuning.candidate = candidate;
+        match (gpu, &body.nest) {
+            (Some(gpu), _) => gpu::schedule(body, gpu, self),
+            (_, Nest::Product(_)) => product::schedule(body, self),
+            _ => loops::schedule(body, self),
+        }
+    }
 }
 
 /// How to run any group with a given body.
@@ -234,6 +263,14 @@ struct Step {
 }
 
 impl Schedule {
+    /// A sentence for each intermediate that is stored, which says why.
+    pub fn reasons(&self) -> impl Iterator<Item = String> {
+        self.refusals.iter().map(|refusal| {
+            let node = self.graph.node(refusal.value);
+            format!("{} of '{}' is stored: {}", node.op.name(), node.origin, refusal.reason)
+        })
+    }
+
     /// Puts `checks` before all other launches. Those of `group`, from `first` on, then cannot be the first to fail.
     fn check_first(&mut self, group: &Group, first: usize, checks: Vec<(Step, Size)>) {
         self.launches[first..].iter_mut().for_each(|launch| launch.faults.clear());
@@ -290,6 +327,7 @@ impl Step {
             summary: format!("{} for '{}'", self.summary, group.origin),
             origin: group.origin.clone(),
             completes,
+            groups: Vec::new(),
         }
     }
 }

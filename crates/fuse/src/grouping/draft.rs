@@ -132,6 +132,18 @@ impl Draft {
             .collect()
     }
 
+    /// The nodes that it computes, in the graph's order.
+    pub fn values(&self) -> Vec<Value> {
+        let computed = self
+            .instances
+            .iter()
+            .filter(|own| !matches!(own.definition, Definition::Load | Definition::Alias(_)));
+        let mut values = Vec::from_iter(computed.map(|instance| instance.value));
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+
     pub fn has_product(&self) -> bool {
         self.regions[0].product.is_some()
     }

@@ -47,6 +47,7 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
         faults: vec![format!("step {index}")],
         summary: String::new(),
         completes: Vec::new(),
+        groups: Vec::new(),
     };
     let mut steps: Vec<Launch> = addends.iter().enumerate().map(launch).collect();
     let buffers = homes.into_iter().map(|home| Buffer { home, bytes: bytes.clone() }).collect();
@@ -58,6 +59,8 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
         launches: steps.split_off(setup),
         setup: steps,
         refusals: Vec::new(),
+        groups: Vec::new(),
+        values: Vec::new(),
     }
 }
 

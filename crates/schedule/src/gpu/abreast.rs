@@ -97,6 +97,7 @@ fn join(
         summary: Vec::from_iter(rank.iter().map(|launch| &launch.summary[..])).join(", beside "),
         origin: rank[0].origin.clone(),
         completes: Vec::new(),
+        groups: Vec::new(),
     };
     for launch in rank {
         whole.tiles = whole.tiles + launch.tiles;
@@ -104,6 +105,7 @@ fn join(
         whole.arguments.extend(launch.arguments.into_iter().chain([whole.tiles.clone()]));
         whole.faults.extend(launch.faults);
         whole.completes.extend(launch.completes);
+        whole.groups.extend(launch.groups);
     }
     whole
 }

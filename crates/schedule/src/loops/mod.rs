@@ -9,7 +9,7 @@ use seamweld_graph::Size;
 
 use crate::axes::{self, Axis};
 use crate::tile::{Span, Tile, is_transposed, needs_wide_lanes, round_up};
-use crate::{Context, Recipe, Step};
+use crate::{Candidate, Context, Recipe, Step};
 use order::{Lanes, Order};
 
 /// Tiles for each thread, so that one that starts late or is interrupted holds up little.
@@ -74,11 +74,15 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     // No hardware prefetcher follows a strip down many rows, wherever they are.
     tile.is_cold = is_large
         || (order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP);
+    let candidate = context.machine.tuning.candidate;
+    tile.is_cold ^= candidate == Candidate::OtherPrefetching;
     tile.is_cold &= !context.machine.tuning.is_single_buffered;
     // Many results are parallel work enough, and need the registers.
     tile.unroll =
         tile.unroll.min(context.machine.target.vector_registers / 2 / outputs.len()).max(1);
-    if is_large && matches!(body.nest, Nest::Rows { .. }) {
+    if is_large != (candidate == Candidate::OtherStreaming)
+        && matches!(body.nest, Nest::Rows { .. })
+    {
         outputs.iter_mut().for_each(|output| output.is_streaming = true);
     }
     let tile_elements = match body.nest {

@@ -275,7 +275,9 @@ fn accumulators(columns: &Size, lanes: i64, context: &mut Context) -> (i64, i64)
                 let padded = (columns as u64).next_multiple_of((vectors * lanes) as u64) as f64;
                 padded * [1.3, 1.075, 1.0, 1.02][*vectors as usize - 1]
             };
-            (1..=widest).min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(1)
+            let mut ranked = Vec::from_iter(1..=widest);
+            ranked.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
+            context.machine.tuning.candidate.pick(ranked).unwrap_or(1)
         }
         None if context.guards.at_most(columns, &(widest / 2 * lanes).into()) => widest / 2,
         None => widest,

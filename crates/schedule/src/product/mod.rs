@@ -61,8 +61,7 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let (batches, rows) = (axes::count(&form.batch), body.count(&form.rows));
     let (row_blocks, panel_blocks) = blocks(body, &form, context);
     let index = tile.builder.tile();
-    let (batch, row_block, panel_block) = if context.machine.tuning.counts_rows_first == Some(true)
-    {
+    let (batch, row_block, panel_block) = if context.machine.tuning.rows_first() == Some(true) {
         let (index, row_block) = tile.divide(index, &row_blocks);
         let (batch, panel_block) = tile.divide(index, &panel_blocks);
         (batch, row_block, panel_block)
@@ -114,15 +113,17 @@ fn blocks(body: &Body, form: &Form, context: &Context) -> (Size, Size) {
         let panel_blocks = panels.ceil_div((width / form.width()).max(1));
         return (rows.ceil_div(height).minimum(most_blocks), panel_blocks);
     }
+    let resized = |rows: Size| context.machine.tuning.candidate.resize(rows).maximum(FEWEST_ROWS);
     if form.lhs_in_place.is_some() {
         // A tile of one panel costs nothing more, and the many tiles balance the threads.
         let for_threads = (&threads * 3).ceil_div(&batches * &panels).minimum(most_blocks);
-        let row_blocks = rows.ceil_div(MOST_ROWS);
+        let row_blocks = rows.ceil_div(resized(MOST_ROWS.into()));
         return (if threads.is(1) { row_blocks } else { row_blocks.maximum(for_threads) }, panels);
     }
     // Each block of panels computes its rows again, so the panels are cut only for want of other tiles.
     let fitting_rows = Size::from(context.machine.l2_bytes / 2).floor_div(form.scratch_a_row());
-    let row_blocks = rows.ceil_div(fitting_rows.maximum(3 * FEWEST_ROWS).minimum(MOST_ROWS));
+    let row_blocks =
+        rows.ceil_div(resized(fitting_rows.maximum(3 * FEWEST_ROWS).minimum(MOST_ROWS)));
     let panel_blocks = match form.scores {
         Some(_) => Size::ONE,
         None => threads.ceil_div(&batches * &row_blocks).minimum(panels),
