@@ -15,6 +15,15 @@ ARITHMETIC = """
     (float[rows, columns] x, float[rows, columns] y) => (float[rows, columns] sum, float[columns, rows] turned)
     { sum = Add(x, y)  turned = Transpose(x) }
 """
+# A loop, and then a size that depends on data.
+LOOP = """
+    (int64 trips, float[n] x) => (float[?] kept) <bool yes = {1}, float zero = {0}> {
+        y = Loop(trips, yes, x) <body = b (int64 i, bool c, float[n] s) => (bool d, float[n] t) {
+            d = Identity(c)  t = Sin(s)
+        }>
+        positive = Greater(y, zero)  kept = Compress(y, positive)
+    }
+"""
 
 
 def parse(text, opset=20):

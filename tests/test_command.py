@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shlex
 import signal
@@ -134,3 +135,26 @@ def test_the_manuals_commands_run():
     assert lines
     for line in lines:
         command(*shlex.split(line)[2:])
+
+
+def test_the_doctor_passes_here_and_notices_what_is_set_wrongly(tmp_path):
+    lines = command("doctor").stdout.splitlines()
+    assert all(line.split()[0] in ("PASS", "WARNING", "->") for line in lines)
+    assert any(line.startswith("PASS") and "transport tls" in line for line in lines)
+    Path("file").touch()
+    wrong = os.environ | {"SEAMWELD_ISA": "sse", "SEAMWELD_CACHE": str(tmp_path / "file")}
+    report = command("doctor", status=1, env=wrong).stdout
+    assert re.search(r"ERROR +processor .*`sse`.*\n +-> Unset SEAMWELD_ISA", report)
+    assert re.search(r"WARNING +tuning cache .*\n +-> Set SEAMWELD_CACHE", report)
+
+
+def test_bash_completes_commands_and_their_options():
+    def complete(*words):
+        script = f"""{command("completions", "bash").stdout}
+            COMP_WORDS=(seamweld {" ".join(words)}) COMP_CWORD={len(words)}
+            _seamweld seamweld {words[-1]} {("seamweld", *words)[-2]}; echo "${{COMPREPLY[@]}}" """
+        return subprocess.check_output(["bash"], input=script, text=True).split()
+
+    assert complete("ex") == ["explain"]
+    assert complete("run", "--tu") == ["--tune"]
+    assert all("tune" in command("completions", shell).stdout for shell in ("zsh", "fish"))

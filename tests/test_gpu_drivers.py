@@ -1,5 +1,6 @@
 """Drivers and cards that cannot be used, played by a library that answers the driver's questions and does nothing."""
 
+import json
 import os
 import re
 import subprocess
@@ -70,3 +71,23 @@ def test_the_fault_is_named_and_the_process_still_works(driver_folder, settings,
     error, is_finite = subprocess.check_output(command, env=environment, text=True).splitlines()
     assert error.startswith(message)
     assert is_finite == "True"
+
+
+@pytest.mark.parametrize(
+    ("settings", "subject", "words"),
+    [
+        ({"VERSION": "11080"}, "NVIDIA driver", "supports CUDA 11.8"),
+        ({"INIT": "100"}, "NVIDIA driver", "no CUDA-capable device"),
+        ({"MAJOR": "7"}, "cuda:1", "Mock card, compute capability 7.5, 100 multiprocessors"),
+        ({}, "cuda:0", "the GPU is out of memory"),
+    ],
+)
+def test_the_doctor_names_the_fault_and_a_remedy(driver_folder, settings, subject, words):
+    environment = os.environ | settings | {"LD_LIBRARY_PATH": str(driver_folder)}
+    command = [sys.executable, "-m", "seamweld", "doctor", "--json"]
+    done = subprocess.run(command, env=environment, text=True, capture_output=True)
+    findings = {finding["subject"]: finding for finding in json.loads(done.stdout)}
+    assert (done.returncode, findings[subject]["level"], findings["transport tcp"]["level"]) == (1, "ERROR", "PASS")
+    assert words in findings[subject]["fact"]
+    assert findings[subject]["remedy"]
+    assert ("cuBLAS" in findings) == (subject != "NVIDIA driver")

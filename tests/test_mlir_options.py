@@ -169,7 +169,7 @@ def test_without_hivm_compiling_stops_at_the_scheduled_kernels():
 
 def test_options_without_a_meaning_say_so_once():
     idle = [
-        *["disable-hivm-auto-inject-sync", "enable-tuning-mode", "disable-auto-inject-block-sync"],
+        *["disable-hivm-auto-inject-sync", "enable-hivm-inject-barrier-all-sync", "disable-auto-inject-block-sync"],
         *["enable-hivm-graph-sync-solver", "disable-auto-cv-work-space-manage", "enable-lir-compile"],
         *["limit-auto-multi-buffer-only-for-local-buffer", "enable-hfusion-count-buffer-dma-opt"],
     ]

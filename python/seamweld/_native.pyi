@@ -4,7 +4,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final, overload
 
 from numpy.typing import ArrayLike, NDArray
 
-from seamweld._types import Completion, Plan, Port, Scope
+from seamweld._types import Completion, Explanation, Plan, Port, Scope
 from seamweld.transfer import Engine
 
 __all__ = [
@@ -42,6 +42,7 @@ def compile(
     threads: int | None = None,
     super_kernel: str = "auto",
     scopes: Sequence[str | Scope] = ...,
+    tune: bool = False,
     interpret: bool = False,
     entry: str | None = None,
     split: int | None = None,
@@ -58,6 +59,7 @@ def compile_aten(
     super_kernel: str = "auto",
     scopes: Sequence[Scope] = ...,
     interpret: bool = False,
+    tune: bool = False,
 ) -> Model: ...
 def main(words: Sequence[str]) -> int: ...
 
@@ -92,6 +94,7 @@ class Kernel:
         device: str = "cpu",
         target: str | None = None,
         threads: int | None = None,
+        tune: bool = False,
         interpret: bool = False,
         entry: str | None = None,
         split: int | None = None,
@@ -101,6 +104,7 @@ class Kernel:
         **flags: _Flag,
     ) -> Kernel: ...
     def launch(self, grid: Sequence[int] | None, *arguments: Any) -> None: ...
+    def explain(self, grid: Sequence[int] | None, *arguments: Any) -> Explanation: ...
     def emit(self, stage: str) -> str: ...
     def save(self, path: str | PathLike[str]) -> None: ...
     def get_inputs(self) -> list[Port]: ...
@@ -128,6 +132,9 @@ class Model:
     ) -> list[_Buffer]: ...
     def verify(self, output_names: Iterable[str] | None, input_feed: _Feed) -> list[NDArray[Any]]: ...
     def trace(self, output_names: Iterable[str] | None, input_feed: _Feed) -> str: ...
+    def explain(
+        self, output_names: Iterable[str] | None, input_feed: _Feed, *, title: str = "Model"
+    ) -> Explanation: ...
     def prepare(self, shapes: _Shapes, output_names: Iterable[str] | None = None) -> Plan: ...
     def emit(self, stage: Literal["graph", "plan", "kernel", "asm", "ptx", "hfusion"], shapes: _Shapes) -> str: ...
     def save(self, path: str | PathLike[str], shapes: _Shapes) -> list[str]: ...

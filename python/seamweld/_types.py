@@ -29,6 +29,22 @@ class Plan(NamedTuple):
     """The number of kernels, with each super kernel as one."""
 
 
+class Explanation(NamedTuple):
+    """What a call does, why, and how fast."""
+
+    table: str
+    """The slowest kernels and the reasons for not fusing, for a terminal."""
+    data: dict[str, Any]
+    """All of it, as `seamweld explain --json` prints it."""
+    html: str
+    """One page that needs no other file."""
+    trace: str
+    """The tasks of one call, as a Chrome trace."""
+
+    def __repr__(self) -> str:
+        return self.table
+
+
 class Scope(NamedTuple):
     """A part of a model that is to be one super kernel."""
 

@@ -9,7 +9,10 @@ const DASHES: [char; 3] = ['-', '\u{2013}', '\u{2014}'];
 
 /// `words` with each of that program's options as `--option=NAME=VALUE`.
 pub fn respell(words: Vec<OsString>) -> Vec<OsString> {
-    if !words.get(1).is_some_and(|command| command == "run" || command == "compile") {
+    if !words
+        .get(1)
+        .is_some_and(|command| ["run", "compile", "explain"].iter().any(|own| command == own))
+    {
         return words;
     }
     let (mut words, mut respelt) = (words.into_iter().peekable(), Vec::new());

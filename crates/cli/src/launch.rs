@@ -1,4 +1,4 @@
-//! `seamweld run` for a kernel, whose results are the buffers that it writes.
+//! `seamweld run` and `explain` for a kernel, whose results are the buffers that it writes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,9 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use seamweld::graph::Literal;
 use seamweld::{
-    Axis, Bytes, DType, Error, Kernel, Operand, Options, Port, Recycled, Tensor, Verified,
+    Axis, Bytes, DType, Error, Explanation, Kernel, Operand, Options, Port, Recycled, Tensor,
+    Verified,
 };
 
+use crate::call::CallArguments;
 use crate::run::{self, Report, timed};
 use crate::{inputs, note, npz};
 
@@ -55,12 +57,10 @@ pub fn run(
     options: &Options,
 ) -> Result<()> {
     ensure!(
-        !arguments.profile && arguments.trace.is_none(),
+        !arguments.profile && arguments.call.trace.is_none(),
         "a kernel is one launch, so it has no profile or trace"
     );
-    ensure!(options.npu.is_none(), "nothing here can run an NPU's code");
-    kernel.notes().iter().for_each(|text| note(text));
-    let (grid, tensors) = gather(kernel, arguments)?;
+    let (grid, tensors) = gather(kernel, &arguments.call, options)?;
     let mut buffers = copies(&tensors)?;
     let first = launch(kernel, grid, &tensors, &mut buffers)?;
     let outputs = results(kernel, &tensors, &buffers)?;
@@ -91,8 +91,23 @@ pub fn run(
     report.print(arguments)
 }
 
+pub fn explain(
+    kernel: &Kernel,
+    arguments: &CallArguments,
+    options: &Options,
+) -> Result<Explanation> {
+    let (grid, tensors) = gather(kernel, arguments, options)?;
+    Ok(kernel.explain(grid, &mut operands(kernel, &tensors, &mut copies(&tensors)?))?)
+}
+
 /// The grid, and a tensor for each parameter.
-fn gather(kernel: &Kernel, arguments: &run::Arguments) -> Result<([usize; 3], Vec<Tensor>)> {
+fn gather(
+    kernel: &Kernel,
+    arguments: &CallArguments,
+    options: &Options,
+) -> Result<([usize; 3], Vec<Tensor>)> {
+    ensure!(options.npu.is_none(), "nothing here can run an NPU's code");
+    kernel.notes().iter().for_each(|text| note(text));
     let mut given = BTreeMap::from_iter(
         arguments.inputs.as_deref().map(npz::read).transpose()?.unwrap_or_default(),
     );
@@ -191,13 +206,20 @@ fn launch(
     tensors: &[Tensor],
     buffers: &mut [Recycled],
 ) -> Result<Duration> {
-    let operands = kernel.program().parameters.iter().zip(tensors).zip(buffers);
-    let mut operands =
-        Vec::from_iter(operands.map(|((parameter, tensor), buffer)| match parameter.shape {
-            Some(_) => Operand::Write(buffer),
-            None => Operand::Number(tensor.get(0)),
-        }));
+    let mut operands = operands(kernel, tensors, buffers);
     Ok(timed(|| kernel.launch(grid, &mut operands))?.1)
+}
+
+fn operands<'a>(
+    kernel: &Kernel,
+    tensors: &[Tensor],
+    buffers: &'a mut [Recycled],
+) -> Vec<Operand<'a>> {
+    let operands = kernel.program().parameters.iter().zip(tensors).zip(buffers);
+    Vec::from_iter(operands.map(|((parameter, tensor), buffer)| match parameter.shape {
+        Some(_) => Operand::Write(buffer),
+        None => Operand::Number(tensor.get(0)),
+    }))
 }
 
 fn results<'a>(
@@ -223,8 +245,9 @@ fn verify(
     tensors: &[Tensor],
     outputs: &[(&str, Tensor)],
 ) -> Result<Verified> {
-    let reference =
-        Kernel::load(&arguments.model.path, &Options { interpret: true, ..options.clone() })?;
+    let mut options = Options { interpret: true, tune: false, ..options.clone() };
+    options.flags.enable_tuning_mode.take_if(|is_on| *is_on);
+    let reference = Kernel::load(&arguments.call.model.path, &options)?;
     let (mut buffers, mut error) = (copies(tensors)?, 0_f64);
     launch(&reference, grid, tensors, &mut buffers)?;
     let tolerance =

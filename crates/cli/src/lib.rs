@@ -3,7 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod bandwidth;
+mod call;
 mod compile;
+mod doctor;
+mod explain;
 mod flags;
 mod generate;
 mod inputs;
@@ -16,7 +19,8 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
+use clap_complete::Shell;
 use seamweld::{Device, Entry, Options, Precision};
 
 /// Compiles tensor graphs into fused kernels, and runs them.
@@ -27,11 +31,20 @@ enum Command {
     Run(run::Arguments),
     /// Saves a model as a .swm file, or prints a stage of compiling it.
     Compile(compile::Arguments),
+    /// Shows what a model was compiled to and why, and times each kernel against the machine's limits.
+    Explain(explain::Arguments),
     /// Measures copies among CPUs, GPUs and NICs. It takes TransferBench's arguments and variables.
     // Only for the help: `main` hands this command its words, which follow other rules.
     Bandwidth,
     /// Continues a prompt with a language model.
     Generate(generate::Arguments),
+    /// Checks the processor, the GPUs, the optional libraries and the transports, and says what to do about each.
+    Doctor(doctor::Arguments),
+    /// Prints a script that lets a shell complete this command's words.
+    Completions {
+        /// The shell.
+        shell: Shell,
+    },
 }
 
 /// The arguments that every command has.
@@ -99,6 +112,9 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Run(arguments)) => run::run(&arguments),
         Ok(Command::Compile(arguments)) => compile::compile(&arguments),
         Ok(Command::Generate(arguments)) => generate::generate(&arguments),
+        Ok(Command::Explain(arguments)) => explain::explain(&arguments),
+        Ok(Command::Doctor(arguments)) => doctor::doctor(&arguments),
+        Ok(Command::Completions { shell }) => completions(shell),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;
@@ -111,6 +127,12 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
             1
         }
     }
+}
+
+fn completions(shell: Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "seamweld", &mut script);
+    print(&String::from_utf8(script)?)
 }
 
 /// Writes a result to standard output. A reader that has seen enough, such as `head`, is no error.

@@ -3,34 +3,27 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::num::NonZeroUsize;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
 use seamweld::{
-    Call, LaunchTime, Loaded, Model, Options, SuperKernel, TaskTime, Tensor, Verified, View,
-    chrome_trace, write_atomically,
+    Call, LaunchTime, Loaded, Model, TaskTime, Tensor, Verified, chrome_trace, write_atomically,
 };
 use serde_json::json;
 
-use crate::{ModelArguments, inputs, launch, note, npz, print};
+use crate::call::{CallArguments, views};
+use crate::{launch, npz, print};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    pub model: ModelArguments,
-    /// An array for each input, by name [default: seeded random ones].
-    #[arg(long, value_name = "IN.npz", conflicts_with = "shapes")]
-    pub inputs: Option<PathBuf>,
-    #[command(flatten)]
-    pub launch: launch::Arguments,
+    pub call: CallArguments,
     /// Saves the outputs, by name.
     #[arg(long, value_name = "OUT.npz")]
     pub outputs: Option<PathBuf>,
-    /// The seed of the random inputs.
-    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
-    pub seed: u64,
+
     /// Checks each kernel against the reference evaluator, and names the first that differs.
     #[arg(long)]
     pub verify: bool,
@@ -40,15 +33,7 @@ pub struct Arguments {
     /// Prints the time of each launch.
     #[arg(long)]
     pub profile: bool,
-    /// Whether launches are woven into a super kernel: auto, on, off, or a mode for debugging.
-    #[arg(long, value_name = "MODE", default_value = "auto")]
-    super_kernel: SuperKernel,
-    /// Saves the times of a call's tasks as a Chrome trace.
-    #[arg(long, value_name = "TRACE.json")]
-    pub trace: Option<PathBuf>,
-    /// Runs kernels in the interpreter, which is slow and checks every access.
-    #[arg(long)]
-    interpret: bool,
+
     /// Prints the report as JSON.
     #[arg(long)]
     pub json: bool,
@@ -70,34 +55,17 @@ pub struct Report<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    arguments.model.check_output(arguments.outputs.as_deref())?;
-    arguments.model.check_output(arguments.trace.as_deref())?;
-    if let (Some(outputs), Some(trace)) = (&arguments.outputs, &arguments.trace) {
-        let is_shared = path::absolute(outputs)? == path::absolute(trace)?;
-        anyhow::ensure!(!is_shared, "--outputs and --trace both name {}", trace.display());
-    }
-    let mut options = Options {
-        super_kernel: arguments.super_kernel,
-        ..arguments.model.options(arguments.interpret)?
-    };
-    // This command is the caller, and has memory for the results either way.
-    options.flags.enable_manage_host_resources =
-        options.flags.enable_manage_host_resources.map(|_| true);
-    match timed(|| Loaded::load(&arguments.model.path, &options))? {
+    arguments.call.check_outputs(("--outputs", arguments.outputs.as_deref()))?;
+    let options = arguments.call.options()?;
+    match timed(|| Loaded::load(&arguments.call.model.path, &options))? {
         (Loaded::Model(model), load) => run_model(&model, load, arguments),
         (Loaded::Kernel(kernel), load) => launch::run(&kernel, load, arguments, &options),
     }
 }
 
 fn run_model(model: &Model, load: Duration, arguments: &Arguments) -> Result<()> {
-    anyhow::ensure!(arguments.launch.is_empty(), "--grid and --value are only for kernels");
-    model.notes().iter().for_each(|text| note(text));
-    let tensors = match &arguments.inputs {
-        Some(path) => npz::read(path)?,
-        None => random_inputs(model, arguments)?,
-    };
-    let views: Vec<(&str, View)> =
-        tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
+    let tensors = arguments.call.tensors(model)?;
+    let views = views(&tensors);
     let call = model.call(&views);
     let (prepared, compile) = timed(|| call.prepare())?;
     let (outputs, first_call) = timed(|| call.run())?;
@@ -108,7 +76,7 @@ fn run_model(model: &Model, load: Duration, arguments: &Arguments) -> Result<()>
     save_outputs(arguments, &outputs)?;
     let mut calls = repeat(arguments.repeat, || Ok(timed(|| call.run())?.1))?;
     calls.sort();
-    if let Some(path) = &arguments.trace {
+    if let Some(path) = &arguments.call.trace {
         save_trace(path, &call.trace()?)?;
     }
     let profile =
@@ -141,22 +109,6 @@ pub fn save_outputs(arguments: &Arguments, outputs: &[(&str, Tensor)]) -> Result
 
 pub fn save_trace(path: &Path, tasks: &[TaskTime]) -> seamweld::Result<()> {
     write_atomically(path, |file| std::io::Write::write_all(file, chrome_trace(tasks).as_bytes()))
-}
-
-fn random_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Tensor)>> {
-    let shapes = inputs::choose_shapes(model, &arguments.model.shapes)?;
-    note(&format!(
-        "no --inputs, so using random ones (seed {}): {}",
-        arguments.seed,
-        inputs::describe(model.inputs(), &shapes)
-    ));
-    let mut random = fastrand::Rng::with_seed(arguments.seed);
-    let inputs = model.inputs().iter().zip(shapes);
-    inputs
-        .map(|(input, shape)| {
-            Ok((input.name.clone(), inputs::random_tensor(input, shape, &mut random)?))
-        })
-        .collect()
 }
 
 pub fn timed<T>(action: impl FnOnce() -> seamweld::Result<T>) -> seamweld::Result<(T, Duration)> {

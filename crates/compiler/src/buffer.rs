@@ -111,11 +111,11 @@ impl Buffer {
         self.card().map(|own| own.number) == card.map(|card| card.number)
     }
 
-    fn on_host(&self) -> &[u8] {
+    pub(crate) fn on_host(&self) -> &[u8] {
         if let Place::Host(memory) = &self.0 { memory } else { &[] }
     }
 
-    fn on_host_mut(&mut self) -> &mut [u8] {
+    pub(crate) fn on_host_mut(&mut self) -> &mut [u8] {
         if let Place::Host(memory) = &mut self.0 { memory } else { &mut [] }
     }
 

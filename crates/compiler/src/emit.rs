@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use seamweld_graph::Size;
-use seamweld_kernel::Target;
+use seamweld_kernel::{Kernel, Target};
 use seamweld_schedule::{Home, Launch, Schedule};
 
 use crate::{Accelerator, Architecture, Error, Weaving};
@@ -58,6 +58,18 @@ pub(crate) fn text(
         .iter()
         .map(|schedule| Listing { schedule, symbols, target, architecture, stage }.to_string());
     Ok(Vec::from_iter(listings).join("\n"))
+}
+
+/// The machine code or the PTX of one kernel.
+pub(crate) fn assembly(
+    kernel: &Kernel,
+    target: Target,
+    accelerator: Option<Accelerator>,
+) -> String {
+    match accelerator {
+        Some(accelerator) => seamweld_ptx::module([("k0", kernel)], accelerator.architecture),
+        None => seamweld_x86::disassemble(kernel, target),
+    }
 }
 
 /// An entry for each kernel, and for each super kernel.

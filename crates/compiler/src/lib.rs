@@ -8,18 +8,22 @@ mod accelerator;
 mod backend;
 mod buffer;
 mod emit;
+mod explain;
 mod grid;
 mod prepared;
 mod recent;
+mod rig;
 mod scopes;
 mod staged;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod tune;
 mod verify;
 mod workshop;
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -35,15 +39,17 @@ pub use accelerator::Accelerator;
 pub use backend::Backend;
 pub use buffer::Buffer;
 pub use emit::Stage;
+pub use explain::report;
 pub use grid::{GridChoices, GridKernel, Operand};
 pub use prepared::{Layout, Prepared};
 pub use seamweld_ptx::Architecture;
 pub use seamweld_runtime::{
     Error as RunError, Finished, Interrupt, Scope, SuperKernel, TaskTime, Weaving,
 };
-pub use seamweld_schedule::{Fusion, Precision, Tuning};
+pub use seamweld_schedule::{Candidate, Fusion, Precision, Tuning};
 pub use seamweld_triton::{Parameter, Synchronisation};
 pub use staged::Contents;
+pub use tune::tuning_cache;
 pub use verify::{Verified, compare, densify, tolerance};
 
 /// A result with this crate's error.
@@ -121,6 +127,12 @@ struct Request<'a> {
     data: Option<(&'a Contents<'a>, u64)>,
 }
 
+impl<'a> Request<'a> {
+    fn interrupt(self) -> Option<Interrupt<'a>> {
+        self.data?.0.interrupt
+    }
+}
+
 impl Compiler {
     /// A compiler whose plans run on `accelerator`, or else on up to `threads` threads.
     pub fn new(
@@ -163,6 +175,14 @@ impl Compiler {
     pub fn with_tuning(mut self, tuning: Tuning) -> Self {
         Arc::get_mut(&mut self.workshop).expect("nothing has been compiled").machine.tuning =
             tuning;
+        self
+    }
+
+    /// The same, but each new plan times the cost model's best candidates, unless the file of winners has them.
+    pub fn with_timing(mut self, winners: Option<PathBuf>) -> Self {
+        let workshop = Arc::get_mut(&mut self.workshop).expect("nothing has been compiled");
+        let device = (explain::Probe::of(workshop).name(), format!("{:?}", workshop.machine));
+        workshop.winners = Some(tune::Winners::new(device, winners));
         self
     }
 
@@ -303,7 +323,7 @@ impl Compiler {
                 || Error::invalid("a shape or a branch depends on how a computed value is rounded");
             return self.begin(&course, request)?.ok_or_else(unsteady);
         }
-        let plan = self.workshop.plan(&graph, &symbols, outputs)?;
+        let plan = self.workshop.plan(&graph, &symbols, outputs, request.interrupt())?;
         caches.plans.insert(CachedPlan {
             graph: graph.clone(),
             outputs: outputs.to_vec(),
@@ -324,7 +344,8 @@ impl Compiler {
             }
         }
         let (graph, symbols) = (course.graph.clone(), progress.symbols.clone());
-        let staged = Staged::new(course.clone(), self.workshop.clone(), progress)?;
+        let staged =
+            Staged::new(course.clone(), self.workshop.clone(), progress, request.interrupt())?;
         Ok(Some(Prepared::staged(graph, symbols, staged, request.outputs)?.into()))
     }
 

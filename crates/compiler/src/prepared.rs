@@ -150,6 +150,12 @@ impl Prepared {
         self.positions.iter().position(|position| position == output)
     }
 
+    /// For one without stages.
+    pub(crate) fn binding(&self) -> &Binding {
+        let Work::Plan(binding, _) = &self.work else { unreachable!("a stage has one plan") };
+        binding
+    }
+
     pub(crate) fn card(&self) -> Option<&'static Card> {
         match &self.work {
             Work::Plan(binding, _) => binding.plan().card(),
@@ -279,21 +285,24 @@ impl Prepared {
         interrupt: Option<Interrupt>,
     ) -> Result<Vec<TaskTime>> {
         let (start, mut times) = (Instant::now(), Vec::new());
-        let mut trace = |prepared: &Self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
-            let Work::Plan(binding, _) = &prepared.work else {
-                unreachable!("a stage has one plan")
-            };
-            times.extend(binding.trace(inputs, outputs, interrupt, start)?);
+        self.for_each_plan(inputs, outputs, interrupt, &mut |prepared, inputs, outputs| {
+            times.extend(prepared.binding().trace(inputs, outputs, interrupt, start)?);
             Ok(())
-        };
-        match &self.work {
-            Work::Plan(..) => trace(self, inputs, outputs)?,
-            Work::Stages(staged) => {
-                staged.rewind();
-                self.run_stages(staged, inputs, outputs, interrupt, &mut trace)?
-            }
-        }
+        })?;
         Ok(times)
+    }
+
+    /// Runs the whole call, and has `run` run each of its plans.
+    pub(crate) fn for_each_plan(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+        run: OnHost,
+    ) -> Result<()> {
+        let Work::Stages(staged) = &self.work else { return run(self, inputs, outputs) };
+        staged.rewind();
+        self.run_stages(staged, inputs, outputs, interrupt, run)
     }
 
     fn observe(

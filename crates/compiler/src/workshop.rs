@@ -8,15 +8,18 @@ use seamweld_runtime::{Plan, Weaving, WeightCache};
 use seamweld_schedule::{Machine, Schedule, schedule};
 
 use crate::backend::CodeCache;
-use crate::{Accelerator, Backend, Result, lock, prepared};
+use crate::tune::{Contest, Winners};
+use crate::{Accelerator, Backend, Interrupt, Result, lock, prepared};
 
 pub(crate) struct Workshop {
     pub machine: Machine,
     pub accelerator: Option<Accelerator>,
     pub weaving: Weaving,
+    /// Only if plans are tuned.
+    pub winners: Option<Winners>,
     pub plans_built: AtomicUsize,
     calls: AtomicU64,
-    backend: Backend,
+    pub backend: Backend,
     shared: Mutex<(CodeCache, WeightCache)>,
 }
 
@@ -31,6 +34,7 @@ impl Workshop {
             machine,
             accelerator,
             weaving,
+            winners: None,
             plans_built: 0.into(),
             calls: 0.into(),
             backend,
@@ -44,18 +48,35 @@ impl Workshop {
     }
 
     /// A plan for the outputs at these positions of a graph without stages, for sizes like `symbols`.
-    pub fn plan(&self, graph: &Graph, symbols: &[i64], outputs: &[usize]) -> Result<Arc<Plan>> {
+    pub fn plan(
+        &self,
+        graph: &Arc<Graph>,
+        symbols: &[i64],
+        outputs: &[usize],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Arc<Plan>> {
         prepared::output_layouts(graph, symbols, outputs)?;
-        self.build(schedule(graph, symbols, outputs, &self.machine)?)
+        self.build(match &self.winners {
+            Some(winners) => {
+                Contest { workshop: self, winners, graph, symbols, outputs, interrupt }.settle()?
+            }
+            None => schedule(graph, symbols, outputs, &self.machine)?,
+        })
     }
 
     pub fn build(&self, schedule: Schedule) -> Result<Arc<Plan>> {
+        let plan = self.build_with(schedule, self.weaving.clone())?;
+        self.plans_built.fetch_add(1, Ordering::Relaxed);
+        Ok(plan)
+    }
+
+    pub fn build_with(&self, schedule: Schedule, weaving: Weaving) -> Result<Arc<Plan>> {
         let threads = self.machine.threads;
         let (code, weights) = &mut *lock(&self.shared);
         let programs = code.programs(&schedule.kernels, self.backend, self.accelerator, threads)?;
         let bundles = match self.accelerator {
             Some(accelerator) => code.super_kernels(
-                self.weaving.bundles(&schedule, accelerator.gpu)?,
+                weaving.bundles(&schedule, accelerator.gpu)?,
                 &schedule.kernels,
                 accelerator,
             )?,
@@ -65,7 +86,6 @@ impl Workshop {
         // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
         let plan =
             unsafe { Plan::new(schedule, programs, card, threads, weights)?.with_bundles(bundles) };
-        self.plans_built.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(plan.with_weaving(self.weaving.clone())))
+        Ok(Arc::new(plan.with_weaving(weaving)))
     }
 }

@@ -16,4 +16,4 @@ pub use memory::{
 };
 pub use pool::{Pool, Seat, spin_until, with_scratch};
 pub use recycle::{Recycled, idle_bytes, release_idle_memory};
-pub use topology::Topology;
+pub use topology::{Topology, processor_name};

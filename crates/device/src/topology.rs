@@ -44,6 +44,13 @@ impl Topology {
     }
 }
 
+/// The processor's product name, or else that of its architecture.
+pub fn processor_name() -> String {
+    let facts = read("/proc/cpuinfo").unwrap_or_default();
+    let name = facts.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+}
+
 pub(crate) fn allowed_processors() -> Vec<usize> {
     // SAFETY: all zeros is an empty set, the call is told its size, and every number asked about is within it.
     unsafe {

@@ -26,7 +26,8 @@ pub fn check_aten(program: &Bound<PyAny>, shapes: Vec<Vec<usize>>) -> PyResult<V
 
 /// A model of a program, which is compiled when it first meets some shapes.
 #[pyfunction]
-#[pyo3(signature = (program, device, precision, threads, super_kernel = "auto", scopes = Vec::new(), interpret = false))]
+#[pyo3(signature = (program, device, precision, threads, super_kernel = "auto", scopes = Vec::new(), interpret = false, tune = false))]
+#[allow(clippy::too_many_arguments)]
 pub fn compile_aten(
     program: &Bound<PyAny>,
     device: &str,
@@ -35,6 +36,7 @@ pub fn compile_aten(
     super_kernel: &str,
     scopes: Vec<Bound<PyAny>>,
     interpret: bool,
+    tune: bool,
 ) -> PyResult<Model> {
     let options = Options {
         device: device.parse().map_err(raise)?,
@@ -42,6 +44,7 @@ pub fn compile_aten(
         threads,
         super_kernel: parse(super_kernel)?,
         scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
+        tune,
         interpret,
         ..Options::default()
     };

@@ -8,19 +8,29 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use seamweld::cuda::Stream;
 use seamweld::graph::Literal;
-use seamweld::{DType, Entry, Options, Parameter, RunError};
+use seamweld::{DType, Entry, GridKernel, Interrupt, Options, Parameter, RunError};
 use smallvec::SmallVec;
 
 use crate::array::Array;
 use crate::dlpack::{self, CUDA, Exchange, HOST_DEVICES, Tensor};
 use crate::error::{invalid, raise};
-use crate::model::{describe, load, parse_flags, warn};
+use crate::interrupt::Signals;
+use crate::model::{describe, explanation, load, parse_flags, warn};
 
 /// A Triton or HIVM kernel, from the path or the bytes of an MLIR, TTIR or `.swm` file.
 ///
 /// The options are those of `compile`. `names` are what errors call the arguments.
 #[pyclass(frozen, module = "seamweld")]
 pub struct Kernel(seamweld::Kernel);
+
+/// A launch, or what takes the same arguments under the same contract.
+type Action<T> = unsafe fn(
+    &GridKernel,
+    [usize; 3],
+    &[[u64; 2]],
+    Stream,
+    Option<Interrupt>,
+) -> seamweld::Result<T>;
 
 /// What the arguments of a launch need while it runs.
 #[derive(Default)]
@@ -32,13 +42,14 @@ struct Held<'py> {
 #[pymethods]
 impl Kernel {
     #[new]
-    #[pyo3(signature = (source, *, device = "cpu", target = None, threads = None, interpret = false, entry = None, split = None, names = Vec::new(), num_warps = None, num_stages = None, **flags))]
+    #[pyo3(signature = (source, *, device = "cpu", target = None, threads = None, tune = false, interpret = false, entry = None, split = None, names = Vec::new(), num_warps = None, num_stages = None, **flags))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         source: &Bound<PyAny>,
         device: &str,
         target: Option<&str>,
         threads: Option<isize>,
+        tune: bool,
         interpret: bool,
         entry: Option<String>,
         split: Option<usize>,
@@ -50,6 +61,7 @@ impl Kernel {
         let mut options = Options {
             device: device.parse().map_err(raise)?,
             threads: threads.map(|threads| threads.max(0) as usize),
+            tune,
             interpret,
             entry: Entry { name: entry, split },
             flags: parse_flags(flags)?,
@@ -67,32 +79,21 @@ impl Kernel {
     /// beyond that raises `OutOfRangeError`. On a GPU the work goes on the tensors' current stream.
     #[pyo3(signature = (grid, *arguments))]
     fn launch(&self, grid: Option<&Bound<PyAny>>, arguments: &Bound<PyTuple>) -> PyResult<()> {
-        let (kernel, mut held) = (&self.0, Held::default());
-        let grid = grid.map_or(Ok(kernel.default_grid()), lengths)?;
-        kernel.check_count(arguments.len()).map_err(raise)?;
-        let mut words = SmallVec::<[_; 24]>::new();
-        for (index, (value, parameter)) in
-            arguments.iter().zip(&kernel.program().parameters).enumerate()
-        {
-            words.push(match parameter.shape {
-                Some(_) => self.buffer(&value, index, &mut held)?,
-                None => [0, kernel.word(index, number(&value, parameter)?).map_err(raise)?],
-            });
-        }
-        let (stream, must_finish) =
-            (held.stream.unwrap_or(Stream::DEFAULT), !held.owners.is_empty());
-        let outcome = arguments.py().detach(|| {
-            // SAFETY: each buffer is within a live tensor on the kernel's device, and writable if it is written. On
-            // a card its library frees it in the order of this stream, or else we wait.
-            let outcome = unsafe { kernel.launch_at(grid, &words, stream) };
-            if let Some(card) = kernel.card().filter(|_| must_finish) {
-                card.enter()
-                    .and_then(|current| current.wait_for(stream))
-                    .map_err(RunError::from)?;
-            }
-            outcome
-        });
-        outcome.map_err(raise)
+        self.with_arguments(grid, arguments, GridKernel::launch_at)
+    }
+
+    /// Times such a launch on copies of the buffers that it writes, and explains it.
+    #[pyo3(signature = (grid, *arguments))]
+    fn explain<'py>(
+        &self,
+        grid: Option<&Bound<PyAny>>,
+        arguments: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        explanation(
+            arguments.py(),
+            &self.with_arguments(grid, arguments, GridKernel::explain_at)?,
+            &self.0.program().name,
+        )
     }
 
     /// The "graph", "plan", "kernel", "asm" or "ptx", as text.
@@ -127,6 +128,42 @@ impl Kernel {
 }
 
 impl Kernel {
+    #[inline]
+    fn with_arguments<T: Send>(
+        &self,
+        grid: Option<&Bound<PyAny>>,
+        arguments: &Bound<PyTuple>,
+        action: Action<T>,
+    ) -> PyResult<T> {
+        let (kernel, mut held) = (&self.0, Held::default());
+        let grid = grid.map_or(Ok(kernel.default_grid()), lengths)?;
+        kernel.check_count(arguments.len()).map_err(raise)?;
+        let mut words = SmallVec::<[_; 24]>::new();
+        for (index, (value, parameter)) in
+            arguments.iter().zip(&kernel.program().parameters).enumerate()
+        {
+            words.push(match parameter.shape {
+                Some(_) => self.buffer(&value, index, &mut held)?,
+                None => [0, kernel.word(index, number(&value, parameter)?).map_err(raise)?],
+            });
+        }
+        let (stream, must_finish, signals) =
+            (held.stream.unwrap_or(Stream::DEFAULT), !held.owners.is_empty(), Signals::new());
+        let outcome = arguments.py().detach(|| {
+            // SAFETY: each buffer is within a live tensor on the kernel's device, and writable if it is written. On
+            // a card its library frees it in the order of this stream, or else we wait.
+            let outcome = unsafe { action(kernel, grid, &words, stream, Some(&|| signals.poll())) };
+            if let Some(card) = kernel.card().filter(|_| must_finish) {
+                card.enter()
+                    .and_then(|current| current.wait_for(stream))
+                    .map_err(RunError::from)?;
+            }
+            outcome
+        });
+        signals.finish()?;
+        outcome.map_err(raise)
+    }
+
     /// The address and the size in bytes of what `value` spans.
     fn buffer<'py>(
         &self,

@@ -9,7 +9,10 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyList, PyString};
-use seamweld::{Axis, Bytes, Entry, Flags, Options, Port, Prepared, RunError, Scope};
+use seamweld::{
+    Axis, Bytes, Entry, Explanation, Flags, Interrupt, Options, Port, Prepared, RunError, Scope,
+    explain,
+};
 
 use crate::array::type_name;
 use crate::call::{Call, arrange, output_positions};
@@ -23,9 +26,10 @@ use crate::interrupt::Cancellation;
 /// "bf16". `target` names an instruction set other than the best.
 /// `threads` defaults to one for each core. `interpret` runs kernels in the slow, checking interpreter.
 /// `super_kernel` is "auto", "on", "off" or a mode for debugging, and `scopes` limits super kernels to those parts.
+/// `tune` times the cost model's best candidates, and remembers the winners for this device.
 /// `entry` and `split` choose a function of an MLIR file. Other keywords are options of bishengir-compile.
 #[pyfunction]
-#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, super_kernel = "auto", scopes = Vec::new(), interpret = false, entry = None, split = None, **flags))]
+#[pyo3(signature = (model, *, device = "cpu", precision = "f32", target = None, threads = None, super_kernel = "auto", scopes = Vec::new(), tune = false, interpret = false, entry = None, split = None, **flags))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
     model: &Bound<PyAny>,
@@ -35,6 +39,7 @@ pub fn compile(
     threads: Option<isize>,
     super_kernel: &str,
     scopes: Vec<Bound<PyAny>>,
+    tune: bool,
     interpret: bool,
     entry: Option<String>,
     split: Option<usize>,
@@ -47,6 +52,7 @@ pub fn compile(
         super_kernel: parse(super_kernel)?,
         scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
         threads: threads.map(|threads| threads.max(0) as usize),
+        tune,
         interpret,
         entry: Entry { name: entry, split },
         flags: parse_flags(flags)?,
@@ -183,6 +189,30 @@ impl Model {
         Ok(seamweld::chrome_trace(&times))
     }
 
+    /// Runs a call for a second or so, and tells what it does, why, and how near it comes to the device's limits.
+    #[pyo3(signature = (output_names, input_feed, *, title = "Model"))]
+    fn explain<'py>(
+        &self,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: &Bound<'py, PyAny>,
+        title: &str,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (positions, values) =
+            (output_positions(self, output_names)?, arrange(self, input_feed)?);
+        let explain = |prepared: &Prepared,
+                       inputs: &[&[u8]],
+                       outputs: &mut [&mut [u8]],
+                       interrupt: Option<Interrupt>| {
+            self.inner.explain(prepared, inputs, outputs, interrupt)
+        };
+        let call = Call::new(input_feed.py(), self, positions, values, None)?;
+        explanation(
+            input_feed.py(),
+            &call.run(None, Some(&Cancellation::default()), explain)?.1,
+            title,
+        )
+    }
+
     /// Compiles ahead for a mapping from each input's name to its shape, and describes the plan.
     #[pyo3(signature = (shapes, output_names = None))]
     fn prepare<'py>(
@@ -275,6 +305,28 @@ impl Model {
         py.detach(|| action(&self.inner, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
             .map_err(raise)
     }
+}
+
+/// A `seamweld.Explanation`.
+pub fn explanation<'py>(
+    py: Python<'py>,
+    found: &Explanation,
+    title: &str,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (table, data, page, trace) = py.detach(|| {
+        (
+            explain::table(found),
+            explain::json(found),
+            explain::page(found, title),
+            seamweld::chrome_trace(&found.tasks),
+        )
+    });
+    class(py, "Explanation")?.call1((
+        table,
+        py.import("json")?.call_method1("loads", (data,))?,
+        page,
+        trace,
+    ))
 }
 
 pub fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Bound<'py, PyAny>> {

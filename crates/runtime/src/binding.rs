@@ -148,6 +148,17 @@ impl Binding {
         self.arena_bytes
     }
 
+    /// Where one of the schedule's buffers starts in the arena, if it is there.
+    pub fn arena_offset(&self, buffer: usize) -> Option<usize> {
+        if let Start::Arena(offset) = self.places[buffer].start { Some(offset) } else { None }
+    }
+
+    /// The tiles of a launch, and the threads of a processor that share them.
+    pub fn shares(&self, launch: usize) -> (usize, usize) {
+        let Dispatch { tiles, threads, .. } = self.dispatches[launch];
+        (tiles, threads.min(tiles))
+    }
+
     /// Whether a call is over in microseconds, so that it is not worth giving up a lock or watching for interrupts.
     pub fn is_brief(&self) -> bool {
         self.brief

@@ -17,6 +17,7 @@ pub use binding::Binding;
 pub use card::CardCode;
 pub use launch::{Finished, Interrupt, Observer};
 pub use plan::{Code, Plan};
+pub use recipe::digest;
 pub use weave::{Bundle, Scope, SuperKernel, TaskTime, Weaving};
 pub use weights::WeightCache;
 

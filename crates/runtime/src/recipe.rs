@@ -15,7 +15,8 @@ pub(crate) fn is_small(constant: &Tensor) -> bool {
     constant.bytes().len() <= 32 << 10
 }
 
-fn digest(value: impl Hash) -> Recipe {
+/// A hash that is too wide to collide, and the same in every process.
+pub fn digest(value: impl Hash) -> Recipe {
     let mut hasher = Xxh3Default::new();
     value.hash(&mut hasher);
     hasher.digest128()

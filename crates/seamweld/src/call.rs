@@ -8,8 +8,8 @@ use seamweld_graph::Element;
 use smallvec::SmallVec;
 
 use crate::{
-    Bytes, Contents, DType, Error, Interrupt, Model, Prepared, Recycled, Result, RunError,
-    TaskTime, Tensor, Verified,
+    Bytes, Contents, DType, Error, Explanation, Interrupt, Model, Prepared, Recycled, Result,
+    RunError, TaskTime, Tensor, Verified,
 };
 
 /// A list with an item for each input or output, which for most models stays off the heap.
@@ -116,6 +116,17 @@ impl<'a> Call<'a> {
     /// Runs the call once, and times each task, for [`chrome_trace`](crate::chrome_trace).
     pub fn trace(&self) -> Result<Vec<TaskTime>> {
         Ok(self.with_results(Prepared::trace)?.1)
+    }
+
+    /// Runs the call for a second or so, and tells what it does, why, and how near it comes to the device's limits.
+    pub fn explain(&self) -> Result<Explanation> {
+        let explain = |prepared: &Prepared,
+                       inputs: &[&[u8]],
+                       outputs: &mut [&mut [u8]],
+                       interrupt: Option<Interrupt>| {
+            self.model.explain(prepared, inputs, outputs, interrupt)
+        };
+        Ok(self.with_results(explain)?.1)
     }
 
     /// Runs the call once, and times each launch.

@@ -128,7 +128,7 @@ flags! {
     disable_hivm_tensor_compile: bool,
     /// Whether loads run ahead of their use.
     enable_auto_multi_buffer: bool,
-    /// Whether buffers that do not fit shared memory are made fewer or smaller.
+    /// If on, candidates are timed. If off, only the first is tried, even if its buffers do not fit shared memory.
     enable_tuning_mode: bool,
     /// How many threads or multiprocessors share the tiles, or how many instances of a kernel run.
     block_dim: i32,
@@ -209,6 +209,7 @@ impl Flags {
             extra_buffers: self.hfusion_max_buffer_count_tuning.unwrap_or(0).into(),
             product_tile: tile.first_chunk().map(|sizes| sizes.map(i64::from)),
             counts_rows_first: swizzle.first().map(|direction| *direction == 1),
+            candidate: <_>::default(),
         }
     }
 
@@ -217,10 +218,10 @@ impl Flags {
         let has_effect = |name: &str| match name {
             "enable-triton-kernel-compile" => is_kernel,
             "enable-hivm-compile" | "disable-hivm-tensor-compile" | "block-dim" => true,
-            "disable-hivm-auto-inject-sync"
-            | "enable-hivm-inject-barrier-all-sync"
-            | "enable-tuning-mode" => is_kernel && is_gpu,
-            "enable-auto-multi-buffer" => is_gpu || !is_kernel,
+            "disable-hivm-auto-inject-sync" | "enable-hivm-inject-barrier-all-sync" => {
+                is_kernel && is_gpu
+            }
+            "enable-auto-multi-buffer" | "enable-tuning-mode" => is_gpu || !is_kernel,
             "enable-deterministic-computing" => !is_kernel && !is_gpu,
             _ => !is_kernel,
         };

@@ -51,6 +51,11 @@ impl Kernel {
             );
         }
         notes.extend(flags.idle(true, accelerator.is_some()));
+        if options.tune && accelerator.is_none() {
+            notes.push(
+                "a kernel has only one schedule on a CPU, so there is nothing to tune".into(),
+            );
+        }
         let choices = GridChoices {
             warps: options.warps,
             stages: if flags.enable_auto_multi_buffer == Some(false) {
@@ -69,6 +74,7 @@ impl Kernel {
             options.thread_count()?,
             choices,
         );
+        let compiled = if options.is_tuned()? { compiled.with_tuning() } else { compiled };
         Ok(Self { compiled, function, flags, notes })
     }
 

@@ -23,6 +23,7 @@
 
 mod call;
 mod device;
+pub mod explain;
 mod file;
 mod flags;
 mod kernel;
@@ -36,6 +37,7 @@ mod trace;
 pub use bytes::Bytes;
 pub use call::{Call, LaunchTime, View};
 pub use device::Device;
+pub use explain::Explanation;
 pub use file::write_atomically;
 pub use flags::Flags;
 pub use kernel::Kernel;
@@ -47,7 +49,7 @@ pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
     Architecture, Buffer, Contents, Error, GridKernel, Interrupt, Layout, Operand, Parameter,
     Precision, Prepared, Result, RunError, Scope, Stage, SuperKernel, TaskTime, Verified, compare,
-    densify, tolerance,
+    densify, tolerance, tuning_cache,
 };
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, DType, Tensor};

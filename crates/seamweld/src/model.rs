@@ -12,8 +12,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::cuda::Card;
 use crate::port::{position, quoted};
 use crate::{
-    Architecture, Buffer, Call, Contents, Error, Flags, Port, Prepared, Result, Stage, Tensor,
-    View, write_atomically,
+    Architecture, Buffer, Call, Contents, Error, Explanation, Flags, Interrupt, Port, Prepared,
+    Result, Stage, Tensor, View, write_atomically,
 };
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
@@ -186,6 +186,17 @@ impl Model {
         outputs: Option<&[usize]>,
     ) -> Option<Arc<Prepared>> {
         self.compiler.recent(shapes, outputs.unwrap_or(&self.all_outputs))
+    }
+
+    /// What [`Call::explain`] gives, for something that this model has prepared and the arguments of its `run`.
+    pub fn explain(
+        &self,
+        prepared: &Prepared,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Explanation> {
+        self.compiler.explain(prepared, inputs, outputs, interrupt)
     }
 
     /// One stage of compiling for these shapes, as text.

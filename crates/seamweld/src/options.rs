@@ -27,6 +27,9 @@ pub struct Options {
     pub super_kernel: SuperKernel,
     /// If there are any, just these parts of the model are super kernels.
     pub scopes: Vec<Scope>,
+    /// Times the cost model's best candidates whenever it compiles, and remembers the winners in
+    /// [`tuning_cache`](crate::tuning_cache). The flag `enable-tuning-mode` does the same.
+    pub tune: bool,
     /// Runs kernels in the interpreter, which is slow, checks every access, and can stand in for any target.
     pub interpret: bool,
     /// Which function of an MLIR file to take.
@@ -90,6 +93,15 @@ impl Options {
         }
     }
 
+    pub(crate) fn is_tuned(&self) -> Result<bool> {
+        match self.flags.enable_tuning_mode {
+            Some(false) if self.tune => {
+                Err(Error::invalid("tuning is asked for, but enable-tuning-mode is off"))
+            }
+            mode => Ok(mode.unwrap_or(self.tune)),
+        }
+    }
+
     pub(crate) fn thread_count(&self) -> Result<usize> {
         match self.threads {
             Some(0) => Err(Error::invalid("the number of threads must be at least 1")),
@@ -120,6 +132,7 @@ impl Options {
         let weaving = Weaving { mode: self.super_kernel, scopes: self.scopes.clone() };
         let compiler =
             Compiler::with_choices(source, backend, accelerator, threads, self.precision, weaving);
-        Ok(compiler.with_tuning(self.flags.tuning()))
+        let compiler = compiler.with_tuning(self.flags.tuning());
+        Ok(if self.is_tuned()? { compiler.with_timing(crate::tuning_cache()) } else { compiler })
     }
 }

@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     threads: int
     precision: str
     super_kernel: str = "auto"
+    tune: bool = False
     strict: bool = False
     fallback_random: bool = False
     hfusion: str | PathLike[str] | None = None
@@ -37,6 +38,7 @@ def compile_region(program: Program, settings: Settings) -> Callable[..., list[A
         settings.threads,
         settings.super_kernel,
         sorted(program.scopes),
+        tune=settings.tune,
     )
     shapes = {port.name: shape for port, shape in zip(model.get_inputs(), program.shapes(), strict=True)}
     model.prepare(shapes)

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use seamweld_page::{Page, escape};
+
 use crate::{Figure, Grid, Report};
 
 const COLOURS: [&str; 8] =
@@ -15,14 +17,8 @@ type Curve<'a> = (String, BTreeMap<usize, &'a Figure>);
 impl Report {
     /// As a page with heat maps and size curves.
     pub fn to_html(&self) -> String {
-        let command = escape(&self.command.join(" "));
-        let mut page = format!(
-            "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
-             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <title>Bandwidth: {command}</title>\n<style>{}</style>\n<h1>Bandwidth</h1>\n<p><code>{command}</code></p>\n",
-            include_str!("page.css")
-        );
+        let command = self.command.join(" ");
+        let mut page = format!("<h1>Bandwidth</h1>\n<p><code>{}</code></p>\n", escape(&command));
         for (rank, machine) in self.machines.iter().enumerate() {
             let names: BTreeSet<_> =
                 machine.gpus.iter().map(|gpu| format!(" {}", gpu.name)).collect();
@@ -48,10 +44,12 @@ impl Report {
         page += &self.listing();
         let variables =
             self.variables.iter().map(|(name, value)| escape(&format!("{name}={value}")));
-        page + &format!(
-            "<details><summary>Variables</summary><p>{}</p></details>\n</html>\n",
+        page += &format!(
+            "<details><summary>Variables</summary><p>{}</p></details>\n",
             variables.collect::<Vec<_>>().join("<br>")
-        )
+        );
+        let title = &format!("Bandwidth: {command}");
+        Page { title, style: include_str!("page.css"), body: &page, script: None }.to_html()
     }
 
     /// For each kind of executor, the best rate between each source and destination at their largest size.
@@ -243,8 +241,4 @@ fn size(bytes: usize) -> String {
 
 fn wrap(tag: &str, texts: &[impl AsRef<str>]) -> String {
     texts.iter().map(|text| format!("<{tag}>{}</{tag}>", escape(text.as_ref()))).collect()
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

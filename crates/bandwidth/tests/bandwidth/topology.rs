@@ -66,6 +66,8 @@ fn gpus_get_the_nics_under_their_bridge() {
             &[("numa_node", node), ("max_link_speed", "32.0 GT/s PCIe"), ("max_link_width", "16")],
         );
         let card = cuda::Description {
+            capability: (9, 0),
+            hertz: 2e9,
             name,
             bus,
             multiprocessors: 1,

@@ -1,6 +1,7 @@
 //! Block programs: each launch finds or compiles the variant for its arguments, and runs a grid of instances.
 
 mod proof;
+mod rehearsal;
 mod run;
 
 use std::collections::HashMap;
@@ -17,7 +18,8 @@ use seamweld_triton::{
 };
 
 use crate::recent::Recent;
-use crate::{Accelerator, Backend, Error, Result, RunError, Stage, lock};
+use crate::report::Explanation;
+use crate::{Accelerator, Backend, Error, Interrupt, Result, RunError, Stage, lock};
 
 /// Buffers of more bytes than this do not stay in a CPU's caches, if a launch moves many elements of them.
 const CACHED_BYTES: u64 = 32 << 20;
@@ -56,7 +58,8 @@ pub struct GridKernel {
     accelerator: Option<Accelerator>,
     machine: Machine,
     threads: usize,
-    may_run: bool,
+    choices: GridChoices,
+    tuner: Option<Box<rehearsal::Tuner>>,
     written: Vec<bool>,
     alignments: Vec<usize>,
     /// On a GPU, the parameters that decide whether a launch passes, unless memory does too.
@@ -93,7 +96,7 @@ impl GridKernel {
         threads: usize,
         choices: GridChoices,
     ) -> Self {
-        let GridChoices { warps, stages, synchronisation, may_retry, may_run } = choices;
+        let GridChoices { warps, stages, synchronisation, may_retry, .. } = choices;
         let machine =
             accelerator.map_or(Machine::Cpu(backend.target()), |accelerator| Machine::Gpu {
                 shared_bytes: accelerator.gpu.shared_bytes,
@@ -112,7 +115,8 @@ impl GridKernel {
             accelerator,
             machine,
             threads: if has_atomics { 1 } else { threads },
-            may_run,
+            choices,
+            tuner: None,
             written: program.written(),
             alignments: program.alignments(),
             deciders: accelerator.and_then(|_| program.deciders()),
@@ -209,6 +213,26 @@ impl GridKernel {
 
     /// Runs `grid` instances on memory of the host, which for a GPU is copied there and back.
     pub fn launch(&self, grid: [usize; 3], operands: &mut [Operand]) -> Result<()> {
+        // SAFETY: the words are valid until this returns, and those that are written are exclusive.
+        self.with_words(operands, |words| unsafe {
+            self.launch_at(grid, words, Stream::DEFAULT, None)
+        })
+    }
+
+    /// Times such a launch, and explains it. The buffers stay as they are.
+    pub fn explain(&self, grid: [usize; 3], operands: &mut [Operand]) -> Result<Explanation> {
+        // SAFETY: as for a launch.
+        self.with_words(operands, |words| unsafe {
+            self.explain_at(grid, words, Stream::DEFAULT, None)
+        })
+    }
+
+    /// Has `action` work on the default stream with the words of `operands`, or of their copies on the card.
+    fn with_words<T>(
+        &self,
+        operands: &mut [Operand],
+        action: impl FnOnce(&[[u64; 2]]) -> Result<T>,
+    ) -> Result<T> {
         let mut words = Vec::new();
         for (index, (operand, parameter)) in
             operands.iter_mut().zip(&self.program.parameters).enumerate()
@@ -226,8 +250,7 @@ impl GridKernel {
         }
         self.check_count(operands.len())?;
         let Some(card) = self.card() else {
-            // SAFETY: the words are those of borrowed slices, and the ones that are written are exclusive.
-            return unsafe { self.launch_at(grid, &words, Stream::DEFAULT) };
+            return action(&words);
         };
         let (current, mut copies) = (card.enter().map_err(RunError::from)?, Vec::new());
         for (operand, [address, _]) in operands.iter().zip(&mut words) {
@@ -243,8 +266,7 @@ impl GridKernel {
             *address = memory.address();
             copies.push(memory);
         }
-        // SAFETY: the copies have the sizes in the words, and live until the stream is done.
-        let outcome = unsafe { self.launch_at(grid, &words, Stream::DEFAULT) };
+        let outcome = action(&words);
         current.wait_for(Stream::DEFAULT).map_err(RunError::from)?;
         for ((operand, memory), _) in operands
             .iter_mut()
@@ -292,6 +314,7 @@ impl GridKernel {
     /// Runs `grid` instances. Each argument is an address and a size in bytes, or zero and a [word](Self::word).
     ///
     /// On a GPU the work goes on `stream`. The call waits for it, unless a launch with the same sizes has passed.
+    /// On a processor `interrupt` is asked between instances.
     ///
     /// # Safety
     /// Each buffer must be valid on the kernel's device, for writing if it is written, until the work is done.
@@ -300,6 +323,23 @@ impl GridKernel {
         grid: [usize; 3],
         words: &[[u64; 2]],
         stream: Stream,
+        interrupt: Option<Interrupt>,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.tuned(grid, words, stream, interrupt)?
+                .launch_untuned(grid, words, stream, interrupt)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch_at`].
+    unsafe fn launch_untuned(
+        &self,
+        grid: [usize; 3],
+        words: &[[u64; 2]],
+        stream: Stream,
+        interrupt: Option<Interrupt>,
     ) -> Result<()> {
         let mut bound = self.bind(grid, words)?;
         if bound.instances == 0 {
@@ -315,10 +355,10 @@ impl GridKernel {
                 Some(card) => self
                     .enqueue(card, &compiled, &mut bound, stream, waits)
                     .map_err(RunError::from)?,
-                None => self.run_on_host(&compiled, &mut bound)?,
+                None => self.run_on_host(&compiled, &mut bound, interrupt)?,
             }
         };
-        let notes = outcome.map_err(|fault| self.explain(fault, words))?;
+        let notes = outcome.map_err(|fault| self.error(fault, words))?;
         key.filter(|_| waits).into_iter().for_each(|key| self.remember(key, notes));
         Ok(())
     }
@@ -396,7 +436,7 @@ impl GridKernel {
         if let Some(compiled) = variants.get(variant) {
             return Ok(compiled.clone());
         }
-        if !self.may_run {
+        if !self.choices.may_run {
             return Err(Error::invalid("enable-hivm-compile is off, so there is no code to run"));
         }
         let start = Instant::now();
@@ -408,7 +448,7 @@ impl GridKernel {
     }
 
     #[cold]
-    fn explain(&self, Fault { code, detail }: Fault, words: &[[u64; 2]]) -> Error {
+    fn error(&self, Fault { code, detail }: Fault, words: &[[u64; 2]]) -> Error {
         let site = &self.program.sites[code as usize];
         let Some(buffer) = self.program.buffer_at(code as usize) else {
             return Error::invalid(site);

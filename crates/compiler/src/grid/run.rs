@@ -11,7 +11,7 @@ use seamweld_triton::{Lowered, slot};
 
 use super::proof::Notes;
 use super::{Bound, Compiled, GridKernel};
-use crate::{Result, RunError, lock};
+use crate::{Interrupt, Result, RunError, lock};
 
 /// About how many elements a CPU should work through between two visits to the pool.
 const ELEMENTS_A_TILE: usize = 1 << 14;
@@ -22,12 +22,19 @@ const WORKSPACE_BYTES: usize = 256 << 20;
 type Outcome = Result<Notes, Fault>;
 
 impl GridKernel {
+    /// The threads of a processor that share a launch.
+    pub(super) fn threads_for(&self, bound: &Bound) -> usize {
+        let is_brief = bound.instances * self.work < 4 * ELEMENTS_A_TILE;
+        if self.accelerator.is_some() || is_brief { 1 } else { self.threads }
+    }
+
     /// # Safety
     /// As for [`Self::launch_at`].
     pub(super) unsafe fn run_on_host(
         &self,
         compiled: &Compiled,
         bound: &mut Bound,
+        interrupt: Option<Interrupt>,
     ) -> Result<Outcome> {
         let Code::Host(code) = &compiled.code else { unreachable!("only a card has other code") };
         let Lowered { scratch_bytes, workspace_bytes, .. } = compiled.lowered;
@@ -41,26 +48,32 @@ impl GridKernel {
         spans.extend([Span::of(&mut workspace), Span::of(&mut note)]);
         let (call, failure) =
             (Call { buffers: &spans, arguments: &bound.arguments }, OnceLock::new());
-        let is_brief = bound.instances * self.work < 4 * ELEMENTS_A_TILE;
-        let threads = if self.accelerator.is_some() || is_brief { 1 } else { self.threads };
+        let (threads, fewest) = (self.threads_for(bound), (ELEMENTS_A_TILE / self.work).max(1));
         // Long runs of instances keep the hardware's prefetchers on their streams.
-        let batch = (ELEMENTS_A_TILE / self.work).max(bound.instances / (64 * threads)).max(1);
-        Pool::global().run(threads, bound.instances.div_ceil(batch), |tile, _| {
-            let outcome = with_scratch(scratch_bytes, |scratch| {
-                let mut instances = tile * batch..bound.instances.min((tile + 1) * batch);
-                // SAFETY: the kernel checks every access against the sizes of the buffers, for which the caller
-                // vouches. Instances that write the same elements get one of their values, as on a GPU.
-                instances.try_for_each(|instance| unsafe {
-                    code.run(&call, instance, Span::of(scratch))
-                })
-            });
-            if matches!(outcome, Ok(Ok(()))) {
-                return ControlFlow::Continue(());
+        let batch = fewest.max(bound.instances / (64 * threads));
+        Pool::global().run(threads, bound.instances.div_ceil(batch), |tile, seat| {
+            let end = bound.instances.min((tile + 1) * batch);
+            for first in (tile * batch..end).step_by(fewest).take_while(|_| failure.get().is_none())
+            {
+                let outcome = match interrupt.is_some_and(|interrupted| seat == 0 && interrupted())
+                {
+                    true => Err(RunError::Cancelled),
+                    false => with_scratch(scratch_bytes, |scratch| {
+                        // SAFETY: the kernel checks every access against the sizes of the buffers, for which the caller
+                        // vouches. Instances that write the same elements get one of their values, as on a GPU.
+                        (first..end.min(first + fewest)).try_for_each(|instance| unsafe {
+                            code.run(&call, instance, Span::of(scratch))
+                        })
+                    })
+                    .map_err(RunError::from),
+                };
+                if !matches!(outcome, Ok(Ok(()))) {
+                    _ = failure.set(outcome);
+                }
             }
-            _ = failure.set(outcome);
-            ControlFlow::Break(())
+            if failure.get().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        let fault = failure.into_inner().transpose().map_err(RunError::from)?.and_then(Result::err);
+        let fault = failure.into_inner().transpose()?.and_then(Result::err);
         Ok(fault.map_or(Ok(note), Err))
     }
 

@@ -7,7 +7,7 @@ use seamweld_runtime::Plan;
 
 use crate::recent::Recent;
 use crate::workshop::Workshop;
-use crate::{Prepared, Result, lock};
+use crate::{Interrupt, Prepared, Result, lock};
 
 pub(crate) struct Course {
     pub graph: Arc<Graph>,
@@ -73,6 +73,32 @@ impl Course {
         units.chain([&self.last.work]).collect()
     }
 
+    /// The graph of each unit, and why it is one.
+    pub fn roles(&self) -> Vec<(Arc<Graph>, String)> {
+        let mut roles = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            match (step, self.steps.get(index + 1)) {
+                (Step::Compute(stage), Some(Step::Measure(_, measurement))) => {
+                    let origin = &self.graph.node(measurement.value).origin;
+                    roles.push((
+                        stage.work.graph.clone(),
+                        format!("until '{origin}' gives a size or a branch"),
+                    ));
+                }
+                (Step::Compute(stage), _) => {
+                    roles.push((stage.work.graph.clone(), "before a loop".into()))
+                }
+                (Step::Repeat(body, _), _) => {
+                    let inner = body.work.roles().into_iter();
+                    roles.extend(inner.map(|(graph, role)| (graph, format!("in a loop, {role}"))));
+                }
+                (Step::Measure(..), _) => {}
+            }
+        }
+        roles.push((self.last.work.graph.clone(), "up to the results".into()));
+        roles
+    }
+
     /// How many steps it takes to know every symbol.
     pub fn measuring_steps(&self) -> usize {
         self.steps
@@ -83,7 +109,12 @@ impl Course {
 }
 
 impl Unit {
-    pub fn prepare(&self, workshop: &Workshop, symbols: &[i64]) -> Result<Arc<Prepared>> {
+    pub fn prepare(
+        &self,
+        workshop: &Workshop,
+        symbols: &[i64],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Arc<Prepared>> {
         let serves =
             |prepared: &Arc<Prepared>| (prepared.symbols == symbols).then(|| prepared.clone());
         if let Some(prepared) = lock(&self.prepared).find(serves) {
@@ -96,7 +127,7 @@ impl Unit {
         {
             Some(plan) => plan,
             None => {
-                let plan = workshop.plan(&self.graph, symbols, &outputs)?;
+                let plan = workshop.plan(&self.graph, symbols, &outputs, interrupt)?;
                 plans.insert(plan.clone());
                 plan
             }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use seamweld_graph::{Graph, Measurement, Origin, Repetition, Tensor, Value};
 
 use crate::workshop::Workshop;
-use crate::{Error, Layout, Prepared, Result, lock};
+use crate::{Error, Interrupt, Layout, Prepared, Result, lock};
 pub(crate) use course::Course;
 use course::{Linked, Step};
 pub use memory::Contents;
@@ -61,10 +61,15 @@ impl Progress {
 
 impl Staged {
     /// The rest of a call that has made all its measurements.
-    pub fn new(course: Arc<Course>, workshop: Arc<Workshop>, progress: Progress) -> Result<Self> {
+    pub fn new(
+        course: Arc<Course>,
+        workshop: Arc<Workshop>,
+        progress: Progress,
+        interrupt: Option<Interrupt>,
+    ) -> Result<Self> {
         let (mut kernels, mut launches, mut arena_bytes) = (progress.kernels, progress.launches, 0);
         for unit in course.units(progress.steps_done) {
-            let prepared = unit.prepare(&workshop, &progress.symbols)?;
+            let prepared = unit.prepare(&workshop, &progress.symbols, interrupt)?;
             kernels += prepared.kernel_count();
             launches += prepared.launch_count();
             arena_bytes = prepared.arena_bytes().max(arena_bytes);
@@ -76,6 +81,11 @@ impl Staged {
 
     pub fn workshop(&self) -> &Workshop {
         &self.workshop
+    }
+
+    /// The graph of each stage, and why it is one.
+    pub fn roles(&self) -> impl Iterator<Item = (Arc<Graph>, String)> {
+        self.course.roles().into_iter()
     }
 
     /// Makes the next run start from the first stage.
@@ -141,7 +151,8 @@ impl Walk<'_> {
         outputs: &[Extent],
     ) -> Result<()> {
         self.advance(course, progress, course.steps.len())?;
-        let prepared = course.last.work.prepare(self.workshop, &progress.symbols)?;
+        let prepared =
+            course.last.work.prepare(self.workshop, &progress.symbols, self.contents.interrupt)?;
         let inputs = self.find(&course.last.reads, progress)?;
         self.contents.launch(&prepared, &inputs, outputs, self.on_host)
     }
@@ -150,7 +161,11 @@ impl Walk<'_> {
         for step in &course.steps[progress.steps_done.min(end)..end] {
             let (writes, results) = match step {
                 Step::Compute(stage) => {
-                    let prepared = stage.work.prepare(self.workshop, &progress.symbols)?;
+                    let prepared = stage.work.prepare(
+                        self.workshop,
+                        &progress.symbols,
+                        self.contents.interrupt,
+                    )?;
                     (&stage.writes, self.compute(&prepared, &stage.reads, progress)?)
                 }
                 Step::Repeat(body, repetition) => {

@@ -14,6 +14,10 @@ pub struct Description {
     pub bus: String,
     /// How many multiprocessors it has.
     pub multiprocessors: usize,
+    /// Its compute capability.
+    pub capability: (usize, usize),
+    /// Its highest clock rate.
+    pub hertz: f64,
     /// The size of its memory.
     pub memory_bytes: usize,
     /// The bytes a second that its memory is rated for, read and written together.
@@ -44,6 +48,9 @@ fn describe(driver: &Driver, device: c_int, all: &[c_int]) -> Result<Description
     const MULTIPROCESSORS: c_int = 16;
     const MEMORY_KILOHERTZ: c_int = 36;
     const MEMORY_BUS_BITS: c_int = 37;
+    const KILOHERTZ: c_int = 13;
+    const MAJOR: c_int = 75;
+    const MINOR: c_int = 76;
     const FABRIC_HANDLES: c_int = 128;
     let (mut name, mut bus, mut memory_bytes) = ([0; 256], [0; 32], 0);
     // SAFETY: each call writes one value, or a text of the given length.
@@ -76,6 +83,8 @@ fn describe(driver: &Driver, device: c_int, all: &[c_int]) -> Result<Description
         name: text(&name),
         bus: text(&bus).to_lowercase(),
         multiprocessors: attribute(MULTIPROCESSORS),
+        capability: (attribute(MAJOR), attribute(MINOR)),
+        hertz: attribute(KILOHERTZ) as f64 * 1e3,
         memory_bytes,
         memory_rate: (attribute(MEMORY_KILOHERTZ) * bytes_a_cycle) as f64 * 1e3,
         peers: (0..all.len()).filter(|&peer| reaches(all[peer])).collect(),

@@ -134,10 +134,11 @@ impl Draft {
 
     /// The nodes that it computes, in the graph's order.
     pub fn values(&self) -> Vec<Value> {
-        let computed = self
-            .instances
-            .iter()
-            .filter(|own| !matches!(own.definition, Definition::Load | Definition::Alias(_)));
+        let computed = self.instances.iter().filter(|own| match own.definition {
+            Definition::Load => false,
+            Definition::Alias(other) => self.instances[other].value != own.value,
+            _ => true,
+        });
         let mut values = Vec::from_iter(computed.map(|instance| instance.value));
         values.sort_unstable();
         values.dedup();

@@ -146,6 +146,19 @@ fn entry(
         .or_else(of_solver)
 }
 
+impl Vendor {
+    /// The name of each of its libraries, and whether that can be loaded.
+    pub fn libraries() -> Vec<(&'static str, Result<()>)> {
+        let products = [
+            &CUBLAS,
+            &CUSOLVER,
+            #[cfg(feature = "rng")]
+            &CURAND,
+        ];
+        products.map(|product| (product.name, product.libraries().map(drop))).into()
+    }
+}
+
 impl Backend for Vendor {
     fn server(&self, request: Request) -> Result<Option<&str>> {
         if request.site.card().is_none() {

@@ -102,8 +102,17 @@ impl<'w> Rows<'w> {
             Some(count * outer.axes[index + 1].extent.as_constant()? / outer.width)
         });
         let weights = if is_along { streams::weights(work.body) } else { Vec::new() };
+        // With more rows, each thread takes a larger part of one.
+        let as_if = facts
+            .context
+            .machine
+            .tuning
+            .candidate
+            .resize(rows.into())
+            .as_constant()
+            .unwrap_or(rows);
         let team = match weights.is_empty() {
-            true => Team::new(is_along, is_scan, rows, length, sharers),
+            true => Team::new(is_along, is_scan, as_if, length, sharers),
             false => Team::streaming(rows, length),
         };
         // A block of 1024 threads leaves each 64 registers.

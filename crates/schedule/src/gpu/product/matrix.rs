@@ -48,7 +48,7 @@ pub(super) fn step(
     let threads = Threads { count, lanes: unit.lanes(), residents: residents as usize };
     let counts = [tiles.clone(), rows.clone(), columns.clone(), depth.clone()];
     let mut tile = facts.start(body, &Form::terms(body), threads, &counts);
-    let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.counts_rows_first);
+    let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.rows_first());
     let zeros = vec![tile.zero(unit.dtype); Dot::vectors(size[1] as usize, unit.lanes() as usize)];
     let part = tile.value_of(&part.map_or_else(Affine::default, Affine::from));
     let (first, length, last) =

@@ -101,8 +101,9 @@ impl Problem {
                 .product_tile
                 .map(|asked| [0, 1].map(|side| asked[side].abs_diff(shape.size[side])))
         };
-        let shape = shapes.flatten().min_by_key(|shape| (distance(shape), self.cycles(shape)));
-        let shape = shape.expect("the smallest tile fits any card");
+        let mut ranked = Vec::from_iter(shapes.flatten());
+        ranked.sort_by_key(|shape| (distance(shape), self.cycles(shape)));
+        let shape = self.tuning.candidate.pick(ranked).expect("the smallest tile fits any card");
         (shape, epilogue(shape.size, shape.finishers.is_some()))
     }
 
