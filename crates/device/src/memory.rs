@@ -11,7 +11,8 @@ use crate::topology::memory_limit;
 pub const ALIGNMENT: usize = 64;
 /// The size of a huge page. Blocks of at least this size ask for them.
 pub const HUGE_PAGE: usize = 2 << 20;
-const PAGE: usize = 4096;
+/// Addresses this far apart share a set of the first-level cache.
+const WAY: usize = 4096;
 /// Smaller blocks are not worth a page of padding to place them.
 const STAGGERED_FROM: usize = 16 << 10;
 
@@ -51,7 +52,7 @@ impl Block {
         require_memory(bytes)?;
         let (alignment, stagger) = match bytes {
             ..STAGGERED_FROM => (ALIGNMENT, 0),
-            STAGGERED_FROM..HUGE_PAGE => (PAGE, next_stagger() % PAGE),
+            STAGGERED_FROM..HUGE_PAGE => (WAY, next_stagger() % WAY),
             _ => (HUGE_PAGE, next_stagger()),
         };
         let padded = alignment + stagger + bytes;
@@ -77,7 +78,7 @@ impl Block {
 /// sets. The first quarter of a page is left to other allocators' arrays, which start there.
 fn next_stagger() -> usize {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
-    PAGE / 4 + COUNT.fetch_add(3, Ordering::Relaxed) % 7 * (2 * PAGE + 6 * ALIGNMENT)
+    WAY / 4 + COUNT.fetch_add(3, Ordering::Relaxed) % 7 * (2 * WAY + 6 * ALIGNMENT)
 }
 
 impl Default for Block {
@@ -149,8 +150,14 @@ pub fn prefer(memory: &[u8], pages: Pages) {
     advise(memory, advice);
 }
 
+/// The size of a small page, which on Arm may be 4, 16 or 64 KiB.
+pub(crate) fn page_bytes() -> usize {
+    // SAFETY: it only reads a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 fn advise(memory: &[u8], advice: libc::c_int) {
-    let into_page = memory.as_ptr().addr() % PAGE;
+    let into_page = memory.as_ptr().addr() % page_bytes();
     let start = memory.as_ptr().wrapping_sub(into_page).cast_mut();
     // SAFETY: no advice of this module changes contents, and the range's pages all hold part of `memory`.
     unsafe { libc::madvise(start.cast(), into_page + memory.len(), advice) };

@@ -6,10 +6,9 @@ use std::{io, mem, ptr};
 
 use memmap2::{Advice, MmapMut};
 
+use crate::memory::page_bytes;
 use crate::topology::{allowed_processors, memory_limit, read};
 use crate::{Access, HUGE_PAGE, populate};
-
-const PAGE: usize = 4096;
 
 /// A NUMA node of which this process may use something.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,9 +126,9 @@ impl Pages {
     pub fn new(bytes: usize, node: &Node, wants_huge_pages: bool) -> io::Result<Self> {
         const PREFERRED: usize = 1;
         let is_huge = wants_huge_pages && bytes >= HUGE_PAGE;
-        let unit = if is_huge { HUGE_PAGE } else { PAGE };
+        let unit = if is_huge { HUGE_PAGE } else { page_bytes() };
         let bytes = bytes.next_multiple_of(unit);
-        let mut mapping = MmapMut::map_anon(bytes + unit - PAGE)?;
+        let mut mapping = MmapMut::map_anon(bytes + unit - page_bytes())?;
         let start = mapping.as_ptr().addr().wrapping_neg() % unit;
         let address = mapping.as_mut_ptr().expose_provenance() + start;
         // Only a hint: a kernel without huge pages refuses it.
@@ -143,7 +142,7 @@ impl Pages {
         let _on_the_node = Affinity::new(&node.processors);
         let pages = &mut mapping[start..][..bytes];
         populate(pages, Access::Write);
-        pages.iter_mut().step_by(PAGE).for_each(|byte| *byte = 0);
+        pages.iter_mut().step_by(page_bytes()).for_each(|byte| *byte = 0);
         Ok(Self { _mapping: mapping, address, bytes })
     }
 
@@ -154,7 +153,8 @@ impl Pages {
 
     /// How many pages the kernel finds elsewhere than on the node numbered `id`.
     pub fn misplaced(&self, id: usize) -> io::Result<usize> {
-        let pages: Vec<usize> = (self.address..self.address + self.bytes).step_by(PAGE).collect();
+        let pages: Vec<usize> =
+            (self.address..self.address + self.bytes).step_by(page_bytes()).collect();
         let mut homes = vec![-1_i32; pages.len()];
         let (count, pages, stay) = (pages.len(), pages.as_ptr(), ptr::null::<i32>());
         // SAFETY: with no target nodes it moves nothing, and writes one status for each page.
