@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import headers
 import numpy as np
 import pytest
 from support import ROOT
@@ -83,3 +85,13 @@ assert os.waitpid(child, 0)[1] == 0
 """
     bindings = run_python(path, code, LD_PRELOAD=path, LD_DEBUG="bindings").stderr.splitlines()
     assert any("dgesv_" in line and f"to {path}" in line for line in bindings)
+
+
+def test_the_headers_are_current_and_declare_every_routine(path):
+    include = ROOT / "crates" / "blas" / "include"
+    assert {file.name: file.read_text() for file in include.iterdir()} == headers.headers()
+    subprocess.run(["cc", "-fsyntax-only", "-Wall", "-Werror", *include.iterdir()], check=True)
+    declared = set(re.findall(r"(\w+)\(", "".join(headers.headers().values())))
+    exported = subprocess.check_output(["nm", "-D", "--defined-only", "--format=just-symbols", path], text=True).split()
+    auxiliary = re.compile("scipy_.*|.*cabs1_?|lsame_|xerbla_array_|RowMajorStrg")
+    assert declared == {name for name in exported if not auxiliary.fullmatch(name)}

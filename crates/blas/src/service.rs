@@ -84,7 +84,7 @@ pub fn position(symbol: &Symbol, argument: &str) -> usize {
 #[cold]
 pub fn report(call: Call, argument: &str) {
     let [before, prefix, stem, after] = call.symbol.name;
-    let handler = program_handler(&format!("{before}xerbla{after}"));
+    let handler = program_handler(before, after);
     let (is_c, own) = (before.ends_with("cblas_"), position(call.symbol, argument));
     if handler.is_null() {
         let (name, number) = (call.symbol.name.concat(), own + usize::from(is_c));
@@ -136,9 +136,10 @@ fn counterpart<'a>(stem: &str, argument: &'a str) -> &'a str {
     }
 }
 
-/// The handler of this name that the loader prefers, unless that is ours. A direct call would always reach ours.
-fn program_handler(name: &str) -> *mut c_void {
-    let name = CString::new(name).expect("a name has no null byte");
+/// The handler with these affixes that the loader prefers, unless that is the shared library's own. A direct call would
+/// always reach ours.
+fn program_handler(before: &str, after: &str) -> *mut c_void {
+    let name = CString::new(format!("{before}xerbla{after}")).expect("a name has no null byte");
     // SAFETY: the name is a C string, and all zeros is a valid `Dl_info`, which the call fills in.
     unsafe {
         let library = |address: *const c_void| {
@@ -146,12 +147,13 @@ fn program_handler(name: &str) -> *mut c_void {
             libc::dladdr(address, &mut info);
             info.dli_fbase
         };
-        let handler = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        if library(handler) == library(THREADS.as_ptr().cast()) {
-            std::ptr::null_mut()
-        } else {
-            handler
+        let own = library(THREADS.as_ptr().cast());
+        if own == library(libc::getauxval(libc::AT_PHDR) as *const c_void) {
+            // In a static link, the linker has chosen already.
+            return if before.ends_with("cblas_") { cblas_xerbla as _ } else { xerbla_ as _ };
         }
+        let handler = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if library(handler) == own { std::ptr::null_mut() } else { handler }
     }
 }
 
