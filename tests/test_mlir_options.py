@@ -201,7 +201,8 @@ def test_spellings_and_saved_options(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "made"), [("cpu", "avx"), ("avx2", "avx2"), ("sm_89", "sm_80"), ("sm_90", "sm_90a")]
+    ("target", "made"),
+    [("cpu", ("avx", "portable")), ("avx2", "avx2"), ("portable", "portable"), ("sm_89", "sm_80"), ("sm_90", "sm_90a")],
 )
 def test_any_target_compiles_here(target, made):
     for path in (AXPY, RMS_NORM):

@@ -65,7 +65,7 @@ struct ModelArguments {
     /// The most threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// cpu, avx512, avx2, sm_NN or Ascend<Name> [default: the best that the device and SEAMWELD_ISA allow].
+    /// cpu, avx512, avx2, portable, sm_NN or Ascend<Name> [default: the best that the device and SEAMWELD_ISA allow].
     #[arg(long, value_name = "NAME", value_parser = flags::parse_target)]
     target: Option<String>,
     /// The function of an MLIR file [default: the first entry].

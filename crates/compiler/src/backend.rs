@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use seamweld_cpu::Isa;
 use seamweld_device::cuda::Function;
 use seamweld_device::{Pool, Topology};
 use seamweld_kernel::{Dots, Interpreter, Kernel, Target};
 use seamweld_runtime::{Bundle, Code};
 use seamweld_schedule::Machine;
-use seamweld_x86::Isa;
 
 use crate::{Accelerator, Error, Precision, Result};
 
@@ -26,12 +26,9 @@ impl Backend {
     pub fn native(target: Option<Target>) -> Result<Self> {
         let isa = match target {
             None => Isa::detect().map_err(unsupported)?,
-            Some(target) => {
-                let found = Isa::available().into_iter().find(|isa| isa.target() == target);
-                found.ok_or_else(|| {
-                    unsupported(format!("this processor cannot run {} code", target.name))
-                })?
-            }
+            Some(target) => Isa::of(target).ok_or_else(|| {
+                unsupported(format!("this processor cannot run {} code", target.name))
+            })?,
         };
         Ok(Self::Native(isa))
     }
@@ -75,7 +72,7 @@ impl Backend {
                 accelerator.compile(card, kernel, block.threads)?
             }
             (Self::Native(isa), None, _) => {
-                Code::Host(Arc::new(seamweld_x86::compile(kernel, isa).map_err(unsupported)?))
+                Code::Host(Arc::new(seamweld_cpu::compile(kernel, isa).map_err(unsupported)?))
             }
             _ => Code::Host(Arc::new(Interpreter::new(kernel.clone()))),
         })

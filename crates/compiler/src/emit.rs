@@ -68,7 +68,7 @@ pub(crate) fn assembly(
 ) -> String {
     match accelerator {
         Some(accelerator) => seamweld_ptx::module([("k0", kernel)], accelerator.architecture),
-        None => seamweld_x86::disassemble(kernel, target),
+        None => seamweld_cpu::disassemble(kernel, target),
     }
 }
 
@@ -124,7 +124,7 @@ impl Listing<'_> {
         }
         for (index, (kernel, summary)) in self.schedule.kernels.iter().zip(summaries).enumerate() {
             let text = match self.stage {
-                Stage::Asm => seamweld_x86::disassemble(kernel, self.target),
+                Stage::Asm => seamweld_cpu::disassemble(kernel, self.target),
                 _ => kernel.to_string(),
             };
             writeln!(out, "; k{index}: {summary}\n{}\n", text.trim_end())?;

@@ -9,13 +9,27 @@ pub struct Target {
     pub vector_bytes: usize,
     /// How many vector registers there are.
     pub vector_registers: usize,
+    /// Whether one instruction multiplies and adds.
+    pub has_fma: bool,
 }
 
 impl Target {
     /// x86-64 with AVX-512 F, BW, DQ and VL.
-    pub const AVX512: Self = Self { name: "avx512", vector_bytes: 64, vector_registers: 32 };
+    pub const AVX512: Self =
+        Self { name: "avx512", vector_bytes: 64, vector_registers: 32, has_fma: true };
     /// x86-64 with AVX2, FMA and F16C.
-    pub const AVX2: Self = Self { name: "avx2", vector_bytes: 32, vector_registers: 16 };
+    pub const AVX2: Self =
+        Self { name: "avx2", vector_bytes: 32, vector_registers: 16, has_fma: true };
+    /// NEON, or x86-64 with SSE4.2: whichever this build is for. A vector is a pair of 128-bit registers.
+    /// An old x86 has this target without FMA.
+    pub const PORTABLE: Self = Self {
+        name: "portable",
+        vector_bytes: 32,
+        vector_registers: if cfg!(target_arch = "aarch64") { 16 } else { 8 },
+        has_fma: true,
+    };
+    /// Every target, best first.
+    pub const ALL: [Self; 3] = [Self::AVX512, Self::AVX2, Self::PORTABLE];
 }
 
 /// The dot-product instructions that a processor may have, beyond those of its target.

@@ -45,9 +45,10 @@ pub struct Options {
 }
 
 impl Options {
-    /// Chooses a target by its name: `cpu`, `avx512`, `avx2`, `sm_NN` from `sm_80` on, or `Ascend` and a chip's name.
+    /// Chooses a target by its name: `cpu`, `avx512`, `avx2`, `portable`, `sm_NN` from `sm_80` on, or `Ascend` and a
+    /// chip's name.
     pub fn set_target(&mut self, name: &str) -> Result<()> {
-        self.target = [Target::AVX512, Target::AVX2].into_iter().find(|target| target.name == name);
+        self.target = Target::ALL.into_iter().find(|target| target.name == name);
         let capability = name
             .strip_prefix("sm_")
             .and_then(|rest| rest.trim_end_matches(['a', 'f']).parse().ok());
@@ -68,7 +69,7 @@ impl Options {
             && self.npu.is_none()
         {
             return Err(Error::invalid(format!(
-                "there is no target '{name}': expected cpu, avx512, avx2, sm_80 or later, or a name like Ascend910B1"
+                "there is no target '{name}': expected cpu, avx512, avx2, portable, sm_80 or later, or a name like Ascend910B1"
             )));
         }
         Ok(())

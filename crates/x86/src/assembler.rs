@@ -133,9 +133,11 @@ pub(crate) struct Jump {
 }
 
 /// The constants of a kernel followed by its code. It runs at any 64-byte aligned address.
-pub(crate) struct Image {
+pub struct Image {
+    /// Constants and code.
     pub bytes: Vec<u8>,
-    pub code_start: usize,
+    pub(crate) code_start: usize,
+    /// Where among the bytes a call starts.
     pub entry: usize,
 }
 

@@ -1,55 +1,38 @@
 //! The x86-64 emitter: kernel IR to AVX-512 or AVX2 machine code.
 //!
 //! `analysis` looks ahead over the kernel once. `emit` then walks it once, choosing instructions and
-//! registers as it goes, and `code` makes the result executable.
+//! registers as it goes.
+
+#![forbid(unsafe_code)]
 
 mod analysis;
 mod assembler;
-mod code;
+
 mod emit;
 mod forms;
-mod isa;
 
 use std::fmt::Write;
 
 use iced_x86::{Decoder, DecoderOptions, FastFormatter};
 use seamweld_kernel::{Kernel, Target};
 
-pub use code::Code;
-pub use isa::Isa;
+pub use assembler::Image;
 
-/// Why code cannot run on this machine.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The CPU has none of our instruction sets.
-    #[error("this CPU is not supported: it needs x86-64 with AVX2, FMA, F16C and BMI2")]
-    UnsupportedCpu,
-    /// `SEAMWELD_ISA` names no instruction set.
-    #[error("SEAMWELD_ISA is `{0}`, but it must be `avx512` or `avx2`")]
-    UnknownIsa(String),
-    /// `SEAMWELD_ISA` names an instruction set that the CPU lacks.
-    #[error("SEAMWELD_ISA asks for {0}, which this CPU does not have")]
-    MissingIsa(&'static str),
-    /// The system refused memory for the code.
-    #[error("cannot map executable memory for a kernel: {0}")]
-    Memory(#[from] std::io::Error),
-}
-
-/// The result of detection or compilation.
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// Builds the encoder's tables now, which takes about a millisecond. The first [`compile`] does so otherwise.
+/// Builds the encoder's tables now, which takes about a millisecond. The first [`translate`] does so otherwise.
 pub fn prepare() {
     drop(assembler::Assembler::new(false, 0));
 }
 
-/// Translates `kernel` into code that is ready to run.
+/// The machine code of `kernel`.
+///
+/// It is a C function of the buffers, the arguments, the tile and the scratch memory. It returns two words: zero, or
+/// one more than the code of a fault; and the fault's detail.
 ///
 /// # Panics
 ///
-/// If the kernel has fewer than four lanes, or its vectors do not fit the registers of `isa`.
-pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Code> {
-    Code::new(&emit::translate(kernel, isa.target()), kernel)
+/// If the kernel has fewer than four lanes, or its vectors do not fit the registers of `target`.
+pub fn translate(kernel: &Kernel, target: Target) -> Image {
+    emit::translate(kernel, target)
 }
 
 /// The assembly that `kernel` compiles to for `target`, which this CPU need not support.
@@ -57,7 +40,7 @@ pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Code> {
 ///
 /// # Panics
 ///
-/// As for [`compile`].
+/// As for [`translate`].
 pub fn disassemble(kernel: &Kernel, target: Target) -> String {
     let image = emit::translate(kernel, target);
     let code = &image.bytes[image.code_start..];

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use seamweld_cpu::{Code, Isa};
 use seamweld_kernel::{
     Binary, Builder, Cache, Call, DType, Kernel, Literal, Program, Route, Scalar, Span, Streaming,
     Vector,
 };
-use seamweld_x86::{Code, Isa};
 
 use super::Buffer;
 use super::crew::{Job, Reading};
@@ -28,7 +28,7 @@ pub(super) fn compile(transfer: &Transfer, outgrows_caches: bool) -> Result<Arc<
     let isa = Isa::detect().map_err(Error::new)?;
     let ends = [transfer.sources.len(), transfer.destinations.len()];
     let kernel = kernel(isa.target().vector_bytes / 4, ends, outgrows_caches);
-    Ok(Arc::new(seamweld_x86::compile(&kernel, isa).map_err(Error::new)?))
+    Ok(Arc::new(seamweld_cpu::compile(&kernel, isa).map_err(Error::new)?))
 }
 
 /// Its buffers are the sources, the destinations and a vector for the checksum. Its arguments are the number of words

@@ -39,6 +39,11 @@ fn either_target_can_be_printed_on_any_processor() {
     let assembly =
         |target| seamweld(&format!("compile examples/block.onnx --emit asm --target {target}")).1;
     assert!(assembly("avx512").contains("zmm"));
+    let portable = assembly("portable");
+    assert!(
+        portable.contains(if cfg!(target_arch = "aarch64") { ".4s" } else { "xmm" })
+            && !portable.contains("ymm")
+    );
     assert!(assembly("avx2").contains("ymm") && !assembly("avx2").contains("zmm"));
 }
 

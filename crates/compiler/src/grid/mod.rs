@@ -202,7 +202,7 @@ impl GridKernel {
             (_, Some(accelerator)) => {
                 seamweld_ptx::module([("k0", &kernel)], accelerator.architecture)
             }
-            (Stage::Asm, None) => seamweld_x86::disassemble(&kernel, self.backend.target()),
+            (Stage::Asm, None) => seamweld_cpu::disassemble(&kernel, self.backend.target()),
             (Stage::Ptx, None) => {
                 return Err(Error::invalid(
                     "only a kernel for a GPU has PTX: choose the device cuda",

@@ -78,13 +78,20 @@ impl Builder {
         })
     }
 
-    /// `a * b + c`, rounded once for floats. The builder fuses no other product.
+    /// `a * b + c`, rounded once for floats where there is FMA. The builder fuses no other product.
     pub fn multiply_add(&mut self, dtype: DType, a: Vector, b: Vector, c: Vector) -> Vector {
-        if dtype.is_float() {
+        if dtype.is_float() && self.has_fma {
             self.lanewise(LaneOp::MulAdd, lane_type(dtype), &[a, b, c])
         } else {
             self.formula(dtype, a, |a| wrap(dtype, a * b + c))
         }
+    }
+
+    /// `c - a * b` for floats, rounded as [`multiply_add`](Self::multiply_add) is.
+    pub fn multiply_subtract(&mut self, dtype: DType, a: Vector, b: Vector, c: Vector) -> Vector {
+        self.formula(dtype, a, |a| {
+            if a.has_fma() { a.like(c).sub_product(a, b) } else { a.like(c) - a * b }
+        })
     }
 
     /// `sums` plus the products of the four unsigned bytes in each lane of `a` and the signed ones of `b`.

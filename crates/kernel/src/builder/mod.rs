@@ -25,6 +25,7 @@ pub use copy::{Route, Streaming};
 pub use memory::Address;
 pub(crate) use term::Term;
 
+use crate::Target;
 use crate::block::Block;
 use crate::ir::{Instruction, Kind, MAX_LANES, Op, Value};
 
@@ -46,6 +47,7 @@ pub struct Vector(Value);
 pub struct Builder {
     lanes: usize,
     block: Option<Block>,
+    has_fma: bool,
     /// In the order of creation; the scopes hold the order of execution.
     instructions: Vec<Instruction>,
     /// For each instruction, the scope that its value lives in.
@@ -84,11 +86,18 @@ impl Builder {
         builder
     }
 
+    /// The same for a CPU. If that lacks FMA, sums of products and polynomials round each product, which is many times
+    /// faster there than rounding once.
+    pub fn for_target(lanes: usize, target: Target) -> Self {
+        Self { has_fma: target.has_fma, ..Self::new(lanes) }
+    }
+
     /// A builder with no scope, which has allocated nothing.
     fn vacant(lanes: usize) -> Self {
         Self {
             lanes,
             block: None,
+            has_fma: true,
             instructions: Vec::new(),
             homes: Vec::new(),
             shared: FxHashMap::default(),

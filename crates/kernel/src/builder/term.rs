@@ -150,6 +150,15 @@ impl<'a> Term<'a> {
         self.lanewise(LaneOp::MulAdd, &[self.vector, factor.beside(self), addend.beside(self)])
     }
 
+    /// `self + a * b`, where rounding the product too does little harm.
+    pub fn add_product(self, a: Self, b: impl Operand) -> Self {
+        if self.has_fma() { a.mul_add(b, self) } else { self + a * b }
+    }
+
+    pub fn has_fma(self) -> bool {
+        self.builder.borrow().has_fma
+    }
+
     /// `self * factor - subtrahend`, rounded once.
     pub fn mul_sub(self, factor: impl Operand, subtrahend: impl Operand) -> Self {
         self.lanewise(LaneOp::MulSub, &[self.vector, factor.beside(self), subtrahend.beside(self)])

@@ -82,8 +82,9 @@ fn clamp(x: Term<'_>) -> Term<'_> {
 
 /// `n` and `r` such that `sign * x = n ln(2) + sign * r`.
 fn reduce(sign: f64, x: Term<'_>) -> (Term<'_>, Term<'_>) {
-    let n = x.mul_add(sign * LOG2_E, rounder(x)) - rounder(x);
-    (n, LN_2.of(x).iter().fold(x, |r, part| n.mul_add(-sign * part, r)))
+    let n = x.like(rounder(x)).add_product(x, sign * LOG2_E) - rounder(x);
+    let [high, low] = [0, 1].map(|part| -sign * LN_2.of(x)[part]);
+    (n, n.mul_add(high, x).add_product(n, low))
 }
 
 fn expand<'a>(sign: f64, n: Term<'a>, r: Term<'a>) -> Term<'a> {

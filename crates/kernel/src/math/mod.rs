@@ -3,6 +3,7 @@
 //! Each states a bound on its error, in units in the last place (ULP), for all arguments, denormals
 //! included. The bounds are measured against the C library in `F64`, not proved: on samples, and for
 //! `F32` exp, sigmoid, tanh and erf on every argument from -128 to -1/128. Special values follow C.
+//! Without FMA, `F32` tanh and erf may be off by one more.
 //!
 //! The coefficients are minimax fits of the relative error of the whole function: Lawson's iteration
 //! of weighted least squares on Chebyshev nodes, rounding the lowest coefficients first and fitting
@@ -44,7 +45,9 @@ const LN_2: Table = Table(&[consts::LN_2, -1.9046542e-9], &[consts::LN_2, 2.3190
 /// Horner's rule.
 fn polynomial<'a>(x: Term<'a>, coefficients: &[f64]) -> Term<'a> {
     let (&highest, rest) = coefficients.split_last().expect("a polynomial has a term");
-    rest.iter().rev().fold(x.like(highest), |sum, &coefficient| sum.mul_add(x, coefficient))
+    rest.iter()
+        .rev()
+        .fold(x.like(highest), |sum, &coefficient| x.like(coefficient).add_product(sum, x))
 }
 
 /// How many bits of the significand are stored.

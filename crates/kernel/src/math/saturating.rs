@@ -17,7 +17,12 @@ impl OddRational {
     fn at<'a>(&self, x: Term<'a>) -> Term<'a> {
         let x = x.max(-self.limit).min(self.limit);
         let square = x * x;
-        x * polynomial(square, self.numerator) / polynomial(square, self.denominator)
+        let ratio = x * polynomial(square, self.numerator) / polynomial(square, self.denominator);
+        if x.has_fma() {
+            return ratio;
+        }
+        // Other roundings reach 1 elsewhere.
+        ratio.abs().min(1.0).except(x.abs().equal(self.limit), 1.0) | x.sign()
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use seamweld_cpu::{Code, Isa};
 use seamweld_device::Topology;
 use seamweld_kernel::{Call, Fault, Program, Span, Target};
-use seamweld_x86::{Code, Isa};
 
 use crate::error::or_raise;
 use crate::kernels::Recipe;
@@ -25,10 +25,9 @@ pub fn isa() -> Result<Isa> {
 
 /// Does now what a process's first kernel would wait a millisecond or two for.
 pub fn prepare() {
-    seamweld_x86::prepare();
     Topology::get();
     // Whoever needs a kernel hears of a failure.
-    _ = isa();
+    _ = isa().map(seamweld_cpu::prepare);
 }
 
 /// The limits of that instruction set.
@@ -91,7 +90,7 @@ impl<R: Recipe> Kernels<R> {
     /// Threads that miss at once each add an entry, which costs a page and no waiting.
     #[cold]
     fn compile(bucket: &AtomicPtr<Entry>, key: u64, recipe: R) -> &Code {
-        let code = seamweld_x86::compile(&recipe.write(*target()), or_raise(isa()));
+        let code = seamweld_cpu::compile(&recipe.write(*target()), or_raise(isa()));
         let code = or_raise(code.map_err(|error| Error::Code(error.to_string())));
         let entry = Box::into_raw(Box::new(Entry { key, code, next: ptr::null() }));
         // SAFETY: the entry is ours alone until the exchange succeeds, and is only read from then on.

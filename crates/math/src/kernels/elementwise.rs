@@ -123,25 +123,28 @@ struct Matrices {
 impl Recipe for Elementwise {
     fn write(self, target: Target) -> Kernel {
         let widest = target.vector_bytes / self.formula.field().real().bytes();
-        write(Builder::new(if self.walk == Walk::Strided { 4 } else { widest }), || {
-            let places = [self.formula.source, self.formula.target].map(buffer);
-            let [x_row, x_column, y_row, y_column, rows, columns, below, above] = arguments();
-            let matrices = Matrices {
-                recipe: self,
-                places,
-                rows,
-                columns,
-                row_steps: [x_row, y_row],
-                column_steps: [x_column, y_column],
-                below,
-                above,
-                factors: self.formula.factors(),
-            };
-            match self.walk {
-                Walk::Transposed => matrices.by_squares(),
-                _ => repeat((0, columns), 1, |column| matrices.column(column)),
-            }
-        })
+        write(
+            Builder::for_target(if self.walk == Walk::Strided { 4 } else { widest }, target),
+            || {
+                let places = [self.formula.source, self.formula.target].map(buffer);
+                let [x_row, x_column, y_row, y_column, rows, columns, below, above] = arguments();
+                let matrices = Matrices {
+                    recipe: self,
+                    places,
+                    rows,
+                    columns,
+                    row_steps: [x_row, y_row],
+                    column_steps: [x_column, y_column],
+                    below,
+                    above,
+                    factors: self.formula.factors(),
+                };
+                match self.walk {
+                    Walk::Transposed => matrices.by_squares(),
+                    _ => repeat((0, columns), 1, |column| matrices.column(column)),
+                }
+            },
+        )
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::ops;
 
-use seamweld_kernel::ir::LaneOp;
-use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary, Vector};
+use seamweld_kernel::{Binary, Builder, Combiner, Comparison, DType, Literal, Unary, Vector};
 
 use super::{Int, arguments, build, lanes};
 use crate::{Element, Number};
@@ -203,21 +202,27 @@ impl Lanes {
 
     /// `addend + self * factor`. As with `*`, the factor should be what repeats.
     pub fn mul_add(self, factor: impl Beside, addend: impl Beside) -> Self {
-        self.fused(LaneOp::MulAdd, factor.beside(self), addend.beside(self))
+        self.fused(Builder::multiply_add, factor.beside(self), addend.beside(self))
     }
 
     /// `self - a * factor`.
     pub fn sub_product(self, a: Self, factor: impl Beside) -> Self {
-        a.fused(LaneOp::NegMulAdd, factor.beside(a), self)
+        a.fused(Builder::multiply_subtract, factor.beside(a), self)
     }
 
-    fn fused(self, op: LaneOp, factor: Self, addend: Self) -> Self {
+    fn fused(
+        self,
+        op: fn(&mut Builder, DType, Vector, Vector, Vector) -> Vector,
+        factor: Self,
+        addend: Self,
+    ) -> Self {
         if factor.is_complex {
             let partial = self.fused(op, factor.re(), addend);
             return self.swapped().fused(op, factor.signed_imaginary(), partial);
         }
-        let operands = [self.vector, factor.vector, addend.vector];
-        self.like(build(|builder| builder.lanewise(op, self.dtype, &operands)))
+        self.like(build(|builder| {
+            op(builder, self.dtype, self.vector, factor.vector, addend.vector)
+        }))
     }
 
     fn compare(self, how: Comparison, other: impl Beside) -> Self {

@@ -89,7 +89,7 @@ pub fn write(builder: Builder, body: impl FnOnce()) -> Kernel {
 
 /// As [`write`], with vectors of `element` that fill the registers of `target`.
 pub fn write_for(target: Target, element: Element, body: impl FnOnce()) -> Kernel {
-    write(Builder::new(target.vector_bytes / element.real().bytes()), body)
+    write(Builder::for_target(target.vector_bytes / element.real().bytes(), target), body)
 }
 
 fn with_draft<T>(action: impl FnOnce(&mut Draft) -> T) -> T {

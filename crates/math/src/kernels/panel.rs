@@ -63,7 +63,7 @@ impl Recipe for Panel {
     fn write(self, target: Target) -> Kernel {
         let Self { task, element } = self;
         if task == Task::Rotate {
-            return write(Builder::new(target.vector_bytes / 8), || rotate(element));
+            return write(Builder::for_target(target.vector_bytes / 8, target), || rotate(element));
         }
         write_for(target, element, || {
             let (start, other) =

@@ -124,7 +124,7 @@ impl Recipe for Reduce {
         let Self { reduction, is_strided } = self;
         let Reduction { element, field, .. } = reduction;
         let width = if is_strided { 4 } else { target.vector_bytes / field.real().bytes() };
-        write(Builder::new(width), || {
+        write(Builder::for_target(width, target), || {
             let (vectors, out) = ([element; 2].map(buffer), buffer(field.real()));
             let ([length, steps @ ..], parts) = (arguments::<3>(), element.parts());
             let (factor, start) = (Lanes::argument(field.real()), reduction.start());

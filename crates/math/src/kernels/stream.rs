@@ -73,6 +73,7 @@ impl Stream {
 
 impl Recipe for Stream {
     fn write(self, target: Target) -> Kernel {
+        // It rounds as with FMA on any processor, so that a seed gives the same bits on all.
         write(Builder::new(self.lanes(target)), || {
             // With so little else to do, a core would wait for each of Philox's products.
             let waits = self.algorithm == Algorithm::Philox4x32x10

@@ -186,8 +186,8 @@ pub struct Product {
 }
 
 impl Recipe for Product {
-    fn write(self, _: Target) -> Kernel {
-        write(Builder::new(self.shape.lanes.into()), || {
+    fn write(self, target: Target) -> Kernel {
+        write(Builder::for_target(self.shape.lanes.into(), target), || {
             let (places, [rows]) = ([self.shape.element; 3].map(buffer), arguments());
             let common = Common::new(self.shape.element, self.scales);
             let loops: Vec<[Int; 4]> = (0..self.loops).map(|_| arguments()).collect();
@@ -256,7 +256,7 @@ impl Recipe for Small {
             (self, self.shape.map(usize::from));
         let height = Shape::tallest(&target, element).min(rows);
         let tallest = Shape::widest(&target, element, height);
-        write(Builder::new(tallest.lanes.into()), || {
+        write(Builder::for_target(tallest.lanes.into(), target), || {
             let (places, common, batch) =
                 ([element; 3].map(buffer), Common::new(element, scales), [arguments()]);
             nest(&batch[..self.is_batch.into()], places, 0.into(), &|[a, b, c], _| {
@@ -357,9 +357,9 @@ pub struct Triangular {
 }
 
 impl Recipe for Triangular {
-    fn write(self, _: Target) -> Kernel {
+    fn write(self, target: Target) -> Kernel {
         let (shape, width) = (self.shape, usize::from(self.shape.columns));
-        write(Builder::new(shape.lanes.into()), || {
+        write(Builder::for_target(shape.lanes.into(), target), || {
             let [x, u] = [shape.element; 2].map(buffer);
             let [rows, first, strips, line_step, row_step, column_step] = arguments();
             let (mask, conjugated) = (shape.mask(rows), [false, self.is_conjugated]);

@@ -135,7 +135,7 @@ impl<'a> Tile<'a> {
     ) -> Self {
         let terms = body.terms.len();
         Self {
-            builder: Builder::new(lanes),
+            builder: Builder::for_target(lanes, context.machine.target),
             body,
             symbol_count: context.guards.hints().len(),
             unroll: context.machine.target.vector_registers / 8,

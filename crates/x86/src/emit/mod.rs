@@ -2,8 +2,6 @@
 //!
 //! `rax` and `rdx` are never allocated: any instruction may use them for its own steps.
 
-#![forbid(unsafe_code)]
-
 mod arithmetic;
 mod control;
 mod convert;

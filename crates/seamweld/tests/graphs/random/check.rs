@@ -108,25 +108,27 @@ impl Case {
 
     fn check_on_processor(&self, trials: &[Trial]) -> Result<(), String> {
         let mut dice = Dice::new(self.seed);
-        let (targets, threads) = ([Target::AVX512, Target::AVX2], dice.pick(&[2, 3, 7, 64]));
+        let threads = dice.pick(&[2, 3, 7, 64]);
         let quick =
             trials.iter().filter(|trial| self.work(&trial.symbols) <= self.interpreted_work);
-        self.check_on(Backend::Interpreter(dice.pick(&targets)), dice.pick(&[1, threads]), quick)?;
-        let natives = targets.into_iter().filter_map(|target| Backend::native(Some(target)).ok());
-        for backend in natives {
-            let serial = self.check_on(backend, 1, trials.iter())?;
-            let parallel = self.check_on(backend, threads, trials.iter().rev())?;
-            if !serial.iter().eq(parallel.iter().rev()) {
-                return Err(format!(
-                    "{threads} threads, a super kernel or earlier calls change bits on {backend:?}"
-                ));
-            }
+        self.check_on(
+            Backend::Interpreter(dice.pick(&Target::ALL)),
+            dice.pick(&[1, threads]),
+            quick,
+        )?;
+        let backend = Backend::native(None).unwrap();
+        let serial = self.check_on(backend, 1, trials.iter())?;
+        let parallel = self.check_on(backend, threads, trials.iter().rev())?;
+        if !serial.iter().eq(parallel.iter().rev()) {
+            return Err(format!(
+                "{threads} threads, a super kernel or earlier calls change bits on {backend:?}"
+            ));
         }
         Ok(())
     }
 
     fn check_on_card(&self, trials: &[Trial]) -> Result<(), String> {
-        let backend = Backend::native(None).unwrap_or(Backend::Interpreter(Target::AVX2));
+        let backend = Backend::native(None).unwrap();
         if let Device::ImaginedCard = self.device {
             let quick =
                 trials.iter().filter(|trial| self.work(&trial.symbols) <= self.interpreted_work);

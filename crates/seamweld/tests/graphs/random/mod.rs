@@ -1,7 +1,8 @@
-//! Seeded random graphs against the reference evaluator, on every back end.
+//! Seeded random graphs against the reference evaluator, in the interpreter and on the instruction set that
+//! `SEAMWELD_ISA` names.
 //!
-//! `SEAMWELD_SEEDS=1000..9000` chooses other seeds than the usual few. With `--nocapture` each is printed
-//! before it runs, which finds one that crashes the process.
+//! `SEAMWELD_SEEDS=1000..9000` chooses other seeds than the usual few, and `10%` a share of those. With `--nocapture`
+//! each is printed before it runs, which finds one that crashes the process.
 
 mod check;
 mod composites;
@@ -128,7 +129,7 @@ families! {
 
 fn check(family: &'static Family, device: Device, usual_seeds: u64) {
     let (mut tally, mut failures) = (Tally::default(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..usual_seeds) {
+    for seed in seeds(usual_seeds) {
         println!("seed {seed}");
         let case = Case::new(family, seed, device);
         if let Err(failure) = case.check(&mut tally) {
@@ -143,8 +144,11 @@ fn check(family: &'static Family, device: Device, usual_seeds: u64) {
     );
 }
 
-fn chosen_seeds() -> Option<Range<u64>> {
-    let text = std::env::var("SEAMWELD_SEEDS").ok()?;
-    let (start, end) = text.split_once("..").expect("SEAMWELD_SEEDS is a range, such as 0..1000");
-    Some(start.parse().unwrap()..end.parse().unwrap())
+fn seeds(usual: u64) -> Range<u64> {
+    let text = std::env::var("SEAMWELD_SEEDS").unwrap_or("100%".into());
+    if let Some(percent) = text.strip_suffix('%') {
+        return 0..(usual * percent.parse::<u64>().unwrap()).div_ceil(100);
+    }
+    let (start, end) = text.split_once("..").expect("SEAMWELD_SEEDS is such as 0..1000 or 10%");
+    start.parse().unwrap()..end.parse().unwrap()
 }

@@ -5,7 +5,6 @@ use seamweld_kernel::ir::Op;
 use seamweld_kernel::{Call, Fault, Kernel, Program, Span};
 
 use crate::Result;
-use crate::assembler::Image;
 
 /// A compiled kernel.
 #[derive(Debug)]
@@ -16,7 +15,7 @@ pub struct Code {
     arguments: usize,
 }
 
-/// What generated code returns, in `rax` and `rdx`.
+/// What generated code returns, in two registers.
 #[repr(C)]
 struct Outcome {
     /// Zero, or one more than the code of a fault.
@@ -25,16 +24,15 @@ struct Outcome {
 }
 
 /// Generated code takes the buffers, the arguments, the tile and the scratch memory.
-#[cfg(target_arch = "x86_64")]
-type Entry = unsafe extern "sysv64" fn(*const Span, *const i64, usize, *mut u8) -> Outcome;
-#[cfg(not(target_arch = "x86_64"))]
 type Entry = unsafe extern "C" fn(*const Span, *const i64, usize, *mut u8) -> Outcome;
 
 impl Code {
-    /// `image` must have been translated from `kernel` for an [`Isa`](crate::Isa) of this CPU.
-    pub(crate) fn new(image: &Image, kernel: &Kernel) -> Result<Self> {
-        let mut memory = MmapMut::map_anon(image.bytes.len())?;
-        memory.copy_from_slice(&image.bytes);
+    /// `image` must have been translated from `kernel` for an [`Isa`](crate::Isa) of this CPU, and start at `entry`.
+    pub(crate) fn new(image: &[u8], entry: usize, kernel: &Kernel) -> Result<Self> {
+        let mut memory = MmapMut::map_anon(image.len())?;
+        memory.copy_from_slice(image);
+        #[cfg(target_arch = "aarch64")]
+        show_to_instruction_caches(&memory);
         let (mut buffers, mut arguments) = (0, 0);
         for instruction in kernel.instructions() {
             match instruction.op {
@@ -43,13 +41,24 @@ impl Code {
                 _ => {}
             }
         }
-        Ok(Self { memory: memory.make_exec()?, entry: image.entry, buffers, arguments })
+        Ok(Self { memory: memory.make_exec()?, entry, buffers, arguments })
     }
 
     /// The size of the code with its constants.
     pub fn bytes(&self) -> usize {
         self.memory.len()
     }
+}
+
+/// On Arm they do not see stores by themselves.
+#[cfg(target_arch = "aarch64")]
+fn show_to_instruction_caches(code: &[u8]) {
+    unsafe extern "C" {
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    let range = code.as_ptr_range();
+    // SAFETY: the range is mapped, and its contents do not change.
+    unsafe { __clear_cache(range.start, range.end) };
 }
 
 impl Program for Code {

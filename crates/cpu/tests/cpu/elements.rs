@@ -1,6 +1,7 @@
 //! Every exact element operation on every type, against plain Rust.
 
 use seamweld_kernel::DType::*;
+use seamweld_kernel::ir::LaneOp;
 use seamweld_kernel::*;
 
 use crate::harness::{Engine, pairs, random_literal};
@@ -233,22 +234,69 @@ fn comparisons_and_selection() {
 
 #[test]
 fn multiply_add_rounds_once() {
-    for dtype in DType::ALL.into_iter().filter(|&dtype| dtype != Bool) {
+    for dtype in DType::ALL.into_iter().filter(|dtype| !matches!(dtype, Bool | F16 | BF16)) {
         let (a, b) = pairs(&samples(dtype), &samples(dtype));
         let product = |(&a, &b)| unary(Unary::Neg, binary(Binary::Mul, a, b).unwrap());
         let c: Vec<_> = a.iter().zip(&b).map(product).collect();
-        let body =
-            |builder: &mut Builder, x: &[Vector]| builder.multiply_add(dtype, x[0], x[1], x[2]);
+        let body = |builder: &mut Builder, x: &[Vector]| match dtype {
+            F32 | F64 => builder.lanewise(LaneOp::MulAdd, dtype, x),
+            _ => builder.multiply_add(dtype, x[0], x[1], x[2]),
+        };
         check("multiply_add", &[&a, &b, &c], dtype, body, |x| {
             let [a, b, c] = [0, 1, 2].map(|slot| x[slot].to_f64());
             Some(match dtype {
                 F64 => rounded(dtype, a.mul_add(b, c)),
-                _ if dtype.is_float() => {
-                    rounded(dtype, (a as f32).mul_add(b as f32, c as f32).into())
-                }
+                F32 => rounded(dtype, (a as f32).mul_add(b as f32, c as f32).into()),
                 _ => wrapped(dtype, 0),
             })
         });
+    }
+}
+
+/// Each product lies halfway between two singles, and the addend is too small for a double to keep.
+#[test]
+fn a_tiny_addend_breaks_a_tie() {
+    let cases = (1..200).step_by(2).flat_map(|odd| {
+        let a = 1.0 + f64::from(odd) / 4096.0;
+        [(1.0, 1e-30), (1.0, -1e-30), (-1.0, 1e-30), (-1.0, -1e-30)]
+            .map(|(sign, c)| [a, sign * 4097.0 / 4096.0, c])
+    });
+    let column =
+        |slot: usize| Vec::from_iter(cases.clone().map(|case| Literal::from_f64(F32, case[slot])));
+    let body = |builder: &mut Builder, x: &[Vector]| builder.lanewise(LaneOp::MulAdd, F32, x);
+    check("MulAdd", &[&column(0), &column(1), &column(2)], F32, body, |x| {
+        let [a, b, c] = [0, 1, 2].map(|slot| x[slot].to_f64() as f32);
+        Some(rounded(F32, a.mul_add(b, c).into()))
+    });
+}
+
+#[test]
+fn a_sum_of_products_is_fused_wherever_there_is_fma() {
+    for dtype in [F32, F64] {
+        let [third, three, minus_one] =
+            [1.0 / 3.0, 3.0, -1.0].map(|x| [Literal::from_f64(dtype, x)]);
+        for (engine, lanes) in Engine::with_lanes(&[dtype]) {
+            let error = engine.map(lanes, &[&third, &three, &minus_one], dtype, |builder, x| {
+                builder.multiply_add(dtype, x[0], x[1], x[2])
+            });
+            assert_eq!(error[0].to_f64() != 0.0, engine.target().has_fma, "{dtype} on {engine:?}");
+        }
+    }
+}
+
+#[test]
+fn every_half_widens_and_rounds_to_even() {
+    let halves = Vec::from_iter((0..1 << 16).map(|bits| Literal { dtype: F16, bits }));
+    let widened = Vec::from_iter(halves.iter().map(|half| rounded(F32, half.to_f64())));
+    // Halfway to the next, and a single's step to either side of that.
+    let ties = widened.windows(2).flat_map(|pair| {
+        let tie = rounded(F32, pair[0].to_f64().midpoint(pair[1].to_f64()));
+        [-1, 0, 1]
+            .map(|step| Literal { bits: tie.bits.wrapping_add_signed(step) & 0xffff_ffff, ..tie })
+    });
+    for (input, to) in [(halves, F32), (ties.collect(), F16)] {
+        let body = |builder: &mut Builder, x: &[Vector]| builder.cast(input[0].dtype, to, x[0]);
+        check("cast", &[&input], to, body, |x| cast(x[0], to));
     }
 }
 

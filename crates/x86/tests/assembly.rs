@@ -4,7 +4,9 @@ use seamweld_kernel::DType::F32;
 use seamweld_kernel::*;
 use seamweld_x86::disassemble;
 
-use crate::harness::at;
+fn at(pointer: Pointer, index: Scalar) -> Address {
+    Address { pointer, index: Some(index), offset: 0 }
+}
 
 /// The instructions of each loop that holds no other jump.
 fn inner_loops(kernel: &Kernel, target: Target) -> Vec<Vec<String>> {

@@ -155,3 +155,19 @@ fn splats_read_one_element_and_streams_need_no_alignment() {
         }
     }
 }
+
+#[test]
+fn a_comparison_takes_unaligned_operands() {
+    let mut fenced = Fenced::new();
+    for (dtype, how) in [F32, F64].into_iter().zip([Comparison::Less, Comparison::Equal]) {
+        for (engine, lanes) in Engine::with_lanes(&[dtype]) {
+            let mut builder = Builder::new(lanes);
+            let page = Address::from(builder.buffer(0));
+            let [a, b] = [17, 33].map(|start| builder.load(dtype, page.plus(start), None));
+            let mask = builder.compare(how, dtype, a, b);
+            builder.store(Bool, page, mask, None);
+            engine.run(&builder.finish(), &[Span::of(fenced.inside())], &[]).unwrap();
+            assert_eq!(fenced.inside()[..lanes], vec![u8::from(how == Comparison::Equal); lanes]);
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Runs kernels on every engine that this CPU has.
 
+use seamweld_cpu::{Isa, compile};
 use seamweld_kernel::*;
-use seamweld_x86::{Isa, compile};
 
 /// The interpreter, or an instruction set.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +16,10 @@ impl Engine {
         Isa::available().into_iter().map(Some).map(Self)
     }
 
+    pub fn target(self) -> Target {
+        self.0.map_or(Target::AVX512, Isa::target)
+    }
+
     /// Each engine with each number of lanes that it can run for these types.
     pub fn with_lanes(dtypes: &[DType]) -> Vec<(Self, usize)> {
         let pairs = Self::all().flat_map(|engine| [4, 8, 16].map(|lanes| (engine, lanes)));
@@ -24,7 +28,7 @@ impl Engine {
 
     pub fn most_lanes(self, dtypes: &[DType]) -> usize {
         let lane_bytes = dtypes.iter().map(|dtype| dtype.bytes()).fold(4, usize::max);
-        self.0.map_or(64, |isa| isa.target().vector_bytes) / lane_bytes
+        self.target().vector_bytes / lane_bytes
     }
 
     pub fn run(self, kernel: &Kernel, buffers: &[Span], arguments: &[i64]) -> Result<(), Fault> {
@@ -48,7 +52,7 @@ impl Engine {
         body: impl FnOnce(&mut Builder, &[Vector]) -> Vector,
     ) -> Vec<Literal> {
         let count = inputs[0].len();
-        let mut builder = Builder::new(lanes);
+        let mut builder = Builder::for_target(lanes, self.target());
         let (zero, end) = (builder.int(0), builder.int(count as i64));
         let (index, _) = builder.begin_loop(zero, end, lanes as i64, &[]);
         let left = builder.sub(end, index);

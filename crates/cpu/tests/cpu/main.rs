@@ -1,8 +1,5 @@
 //! Generated code against the interpreter, and both against plain Rust.
 
-#![cfg(target_arch = "x86_64")]
-
-mod assembly;
 mod elements;
 mod harness;
 mod lanes;

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use seamweld_kernel::DType::*;
+
 use seamweld_kernel::*;
 
 use crate::elements::exact_binaries;
@@ -273,7 +274,7 @@ fn check(seed: u64, engine: Engine) {
     let dtypes: Vec<_> =
         (0..random.usize(1..6)).map(|_| DType::ALL[random.usize(..DType::ALL.len())]).collect();
     let lanes = (engine.most_lanes(&dtypes) >> random.usize(..4).saturating_sub(2)).max(4);
-    let mut builder = Builder::new(lanes);
+    let mut builder = Builder::for_target(lanes, engine.target());
     let mut scalars: Vec<_> = (0..6).map(|slot| builder.argument(slot)).collect();
     scalars.push(builder.tile());
     let arguments: Vec<_> = (0..6).map(|_| random.i64(..) >> random.u8(..64)).collect();
