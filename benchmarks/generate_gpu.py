@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,8 +45,10 @@ def step_seconds(model: seamweld.LanguageModel, batch: int, position: int) -> fl
 
 
 def first_token_seconds(folder: Path) -> float:
+    """In a new process, for which the driver has to compile every kernel."""
     words = ["generate", str(folder), "--device", "cuda", "--prompt", "aaaaaaaa", "--max-tokens", "1", "--json"]
-    done = subprocess.run([sys.executable, "-m", "seamweld", *words], capture_output=True, check=True)
+    cold = os.environ | {"CUDA_CACHE_DISABLE": "1"}
+    done = subprocess.run([sys.executable, "-m", "seamweld", *words], env=cold, capture_output=True, check=True)
     return float(json.loads(done.stdout)["first_token_seconds"])
 
 

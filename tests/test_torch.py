@@ -191,9 +191,19 @@ def test_a_wrong_option_is_named(options):
         compiled(torch.relu, options=options)(torch.ones(1))
 
 
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_attention_has_the_strides_of_eager_mode(order, dropout):
+    x = torch.randn(2, 8, 8, 16).permute(order)
+    ours, theirs = (
+        own(x, x, x, dropout_p=dropout) for own in (compiled(lambda *x, **k: attention(*x, **k)), attention)
+    )
+    assert ours.stride() == theirs.stride()
+
+
 def test_evenly_spaced_integers_start_from_truncated_ends():
     check(
-        lambda x: [torch.linspace(start, 9.7, 50, dtype=torch.int64) for start in (-2.5, x)],
+        lambda x: [torch.linspace(start, 9.7, 50, dtype=torch.int64, device=DEVICE) for start in (-2.5, x)],
         lambda: [torch.tensor(0.9)],
         options={},
     )
@@ -209,7 +219,8 @@ def test_integers_meet_a_float_in_the_default_type():
 
 def test_an_empty_result_can_grow():
     x = torch.ones(3)
-    doubled, *empties = compiled(lambda x: (x * 2, torch.empty(0), x.new_zeros(0), torch.tensor([])))(x)
+    here = {"device": DEVICE}
+    doubled, *empties = compiled(lambda x: (x * 2, torch.empty(0, **here), x.new_zeros(0), torch.tensor([], **here)))(x)
     for empty in empties:
         assert torch.add(x, doubled, out=empty).tolist() == [3, 3, 3]
 
@@ -381,7 +392,7 @@ def test_nearly_all_of_core_aten_is_native():
         "sym_stride.int",
     }
     check(
-        lambda x: x * (x.is_contiguous() + x.numel() + x.size(1) + x.storage_offset() + x.stride(0)),
+        lambda x: x * (x.numel() + x.size(1) + x.storage_offset() + x.stride(0)) if x.is_contiguous() else x,
         lambda: [torch.randn(4, 5)[1:]],
         dynamic=True,
     )
@@ -426,6 +437,8 @@ def test_a_transformers_model_needs_no_fallback(name):
 @pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "t5", "whisper", "vit", "resnet"])
 def test_a_transformers_model_trains_with_no_fallback(name):
     config, inputs = small_models()[name]
+    # PyTorch 2.11 cannot trace how an encoder and decoder make their cache.
+    config.use_cache = False
     model = pytest.importorskip("transformers").AutoModel.from_config(config).eval()
     results = compiled(model)(**inputs)[0], model(**inputs)[0]
     weights, parameters = torch.randn_like(results[0]), [own for own in model.parameters() if own.requires_grad]

@@ -23,7 +23,15 @@ WANTED = os.environ.get("SEAMWELD_OPINFO")
 TYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16, torch.uint8, torch.float16, torch.int32]
 # Their results are unspecified, or they are no operators on values.
 UNSPECIFIED = ("empty", "new_empty", "resize", "jiterator", "sparse", "to_sparse")
+# These return a generator's state in memory that they do not always write.
+UNSPECIFIED += ("torch.ops.aten._flash_attention_forward", "torch.ops.aten._efficient_attention_forward")
 OPERATORS = [info for info in op_db if not info.name.startswith(UNSPECIFIED)]
+
+
+@pytest.fixture(autouse=True)
+def exact_convolutions():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def samples(info):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch.nn import _reduction, functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seamweld.torch._program import OPERATORS
-from seamweld.torch._traced import operator_name
+from seamweld.torch._traced import inverse, memory_order, operator_name
 
 aten = torch.ops.aten
 
@@ -146,10 +146,16 @@ def _card_attention(target: Any, given: dict[str, Any], settings: Any, shared: A
     output, totals = _attention(query, key, given["value"], *settings, **shared)
     # Eager mode's backward pass, which a gradient of the bias needs, wants rows of whole warps.
     padded = functional.pad(totals, (0, -totals.shape[2] % 32)) if "efficient" in str(target) else totals
+    # That kernel puts the heads inside the tokens, whatever the query does, and a view may rely on it.
+    output = _laid_out(output, [0, 2, 1, 3]) if "efficient" in str(target) else output
     results = {"output": output, "logsumexp": totals, "log_sumexp": padded}
     results |= {"max_q": query.shape[2], "max_k": key.shape[2], "cum_seq_q": None, "cum_seq_k": None}
     unused = query.new_zeros((), dtype=torch.int64)
     return tuple(results.get(formal.name, unused) for formal in target._schema.returns)
+
+
+def _laid_out(tensor: Any, order: Sequence[int]) -> Any:
+    return tensor.permute(order).contiguous().permute(inverse(order))
 
 
 def _card_attention_backward(_target: Any, given: dict[str, Any], settings: Any, shared: Any) -> Any:
@@ -165,14 +171,25 @@ def spell_out_attention(module: GraphModule) -> None:
     """Makes Dynamo's graph ask for attention in plain operators where it has dropout, or its mask is learnt."""
     nodes = module.graph.find_nodes(op="call_function", target=functional.scaled_dot_product_attention)
     for node in nodes:
+        example = node.meta.get("example_value")
         node.target = _plain_or_fused_attention
+        node.args = (None if example is None else memory_order(example), *node.args)
     if nodes:
         module.recompile()
 
 
 def _plain_or_fused_attention(
-    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, *others: Any, **keywords: Any
+    order: Sequence[int] | None,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    *others: Any,
+    **keywords: Any,
 ) -> Any:
+    """The result has its axes in `order`, as that of the kernel which eager mode would choose."""
     is_plain = dropout_p > 0 or (attn_mask is not None and attn_mask.requires_grad)
     with sdpa_kernel(SDPBackend.MATH) if is_plain else contextlib.nullcontext():
-        return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, *others, **keywords)
+        result = functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, *others, **keywords)
+    return _laid_out(result, order) if is_plain and order else result
