@@ -58,6 +58,8 @@ struct Scope {
     homes: Vec<Option<Rc<Place>>>,
     /// The loads so far of an unrolled loop, which stores nothing that it reads.
     loaded: Option<Vec<(Load, Vector)>>,
+    /// Conditions that are known to hold in every lane.
+    holding: Rc<[Affine]>,
 }
 
 /// A load's type, address and mask.
@@ -151,7 +153,7 @@ impl<'a> Tile<'a> {
                 values: vec![None; terms],
                 lookups: vec![None; terms],
                 homes: vec![None; terms],
-                loaded: None,
+                loaded: None, holding: Rc::default(),
             },
         }
     }

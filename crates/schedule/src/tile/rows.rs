@@ -4,17 +4,21 @@
 //! must wait for it. So a block of short rows goes through each pass together, and the processor overlaps
 //! one row's wait with the next row's work.
 
+use std::rc::Rc;
+
 use seamweld_fuse::{Affine, Operation, TermId, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Scalar, Vector};
 
 use super::passes::Passes;
-use super::{Output, Place, Range, Tile, working_type};
+use super::{Chunk, Output, Place, Range, Tile, working_type};
 use crate::axes::{self, Axis, BLOCK_ROW};
 
 /// The elements of a block, few enough that its operands and saved values stay in the L1 cache.
 const BLOCK_ELEMENTS: i64 = 1024;
 const MOST_BLOCK_ROWS: i64 = 16;
+/// A row that is worth a second loop, as the chunks of a split reduction are.
+const LONG_ROW: i64 = 4096;
 
 /// Consecutive rows along one variable.
 struct Block<'b> {
@@ -105,6 +109,44 @@ impl Tile<'_> {
         });
     }
 
+    /// Sweeps the whole of `axis` for `roots`. A long row that lies clear of all padding takes a loop without masks,
+    /// which is several times as fast out of the caches.
+    fn sweep_row(
+        &mut self,
+        roots: &[TermId],
+        axis: &Axis,
+        running: Vec<Vector>,
+        body: &mut impl FnMut(&mut Self, Chunk, Vec<Vector>) -> Vec<Vector>,
+    ) -> Vec<Vector> {
+        let range = self.whole(&axis.extent);
+        let terms = axes::nest_terms(self.body, roots.iter().copied());
+        let conditions = terms.iter().flat_map(|id| match &self.body.term(*id).operation {
+            Operation::Load { conditions, .. } | Operation::Within(conditions) => &conditions[..],
+            _ => &[],
+        });
+        let conditions: Rc<[Affine]> = conditions.cloned().collect();
+        if conditions.is_empty() || axis.extent.as_constant() < Some(LONG_ROW) {
+            return self.sweep(axis.variable, range, false, running, body);
+        }
+        let [first, last] = [Size::ZERO, &axis.extent - 1].map(|end| {
+            self.scoped(|tile| {
+                let end = tile.size(&end);
+                tile.bind(axis.variable, end);
+                tile.holds(&*conditions)
+            })
+        });
+        let (is_clear, one) = (self.builder.and(first, last), self.builder.int(1));
+        let cases = [(is_clear, conditions), (self.builder.less(is_clear, one), Rc::default())];
+        cases.into_iter().fold(running, |running, (is_so, holding)| {
+            self.builder.begin_if(is_so, &running);
+            let next = self.scoped(|tile| {
+                tile.scope.holding = holding;
+                tile.sweep(axis.variable, range, false, running, body)
+            });
+            self.builder.end_if(&next)
+        })
+    }
+
     /// Does pass `number` over the row that is bound, and returns its reductions.
     fn run_along(
         &mut self,
@@ -126,8 +168,7 @@ impl Tile<'_> {
             (self.identities(pass, self.unroll), last.extent.is_at_most(&self.lanes().into()));
         let running = self.walk(others, is_short, running, &mut |tile, running| {
             tile.hoist(pass.roots(body), last.variable.into(), single);
-            let range = tile.whole(&last.extent);
-            tile.sweep(last.variable, range, false, running, &mut |tile, chunk, running| {
+            tile.sweep_row(&pass.roots(body), last, running, &mut |tile, chunk, running| {
                 tile.prefetch_later_row(
                     &streams,
                     (block.row, block.height),
