@@ -82,6 +82,7 @@ def main() -> None:
                 theirs = peers[shape, case].submit(peer_seconds).result() if peers else math.nan
                 times = (harness.figure(1e6 * seconds) for seconds in (*ours, theirs))
                 harness.print_row(shape, *map(str, case), *times, f"{theirs / ours[0]:.2f}")
+                harness.record(f"Decoding {shape}, batch and position {case}", theirs / ours[0])
         firsts = (f"{shape} {first_token_seconds(Path(name, shape)):.2f}" for shape in settings.shapes)
         print("\nSeconds to the first token:", ", ".join(firsts))
 

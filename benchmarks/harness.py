@@ -1,6 +1,7 @@
 """What the benchmarks share: options, checking, interleaved timing and Markdown tables."""
 
 import argparse
+import math
 import os
 import statistics
 import time
@@ -12,6 +13,7 @@ import numpy as np
 from engines import Call
 
 OURS = "seamweld"
+RATIOS = "SEAMWELD_RATIOS"
 TOLERANCE = 1e-4
 # Long enough for every contender's spinning threads to go to sleep.
 PARKING_SECONDS = 0.1
@@ -96,6 +98,8 @@ def memory_bytes(field: str) -> int:
 
 
 def figure(value: float) -> str:
+    if math.isinf(value):
+        return ""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -109,11 +113,18 @@ def print_head(title: str, *columns: str) -> None:
     print_row("---", *["---:"] * (len(columns) - 1))
 
 
+def record(case: str, speed_up: float) -> None:
+    """Tells `gaps.py`, if that has started this benchmark."""
+    if path := os.environ.get(RATIOS):
+        with Path(path).open("a") as file:
+            print(speed_up, case, file=file)
+
+
 class Comparison:
     """A table of times, printed as it grows, with the best peer's time over ours in the last column."""
 
     def __init__(self, title: str, peers: Sequence[str], unit_seconds: float) -> None:
-        self.peers, self.unit_seconds = peers, unit_seconds
+        self.title, self.peers, self.unit_seconds = title, peers, unit_seconds
         self.speedups: dict[str, float] = {}
         print_head(title, "case", OURS, *peers, *(["speed-up"] if peers else []))
 
@@ -122,6 +133,7 @@ class Comparison:
         if self.peers:
             self.speedups[case] = min(seconds[peer] for peer in self.peers) / seconds[OURS]
             cells.append(f"{self.speedups[case]:.2f}")
+            record(f"{self.title.split(' (')[0]}: {case}", self.speedups[case])
         print_row(case, *cells)
 
     def finish(self) -> None:

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
+import harness
 import torch
 from seamweld import math as sm
 
@@ -41,6 +42,7 @@ def vendor(file: str, create: str, *arguments: int) -> Callable[..., None]:
 
 def report(label: str, ours: float, theirs: float) -> float:
     print(f"{label:28} {ours:10.1f} {theirs:10.1f} {theirs / ours:6.2f}", flush=True)
+    harness.record(f"Math on a GPU: {label}", theirs / ours)
     return theirs / ours
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import harness
 import numpy as np
 
 TYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
@@ -120,6 +121,7 @@ def main() -> None:
                     ratios.append(min(times[1:]) / times[0])
                     label = f"{name} {''.join(re.findall('[LUNTRVS]', words))} {n}"
                     print(f"{label:24}", *(f"{1e6 * each:14.1f}" for each in times), f"{ratios[-1]:6.2f}", flush=True)
+                    harness.record(f"BLAS from C: {label}", ratios[-1])
     print(f"geometric mean {math.exp(np.log(ratios).mean()):.2f}, worst {min(ratios):.2f}")
 
 

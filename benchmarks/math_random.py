@@ -6,6 +6,7 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 
+import harness
 import numpy as np
 from seamweld import math as sm
 
@@ -35,6 +36,7 @@ def main() -> None:
         for name, fills in cases.items():
             ours, theirs = millions_a_second(fills)
             print(f"{out.dtype} {name:16} {ours:9.0f} {theirs:9.0f} {ours / theirs:6.2f}")
+            harness.record(f"Random numbers: {out.dtype} {name}", ours / theirs)
 
 
 if __name__ == "__main__":

@@ -131,6 +131,16 @@ CASES = {
         'y = ScatterND<reduction = "add">(a, i, u)', {"a": (5, 24), "i": indices(5, 12, 1), "u": (12, 24)}, ("f32",)
     ),
     "long_scatter": Case("y = ScatterElements(a, i, u)", {"a": (90,), "i": indices(90, 300), "u": (300,)}),
+    "long_replacing_scatter": Case(
+        "y = ScatterND(a, i, u)", {"a": (7, 6, 24), "i": indices(6, 140, 2), "u": (140, 24)}
+    ),
+    "long_scatter_in_rows": Case(
+        "y = ScatterElements<axis = 1>(a, i, u)", {"a": (3, 50), "i": indices(50, 3, 70), "u": (3, 70)}
+    ),
+    "long_adding_scatter": Case(
+        'y = ScatterElements<reduction = "add">(a, i, u)', {"a": (90,), "i": indices(90, 300), "u": (300,)}, ("f32",)
+    ),
+    "many_keys": Case(SOFTMAX, {"q": (2, 5, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',
         {"a": (7, 6, 35), "i": indices(6, 140, 2), "u": (140, 35)},

@@ -21,7 +21,8 @@ const LONGEST_ROW: i64 = 1 << 18;
 const FEWEST_COLUMNS: i64 = 4;
 /// With no more rows than this, a streamed product takes as long as reading its second operand.
 const FEW_ROWS: i64 = 2;
-/// As many, where the other form would first have to copy a gathered operand, such as the pages of a cache.
+/// As many, where the other form would first have to copy a gathered operand, such as the pages of a cache, or
+/// would have no tensor cores for its mostly empty tiles.
 pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
 /// A block can take a softmax this long and sum what it weighs. Past that, each page gets a sum of its own first.
 const LONGEST_MIX: i64 = 512;
@@ -156,13 +157,17 @@ pub(super) fn thin_contraction(
     {
         return Ok(None);
     }
-    let has_few_columns = graph.guards.less(&columns, &FEWEST_COLUMNS.into());
+    // A GPU's smallest tile has 32 columns, and each of a batch takes one.
+    let fewest = FEWEST_COLUMNS + i64::from(products.stream_few_rows && batch > 0);
+    let has_few_columns = graph.guards.less(&columns, &fewest.into());
     if has_few_columns {
         // It is the second operand's stride, and only a known one is loaded without a gather.
         graph.guards.fix(&columns);
     }
+    let is_wide_linear =
+        batch == 0 && node.dtype.bytes() > 2 && !products.round_to_bf16 && is_weights(graph, rhs);
     let most_rows = match products.stream_few_rows {
-        true if stems_from(graph, rhs, |op| matches!(op, Op::Gather(_)))
+        true if (is_wide_linear || stems_from(graph, rhs, |op| matches!(op, Op::Gather(_))))
             && rows.as_constant().is_some() =>
         {
             FEW_GATHERING_ROWS

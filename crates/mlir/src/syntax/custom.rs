@@ -8,9 +8,10 @@ use super::{Attribute, Block, DYNAMIC, Operation, Type};
 /// What the generic form calls the lists and the attributes that stand without a name, in order.
 fn positional_names(operation: &str) -> &'static [&'static str] {
     match operation {
-        "tensor.extract_slice" | "tensor.insert_slice" | "tensor.parallel_insert_slice" | "memref.subview" => {
-            &["static_offsets", "static_sizes", "static_strides"]
-        }
+        "tensor.extract_slice"
+        | "tensor.insert_slice"
+        | "tensor.parallel_insert_slice"
+        | "memref.subview" => &["static_offsets", "static_sizes", "static_strides"],
         _ if operation.ends_with("_shape") => &["reassociation"],
         "func.call" | "tt.call" => &["callee"],
         "memref.get_global" => &["name"],

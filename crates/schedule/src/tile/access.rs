@@ -119,7 +119,8 @@ impl Tile<'_> {
     pub(super) fn within(&mut self, conditions: &[Affine], chunk: Chunk, copy: usize) -> Vector {
         let (zero, mut high) = (self.builder.int(0), self.builder.int(self.lanes()));
         let mut low = zero;
-        let (uniform, varying): (Vec<_>, Vec<_>) = self.in_doubt(conditions).partition(|condition| condition.step(chunk.variable).is(0));
+        let (uniform, varying): (Vec<_>, Vec<_>) =
+            self.in_doubt(conditions).partition(|condition| condition.step(chunk.variable).is(0));
         for condition in &varying {
             let (first, step) =
                 (self.first_lane_of(condition, chunk, copy), condition.step(chunk.variable));
@@ -161,7 +162,7 @@ impl Tile<'_> {
         copy: usize,
     ) -> Option<Vector> {
         let is_in_doubt = self.in_doubt(conditions).next().is_some();
- let within = is_in_doubt.then(|| self.within(conditions, chunk, copy));
+        let within = is_in_doubt.then(|| self.within(conditions, chunk, copy));
         match (within, chunk.mask(copy)) {
             (Some(within), Some(tail)) => {
                 Some(self.builder.binary(Binary::And, DType::Bool, within, tail))

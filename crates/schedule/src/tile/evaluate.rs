@@ -183,7 +183,7 @@ impl Tile<'_> {
     }
 
     /// The checked position of a lookup that is the same in every lane.
-    pub(super) fn scalar_lookup(&mut self, id: TermId) -> Scalar {
+    pub fn scalar_lookup(&mut self, id: TermId) -> Scalar {
         if let Some(position) = self.scope.lookups[id.0] {
             return position;
         }

@@ -153,7 +153,8 @@ impl<'a> Tile<'a> {
                 values: vec![None; terms],
                 lookups: vec![None; terms],
                 homes: vec![None; terms],
-                loaded: None, holding: Rc::default(),
+                loaded: None,
+                holding: Rc::default(),
             },
         }
     }

@@ -1,5 +1,6 @@
 //! Groups without a product: elementwise work here, reductions and scans in `rows`, and scatters in `scatter`.
 
+mod latest;
 mod rows;
 mod scatter;
 mod split;
@@ -144,20 +145,20 @@ impl Work<'_> {
     /// Each thread takes a square, and turns the transposed loads in its registers. A warp takes four by
     /// eight squares, so it reads and writes whole sectors in both directions without shared memory.
     fn transposing(&self, space: Space, row: usize, facts: &mut Facts) -> Step {
-        const ACROSS: i64 = 8;
-        const DOWN: i64 = THREADS / ACROSS;
         let (summary, count) =
             (format!("transposing [{}]", space.describe()), axes::count(&space.axes));
         let mut others = space.axes;
         let (column, row) = (others.pop().expect("there is a column"), others.remove(row));
         let transposed = self.transposed(&row, &column, facts.symbol_count());
         let lanes = facts.width(std::slice::from_ref(&row), space.width);
+        let width = if lanes < 4 { 8 } else { 4 };
+        let height = THREADS / width;
         let (rows, columns) =
             (Space::new(vec![row.clone()], lanes), Space::new(vec![column.clone()], lanes));
         // A block of single elements would take less time than starting it.
         let repeats = (4 / lanes).max(1);
         let (row_blocks, column_blocks) =
-            (rows.count().ceil_div(DOWN * repeats), columns.count().ceil_div(ACROSS * repeats));
+            (rows.count().ceil_div(height * repeats), columns.count().ceil_div(width * repeats));
 
         let mut tile = facts.start(
             self.body,
@@ -169,15 +170,15 @@ impl Work<'_> {
         let (index, column_block) = tile.divide(index, &column_blocks);
         let (index, row_block) = tile.divide(index, &row_blocks);
         tile.bind_flat(&others, index);
-        let (down, across) = tile.split(thread, ACROSS);
+        let (down, across) = tile.split(thread, width);
         let firsts = [
-            tile.join(row_block, DOWN * repeats, down),
-            tile.join(column_block, ACROSS * repeats, across),
+            tile.join(row_block, height * repeats, down),
+            tile.join(column_block, width * repeats, across),
         ];
         let bind = |tile: &mut Tile, square: i64, along: Variable, lane: usize| {
             let sides = [
-                (&rows, firsts[0], square / repeats, DOWN),
-                (&columns, firsts[1], square % repeats, ACROSS),
+                (&rows, firsts[0], square / repeats, height),
+                (&columns, firsts[1], square % repeats, width),
             ];
             let [down, across] = sides.map(|(space, first, repeat, threads)| {
                 let number = tile.plus(first, repeat * threads);

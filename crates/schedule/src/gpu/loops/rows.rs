@@ -20,6 +20,8 @@ use crate::{Recipe, Step};
 
 /// The most points that a thread works on side by side, and so keeps in its registers.
 const MOST_POINTS: i64 = 8;
+/// As many, for a window that is all one thread's, so that the places of its points are constants.
+const WINDOW_POINTS: i64 = 32;
 const FEWEST_ROWS: i64 = 16;
 const FEW_ROWS: i64 = 512;
 /// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
@@ -112,13 +114,21 @@ impl<'w> Rows<'w> {
             .as_constant()
             .unwrap_or(rows);
         let team = match weights.is_empty() {
-            true => Team::new(is_along, is_scan, as_if, length, sharers),
+            true => Team::new(is_along, is_scan, [as_if, length], outer.width, sharers),
             false => Team::streaming(rows, length),
         };
         // A block of 1024 threads leaves each 64 registers.
         let elements = team.size * team.rows * outer.width * inner.width;
         let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
-        let most_points = if is_crowded { MOST_POINTS / 2 } else { MOST_POINTS };
+        let is_window = !is_along
+            && team.size == 1
+            && inner.axes.len() > 1
+            && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
+        let most_points = match (is_window, is_crowded) {
+            (true, _) => WINDOW_POINTS,
+            (_, true) => MOST_POINTS / 2,
+            _ => MOST_POINTS,
+        };
         let points = (length + team.size - 1) / team.size;
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -305,6 +315,7 @@ fn sharing_axis(work: &Work, outer: &[Axis], symbol_count: usize) -> Option<(usi
 }
 
 /// Whether the largest load takes shorter steps along a row than from one row to the next.
+/// Short rows that overlap, as windows do, are better read across.
 fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) -> bool {
     let loads = axes::load_addresses(work.body, &work.terms, symbol_count);
     let step = |axes: &[Axis]| {
@@ -313,6 +324,14 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
         steps.map(|step| typical(&step, symbol_count)).find(|step| *step > 0).unwrap_or(i64::MAX)
     };
     step(inner) <= step(outer)
+        && loads.first().and_then(|at| overlaps(at, outer.last()?, inner.last()?)) != Some(true)
+}
+
+/// Whether `at` reads short rows along `inner` that overlap from one point of `outer` to the next.
+fn overlaps(at: &Affine, outer: &Axis, inner: &Axis) -> Option<bool> {
+    let length = inner.extent.as_constant().filter(|length| *length <= WINDOW_POINTS)?;
+    let [between, within] = [outer, inner].map(|axis| at.step(axis.variable).as_constant());
+    Some((1..within? * length).contains(&between?))
 }
 
 impl Row<'_> {

@@ -22,13 +22,13 @@ const NAME: DType = DType::U16;
 const TOGETHER: i64 = 4;
 const WARP_NAMES: i64 = LANES * MOST_LANES;
 
-struct Scatter<'w> {
-    work: &'w Work<'w>,
-    lookups: Vec<TermId>,
+pub(super) struct Scatter<'w> {
+    pub work: &'w Work<'w>,
+    pub lookups: Vec<TermId>,
     /// The kept axes that indices vary along, and the other kept axes.
-    picked: Space,
-    free: Space,
-    walked: Space,
+    pub picked: Space,
+    pub free: Space,
+    pub walked: Space,
 }
 
 pub(super) fn recipe(work: &Work, variables: &[Variable], facts: &mut Facts) -> Recipe {
@@ -49,6 +49,9 @@ pub(super) fn recipe(work: &Work, variables: &[Variable], facts: &mut Facts) -> 
 
     let length = facts.class(&scatter.walked.count(), 4 * UPDATES, WARPS * UPDATES);
     if length > 4 * UPDATES {
+        if let Some(recipe) = super::latest::recipe(&scatter, facts) {
+            return recipe;
+        }
         let owners = (WARPS / facts.class(&scatter.warps(), 1, WARPS).max(1)).min(length / UPDATES);
         // An odd number of owners shares out positions of any even stride.
         let owners = power_of_two_above(owners + 1) / 2 - 1;
@@ -65,7 +68,7 @@ impl<'w> Scatter<'w> {
         Space::new([&self.picked.axes[..], &self.free.axes].concat(), self.free.width)
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         format!("scatter [{}] in order of [{}]", self.kept().describe(), self.walked.describe())
     }
 
@@ -89,7 +92,7 @@ impl<'w> Scatter<'w> {
         self.picked.count() * self.pitch()
     }
 
-    fn slot(&self) -> usize {
+    pub fn slot(&self) -> usize {
         self.work.body.fixed_slots.len()
     }
 

@@ -62,20 +62,25 @@ impl Total {
 }
 
 impl Team {
-    /// The team for `rows` rows of `length` points. If they lie across, so many `sharers` had best be in
+    /// The team for `rows` rows of `length` points. If they lie across, `lanes` at a time, so many `sharers` had best be in
     /// one block.
     pub fn new(
         is_along: bool,
         is_scan: bool,
-        rows: i64,
-        length: i64,
+        [rows, length]: [i64; 2],
+        lanes: i64,
         sharers: Option<i64>,
     ) -> Self {
         /// Across rows, this many threads read 64 bytes together.
         const NEIGHBOURS: i64 = 4;
         let neighbours =
             sharers.map(power_of_two_above).filter(|count| (NEIGHBOURS..=THREADS).contains(count));
-        let neighbours = neighbours.unwrap_or(NEIGHBOURS);
+        // Single elements take more threads for as many bytes, if there are rows to spare.
+        let neighbours = neighbours.unwrap_or(if lanes == 1 && rows >= 1024 {
+            4 * NEIGHBOURS
+        } else {
+            NEIGHBOURS
+        });
         let (wanted, length) =
             (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
         let size = match (is_along, is_scan) {

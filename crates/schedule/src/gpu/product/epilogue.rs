@@ -8,7 +8,7 @@ use seamweld_kernel::{Address, Binary, DType, Literal, Pointer, Scalar, Vector};
 use super::form::{Form, Unit, is_half};
 use super::grid::{Grid, Spot};
 use super::squares::{Squares, swap_pairs};
-use crate::axes;
+use crate::axes::{self, Axis};
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
 use crate::tile::{Tile, working_type};
@@ -26,6 +26,8 @@ pub(super) struct Epilogue {
     dtype: DType,
     /// How the sums are spread over the threads, unless as a dot's are.
     pub squares: Option<Squares>,
+    /// Whether memory runs from row to row, as in an image whose channels come first.
+    is_down_columns: bool,
     /// How many points a thread works on side by side.
     together: i64,
     /// The terms that are the same in every row, such as a bias.
@@ -81,8 +83,13 @@ impl Epilogue {
             terms.iter().partition(|id| body.term(**id).variables.meets(axes::variables(&rows)));
         let waits_for_memory =
             row_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Load { .. }));
+        let step =
+            |axes: &[Axis]| axes.last().map(|axis| body.stores[0].access.at.step(axis.variable));
+        let is_down_columns =
+            step(&rows).is_some_and(|step| step.is(1)) && step(&columns).is_some();
         Self {
             term: form.term,
+            is_down_columns,
             spaces: [Space::new(rows, 1), Space::new(columns, width)],
             size,
             dtype: narrow_type(body, form.term, &terms)
@@ -125,7 +132,7 @@ impl Epilogue {
             (self.spaces[side].bind(tile, point.number), point.exists)
         };
         let (grid, scratch) = (
-            Grid::new(size, finishers.unwrap_or(threads(size[0])), false),
+            Grid::new(size, finishers.unwrap_or(threads(size[0])), self.is_down_columns),
             tile.builder.shared(self.bytes() as usize),
         );
         let sums: Vec<_> = sums

@@ -13,11 +13,11 @@ mod shape;
 mod squares;
 
 use seamweld_fuse::{Body, Nest, Operation, Store, Term, TermId, Variable, Variables};
-use seamweld_kernel::Combiner;
+use seamweld_kernel::{Combiner, DType};
 
 use super::facts::Facts;
-use super::loops;
 use super::preparation::{pack, split_off};
+use super::{Precision, loops};
 use crate::tile::working_type;
 use crate::{Recipe, axes};
 use form::{Form, Unit};
@@ -32,7 +32,8 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     if scores.is_some()
         || lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Reduce(_)))
     {
-        return match scores.and_then(|scores| attention::recipe(body, &form, scores, facts)) {
+        let fused = scores.filter(|_| !is_quicker_in_steps(body, &form, facts));
+        return match fused.and_then(|scores| attention::recipe(body, &form, scores, facts)) {
             Some(recipe) => recipe,
             None => in_steps(body, &form, scores, facts),
         };
@@ -78,19 +79,34 @@ fn in_parts(mut body: Body, mut form: Form, unit: Unit, facts: &mut Facts) -> Re
     Recipe { preparations: vec![(partial, bytes)], step: loops::step(&body, facts) }
 }
 
-/// Attention that is no softmax, or too wide for one block: its scores and weights go through memory.
+/// Attention's dots have a quarter of the rate of squares. So where it has no tensor cores and many keys, scores of a
+/// bounded size are worth storing.
+fn is_quicker_in_steps(body: &Body, form: &Form, facts: &mut Facts) -> bool {
+    const FEWEST_KEYS: i64 = 512;
+    const MOST_SCORES: i64 = 1 << 25;
+    let is_f32 = |id: TermId| body.term(form::source(body, id).0).dtype == DType::F32;
+    let (keys, guards) = (body.count(&form.depth), &mut facts.context.guards);
+    let scores = body.count(form.batch.iter().chain(&form.rows)) * &keys;
+    facts.gpu.precision != Precision::BF16
+        && form.operands.into_iter().all(is_f32)
+        && guards.at_most(&FEWEST_KEYS.into(), &keys)
+        && guards.at_most(&scores, &MOST_SCORES.into())
+}
+
+/// Attention whose scores and weights go through memory.
 fn in_steps(body: &Body, form: &Form, scores: Option<TermId>, facts: &mut Facts) -> Recipe {
     let (mut body, mut stages) = (body.clone(), Vec::new());
+    // The option `tf32` leaves attention in `F32`.
+    let precision =
+        Some(facts.gpu.precision).filter(|own| *own != Precision::Tf32).unwrap_or_default();
     let (lhs, outer) = (form.operands[0], [&form.batch[..], &form.rows].concat());
     let variables = [&outer[..], &form.depth].concat();
-    let multiply = |body: &Body, id: TermId, facts: &mut Facts| {
-        let form = Form::new(body, id, facts.symbol_count());
-        matrix::step(body, &form, Unit::new(body, &form.operands, facts.gpu.precision), None, facts)
-    };
+    let unit = |body: &Body, form: &Form| Unit::new(body, &form.operands, precision);
     if let Some(scores) = scores {
         let dtype = body.term(scores).dtype;
         let (first, bytes) = split_off(&mut body, scores, &variables, dtype, false);
-        stages.push((multiply(&first, scores, facts), bytes));
+        let form = Form::new(&first, scores, facts.symbol_count());
+        stages.push((matrix::step(&first, &form, unit(&first, &form), None, facts), bytes));
     }
     if scores != Some(lhs) {
         let dtype = body.term(lhs).dtype;
@@ -98,5 +114,9 @@ fn in_steps(body: &Body, form: &Form, scores: Option<TermId>, facts: &mut Facts)
         weights.nest = Nest::Rows { outer, inner: form.depth.clone() };
         stages.push((loops::step(&weights, facts), bytes));
     }
-    Recipe { preparations: stages, ..multiply(&body, form.term, facts).into() }
+    let form = Form::new(&body, form.term, facts.symbol_count());
+    let unit = unit(&body, &form);
+    let mut recipe = in_parts(body, form, unit, facts);
+    recipe.preparations.splice(..0, stages);
+    recipe
 }

@@ -77,17 +77,17 @@ fn view(
         .then_some(axes)
 }
 
-/// How many elements along `axis` can be copied at a time, if `term` is plain memory.
+/// How many elements along `axis` can be copied at a time, if `term` is plain memory. Single ones may lie anywhere.
 fn copied_width(term: &Term, unit: Unit, axis: &Axis, widest: i64, facts: &Facts) -> Option<i64> {
     const FEWEST_BYTES: i64 = 4;
     let Operation::Load { access, conditions, .. } = &term.operation else { return None };
-    let is_plain = term.dtype == unit.dtype
-        && access.lookups.is_empty()
-        && conditions.iter().all(|condition| condition.step(axis.variable).is(0));
-
+    let is_in_runs = conditions.iter().all(|condition| condition.step(axis.variable).is(0));
+    let is_plain = term.dtype == unit.dtype && access.lookups.is_empty();
     successors(Some(widest), |width| Some(width / 2))
         .take_while(|width| is_plain && width * unit.dtype.bytes() as i64 >= FEWEST_BYTES)
-        .find(|width| facts.is_aligned(&access.at, axis.variable, *width))
+        .find(|width| {
+            (*width == 1) || (is_in_runs && facts.is_aligned(&access.at, axis.variable, *width))
+        })
 }
 
 impl Operand {
