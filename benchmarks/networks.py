@@ -1,6 +1,6 @@
 """Times kinds of network that no schedule was made for, with random weights, beside ONNX Runtime and OpenVINO.
 
-Through `torch.compile`, or on a GPU, the peer is Inductor.
+Through `torch.compile` the peer is Inductor. On a GPU the peers are CUDA graphs of eager PyTorch and of Inductor.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from typing import Any
 
 import gpu
 import harness
+import seamweld
 import torch
 import transformers
 from engines import ENGINES
@@ -106,15 +107,20 @@ def contenders(name: str, threads: int, settings: argparse.Namespace) -> dict[st
     module, inputs = NETWORKS[name]()
     module.eval()
     names = [harness.OURS, *settings.peers]
+    if settings.device != "cpu":
+        model = seamweld.compile(onnx_file(name, (module, inputs), settings.folder), device=settings.device)
+        module, inputs = module.to(settings.device), {key: x.to(settings.device) for key, x in inputs.items()}
+        harness.check(name, [model.run(None, inputs)[0].cpu()], [module(*inputs.values()).cpu()])
+        return {harness.OURS: partial(model.run, None, inputs), **gpu.peers(settings.peers, module, [*inputs.values()])}
     if settings.through == "onnx":
         path, feeds = onnx_file(name, (module, inputs), settings.folder), {k: x.numpy() for k, x in inputs.items()}
         calls = {own: ENGINES[own]()(path, threads)(feeds) for own in names}
         harness.check(name, calls[harness.OURS](), [module(*inputs.values())])
         return dict(calls)
     torch.compiler.reset()
-    module, tensors = module.to(settings.device), [x.to(settings.device) for x in inputs.values()]
+    tensors = inputs.values()
     compiled = {own: partial(torch.compile(module, backend=own, dynamic=False), *tensors) for own in names}
-    harness.check(name, [compiled[harness.OURS]().cpu()], [module(*tensors).cpu()])
+    harness.check(name, [compiled[harness.OURS]()], [module(*tensors)])
     return dict(compiled)
 
 
@@ -123,8 +129,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--through", choices=["onnx", "torch"], default="onnx")
     settings = parser.parse_args()
-    if settings.through == "torch" or settings.device != "cpu":
-        settings.through, settings.peers = "torch", settings.peers and ["inductor"]
+    if settings.device != "cpu":
+        settings.through, settings.peers = "onnx", settings.peers and ["eager-graph", "compiled-graph"]
+    elif settings.through == "torch":
+        settings.peers = settings.peers and ["inductor"]
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     race = harness.race if settings.device == "cpu" else gpu.race

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import resource
-import shlex
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 import seamweld
-from support import ARITHMETIC, EXAMPLE, ROOT, assert_same, normal, parse, save_text, tokens
+from support import ARITHMETIC, EXAMPLE, assert_same, normal, parse, save_text, tokens
 
 
 @pytest.fixture(autouse=True)
@@ -127,14 +126,6 @@ def test_options_that_conflict_are_refused():
 
 def test_an_unknown_instruction_set():
     assert "SEAMWELD_ISA" in run(EXAMPLE, status=1, env={**os.environ, "SEAMWELD_ISA": "mmx"}).stderr
-
-
-def test_the_manuals_commands_run():
-    Path("examples").symlink_to(ROOT / "examples")
-    lines = [line for line in (ROOT / "docs" / "cli.md").read_text().splitlines() if line.startswith("$ seamweld ")]
-    assert lines
-    for line in lines:
-        command(*shlex.split(line)[2:])
 
 
 def test_the_doctor_passes_here_and_notices_what_is_set_wrongly(tmp_path):

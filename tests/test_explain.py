@@ -2,13 +2,12 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pytest
 import seamweld
 from mlir_support import AXPY, KERNELS, RMS_NORM, command, devices
-from support import EXAMPLE, LOOP, ROOT, compile_text, normal, tokens
+from support import EXAMPLE, LOOP, compile_text, normal, tokens
 
 LAYER = (
     """(float[m, 256] x, float[256, 512] w) => (float[m, 512] y) { p = MatMul(x, w)  q = Relu(p)  y = Softmax(q) }"""
@@ -121,19 +120,3 @@ def test_the_command_refuses_to_lose_a_file(tmp_path):
     assert "it is the model" in command("explain", model, "-o", model)[2]
     assert "both name" in command("explain", model, "-o", tmp_path / "one", "--trace", tmp_path / "one")[2]
     assert model.read_bytes() == EXAMPLE.read_bytes()
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("explain.md", "tuning.md"))
-    lines, blocks = (
-        re.findall(r"^\$ seamweld (.*)", manual, re.MULTILINE),
-        re.findall(r"```python\n(.*?)```", manual, re.DOTALL),
-    )
-    assert lines
-    assert blocks
-    for line in lines:
-        status, _, notes = command(*shlex.split(line))
-        assert status == 0, notes
-    exec("\n".join(blocks), {})

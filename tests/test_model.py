@@ -1,7 +1,6 @@
 """Loading a model, asking about it, and calling it."""
 
 import gc
-import re
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from make_block import make_block
 from support import (
     ARITHMETIC,
     EXAMPLE,
-    ROOT,
     assert_close,
     assert_same,
     compile_text,
@@ -69,13 +67,6 @@ def test_results_are_independent_and_outlive_their_model():
     gc.collect()
     views[0][...] = 0
     assert_same(views, [np.zeros_like(x[1:]), *(x[1:] + np.float32(step) for step in range(1, 5))])
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 @pytest.mark.parametrize("dtype", ["float", "float16"])

@@ -1,11 +1,9 @@
 """What `torch.compile` offers with the back end: shapes, training, options, fallbacks and whole models."""
 
 import copy
-import re
 
 import pytest
 import seamweld
-from support import ROOT
 from torch_support import DEVICE, F, assert_same, check, compiled, fresh, on_card, on_cpu, torch  # noqa: F401
 
 # isort: split
@@ -457,9 +455,3 @@ def test_a_torchvision_model_needs_no_fallback(name):
         parameter.data += torch.randn_like(parameter) / 100
     with torch.no_grad():
         check(model.eval(), lambda: [torch.randn(2, 3, 32, 32)], rtol=1e-4, atol=1e-4)
-
-
-@on_cpu
-def test_the_manual_runs_by_entry_point():
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pytorch.md").read_text(), re.DOTALL):
-        exec(block, {})

@@ -61,5 +61,6 @@ pub use trace::chrome_trace;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;
