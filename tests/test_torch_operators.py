@@ -12,6 +12,7 @@ from torch_support import DEVICE, backend, pytree, torch
 
 pytest.importorskip("expecttest")
 
+from functorch.compile import aot_function, nop
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_methods_invocations import op_db
@@ -77,13 +78,17 @@ def assert_close(actual, expected, sample, tensors, slack=1):
 
 
 def reference(info, function, traced, tensors):
-    """Eager mode's results, except for the three differences that the manual lists."""
+    """Eager mode's results, except for the differences that the manual lists."""
     is_half = bool(tensors) and tensors[0].is_floating_point() and tensors[0].itemsize == 2
     if is_half and (("grid_sample" in info.name and tensors[0].dim() == 4) or info.name.endswith(".soft_margin_loss")):
         return [own.to(tensors[0].dtype) for own in outcome(function, [tensor.float() for tensor in tensors])]
+    if is_half and info.name in ("fmod", "remainder") and all(own.dtype == torch.bfloat16 for own in tensors):
+        return [own.bfloat16() for own in outcome(function, [tensor.double() for tensor in tensors])]
     # Tracing puts another formula in place of this resize, before any back end sees it.
     is_resize = "interpolate" in info.name or "upsample" in info.name
-    return outcome(traced if is_resize and tensors[0].dtype == torch.uint8 else function, tensors)
+    if is_resize and tensors[0].dtype == torch.uint8:
+        return outcome(aot_function(traced, nop), tensors)
+    return outcome(function, tensors)
 
 
 def without_ties(info, sample, results):

@@ -87,12 +87,10 @@ def _in_default_type(comparison: Any, x: Any, y: Any) -> Any:
     return comparison(x.to(default), y)
 
 
-def _evenly_spaced(general: Callable[..., Any], start: Any, end: Any, *others: Any, **keywords: Any) -> Any:
-    """Eager mode truncates the ends of a row of integers first, which PyTorch's decomposition does not."""
+def _evenly_spaced(general: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Eager mode truncates the ends of a row of integers and steps in f64, unlike PyTorch's decomposition."""
     is_float = (keywords.get("dtype") or torch.float32).is_floating_point
-    if is_float or all(isinstance(own, (int, torch.SymInt)) for own in (start, end)):
-        return general(start, end, *others, **keywords)
-    return NotImplemented
+    return general(*arguments, **keywords) if is_float else NotImplemented
 
 
 def _for_each(name: str, *arguments: Any, **keywords: Any) -> Any:
