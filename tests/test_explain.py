@@ -88,6 +88,9 @@ def test_stages_say_why_they_are_apart(device):
     assert "sin" in {node["operation"] for own in data["launches"] if own["stage"] == loop for node in own["nodes"]}
     assert any(stage["role"].endswith("gives a size or a branch") for stage in data["stages"][loop:])
     assert data["stages"][-1]["role"] == "up to the results"
+    writers = {number: launch["stage"] for launch in data["launches"] for number in launch["writes"]}
+    read = [data["buffers"][number] for own in data["launches"] if own["stage"] == loop + 1 for number in own["reads"]]
+    assert [(own["name"], writers[own["source"]]) for own in read if own["home"] == "input"] == [("t", loop)]
 
 
 def test_a_kernel_is_explained_and_its_buffers_are_left_alone():
@@ -96,7 +99,7 @@ def test_a_kernel_is_explained_and_its_buffers_are_left_alone():
     data = seamweld.Kernel(AXPY).explain((20,), x, y, 2.0, 5000).data
     np.testing.assert_array_equal(y, before)
     (launch,) = data["launches"]
-    assert (launch["kind"], launch["tiles"], launch["bytes"]) == ("kernel", 20, 40_000)
+    assert (launch["kind"], launch["tiles"], launch["bytes"]) == ("kernel", 20, 60_000)
     assert [buffer["home"] for buffer in data["buffers"]] == ["input", "output"]
     with pytest.raises(seamweld.OutOfRangeError):
         seamweld.Kernel(AXPY).explain((24,), x, y, 2.0, 6000)

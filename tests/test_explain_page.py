@@ -104,8 +104,8 @@ def test_a_user_can_reach_every_part(browse):
         point("#timeline", WheelEvent, "wheel", 0.5, { deltaY: -400 });
         found.zoomed = [pixels("#timeline") !== before[0], pixels("#arena") !== before[1]];
         point("#timeline", MouseEvent, "dblclick", 0.5); found.restored = pixels("#timeline") === before[0];
-        point("#arena", PointerEvent, "pointermove", 0); found.tip = texts("#tip")[0];
-        point("#arena", MouseEvent, "click", 0); found.clicked = chosen();
+        point("#arena", PointerEvent, "pointermove", 0.01); found.tip = texts("#tip")[0];
+        point("#arena", MouseEvent, "click", 0.01); found.clicked = chosen();
         return found;
         """,
         "#Graph/2",
@@ -119,7 +119,7 @@ def test_a_user_can_reach_every_part(browse):
         explanation.data["kernels"][2]["assembly"][:200],
     ):
         assert words in found["inspector"]
-    assert [found[key][:2] for key in ("next", "neighbour", "clicked")] == ["#3", "#2", "#0"]
+    assert [found[key][:2] for key in ("next", "neighbour")] == ["#3", "#2"]
     assert found["ir"].startswith(explanation.data["kernels"][2]["ir"][:200])
     assert found["matches"] == [launch["name"] for launch in launches if "gelu" in launch["name"]]
     assert found["kernels"] == len(explanation.data["kernels"])
@@ -127,6 +127,7 @@ def test_a_user_can_reach_every_part(browse):
     assert set(explanation.data["method"]) <= set(found["method"])
     assert (found["zoomed"], found["restored"]) == ([True, True], True)
     assert "Stored because" in found["tip"]
+    assert found["clicked"].split()[1] == found["tip"].splitlines()[0]
 
 
 def test_names_stay_text(browse):

@@ -10,6 +10,8 @@ use super::{Finding, System, gibibytes};
 const FEATURES: [&str; 8] =
     ["avx2", "fma", "f16c", "avx512f", "avx512_vnni", "avx512_bf16", "avx_vnni", "asimd"];
 
+const PASS_THROUGH: &str = "In a virtual machine, pass the host's processor through (-cpu host).";
+
 /// `target` is the instruction set in which a kernel has just run, or why none could.
 pub(super) fn processor(system: System, target: Result<String, String>) -> Finding {
     let field = |name| system.field("proc/cpuinfo", name);
@@ -27,6 +29,9 @@ pub(super) fn processor(system: System, target: Result<String, String>) -> Findi
         Err(cause) if cause.contains("SEAMWELD_ISA") => {
             Finding::error("processor", format!("{about}: {cause}"), "Unset SEAMWELD_ISA.")
         }
+        Err(cause) if cause.contains("not supported") => {
+            Finding::error("processor", format!("{about}: {cause}"), PASS_THROUGH)
+        }
         Err(cause) => Finding::error(
             "processor",
             format!("{about}: {cause}"),
@@ -38,7 +43,7 @@ pub(super) fn processor(system: System, target: Result<String, String>) -> Findi
         Ok(target) if best.is_empty() => Finding::warning(
             "processor",
             format!("{about}, lacks AVX2, and so runs the slower {target} code"),
-            "In a virtual machine, pass the host's processor through (-cpu host).",
+            PASS_THROUGH,
         ),
         Ok(target) => Finding::warning(
             "processor",

@@ -38,6 +38,7 @@ fn a_processor_is_held_to_its_best_instructions() {
         (avx512, Ok("avx2"), "WARNING", "could run avx512"),
         ("flags\t: sse2 avx", Ok("portable"), "WARNING", "lacks AVX2"),
         (avx2, Err("SEAMWELD_ISA asks for avx512"), "ERROR", "Unset SEAMWELD_ISA"),
+        ("flags\t: sse2", Err("this CPU is not supported"), "ERROR", "-cpu host"),
         (avx2, Err("cannot map executable memory"), "ERROR", "execmem"),
     ] {
         let (facts, target) = (

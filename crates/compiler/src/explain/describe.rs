@@ -10,12 +10,21 @@ use super::limits::Probe;
 use super::report::{Buffer, Explanation, Kernel, Launch, Node, Stage};
 use super::work::{Operations, Work};
 use crate::emit;
+use crate::staged::Role;
 
 /// What the share of a launch is worked out from, besides its bytes.
 pub(super) struct Demand {
     pub weight_bytes: f64,
     /// For each of its groups: all the launches that do it, and its operations.
     pub groups: Vec<(Vec<usize>, Operations)>,
+}
+
+/// What the wires between stages carry.
+pub(super) struct Wiring {
+    /// The model's inputs.
+    pub names: Vec<String>,
+    /// The buffer that is written to each of the others.
+    pub writers: HashMap<usize, usize>,
 }
 
 /// One plan, with the numbers that its parts have in the explanation.
@@ -44,7 +53,7 @@ impl<'a> Describer<'a> {
     }
 
     /// Adds the plan as a stage, and returns what each of its launches demands.
-    pub fn add(mut self, role: String) -> Vec<Demand> {
+    pub fn add(mut self, role: Option<&Role>, wiring: &mut Wiring) -> Vec<Demand> {
         let (schedule, first) = (self.schedule, self.explanation.launches.len());
         let on_gpu = self.probe.accelerator.map(|accelerator| accelerator.gpu.precision);
         let works = Vec::from_iter(
@@ -65,6 +74,7 @@ impl<'a> Describer<'a> {
                     |&group: &usize| (doers[group].clone(), works[group].operations.clone());
                 Demand { weight_bytes, groups: launch.groups.iter().map(group).collect() }
             }));
+        role.into_iter().for_each(|role| self.join(role, wiring));
         let names = schedule.graph.symbol_names();
         let values = names
             .iter()
@@ -79,13 +89,33 @@ impl<'a> Describer<'a> {
             .map(|guard| guard.named(names).to_string())
             .collect::<Vec<_>>();
         self.explanation.stages.push(Stage {
-            role,
+            role: role.map(|role| role.text.clone()).unwrap_or_default(),
             runs: 0,
             arena_bytes: self.binding.arena_bytes(),
             setup_launches: schedule.setup.len(),
             guards: values.chain(guards).collect(),
         });
         demands
+    }
+
+    /// Joins the stage's inputs to the outputs of earlier ones.
+    fn join(&mut self, role: &Role, wiring: &mut Wiring) {
+        let buffers = &mut self.explanation.buffers;
+        for (&index, &number) in &self.buffers {
+            match self.schedule.buffers[index].home {
+                Home::Input(position) if let Some(wire) = role.inputs[position] => {
+                    buffers[number].source = wiring.writers.get(&wire).copied();
+                    let written = buffers[number].source.map(|source| &buffers[source].name);
+                    buffers[number].name =
+                        written.or(wiring.names.get(wire)).unwrap_or(&buffers[number].name).clone();
+                }
+                Home::Output(position) if let Some(Some(wire)) = role.outputs.get(position) => {
+                    wiring.writers.insert(*wire, number);
+                    buffers[number].reason = Some("its stage ends");
+                }
+                _ => {}
+            }
+        }
     }
 
     fn bytes(&self, buffer: usize) -> usize {
@@ -171,11 +201,9 @@ impl<'a> Describer<'a> {
             |other: &str| value.map_or(other.to_owned(), |value| origin_or_number(graph, value));
         let (home, name, reason) = match self.schedule.buffers[index].home {
             Home::Input(position) => ("input", graph.inputs()[position].name.clone(), None),
-            Home::Output(position) => (
-                "output",
-                graph.outputs()[position].name.clone(),
-                Some("it is an output, so it is stored anyway"),
-            ),
+            Home::Output(position) => {
+                ("output", graph.outputs()[position].name.clone(), Some("it is an output"))
+            }
             Home::Constant(_) | Home::Prepared => ("weights", origin("packed weights"), None),
             Home::Arena => {
                 let reason = value.and_then(|value| self.reasons.get(&value).copied());
@@ -194,6 +222,7 @@ impl<'a> Describer<'a> {
             home,
             bytes: self.bytes(index),
             offset: self.binding.arena_offset(index),
+            source: None,
             reason,
         });
         self.explanation.buffers.len() - 1
@@ -252,5 +281,9 @@ fn with_sizes(symbols: &[i64], summary: &str) -> String {
             .map(|text| size(text).map_or(text.to_owned(), |size| size.to_string()));
         format!("{words}{}{}", Vec::from_iter(sizes).join(" x "), &piece[body.len()..])
     };
-    summary.split_inclusive(['[', ']', ',']).map(piece).collect()
+    let text = String::from_iter(summary.split_inclusive(['[', ']', ',']).map(piece));
+    Vec::from_iter(
+        text.split(' ').map(|word| term(word).map_or(word.to_owned(), |size| size.to_string())),
+    )
+    .join(" ")
 }

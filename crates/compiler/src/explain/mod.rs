@@ -14,8 +14,9 @@ use seamweld_graph::Graph;
 
 use crate::prepared::Work;
 use crate::rig::{Rig, sample};
+use crate::staged::Role;
 use crate::{Compiler, Interrupt, Prepared, Result};
-use describe::{Demand, Describer};
+use describe::{Demand, Describer, Wiring};
 pub(crate) use limits::Probe;
 use report::Explanation;
 use timeline::Timeline;
@@ -27,11 +28,13 @@ pub(crate) const BUDGET: Duration = Duration::from_millis(400);
 struct Study {
     explanation: Explanation,
     probe: Probe,
-    /// Why each graph is a stage.
-    roles: HashMap<*const Graph, String>,
+    roles: HashMap<*const Graph, Role>,
+    wiring: Wiring,
     /// The number of each graph's stage, and that of its first launch.
     numbers: HashMap<*const Graph, [usize; 2]>,
     demands: Vec<Demand>,
+    /// What timing a launch alone on a card has added to it.
+    overhead: Duration,
 }
 
 /// Runs one plan, whose first launch has this number.
@@ -58,7 +61,7 @@ impl Compiler {
         let roles = match &prepared.work {
             Work::Plan(..) => HashMap::new(),
             Work::Stages(staged) => {
-                staged.roles().map(|(graph, role)| (Arc::as_ptr(&graph), role)).collect()
+                staged.roles().into_iter().map(|role| (Arc::as_ptr(&role.graph), role)).collect()
             }
         };
         let mut study = Study {
@@ -66,7 +69,12 @@ impl Compiler {
             probe,
             roles,
             numbers: HashMap::new(),
+            wiring: Wiring {
+                names: prepared.graph.inputs().iter().map(|input| input.name.clone()).collect(),
+                writers: HashMap::new(),
+            },
             demands: Vec::new(),
+            overhead: Duration::ZERO,
         };
         study.explanation.inputs = Vec::from_iter(prepared.graph.inputs().iter().map(|input| {
             format!(
@@ -81,7 +89,7 @@ impl Compiler {
             .times(prepared, BUDGET)?;
         study.explanation.seconds = times[times.len() / 2].as_secs_f64();
         let calls = sample(BUDGET, || study.time_launches(subject))?;
-        study.settle(&calls);
+        study.settle(&calls, prepared.launch_count() == prepared.kernel_count());
         let timelines = sample(Duration::ZERO, || study.timeline(subject))?;
         study.explanation.tasks =
             timelines.into_iter().min_by_key(|own| own.length).unwrap_or_default().tasks;
@@ -134,7 +142,7 @@ impl Study {
                         &stage.symbols,
                         self.probe,
                     );
-                    self.demands.extend(describer.add(self.roles.remove(&key).unwrap_or_default()));
+                    self.demands.extend(describer.add(self.roles.get(&key), &mut self.wiring));
                     numbers
                 });
                 self.explanation.stages[number].runs += 1;
@@ -156,15 +164,18 @@ impl Study {
     }
 
     fn timeline(&mut self, subject: &mut Subject) -> Result<Timeline> {
-        let (mut timeline, interrupt) = (Timeline::default(), subject.interrupt);
+        let (mut timeline, interrupt, overhead) =
+            (Timeline::default(), subject.interrupt, self.overhead);
         self.walk(subject, &mut |stage, first, inputs, outputs| {
-            stage.trace(inputs, outputs, interrupt).map(|tasks| timeline.add(tasks, first))
+            stage
+                .trace(inputs, outputs, interrupt)
+                .map(|tasks| timeline.add(tasks, first, overhead))
         })?;
         Ok(timeline)
     }
 
-    /// Gives each launch its median time in these `calls`.
-    fn settle(&mut self, calls: &[Vec<Duration>]) {
+    /// Gives each launch its median time in these `calls`, which are `apart` unless they have super kernels.
+    fn settle(&mut self, calls: &[Vec<Duration>], apart: bool) {
         let explanation = &mut self.explanation;
         for (index, launch) in explanation.launches.iter_mut().enumerate() {
             let mut times = Vec::from_iter(
@@ -172,13 +183,18 @@ impl Study {
             );
             launch.seconds = times.select_nth_unstable(calls.len() / 2).1.as_secs_f64();
         }
-        let how = match self.probe.card() {
-            Some(_) => {
-                "A launch outside a super kernel ran alone between two of the card's events, which adds a few microseconds \
-                        and loses its overlap with its neighbours."
-            }
-            None => {
-                "Reading the clock adds some tens of nanoseconds to it, and in a super kernel to each task."
+        let how = &match self.probe.card() {
+    Some(_) if apart => {
+        self.overhead = take_off_overhead(explanation);
+        format!(
+            "On the card each ran alone between two events, which takes longer than it does in a call. The same {:.1?} was \
+             taken off each, which is what brings their sum nearest to the call's time, so a short one is only an estimate.",
+            self.overhead
+        )
+    }
+    Some(_) => "A launch outside a super kernel ran alone between two of the card's events, which adds a few microseconds.".into(),
+    None => {
+                "Reading the clock adds some tens of nanoseconds to it, and in a super kernel to each task.".into()
             }
         };
         explanation.method.push(format!(
@@ -234,5 +250,46 @@ impl Study {
              masked tiles, or finds more in a cache than was assumed, can pass 100%.".into(),
         );
         Ok(())
+    }
+}
+
+/// Takes the same time off each run of each launch, so that together they take as long as the call, and returns it.
+/// Each keeps at least a tenth of its time.
+fn take_off_overhead(Explanation { launches, stages, seconds, .. }: &mut Explanation) -> Duration {
+    let runs = |launch: &report::Launch| stages[launch.stage].runs.max(1) as f64;
+    let ran = || launches.iter().filter(|launch| launch.seconds > 0.0);
+    let excess = ran().map(|launch| launch.seconds).sum::<f64>() - *seconds;
+    let even = if excess > 0.0 { excess / ran().map(runs).sum::<f64>() } else { 0.0 };
+    let overhead = ran().map(|launch| 0.9 * launch.seconds / runs(launch)).fold(even, f64::min);
+    launches
+        .iter_mut()
+        .for_each(|launch| launch.seconds = (launch.seconds - overhead * runs(launch)).max(0.0));
+    Duration::from_secs_f64(overhead)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn launches_on_a_card_add_up_to_their_call_as_far_as_they_can() {
+        let after = |seconds| {
+            let launches = [(0, 10.0), (0, 0.0), (1, 60.0)]
+                .map(|(stage, seconds)| report::Launch { stage, seconds, ..<_>::default() });
+            let stages = [1, 3].map(|runs| report::Stage { runs, ..<_>::default() });
+            let mut explanation = Explanation {
+                seconds,
+                launches: launches.into(),
+                stages: stages.into(),
+                ..<_>::default()
+            };
+            (
+                take_off_overhead(&mut explanation).as_secs(),
+                Vec::from_iter(explanation.launches.iter().map(|launch| launch.seconds)),
+            )
+        };
+        assert_eq!(after(46.0), (6, vec![4.0, 0.0, 42.0]));
+        assert_eq!(after(1.0), (9, vec![1.0, 0.0, 33.0]));
+        assert_eq!(after(80.0), (0, vec![10.0, 0.0, 60.0]));
     }
 }

@@ -136,6 +136,8 @@ pub struct Buffer {
     pub bytes: usize,
     /// Where it starts in the arena.
     pub offset: Option<usize>,
+    /// For an input of a stage, the output of an earlier one that it is.
+    pub source: Option<usize>,
     /// Why the launches that write it were not fused with those that read it.
     pub reason: Option<&'static str>,
 }

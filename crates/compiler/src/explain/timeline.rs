@@ -15,11 +15,12 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// Adds one run of a stage, whose launches start with the number `first`.
-    pub fn add(&mut self, mut tasks: Vec<TaskTime>, first: usize) {
+    /// Adds one run of a stage, whose launches start with the number `first`. Each task loses `overhead`.
+    pub fn add(&mut self, mut tasks: Vec<TaskTime>, first: usize, overhead: Duration) {
         tasks.sort_by_key(|task| task.times[0]);
         let (origin, mut idle, mut busy_until) = (self.length, Duration::ZERO, Duration::ZERO);
         for task in &mut tasks {
+            task.times[2] = task.times[2].saturating_sub(overhead).max(task.times[1]);
             idle += task.times[0].saturating_sub(busy_until);
             busy_until = busy_until.max(task.times[2]);
             (task.launch, task.times) =

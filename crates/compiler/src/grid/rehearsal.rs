@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use seamweld_device::cuda::Stream;
+use seamweld_triton::Statement;
 
 use super::GridKernel;
 use crate::explain::report::{self, Explanation};
@@ -244,7 +245,7 @@ impl GridKernel {
         launch.tuned = (!ptr::eq(kernel, self)).then(|| "other warps or stages".into());
         let own = format!(
             "The time is the median of {} launches, each on fresh copies of the buffers that the kernel writes. Its share assumes \
-             that it moves each buffer once and whole, and is left out if the time shows that it does not. Its operations are not counted.",
+             that it reads or writes each buffer once and whole, and is left out if the time shows that it does not. Its operations are not counted.",
             times.len()
         );
         let (summary, times) = (launch.summary.clone(), [Duration::ZERO, Duration::ZERO, time]);
@@ -285,21 +286,22 @@ impl GridKernel {
             scratch_bytes: lowered.scratch_bytes,
             ..<_>::default()
         };
-        let buffers = self.program.parameters.iter().zip(words).zip(&self.written);
-        for ((parameter, &[_, bytes]), is_written) in
-            buffers.filter(|((own, _), _)| own.shape.is_some())
+        let buffers = self.program.parameters.iter().zip(words).enumerate();
+        for (index, (parameter, &[_, bytes])) in buffers.filter(|(_, (own, _))| own.shape.is_some())
         {
+            let is_written = self.written[index];
+            let is_read = self.program.has(|own| matches!(own, Statement::Load { access, .. } | Statement::Atomic { access, .. } if access.buffer == index));
             let (name, tensor) = (
                 parameter.name.clone(),
                 format!("{}[{}]", parameter.dtype, bytes as usize / parameter.dtype.bytes()),
             );
-            let (home, list) = if *is_written {
+            let (home, list) = if is_written {
                 ("output", &mut launch.writes)
             } else {
                 ("input", &mut launch.reads)
             };
             list.push(explanation.buffers.len());
-            launch.bytes += bytes as f64;
+            launch.bytes += (bytes * (u64::from(is_read) + u64::from(is_written))) as f64;
             explanation.inputs.push(format!("{name}: {tensor}"));
             explanation.buffers.push(report::Buffer {
                 name,

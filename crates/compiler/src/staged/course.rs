@@ -37,6 +37,17 @@ pub(crate) struct Unit {
     prepared: Mutex<Recent<Arc<Prepared>, 32>>,
 }
 
+/// A number for a value that passes between stages. The model's inputs have the first ones.
+pub(crate) type Wire = Option<usize>;
+
+/// Why a graph is a stage, and how it is joined to the others.
+pub(crate) struct Role {
+    pub graph: Arc<Graph>,
+    pub text: String,
+    pub inputs: Vec<Wire>,
+    pub outputs: Vec<Wire>,
+}
+
 impl Course {
     /// The way to `wanted`. Without `is_measuring`, every symbol is taken to be known.
     pub fn new(graph: Arc<Graph>, wanted: &[Value], is_measuring: bool) -> Result<Self> {
@@ -73,29 +84,43 @@ impl Course {
         units.chain([&self.last.work]).collect()
     }
 
-    /// The graph of each unit, and why it is one.
-    pub fn roles(&self) -> Vec<(Arc<Graph>, String)> {
+    /// The role of each unit. This course's own inputs and outputs have these wires, and its slots take those from `free` on.
+    pub fn roles(&self, inputs: &[Wire], outputs: &[Wire], free: &mut usize) -> Vec<Role> {
+        let first = std::mem::replace(free, *free + self.slots);
+        let read = |reads: &[Origin]| {
+            Vec::from_iter(reads.iter().map(|origin| match *origin {
+                Origin::Input(position) => inputs[position],
+                Origin::Slot(slot) => Some(first + slot),
+                Origin::Call => None,
+            }))
+        };
+        let written = |writes: &[Option<usize>]| {
+            Vec::from_iter(writes.iter().map(|slot| Some(first + (*slot)?)))
+        };
+        let role = |unit: &Linked<Unit>, text: &str| Role {
+            graph: unit.work.graph.clone(),
+            text: text.into(),
+            inputs: read(&unit.reads),
+            outputs: written(&unit.writes),
+        };
         let mut roles = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
             match (step, self.steps.get(index + 1)) {
                 (Step::Compute(stage), Some(Step::Measure(_, measurement))) => {
                     let origin = &self.graph.node(measurement.value).origin;
-                    roles.push((
-                        stage.work.graph.clone(),
-                        format!("until '{origin}' gives a size or a branch"),
-                    ));
+                    roles.push(role(stage, &format!("until '{origin}' gives a size or a branch")));
                 }
-                (Step::Compute(stage), _) => {
-                    roles.push((stage.work.graph.clone(), "before a loop".into()))
-                }
+                (Step::Compute(stage), _) => roles.push(role(stage, "before a loop")),
                 (Step::Repeat(body, _), _) => {
-                    let inner = body.work.roles().into_iter();
-                    roles.extend(inner.map(|(graph, role)| (graph, format!("in a loop, {role}"))));
+                    let inner = body.work.roles(&read(&body.reads), &written(&body.writes), free);
+                    roles.extend(
+                        inner.into_iter().map(|own| Role { text: "in a loop".into(), ..own }),
+                    );
                 }
                 (Step::Measure(..), _) => {}
             }
         }
-        roles.push((self.last.work.graph.clone(), "up to the results".into()));
+        roles.push(Role { outputs: outputs.to_vec(), ..role(&self.last, "up to the results") });
         roles
     }
 

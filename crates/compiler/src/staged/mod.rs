@@ -12,7 +12,7 @@ use seamweld_graph::{Graph, Measurement, Origin, Repetition, Tensor, Value};
 
 use crate::workshop::Workshop;
 use crate::{Error, Interrupt, Layout, Prepared, Result, lock};
-pub(crate) use course::Course;
+pub(crate) use course::{Course, Role};
 use course::{Linked, Step};
 pub use memory::Contents;
 pub(crate) use memory::{Extent, OnHost, writable};
@@ -83,9 +83,9 @@ impl Staged {
         &self.workshop
     }
 
-    /// The graph of each stage, and why it is one.
-    pub fn roles(&self) -> impl Iterator<Item = (Arc<Graph>, String)> {
-        self.course.roles().into_iter()
+    pub fn roles(&self) -> Vec<Role> {
+        let mut count = self.course.graph.inputs().len();
+        self.course.roles(&Vec::from_iter((0..count).map(Some)), &[], &mut count)
     }
 
     /// Makes the next run start from the first stage.

@@ -113,7 +113,9 @@ fn blocks(body: &Body, form: &Form, context: &Context) -> (Size, Size) {
         let panel_blocks = panels.ceil_div((width / form.width()).max(1));
         return (rows.ceil_div(height).minimum(most_blocks), panel_blocks);
     }
-    let resized = |rows: Size| context.machine.tuning.candidate.resize(rows).maximum(FEWEST_ROWS);
+    // Blocks are cut evenly, so they may be only half as high as this.
+    let resized =
+        |rows: Size| context.machine.tuning.candidate.resize(rows).maximum(2 * FEWEST_ROWS);
     if form.lhs_in_place.is_some() {
         // A tile of one panel costs nothing more, and the many tiles balance the threads.
         let for_threads = (&threads * 3).ceil_div(&batches * &panels).minimum(most_blocks);

@@ -34,9 +34,7 @@ const arenaBytes = most(stages, (stage) => stage.arena_bytes);
 const arena = {
   canvas: byId("arena"),
   height: arenaBytes ? 84 : 0,
-  scale: arenaBytes,
   hasAxis: true,
-  labels: arenaBytes ? [[0.07 * arenaBytes, "0"], [0.93 * arenaBytes, scaled(arenaBytes, "B")]] : [],
   boxes: buffers.filter((buffer) => buffer.offset !== null).map((buffer) => {
     const users = [...buffer.writers, ...buffer.readers].sort((a, b) => a - b);
     const [start, end] = [launchSpans[users[0]][0], launchSpans[users.at(-1)][1]];
@@ -92,7 +90,12 @@ function drawAxis(chart, pen) {
   }
 }
 
-const drawCharts = () => [timeline, arena].forEach(drawChart);
+/** The arena is shown only as far as it is used in this span, so that small values can be seen. */
+function drawCharts() {
+  arena.scale = most(visibleBoxes(arena), (box) => box.high);
+  arena.labels = arena.scale ? [[0.07 * arena.scale, "0"], [0.93 * arena.scale, scaled(arena.scale, "B")]] : [];
+  [timeline, arena].forEach(drawChart);
+}
 
 function showSpan(start, length) {
   length = Math.min(wholeCall[1], Math.max(100, length));

@@ -96,13 +96,16 @@ function drawEdges(edges, lanes, [first, end], paintOf, chosen) {
   return drawing;
 }
 
+/** What an earlier stage has written, if this is that. */
+const written = (buffer) => buffers[buffer.source] ?? buffer;
+
 buffers.forEach((buffer) => Object.assign(buffer, { writers: [], readers: [] }));
 launches.forEach((launch, index) => {
   launch.index = index;
   launch.share = Math.max(launch.memory_share, launch.arithmetic_share);
   launch.bound = launch.memory_share >= launch.arithmetic_share ? "mem" : "math";
   launch.label = launch.name || launch.kind;
-  launch.reads.forEach((buffer) => buffers[buffer].readers.push(index));
+  launch.reads.forEach((buffer) => written(buffers[buffer]).readers.push(index));
   launch.writes.forEach((buffer) => buffers[buffer].writers.push(index));
 });
 const totalSeconds = sum(launches, (launch) => launch.seconds) || Infinity;

@@ -5,7 +5,7 @@ const MOST_LINKS = 8;
 function gauges(launch) {
   const once = launch.seconds / Math.max(1, stages[launch.stage].runs);
   const gauge = (name, share, amount, unit) => share && make("div.gauge", make("span", name), meter(share, grade(share)),
-    make("span", make("b", percent(share)), ` of ${scaled(amount / once / share, unit)}: `, scaled(amount / once, unit)));
+    make("span", scaled(amount / once, unit), ", ", make("b", percent(share)), ` of ${scaled(amount / once / share, unit)}`));
   return [gauge("Memory", launch.memory_share, launch.bytes, "B/s"), gauge("Arithmetic", launch.arithmetic_share, launch.operations, "op/s")];
 }
 
@@ -36,12 +36,11 @@ function fusedGroup(launch) {
     rows.map(line), drawEdges(edges, lanes, [0, rows.length], (row) => colour(rows[row].isLoad ? "check" : launch.kind)));
 }
 
-function bufferEntry(buffer, word, neighbours) {
-  const others = neighbours.filter((index) => index !== state.launch);
+function bufferEntry(buffer, word) {
+  const others = (word === "from" ? buffer.writers : buffer.readers).filter((index) => index !== state.launch);
   const link = (index) => make("button", `#${index}`, { title: launches[index].label, onclick: () => choose(index) });
-  const place = { arena: "", weights: "weights", input: "input", output: "output" }[buffer.home];
-  const staged = place && stages.length > 1 && buffer.home !== "weights" ? `${place} of the stage` : place;
-  return make("div.buffer", make("div", buffer.name, " ", make("span.faint", [buffer.tensor, scaled(buffer.bytes, "B"), staged].filter(Boolean).join(" · "))),
+  const place = buffer.home !== "arena" && others.length === 0 && buffer.home;
+  return make("div.buffer", make("div", buffer.name, " ", make("span.faint", [buffer.tensor, scaled(buffer.bytes, "B"), place].filter(Boolean).join(" · "))),
     others.length > 0 && make("div", make("span.faint", `${word} `), others.slice(0, MOST_LINKS).map(link),
       others.length > MOST_LINKS && `and ${others.length - MOST_LINKS} more `, make("span.faint", "not fused: "), buffer.reason));
 }
@@ -66,12 +65,13 @@ function inspect(launch) {
     make("p", launch.summary), launch.tuned && make("p", `Tuning chose ${launch.tuned}.`),
     make("dl.figures",
       figure(time(launch.seconds), runs > 1 ? `in ${count(runs, "trip")}` : "time"), figure(percent(launch.seconds / totalSeconds), "of the call"),
-      figure(launch.tiles.toLocaleString("en"), "tiles"), figure(launch.threads, data.threads ? "threads" : "threads a tile"),
+      figure(launch.tiles.toLocaleString("en"), launch.tiles === 1 ? "tile" : "tiles"),
+      figure(launch.threads, !data.threads ? "threads a tile" : launch.threads === 1 ? "thread" : "threads"),
       figure(scaled(launch.scratch_bytes, "B"), data.threads ? "scratch" : "shared"), figure(scaled(launch.bytes, "B"), "moved"),
       launch.operations > 0 && figure(scaled(launch.operations, "op"), "computed")),
     gauges(launch),
-    launch.nodes.length > 0 && section(`Fused group of ${count(launch.nodes.length, "node")}`, fusedGroup(launch)),
-    section("Reads", launch.reads.map((number) => bufferEntry(buffers[number], "from", buffers[number].writers))),
-    section("Writes", launch.writes.map((number) => bufferEntry(buffers[number], "to", buffers[number].readers))),
+    launch.nodes.length > 0 && section("Fused group, without its views", fusedGroup(launch)),
+    section("Reads", launch.reads.map((number) => bufferEntry(written(buffers[number]), "from"))),
+    section("Writes", launch.writes.map((number) => bufferEntry(buffers[number], "to"))),
     section(`Kernel k${launch.kernel}${sharers > 1 ? `, which ${sharers} launches share` : ""}`, code(launch))));
 }

@@ -6,7 +6,8 @@ const reasonsOf = (launch) => [...new Set(launch.writes.map((buffer) => buffers[
 function operationsOf(launch) {
   const working = launch.nodes.filter((node) => node.operands.length && !VIEWS.has(node.operation));
   const counted = [...groupBy(working, (node) => node.operation)].map(([name, own]) => (own.length > 1 ? `${name} ×${own.length}` : name));
-  return counted.join(", ") || (launch.nodes.length ? "copy" : "");
+  if (launch.kind === "scatter") counted.push("scatter");
+  return counted.join(", ") || (launch.kind === "elementwise" ? "copy" : "");
 }
 
 function matches(launch) {
@@ -109,6 +110,7 @@ function openList() {
   byId("heading").replaceChildren(list ? make("div.row", list.titles.map(title)) : "");
   const sheet = () => (list.rows.length ? make("div.sheet", { style: `height: ${list.rows.length * ROW}px` }) : make("p.empty", state.search ? "Nothing matches." : "There are none."));
   byId("list").replaceChildren(list ? sheet() : limitsPage());
+  byId("heading").style.paddingRight = `${byId("list").offsetWidth - byId("list").clientWidth}px`;
 }
 
 function drawList() {

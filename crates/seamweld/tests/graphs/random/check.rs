@@ -8,11 +8,13 @@ use std::sync::Arc;
 use seamweld::graph::{Graph, Literal, Node, Op, Size, Tensor, Value};
 use seamweld::{Stage, Target};
 use seamweld_compiler::{
-    Accelerator, Architecture, Backend, Compiler, Precision, Source, SuperKernel, Weaving,
+    Accelerator, Architecture, Backend, Candidate, Compiler, Precision, Source, SuperKernel,
+    Tuning, Weaving,
 };
 
 use super::dice::{Contents, Dice};
 use super::grow::{Family, grow};
+use super::guarded::{Guarded, Side};
 use super::slack::{Bounded, bound};
 
 /// The most element operations that the evaluator is given.
@@ -194,9 +196,10 @@ impl Case {
         trials: impl Iterator<Item = &'a Trial>,
     ) -> Result<Vec<Vec<Option<u64>>>, String> {
         let compiler = self.compiler(backend, threads);
+        let side = if threads == 1 { Side::End } else { Side::Start };
         let check = |trial: &Trial| {
             let outcome =
-                catch_unwind(AssertUnwindSafe(|| run(&compiler, trial, self.outputs.len())));
+                catch_unwind(AssertUnwindSafe(|| run(&compiler, trial, self.outputs.len(), side)));
             let outputs = outcome.map_err(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default())
@@ -230,6 +233,29 @@ impl Case {
             Precision::F32,
             weaving,
         )
+        .with_tuning(Tuning { candidate: self.candidate(), ..Tuning::default() })
+    }
+
+    fn candidate(&self) -> Candidate {
+        use Candidate::*;
+        let others = [
+            Rank(1),
+            Rank(2),
+            Rank(4),
+            Larger(2),
+            Larger(4),
+            Smaller(2),
+            Smaller(4),
+            RowsFirst(true),
+            RowsFirst(false),
+            OtherPrefetching,
+            OtherStreaming,
+        ];
+        if self.seed.is_multiple_of(2) {
+            Best
+        } else {
+            others[self.seed as usize / 2 % others.len()]
+        }
     }
 
     fn needed(&self) -> Vec<Value> {
@@ -279,20 +305,29 @@ impl Case {
     }
 }
 
-fn run(compiler: &Compiler, trial: &Trial, outputs: usize) -> Result<Vec<Tensor>, String> {
+fn run(
+    compiler: &Compiler,
+    trial: &Trial,
+    outputs: usize,
+    side: Side,
+) -> Result<Vec<Tensor>, String> {
     let explain = |error: seamweld::Error| error.to_string();
-    let (shapes, inputs): (Vec<_>, Vec<_>) =
-        trial.inputs.iter().map(|x| (x.shape(), x.bytes())).unzip();
+    let (shapes, mut inputs): (Vec<_>, Vec<_>) =
+        trial.inputs.iter().map(|x| (x.shape(), Guarded::new(x.bytes(), side))).unzip();
+    let inputs = Vec::from_iter(inputs.iter_mut().map(|input| &*input.bytes()));
     let prepared = compiler.prepare(&shapes, &Vec::from_iter(0..outputs)).map_err(explain)?;
     // An element that no kernel writes must not pass as a zero.
-    let mut buffers: Vec<_> =
-        prepared.outputs().iter().map(|output| vec![0x5a; output.bytes]).collect();
-    let mut slices: Vec<_> = buffers.iter_mut().map(Vec::as_mut_slice).collect();
+    let mut buffers: Vec<_> = prepared
+        .outputs()
+        .iter()
+        .map(|output| Guarded::new(&vec![0x5a; output.bytes], side))
+        .collect();
+    let mut slices: Vec<_> = buffers.iter_mut().map(Guarded::bytes).collect();
     prepared.run(&inputs, &mut slices, None).map_err(explain)?;
-    let tensors = prepared.outputs().iter().zip(buffers);
+    let tensors = prepared.outputs().iter().zip(slices);
     Ok(tensors
         .map(|(output, bytes)| {
-            Tensor::new(output.dtype, output.shape.clone(), bytes.into()).unwrap()
+            Tensor::new(output.dtype, output.shape.clone(), bytes.to_vec().into()).unwrap()
         })
         .collect())
 }

@@ -1,5 +1,6 @@
 //! Seeded random graphs against the reference evaluator, in the interpreter and on the instruction set that
-//! `SEAMWELD_ISA` names.
+//! `SEAMWELD_ISA` names. Their inputs and outputs lie against guard pages, and every other graph is scheduled by one
+//! of the candidates that tuning tries.
 //!
 //! `SEAMWELD_SEEDS=1000..9000` chooses other seeds than the usual few, and `10%` a share of those. With `--nocapture`
 //! each is printed before it runs, which finds one that crashes the process.
@@ -8,6 +9,7 @@ mod check;
 mod composites;
 mod dice;
 mod grow;
+mod guarded;
 mod slack;
 
 use std::ops::Range;
