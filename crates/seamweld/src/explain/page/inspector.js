@@ -29,6 +29,7 @@ function fusedGroup(launch) {
   }
   const uses = groupBy(rows.flatMap((row, to) => row.sources.map((from) => ({ from, to }))), (use) => use.from);
   const edges = [...uses].map(([from, all]) => ({ from, to: all.map((use) => use.to) }));
+  if (rows.length === 0) return [];
   const lanes = assignLanes(edges);
   const line = (row, number) => make("div.row", { style: `top: ${number * ROW}px` },
     make(row.isLoad ? "span.faint" : "b", row.operation, stored.has(row.value) && make("span.faint", ", store")), cell(row.tensor, ".faint"), path(row.origin));
@@ -70,7 +71,7 @@ function inspect(launch) {
       figure(scaled(launch.scratch_bytes, "B"), data.threads ? "scratch" : "shared"), figure(scaled(launch.bytes, "B"), "moved"),
       launch.operations > 0 && figure(scaled(launch.operations, "op"), "computed")),
     gauges(launch),
-    launch.nodes.length > 0 && section("Fused group, without its views", fusedGroup(launch)),
+    section("Fused group, without its views", fusedGroup(launch)),
     section("Reads", launch.reads.map((number) => bufferEntry(written(buffers[number]), "from"))),
     section("Writes", launch.writes.map((number) => bufferEntry(buffers[number], "to"))),
     section(`Kernel k${launch.kernel}${sharers > 1 ? `, which ${sharers} launches share` : ""}`, code(launch))));
