@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyHeader, Order};
 use seamweld::{Bytes, DType, Recycled, Tensor, densify};
 use zip::write::SimpleFileOptions;
@@ -42,7 +42,7 @@ pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
 }
 
 fn read_array(mut file: impl Read, file_size: u64) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut file)?;
+    let header = read_header(&mut file)?;
     let description = header.dtype().descr();
     let (order, code) = description.trim_matches('\'').split_at_checked(1).unwrap_or_default();
     let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype) == code);
@@ -65,6 +65,34 @@ fn read_array(mut file: impl Read, file_size: u64) -> Result<Tensor> {
     }
     let strides: Vec<usize> = header.strides().iter().map(|&stride| stride as usize).collect();
     Ok(densify(dtype, tensor.shape(), &strides, tensor.bytes())?)
+}
+
+/// The library would allocate any length that a header claims, takes exponential time on nested brackets, and multiplies
+/// lengths unchecked.
+fn read_header(mut file: impl Read) -> Result<NpyHeader> {
+    const MOST_BYTES: u32 = 10_000;
+    const MOST_BRACKETS: usize = 8;
+    let mut bytes = vec![0; 12];
+    file.read_exact(&mut bytes)?;
+    let (start, length) = match bytes[..] {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => {
+            (10, u16::from_le_bytes([a, b]).into())
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d] => {
+            (12, u32::from_le_bytes([a, b, c, d]))
+        }
+        _ => bail!("it is not an .npy file"),
+    };
+    ensure!(length <= MOST_BYTES, "its header has {length} bytes, and the limit is {MOST_BYTES}");
+    bytes.resize(start + length.max(2) as usize, 0);
+    file.read_exact(&mut bytes[12..])?;
+    let brackets = bytes[start..].iter().filter(|byte| b"([{".contains(byte)).count();
+    ensure!(brackets <= MOST_BRACKETS, "its type is not a float, an integer or a bool");
+    let numbers = bytes[start..].split(|byte| !byte.is_ascii_digit());
+    let mut factors = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok());
+    let product = factors.try_fold(1_u64, |product, factor| product.checked_mul(factor.max(1)));
+    ensure!(product.is_some(), "its shape is too large");
+    Ok(NpyHeader::from_reader(&bytes[..])?)
 }
 
 /// Writes the arrays uncompressed, as `numpy.savez` does.

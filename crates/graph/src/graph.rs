@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
-use crate::{DType, Guards, Measurement, Node, Op, Result, Shape, Size, Value, ensure};
+use crate::{DType, Error, Guards, Measurement, Node, Op, Result, Shape, Size, Value, ensure};
+
+/// The most nodes that a front end may build.
+pub const MAX_NODES: usize = 4_000_000;
 
 /// A program over tensors, with named inputs and outputs.
 ///
@@ -22,6 +25,7 @@ pub struct Graph {
     symbol_names: Vec<String>,
     nodes: Vec<Node>,
     inputs: Vec<Port>,
+    input_names: HashSet<String>,
     outputs: Vec<Port>,
     updates: Vec<(usize, usize)>,
     origin: Arc<str>,
@@ -65,10 +69,11 @@ impl Graph {
         shape: &[Size],
     ) -> Result<Value> {
         let name = name.into();
-        ensure!(self.inputs.iter().all(|port| port.name != name), "two inputs are named '{name}'");
+        ensure!(!self.input_names.contains(&name), "two inputs are named '{name}'");
         let value = self
             .push_checked(Op::Input(self.inputs.len()), &[], dtype, shape.into())
             .map_err(|error| error.within(format_args!("input '{name}'")))?;
+        self.input_names.insert(name.clone());
         self.inputs.push(Port { name, value });
         Ok(value)
     }
@@ -82,8 +87,7 @@ impl Graph {
     /// A call then ignores the input, and finds its contents in the output's buffer.
     pub fn update(&mut self, input: Value, value: Value) -> Result<()> {
         let position = self.inputs.iter().position(|port| port.value == input);
-        let position =
-            position.ok_or_else(|| crate::Error::invalid("only an input can be updated"))?;
+        let position = position.ok_or_else(|| Error::invalid("only an input can be updated"))?;
         self.updates.push((position, self.outputs.len()));
         self.output(self.inputs[position].name.clone(), value);
         Ok(())
@@ -202,6 +206,7 @@ impl Graph {
 
     pub(crate) fn push_input(&mut self, name: String, dtype: DType, shape: Shape) -> Value {
         let value = self.push(Op::Input(self.inputs.len()), &[], dtype, shape);
+        self.input_names.insert(name.clone());
         self.inputs.push(Port { name, value });
         value
     }
@@ -235,6 +240,11 @@ impl Graph {
         dtype: DType,
         shape: Shape,
     ) -> Result<Value> {
+        if self.len() >= MAX_NODES {
+            return Err(Error::unsupported(format!(
+                "the graph has over {MAX_NODES} primitives, which is the limit"
+            )));
+        }
         crate::verify::check(&self.nodes, &mut self.guards, &op, operands, dtype, &shape)?;
         Ok(self.push(op, operands, dtype, shape))
     }
@@ -249,6 +259,19 @@ impl Graph {
             }
         }
         needed
+    }
+
+    /// The same values in order, at a cost that does not depend on the rest of the graph.
+    pub fn ancestors(&self, wanted: &[Value], given: impl Fn(Value) -> bool) -> Vec<Value> {
+        let (mut seen, mut pending) = (HashSet::new(), wanted.to_vec());
+        while let Some(value) = pending.pop() {
+            if seen.insert(value) && !given(value) {
+                pending.extend(&self.node(value).operands);
+            }
+        }
+        let mut found = Vec::from_iter(seen);
+        found.sort_unstable();
+        found
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {

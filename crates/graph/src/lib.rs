@@ -20,6 +20,7 @@
 #![deny(unsafe_code)]
 
 mod build;
+mod census;
 mod composite;
 mod error;
 mod evaluate;
@@ -38,6 +39,7 @@ pub mod swm;
 mod tensor;
 mod verify;
 
+pub use census::{MAX_FIELDS, Nesting};
 pub use composite::{
     Alignment, Attended, Attention, Border, Filter, Function, Normalized, Outside, Pooling, Resize,
     ResizedAxis, Rounding, Window,
@@ -46,7 +48,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use evaluate::evaluate;
 pub use fold::Folder;
 pub use formula::{Elementwise, Formula};
-pub use graph::{Graph, Port};
+pub use graph::{Graph, MAX_NODES, Port};
 pub use guards::{Guard, Guards};
 pub use mapping::{MappedFile, refuse_lfs_pointer};
 pub use measure::{Measurement, Oracle, Reading};

@@ -146,19 +146,18 @@ impl Graph {
 
     /// Whether `value` can differ from trip to trip of a loop that has not been closed.
     pub fn is_in_loop(&self, value: Value) -> bool {
-        let needed = self.needed_for(&[value], |_| false);
-        let mut is_open = vec![false; self.len()];
-        for value in self.values().filter(|value| needed[value.index()]) {
+        let mut open = hashbrown::HashSet::new();
+        for value in self.ancestors(&[value], |_| false) {
             let node = self.node(value);
             match &node.op {
-                Op::Carry(_) | Op::Slice(_) => is_open[value.index()] = true,
+                Op::Carry(_) | Op::Slice(_) => _ = open.insert(value),
                 Op::Repeat { repetition, .. } => {
                     let own = &node.operands[..repetition.carries + repetition.slices];
-                    own.iter().for_each(|own| is_open[own.index()] = false);
+                    own.iter().for_each(|own| _ = open.remove(own));
                 }
                 _ => {}
             }
         }
-        is_open.contains(&true)
+        !open.is_empty()
     }
 }

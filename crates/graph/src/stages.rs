@@ -3,7 +3,7 @@
 //! Every stage has all the symbols of the whole. A stage computes only what the next measurement or loop needs, so
 //! that the rest can still fuse with its users, and so that nothing runs before the decision that it depends on.
 
-use std::collections::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::{Error, Graph, Measurement, Op, Repetition, Result, Value, ensure};
 
@@ -63,8 +63,15 @@ impl Graph {
     /// The stages that compute `wanted`. Without `is_measuring`, every symbol is taken to be known.
     pub fn stages(&self, wanted: &[Value], is_measuring: bool) -> Result<Stages> {
         ensure!(self.updates().is_empty(), "a graph with stages cannot update its inputs in place");
+        let mut results = HashMap::<_, Vec<_>>::new();
+        for (value, node) in self.values().zip(self.nodes()) {
+            if let Op::Repeat { repetition, .. } = &node.op {
+                results.entry((&**repetition, &node.operands[..])).or_default().push(value);
+            }
+        }
         let mut cutter = Cutter {
             graph: self,
+            results,
             is_repeatable: self.repeatable_values(),
             makers: HashMap::new(),
             slots: HashMap::new(),
@@ -108,8 +115,7 @@ impl Graph {
             moved
                 .insert(value, graph.push_input(value.to_string(), node.dtype, node.shape.clone()));
         }
-        let needed = self.needed_for(writes, |value| moved.contains_key(&value));
-        for value in self.values().filter(|value| needed[value.index()]) {
+        for value in self.ancestors(writes, |value| moved.contains_key(&value)) {
             if !moved.contains_key(&value) {
                 let node = self.node(value);
                 let operands = Vec::from_iter(node.operands.iter().map(|operand| moved[operand]));
@@ -130,6 +136,8 @@ impl Graph {
 struct Cutter<'a> {
     graph: &'a Graph,
     is_repeatable: Vec<bool>,
+    /// The results of each loop that has not run.
+    results: HashMap<(&'a Repetition, &'a [Value]), Vec<Value>>,
     /// The draft that computes each value, so far.
     makers: HashMap<Value, usize>,
     /// The values that leave their steps.
@@ -167,9 +175,8 @@ impl Cutter<'_> {
 
     /// Gives the next draft what `values` need and no draft has. Returns what it reads from the others.
     fn claim(&mut self, values: &[Value]) -> Result<Vec<Value>> {
-        let needed = self.graph.needed_for(values, |value| self.is_read(value));
         let mut reads = Vec::new();
-        for value in self.graph.values().filter(|value| needed[value.index()]) {
+        for value in self.graph.ancestors(values, |value| self.is_read(value)) {
             if self.is_read(value) {
                 self.export(value);
                 reads.push(value);
@@ -182,10 +189,10 @@ impl Cutter<'_> {
     }
 
     fn run_loops_for(&mut self, values: &[Value]) -> Result<()> {
-        let (mut is_seen, mut pending) = (vec![false; self.graph.len()], values.to_vec());
+        let (mut seen, mut pending) = (HashSet::new(), values.to_vec());
         let mut loops = Vec::new();
         while let Some(value) = pending.pop() {
-            if std::mem::replace(&mut is_seen[value.index()], true) || self.is_read(value) {
+            if !seen.insert(value) || self.is_read(value) {
                 continue;
             }
             let node = self.graph.node(value);
@@ -210,10 +217,8 @@ impl Cutter<'_> {
         let (own, given) = node.operands.split_at(repetition.carries + repetition.slices);
         let body = graph.extract(&[own, &outside[own.len()..]].concat(), given);
         let mut writes = vec![None; given.len()];
-        for value in graph.values().filter(|value| graph.node(*value).operands == node.operands) {
-            if let Op::Repeat { repetition: other, result } = &graph.node(value).op
-                && other == repetition
-            {
+        for value in self.results.remove(&(&**repetition, &node.operands[..])).unwrap_or_default() {
+            if let Op::Repeat { result, .. } = &graph.node(value).op {
                 self.makers.insert(value, self.drafts.len());
                 writes[*result] = Some(self.new_slot(value));
             }
@@ -235,23 +240,25 @@ impl Cutter<'_> {
             return Err(Error::unsupported(format!("loops nest over {MAX_NESTING} deep")));
         }
         let (own, given) = node.operands.split_at(repetition.carries + repetition.slices);
-        let mut varies = vec![false; result.index()];
-        for (index, node) in graph.nodes()[..result.index()].iter().enumerate() {
-            varies[index] = own.iter().any(|own| own.index() == index)
-                || node.operands.iter().any(|operand| varies[operand.index()]);
+        let (first, mut varying) =
+            (own.iter().min().unwrap_or(&result), HashSet::<_>::from_iter(own.iter().copied()));
+        for value in (first.0..result.0).map(Value) {
+            if graph.node(value).operands.iter().any(|operand| varying.contains(operand)) {
+                varying.insert(value);
+            }
         }
         let mut outside = Vec::from_iter(own.iter().map(|own| graph.node(*own).operands[0]));
         ensure!(
-            outside.iter().all(|value| !varies[value.index()]),
+            outside.iter().all(|value| !varying.contains(value)),
             "a loop starts from its own body"
         );
-        let (mut is_seen, mut pending) = (vec![false; result.index()], given.to_vec());
+        let (mut seen, mut pending) = (HashSet::new(), given.to_vec());
         while let Some(value) = pending.pop() {
-            if std::mem::replace(&mut is_seen[value.index()], true) || own.contains(&value) {
+            if !seen.insert(value) || own.contains(&value) {
                 continue;
             }
             match graph.node(value) {
-                _ if !varies[value.index()] && !self.is_repeatable[value.index()] => {
+                _ if !varying.contains(&value) && !self.is_repeatable[value.index()] => {
                     outside.push(value)
                 }
                 node if matches!(node.op, Op::Repeat { .. }) => {

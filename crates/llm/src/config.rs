@@ -60,6 +60,14 @@ impl Fields<'_> {
         }
     }
 
+    fn layers(&self, name: &str) -> Result<usize> {
+        const MOST: usize = 4096;
+        match self.count(name, None)? {
+            count @ ..=MOST => Ok(count),
+            count => Err(self.refuse(name, format_args!("{count} (over {MOST})"))),
+        }
+    }
+
     /// Refuses a field that is present and not `usual`.
     pub fn only(&self, name: &str, usual: Value) -> Result<()> {
         match self.fields.get(name) {
@@ -161,14 +169,14 @@ impl Config {
             activation: fields.activation("activation_function", "gelu_new")?,
             is_tied: fields.optional("tie_word_embeddings")?.unwrap_or(true),
             rotary: None,
-            windows: vec![None; fields.count("n_layer", None)?],
+            windows: vec![None; fields.layers("n_layer")?],
             stop_tokens: Value::Null,
         })
     }
 }
 
 fn windows(fields: &Fields, kind: &str) -> Result<Vec<Option<usize>>> {
-    let layers = fields.count("num_hidden_layers", None)?;
+    let layers = fields.layers("num_hidden_layers")?;
     let window = if fields.fields.contains_key("sliding_window") {
         fields.optional("sliding_window")?
     } else {

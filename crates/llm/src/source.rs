@@ -1,6 +1,8 @@
 //! The files of a model.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use seamweld::graph::{self, ErrorKind};
@@ -79,8 +81,17 @@ impl Source {
     /// A file's text, if there is such a file.
     pub(crate) fn text(&self, file: &str) -> Result<Option<String>> {
         let path = self.folder.join(file);
-        match std::fs::read_to_string(&path) {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        let most_mib = match file {
+            TOKENIZER => 256,
+            INDEX => 64,
+            _ => 16,
+        };
+        let (most, mut text) = (most_mib << 20, String::new());
+        match File::open(&path).and_then(|own| own.take(most + 1).read_to_string(&mut text)) {
+            Ok(length) if length as u64 > most => {
+                Err(self.invalid(file, format!("it is over the limit of {most_mib} MiB")))
+            }
+            Ok(_) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(graph::Error::unreadable(&path, &cause).into()),
         }

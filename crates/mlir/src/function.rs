@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use seamweld_graph::{DType, Error, ErrorKind, Graph, Oracle, Result, ensure};
 use seamweld_triton::Program;
 
@@ -60,6 +61,8 @@ pub struct Function {
     pub(crate) split: Split,
     /// The functions and globals of the split.
     symbols: Vec<Operation>,
+    /// The position of the first of each name.
+    named: FxHashMap<String, usize>,
     position: usize,
     /// Where the split is in the source.
     range: std::ops::Range<usize>,
@@ -97,7 +100,7 @@ fn is_defined(op: &Operation) -> bool {
 
 /// The functions that could be the entry, the likeliest first.
 fn candidates(symbols: &[Operation]) -> Vec<usize> {
-    let mut called = rustc_hash::FxHashSet::default();
+    let mut called = FxHashSet::default();
     symbols.iter().for_each(|op| op.walk(&mut |inner| called.extend(inner.word("callee"))));
     let is_root =
         |op: &Operation| is_defined(op) && name_of(op).is_none_or(|name| !called.contains(name));
@@ -164,7 +167,21 @@ impl Function {
         let [inputs, outputs] = (**sides).clone();
         names.retain(|own| entry.name.is_none() && Some(own.as_str()) != name_of(op));
         let kind = kind_of(op, &inputs);
-        Ok(Self { source, split, symbols, position, range, inputs, outputs, kind, others: names })
+        let entries = symbols.iter().enumerate().rev();
+        let named =
+            entries.filter_map(|(index, op)| Some((name_of(op)?.to_owned(), index))).collect();
+        Ok(Self {
+            source,
+            split,
+            symbols,
+            named,
+            position,
+            range,
+            inputs,
+            outputs,
+            kind,
+            others: names,
+        })
     }
 
     /// Its name.
@@ -304,7 +321,7 @@ impl Function {
     }
 
     pub(crate) fn symbol(&self, name: &str) -> Option<&Operation> {
-        self.symbols.iter().find(|op| name_of(op) == Some(name))
+        self.named.get(name).map(|index| &self.symbols[*index])
     }
 
     /// The `hacc.arg_type` of an argument.

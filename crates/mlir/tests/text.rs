@@ -1,8 +1,9 @@
 //! What the parser and the importer make of wrong, odd and damaged text. The Python suite checks results.
 
-use seamweld_graph::Result;
-use seamweld_mlir::{Entry, Function, MAX_DEPTH, MAX_OPERATIONS, Strictness};
-use seamweld_triton::{Class, Machine, Proof, Synchronisation, Variant};
+mod support;
+
+use seamweld_mlir::{MAX_DEPTH, MAX_OPERATIONS};
+use support::import;
 
 const FILES: [&str; 4] = [
     include_str!("../../../tests/mlir/tensors.mlir"),
@@ -10,46 +11,6 @@ const FILES: [&str; 4] = [
     include_str!("../../../examples/rms_norm.mlir"),
     include_str!("../../../examples/axpy.ttir"),
 ];
-
-/// The graph or the kernels of `text`, printed. Open axes have the length 4.
-fn import(text: impl Into<Vec<u8>>) -> Result<String> {
-    let function = Function::parse("test.mlir", text.into(), &Entry::default())?;
-    if function.is_kernel() {
-        let program = function.program()?;
-        let variant = Variant {
-            classes: vec![Class::Any; program.parameters.len()],
-            axes: 3,
-            is_aliased: false,
-            proof: Proof::Nothing,
-            has_pieces: false,
-            is_large: true,
-        };
-        let gpu = Machine::Gpu {
-            shared_bytes: 48 << 10,
-            warps: None,
-            stages: None,
-            synchronisation: Synchronisation::WhereNeeded,
-            may_retry: true,
-        };
-        let machines = [Machine::Cpu(seamweld_kernel::Target::AVX2), gpu].into_iter();
-        return machines
-            .map(|machine| {
-                Ok(seamweld_triton::lower(&program, machine, &variant)?.kernel.to_string())
-            })
-            .collect();
-    }
-    let [inputs, _] = function.ports()?;
-    let shape = |port: seamweld_mlir::Port| {
-        port.shape.into_iter().flatten().map(|axis| axis.unwrap_or(4)).collect()
-    };
-    let graph = function.graph(
-        &Vec::from_iter(inputs.into_iter().map(shape)),
-        Strictness::default(),
-        None,
-    )?;
-    graph.verify().expect("an imported graph is well formed");
-    Ok(graph.to_string())
-}
 
 fn error(text: impl Into<Vec<u8>>) -> String {
     import(text).unwrap_err().to_string()
@@ -101,6 +62,20 @@ fn mistakes_point_at_their_operation() {
         let message = error(function(line));
         assert!(message.contains(words), "{message}");
     }
+}
+
+#[test]
+fn a_buffer_of_one_branch_is_not_defined_in_the_other() {
+    let text = "func.func @f(%x: memref<4xf32>, %test: i1) {
+        cf.cond_br %test, ^then, ^else
+      ^then:
+        %own = memref.alloc() : memref<4xf32>
+        return
+      ^else:
+        memref.copy %x, %own : memref<4xf32> to memref<4xf32>
+        return
+    }";
+    assert!(error(text).contains("an operand is not defined where it is used"));
 }
 
 #[test]

@@ -8,6 +8,9 @@ use seamweld_graph::{Error, Folder, Graph, Oracle, Result, Value, ensure};
 use crate::call::Call;
 use crate::program::{Body, Program, Slot, Step};
 
+/// The most nodes that are imported, counting each trip of a loop that is unrolled.
+const MAX_STEPS: usize = 1_000_000;
+
 /// What a name in the model stands for.
 #[derive(Clone)]
 pub(crate) enum Item {
@@ -23,6 +26,7 @@ pub(crate) struct Importer<'a> {
     pub folder: Folder<'a>,
     /// The number of the trip of each loop that is being imported.
     pub trips: Vec<Value>,
+    steps: usize,
     seed: u64,
     program: &'a Program,
     slots: Vec<Option<Item>>,
@@ -37,6 +41,7 @@ impl<'a> Importer<'a> {
             graph,
             folder,
             trips: Vec::new(),
+            steps: 0,
             seed: RandomState::new().hash_one(()),
             program,
             slots,
@@ -57,6 +62,11 @@ impl<'a> Importer<'a> {
     }
 
     pub fn body(&mut self, body: &'a Body, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        self.steps += body.steps.len().max(1);
+        ensure!(
+            self.steps <= MAX_STEPS,
+            "the model expands to over {MAX_STEPS} nodes, which is the limit"
+        );
         let (expected, given) = (body.inputs.len(), arguments.len());
         ensure!(expected == given, "its body takes {expected} inputs, but is given {given}");
         body.inputs.iter().zip(arguments).for_each(|(slot, item)| self.slots[*slot] = Some(item));

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use bytes::Bytes;
+use hashbrown::HashMap;
 use prost::Message;
 use seamweld_graph::{
     DType, Error, Graph, Literal, MappedFile, Oracle, Result, Size, Tensor, ensure,
@@ -94,6 +95,7 @@ impl Model {
     fn decode(bytes: Bytes, mut weights: Weights) -> Result<Self> {
         refuse_lfs_pointer(&bytes)?;
         ensure!(!bytes.is_empty(), "the file is empty");
+        proto::MODEL.check(&bytes)?;
         let foreign = "this is not an ONNX model, or it is truncated";
         let model = proto::Model::decode(bytes)
             .map_err(|cause| Error::invalid(format!("{foreign} ({cause})")))?;
@@ -150,8 +152,9 @@ impl Model {
         ensure!(expected == found, "the model has {expected} inputs, but {found} shapes are given");
         let mut graph = Graph::new();
         graph.metadata = self.metadata.clone();
+        let mut named = HashMap::new();
         for (input, lengths) in self.inputs.iter().zip(input_shapes) {
-            let shape = input.sizes(lengths, &mut graph)?;
+            let shape = input.sizes(lengths, &mut graph, &mut named)?;
             graph.input(&input.name, input.dtype, &shape)?;
         }
         Importer::run(&self.program, graph, oracle)
@@ -179,8 +182,13 @@ impl Port {
         Ok(Self { name: text(&info.name).into(), dtype, dims })
     }
 
-    /// The sizes of an input that has these lengths, with any new symbols added to `graph`.
-    fn sizes(&self, lengths: &[usize], graph: &mut Graph) -> Result<Vec<Size>> {
+    /// The sizes of an input that has these lengths, with any new symbols added to `graph`, and to `named`.
+    fn sizes(
+        &self,
+        lengths: &[usize],
+        graph: &mut Graph,
+        named: &mut HashMap<String, Size>,
+    ) -> Result<Vec<Size>> {
         let unknown = vec![Dim::Unknown; lengths.len()];
         let dims = self.dims.as_ref().unwrap_or(&unknown);
         let fits =
@@ -201,10 +209,11 @@ impl Port {
                     hint.into()
                 };
             };
-            match graph.symbol_names().iter().position(|known| known == name) {
-                Some(index) if graph.guards.hints()[index] == hint => Size::symbol(index),
-                Some(_) => graph.symbol(own_name(), hint),
-                None => graph.symbol(name, hint),
+            let first = named.entry_ref(name).or_insert_with(|| graph.symbol(name, hint));
+            if graph.guards.hint(first) == hint {
+                first.clone()
+            } else {
+                graph.symbol(own_name(), hint)
             }
         };
         Ok(dims.iter().zip(lengths).enumerate().map(size).collect())

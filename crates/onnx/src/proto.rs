@@ -6,6 +6,15 @@
 
 use bytes::Bytes;
 use prost::Message;
+use seamweld_graph::Nesting;
+
+pub(crate) static MODEL: Nesting = Nesting(&[(7, &GRAPH), (25, &FUNCTION)]);
+static FUNCTION: Nesting = Nesting(&[(7, &NODE), (11, &ATTRIBUTE)]);
+static GRAPH: Nesting = Nesting(&[(1, &NODE), (5, &TENSOR), (11, &VALUE_INFO), (12, &VALUE_INFO)]);
+static NODE: Nesting = Nesting(&[(5, &ATTRIBUTE)]);
+static ATTRIBUTE: Nesting = Nesting(&[(5, &TENSOR), (6, &GRAPH)]);
+static TENSOR: Nesting = Nesting::FLAT;
+static VALUE_INFO: Nesting = Nesting(&[(2, &Nesting(&[(1, &Nesting(&[(2, &Nesting::FLAT)]))]))]);
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {

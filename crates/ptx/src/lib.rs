@@ -16,6 +16,8 @@ mod ring;
 mod scalar;
 mod woven;
 
+use std::cell::OnceCell;
+
 use rustc_hash::FxHashMap;
 use seamweld_kernel::block::{Block, BlockOp, View};
 use seamweld_kernel::ir::{Instruction, Op, Value};
@@ -127,6 +129,7 @@ struct Emitter<'a> {
     crew_threads: Option<u16>,
     /// Whether this is a part of a super kernel, and not an entry.
     is_woven: bool,
+    has_asynchronous_dots: OnceCell<bool>,
     failure: Option<checks::Failure>,
     code: Code,
     values: Vec<Held>,
@@ -150,6 +153,7 @@ impl<'a> Emitter<'a> {
             views: kernel.views(),
             crew_threads: None,
             is_woven: false,
+            has_asynchronous_dots: OnceCell::new(),
             failure: None,
             code: Code::new(),
             values: Vec::with_capacity(uses.len()),

@@ -182,7 +182,7 @@ pub fn schedule_with(
         group.slots[group.reads..].iter().for_each(|buffer| last_writer[*buffer] = index);
     }
     let mut recipes: FxHashMap<(&Body, Option<Gpu>), (Recipe, Candidate)> = FxHashMap::default();
-    let mut candidates = Vec::new();
+    let (mut candidates, mut filled) = (Vec::new(), Filled::default());
     for (index, group) in groups.iter().enumerate() {
         let gpu = machine.gpu.filter(|_| !group.is_setup);
         let (recipe, candidate) = recipes.entry((&group.body, gpu)).or_insert_with(|| {
@@ -198,7 +198,7 @@ pub fn schedule_with(
             strides: storage[buffer].strides.clone(),
         };
         let first = schedule.launches.len();
-        schedule.add(group, recipe, &context.kernels, completed.map(stored).collect());
+        schedule.add(group, recipe, &context.kernels, &mut filled, completed.map(stored).collect());
         schedule.launches[first..].iter_mut().for_each(|launch| launch.groups.push(index));
         if let Some(checks) =
             gpu.and_then(|gpu| gpu::early_checks(group, &schedule.buffers, gpu, &mut context))
@@ -281,7 +281,14 @@ impl Schedule {
         }
     }
 
-    fn add(&mut self, group: &Group, recipe: &Recipe, kernels: &[Kernel], completes: Vec<Stored>) {
+    fn add(
+        &mut self,
+        group: &Group,
+        recipe: &Recipe,
+        kernels: &[Kernel],
+        filled: &mut Filled,
+        completes: Vec<Stored>,
+    ) {
         let mut buffers = group.slots.clone();
         for (step, bytes) in &recipe.preparations {
             buffers.push(self.buffers.len());
@@ -290,28 +297,25 @@ impl Schedule {
                 Some(_) => (Home::Arena, &mut self.launches),
             };
             let launch = step.launch(group, &buffers, Vec::new());
-            match launches.iter().find_map(|earlier| earlier.stands_in_for(&launch)) {
-                Some(buffer) => *buffers.last_mut().expect("it was just added") = buffer,
-                None => {
-                    self.buffers.push(Buffer { home, bytes: bytes.clone() });
-                    launches.push(launch);
-                }
+            let (reads, writes) = launch.buffers.split_at(launch.reads);
+            if let [own] = *writes
+                && let first = *filled.entry((launch.kernel, reads.to_vec())).or_insert(own)
+                && first != own
+            {
+                *buffers.last_mut().expect("it was just added") = first;
+                continue;
             }
+            self.buffers.push(Buffer { home, bytes: bytes.clone() });
+            launches.push(launch);
         }
         let launches = if group.is_setup { &mut self.setup } else { &mut self.launches };
         launches.push(recipe.step.launch(group, &buffers, completes));
     }
 }
 
-impl Launch {
-    /// The buffer that this has filled already, if `later` would only fill another in the same way. So all
-    /// the layers of a model share the summary of its mask.
-    fn stands_in_for(&self, later: &Self) -> Option<usize> {
-        let (reads, writes) = self.buffers.split_at(self.reads);
-        let is_same = self.kernel == later.kernel && later.buffers.starts_with(reads);
-        (is_same && writes.len() == 1).then(|| writes[0])
-    }
-}
+/// The buffer that a kernel has filled already from some others. So all the layers of a model share the summary of its
+/// mask.
+type Filled = FxHashMap<(usize, Vec<usize>), usize>;
 
 impl Step {
     fn launch(&self, group: &Group, buffers: &[usize], completes: Vec<Stored>) -> Launch {

@@ -9,6 +9,7 @@ use seamweld_compiler::Source;
 use seamweld_graph::{Graph, swm};
 use seamweld_mlir::Function;
 
+use crate::port::by_name;
 use crate::{Axis, Bytes, Device, Entry, Error, Kernel, Model, Options, Port, Result, aten};
 
 /// How much of a file tells what it is.
@@ -121,6 +122,7 @@ impl Model {
         let idle = options.flags.idle(false, options.device != Device::Cpu);
         Ok(Self {
             compiler: options.compiler(source)?,
+            by_name: [by_name(&inputs), by_name(&outputs)],
             inputs,
             all_outputs: (0..outputs.len()).collect(),
             outputs,

@@ -24,6 +24,8 @@ pub struct Model {
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
     pub(crate) all_outputs: Vec<usize>,
+    /// The positions of the inputs and of the outputs, in the order of their names.
+    pub(crate) by_name: [Vec<usize>; 2],
     pub(crate) hinted_shapes: Option<Vec<Vec<usize>>>,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) flags: Flags,
@@ -106,12 +108,12 @@ impl Model {
 
     /// The position of the input with this name.
     pub fn input_position(&self, name: &str) -> Result<usize> {
-        position(&self.inputs, "input", name)
+        position(&self.inputs, &self.by_name[0], "input", name)
     }
 
     /// The position of the output with this name.
     pub fn output_position(&self, name: &str) -> Result<usize> {
-        position(&self.outputs, "output", name)
+        position(&self.outputs, &self.by_name[1], "output", name)
     }
 
     /// Puts something named for each input into the model's order. Every input must be named, once.

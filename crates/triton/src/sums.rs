@@ -15,14 +15,13 @@ pub fn late_sums(program: &Program) -> Vec<(Carry, Vec<usize>)> {
     let (graph, statements) = (&program.graph, flatten(&program.body));
     let read = Vec::from_iter(statements.iter().flat_map(|own| own.operands()));
     let needed = graph.needed_for(&read, |_| false);
-    let users = |value: Value| {
-        Vec::from_iter(
-            graph
-                .values()
-                .filter(|user| needed[user.index()] && graph.node(*user).operands.contains(&value)),
-        )
-    };
-    let readings = |value: Value| read.iter().filter(|own| **own == value).count();
+    let (mut all_users, mut all_readings) = (vec![Vec::new(); graph.len()], vec![0; graph.len()]);
+    for user in graph.values().filter(|user| needed[user.index()]) {
+        graph.node(user).operands.iter().for_each(|operand| all_users[operand.index()].push(user));
+    }
+    read.iter().for_each(|value| all_readings[value.index()] += 1);
+    let users = |value: Value| &all_users[value.index()][..];
+    let readings = |value: Value| all_readings[value.index()];
     let axes = |&Carry { initial, inner, next, result }: &Carry| {
         let node = graph.node(next);
         let adds = node.op == Op::Binary(Binary::Add)

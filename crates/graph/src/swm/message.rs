@@ -7,7 +7,11 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use crate::size::Function;
-use crate::{Binary, Combiner, Comparison, DType, Error, Result, Unary};
+use crate::{Binary, Combiner, Comparison, DType, Error, Nesting, Result, Unary};
+
+const FLAT: &Nesting = &Nesting::FLAT;
+const SIZE: &Nesting = &Nesting(&[(2, &Nesting(&[(3, FLAT)]))]);
+pub const DESCRIPTION: Nesting = Nesting(&[(3, SIZE), (6, &Nesting(&[(10, FLAT)]))]);
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Description {

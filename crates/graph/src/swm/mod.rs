@@ -50,9 +50,10 @@ pub fn save_whole(graph: &Graph, extras: &Extras, writer: impl Write) -> Result<
     }
     let (description, weights) = encode::describe(graph);
     let Extras { options, kernel } = extras.clone();
-    let description = message::Description { options, kernel, ..description };
+    let description = message::Description { options, kernel, ..description }.encode_to_vec();
+    message::DESCRIPTION.check(&description)?;
     let version = if *extras == Extras::default() { 1 } else { VERSION };
-    write(version, &description.encode_to_vec(), &weights, writer).map_err(|cause| {
+    write(version, &description, &weights, writer).map_err(|cause| {
         Error::new(ErrorKind::Io(cause.kind()), format!("cannot write the model: {cause}"))
     })
 }
@@ -119,6 +120,7 @@ fn read(bytes: Bytes, file: Option<&MappedFile>) -> Result<(Graph, Extras)> {
         crc32fast::hash(description) == checksum,
         "the file is damaged: its graph fails its checksum"
     );
+    message::DESCRIPTION.check(description)?;
     let description = message::Description::decode(description)
         .map_err(|cause| Error::invalid(format!("the file is damaged: {cause}")))?;
     let start = (HEADER_BYTES + length as usize).next_multiple_of(ALIGNMENT).min(bytes.len());

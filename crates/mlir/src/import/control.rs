@@ -1,6 +1,8 @@
 //! Blocks, calls, branches and loops.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Error, ErrorKind, Result, Size, Value, ensure};
+use seamweld_graph::{
+    Combiner, DType, Elementwise, Error, ErrorKind, Op, Result, Size, Value, ensure,
+};
 use seamweld_triton::{Carry, Loop, Statement};
 
 use super::memref::Home;
@@ -113,7 +115,15 @@ impl<'a> Importer<'a> {
                 let next = next.ok_or_else(|| {
                     Error::invalid(format!("there is no block {}", successor.label))
                 })?;
-                importer.run_from(region, next, importer.items(&successor.arguments)?)
+                let results =
+                    importer.run_from(region, next, importer.items(&successor.arguments)?);
+                // Another path may not use what this one made.
+                for name in
+                    next.operations.iter().flat_map(|own| &own.results).chain(&next.arguments)
+                {
+                    importer.items.remove(name);
+                }
+                results
             };
             match &*op.name {
                 "cf.br" => return self.within(op, |importer| follow(importer, 0)),
@@ -314,13 +324,9 @@ impl<'a> Importer<'a> {
     ) -> Result<State> {
         let (mut values, mut carries) = (state.values(), Vec::new());
         for value in &mut values {
-            let needed = self.graph.needed_for(&[*value], |own| own < trip);
-            if self
-                .graph
-                .inputs()
-                .iter()
-                .any(|input| input.value > trip && needed[input.value.index()])
-            {
+            let is_made_inside =
+                |own: &Value| *own > trip && matches!(self.graph.node(*own).op, Op::Input(_));
+            if self.graph.ancestors(&[*value], |own| own < trip).iter().any(is_made_inside) {
                 let (dtype, shape) = (self.graph.dtype(*value), self.shape(*value));
                 let (initial, inner) = (self.zeros(dtype, &shape)?, self.given(dtype, &shape)?);
                 carries.push(Carry {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use seamweld_graph::{Error, ErrorKind, Result};
 
-use super::{Attribute, MAX_DEPTH, Name, Source, Split};
+use super::{Attribute, MAX_DEPTH, MAX_ITEMS, Name, Source, Split};
 
 pub struct Parser<'a> {
     pub source: &'a Source,
@@ -14,6 +14,7 @@ pub struct Parser<'a> {
     pub position: usize,
     depth: usize,
     pub operations: usize,
+    items: usize,
     /// By their names with the sigil.
     pub aliases: FxHashMap<&'a str, Attribute>,
     /// For each open region, the first value and the number of values behind each name.
@@ -34,6 +35,7 @@ impl<'a> Parser<'a> {
             position: range.start,
             depth: 0,
             operations: 0,
+            items: 0,
             aliases: FxHashMap::default(),
             scopes: vec![FxHashMap::default()],
             values: 0,
@@ -54,10 +56,21 @@ impl<'a> Parser<'a> {
         if self.depth == MAX_DEPTH {
             return Err(self.too_deep());
         }
+        self.count_item()?;
         self.depth += 1;
         let result = parse(self);
         self.depth -= 1;
         result
+    }
+
+    pub fn count_item(&mut self) -> Result<()> {
+        self.items += 1;
+        if self.items > MAX_ITEMS {
+            let message =
+                format!("the limit is {MAX_ITEMS} operands, types, attributes and listed numbers");
+            return Err(self.source.error(ErrorKind::Unsupported, self.position, &message));
+        }
+        Ok(())
     }
 
     pub fn too_deep(&self) -> Error {

@@ -73,6 +73,7 @@ impl<'a> Parser<'a> {
             self.loop_bounds(operation)?;
         }
         while !self.is_at_end(operation) {
+            self.count_item()?;
             self.piece(operation, &mut pieces)?;
         }
         if operation.types.is_empty() && results == 1 && ends_in_result_type(&operation.name) {
@@ -127,7 +128,7 @@ impl<'a> Parser<'a> {
     fn piece(&mut self, operation: &mut Operation, pieces: &mut Pieces<'a>) -> Result<()> {
         let keyword = std::mem::take(&mut pieces.keyword);
         let value = match self.peek() {
-            Some(b'%') => return self.operand().map(|name| operation.operands.push(name)),
+            Some(b'%') => return self.operands(operation),
             Some(b'^') => return self.successor().map(|own| operation.successors.push(own)),
             Some(b'{') if keyword != "attributes" && self.sees_region(operation) => {
                 let arguments = std::mem::take(&mut pieces.arguments);
@@ -194,6 +195,15 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// A whole list at once, since telling one from the next operation's results takes reading it to its end.
+    fn operands(&mut self, operation: &mut Operation) -> Result<()> {
+        operation.operands.push(self.operand()?);
+        while self.ahead(|ahead| ahead.eat(",") && ahead.sees("%")) && self.eat(",") {
+            operation.operands.push(self.nested(Self::operand)?);
+        }
+        Ok(())
+    }
+
     fn result_types(&mut self, operation: &mut Operation) -> Result<()> {
         // Triton leaves out the name of a type that can only be a pointer.
         if self.sees("<") {
@@ -242,6 +252,7 @@ impl<'a> Parser<'a> {
         }
         let (first, mut values, mut types) = (operation.operands.len(), Vec::new(), Vec::new());
         while !self.eat(")") {
+            self.count_item()?;
             if self.ahead(|ahead| ahead.prefixed(b'%').is_some() && ahead.sees("=")) {
                 arguments.extend(self.prefixed(b'%'));
                 self.expect("=")?;

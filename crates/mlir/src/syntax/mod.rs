@@ -27,6 +27,8 @@ pub const MAX_BYTES: usize = 2 << 30;
 pub const MAX_DEPTH: usize = 64;
 /// The most operations in a file, and the most that one function may expand to.
 pub const MAX_OPERATIONS: usize = 1_000_000;
+/// The most operands, types, attributes and items of lists. Each takes far more memory than text.
+const MAX_ITEMS: usize = 16_000_000;
 /// In a list of sizes or offsets: the next operand.
 pub const DYNAMIC: i64 = i64::MIN;
 

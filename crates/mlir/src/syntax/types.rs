@@ -177,7 +177,7 @@ impl Parser<'_> {
         let mut shape = Vec::new();
         let is_unranked = self.eat("*x");
         while matches!(self.peek(), Some(b'?' | b'0'..=b'9')) {
-            shape.push(self.length()?);
+            shape.push(self.nested(Self::length)?);
             self.expect("x")?;
         }
         let (element, mut layout) = (self.parse_type()?, None);

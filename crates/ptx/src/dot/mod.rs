@@ -85,8 +85,8 @@ impl Emitter<'_> {
     }
 
     fn has_asynchronous_dots(&self) -> bool {
-        let mut ops = self.kernel.instructions().iter().map(|instruction| instruction.op);
-        ops.any(|op| matches!(op, Op::Block(BlockOp::Dot(dot)) if self.is_asynchronous(dot)))
+        let is_so = |op| matches!(op, BlockOp::Dot(dot) if self.is_asynchronous(dot));
+        *self.has_asynchronous_dots.get_or_init(|| self.kernel.has(is_so))
     }
 
     pub(crate) fn await_dots(&mut self, pending: u8) {
