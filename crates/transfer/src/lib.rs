@@ -53,6 +53,12 @@ mod transport;
 mod ucx;
 mod wire;
 
+/// The wire format, for the fuzzer.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::wire::*;
+}
+
 pub use batch::{Batch, Blocks, Strided};
 pub use config::Config;
 pub use engine::Engine;
