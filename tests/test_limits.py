@@ -63,6 +63,10 @@ MODELS = {
     "attributes.onnx": (lambda: field(7, field(1, b"\x2a\x00" * 20_000_000)), "over 8000000 fields"),
     "branches.onnx": (lambda: branches(2000), "recursion limit"),
     "loops.onnx": (growing_loops, "which is the limit"),
+    "shape.onnx": (
+        lambda: parse("(int64[2147483648] x) => (y) { y = Reshape(x, x) }").SerializeToString(),
+        "a shape is read from 2147483648 elements",
+    ),
     "nodes.swm": (lambda: swm(b"\x32\x00" * 20_000_000), "over 8000000 fields"),
     "coordinates.swm": (lambda: swm(field(6, b"\x52\x00" * 20_000_000)), "over 8000000 fields"),
     "numbers.mlir": (lambda: b"#a = dense<[" + b"0," * 60_000_000, "the limit is 16000000"),

@@ -18,7 +18,7 @@ const SMALL: usize = 2 * crate::MAX_RANK;
 /// The most elements of any value on the way to a shape.
 const LARGEST: usize = 1 << 24;
 /// The most elements of a measured value, each of which takes a symbol.
-const LARGEST_MEASURED: usize = 1 << 12;
+const LARGEST_MEASURED: i64 = 1 << 12;
 /// A size with more parts than this is fixed, long before it could saturate.
 const INTRICATE: usize = 128;
 
@@ -89,13 +89,11 @@ impl<'a> Folder<'a> {
                 "this changes from trip to trip of a loop",
             ));
         }
-        let found = oracle(graph, value)?;
-        if found.len() > LARGEST_MEASURED {
-            return Err(Error::unsupported(format!(
-                "a shape is read from {} elements",
-                found.len()
-            )));
+        let count = graph.guards.hint(&graph.shape(value).iter().product());
+        if count > LARGEST_MEASURED {
+            return Err(Error::unsupported(format!("a shape is read from {count} elements")));
         }
+        let found = oracle(graph, value)?;
         let known = match graph.measure(value, &found)? {
             Some(numerators) => Known::Symbolic {
                 shape: found.shape().to_vec(),
