@@ -71,7 +71,7 @@ def test_without_determinism_one_thread_does_not_split_a_sum():
 
 def test_multi_buffering():
     large = {"arg0": (1 << 16, 256), "arg1": (256,)}
-    on, off = [emit(seamweld.compile(RMS_NORM, enable_auto_multi_buffer=own), "asm", large) for own in (True, False)]
+    on, off = [emit(seamweld.compile(RMS_NORM, enable_auto_multi_buffer=own), "kernel", large) for own in (True, False)]
     assert on.count("prefetch") > off.count("prefetch") == 0
 
     def scratch(text):

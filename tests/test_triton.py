@@ -86,7 +86,7 @@ def test_rows_that_outgrow_the_caches_are_streamed(start):
     x, room = torch.randn(2200, 2003), torch.zeros(2200 * 2003 + 10)
     out = room[start : start + x.numel()].view_as(x)
     kernel = jit(triton_kernels.softmax)[(2200,)](x, out, 2003, 1990, 2048)
-    assert {"prefetcht1", "vmovntps"} <= set(kernel.emit("asm").split())
+    assert all(hint in kernel.emit("kernel") for hint in ("prefetch(", "store.streaming"))
     torch.testing.assert_close(out[:, :1990], x[:, :1990].softmax(1))
     assert room.count_nonzero() == 2200 * 1990
 
