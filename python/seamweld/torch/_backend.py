@@ -5,7 +5,7 @@ import operator
 import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
@@ -73,8 +73,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for name, given in options.items():
         if name not in kinds:
             raise InvalidError(f"there is no option {name!r}: expected one of {sorted(kinds)}")
-        if type(given) is not kinds[name]:
-            raise InvalidError(f"the option {name!r} must be of type {kinds[name].__name__}, and is {given!r}")
+        allowed = tuple(get_origin(kind) or kind for kind in get_args(kinds[name]) or [kinds[name]])
+        if not isinstance(given, allowed) or (isinstance(given, bool) and bool not in allowed):
+            raise InvalidError(f"the option {name!r} must be of type {allowed[0].__name__}, and is {given!r}")
     if options.get("threads", 1) < 1:
         raise InvalidError("the option 'threads' must be at least 1")
 
