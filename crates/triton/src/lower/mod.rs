@@ -232,10 +232,10 @@ impl<'p> Lowering<'p> {
             is_coarse,
             ..Block::default()
         };
-        let builder = match attempt.team {
-            Team::Core => Builder::new(attempt.lanes),
-            Team::Registers(threads) => Builder::for_block(attempt.lanes, block(threads)),
-            Team::Spilled => Builder::for_block(attempt.lanes, block(SPILLED_THREADS)),
+        let builder = match (machine, attempt.team) {
+            (Machine::Cpu(target), _) => Builder::for_target(attempt.lanes, target),
+            (_, Team::Registers(threads)) => Builder::for_block(attempt.lanes, block(threads)),
+            _ => Builder::for_block(attempt.lanes, block(SPILLED_THREADS)),
         };
         Self {
             program,
