@@ -187,3 +187,13 @@ def test_a_body_that_never_runs_may_index_an_empty_tensor(header):
     """)
     for x in normal(2, 3), normal(0, 3), normal(4, 3):
         assert_same(model.run(None, {"x": x}), [x])
+
+
+def test_many_shapes_from_data_are_learnt_each_from_the_last():
+    rounds = "".join(
+        f"keep{n} = Greater(x{n}, bound)  kept{n} = Compress(x{n}, keep{n})  x{n + 1} = Sub(kept{n}, step)\n"
+        for n in range(40)
+    )
+    model = compile_text(f"(float[n] x0) => (float[m] x40) <float bound = {{0}}, float step = {{1}}> {{ {rounds} }}")
+    for x in (np.arange(100, dtype=np.float32), np.arange(150, 0, -2, dtype=np.float32)):
+        np.testing.assert_array_equal(model.run(None, {"x0": x})[0], x[x > 39] - 40)

@@ -32,7 +32,7 @@ use seamweld_runtime::Plan;
 use seamweld_schedule::{Machine, schedule};
 
 use crate::recent::Recent;
-use crate::staged::{Course, Progress, Staged, Walk};
+use crate::staged::{Course, Progress, Staged, Trials, Walk};
 use crate::workshop::Workshop;
 
 pub use accelerator::Accelerator;
@@ -300,15 +300,13 @@ impl Compiler {
         {
             return Ok(Prepared::planned(graph, symbols, plan, outputs, &self.workshop)?.into());
         }
-        // The plans that last answered the importer stay until the next exist, to share their packed weights.
-        let (trial, failure) = (&RefCell::new(None), &RefCell::new(None));
+        let (trials, failure) = (&RefCell::new(Trials::default()), &RefCell::new(None));
         let oracle = request.data.map(|(contents, number)| {
             move |graph: &Graph, value: Value| {
-                let found = self.walk(contents, |walk| walk.evaluate(graph, value, number));
-                let (tensor, course) =
-                    found.map_err(|error| failure.borrow_mut().insert(error).for_importer())?;
-                trial.replace(Some(course));
-                Ok(tensor)
+                self.walk(contents, |walk| {
+                    walk.evaluate(graph, value, number, &mut trials.borrow_mut())
+                })
+                .map_err(|error| failure.borrow_mut().insert(error).for_importer())
             }
         });
         let found =

@@ -199,6 +199,11 @@ impl Graph {
         self.measurements.first().map_or(self.symbol_names.len(), |first| first.known_symbols)
     }
 
+    /// A random number that only this graph and its clones have.
+    pub(crate) fn identity(&self) -> u64 {
+        self.hasher.hash_one(0_u64)
+    }
+
     pub(crate) fn with_symbols(&self, hints: &[i64]) -> Graph {
         let (guards, symbol_names) = (Guards::new(hints.to_vec()), self.symbol_names.clone());
         Self { guards, symbol_names, ..Self::default() }

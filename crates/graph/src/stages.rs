@@ -107,7 +107,7 @@ impl Graph {
     }
 
     /// A graph that computes `writes` from `reads`.
-    fn extract(&self, reads: &[Value], writes: &[Value]) -> Graph {
+    pub(crate) fn extract(&self, reads: &[Value], writes: &[Value]) -> Graph {
         let mut graph = self.with_symbols(self.guards.hints());
         let mut moved = HashMap::new();
         for &value in reads {

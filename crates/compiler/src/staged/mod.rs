@@ -6,9 +6,12 @@
 mod course;
 mod memory;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use seamweld_graph::{Graph, Measurement, Origin, Repetition, Tensor, Value};
+use seamweld_graph::{
+    Graph, Measurement, Op, Origin, Question, Questions, Repetition, Tensor, Value,
+};
 
 use crate::workshop::Workshop;
 use crate::{Error, Interrupt, Layout, Prepared, Result, lock};
@@ -29,6 +32,16 @@ pub(crate) struct Staged {
     pub kernels: usize,
     pub launches: usize,
     pub arena_bytes: usize,
+}
+
+/// What answering an importer has left so far.
+#[derive(Default)]
+pub(crate) struct Trials {
+    questions: Questions,
+    kept: HashMap<Value, Extent>,
+    owners: Owners,
+    /// Their plans stay until the model's own exist, to share their packed weights.
+    courses: Vec<Course>,
 }
 
 /// How far one call has come.
@@ -131,17 +144,39 @@ impl Walk<'_> {
     /// `value` of a graph that is still being built, for the call that its hints come from.
     pub fn evaluate(
         &mut self,
-        graph: &Graph,
+        whole: &Graph,
         value: Value,
         number: u64,
-    ) -> Result<(Tensor, Course)> {
-        let (course, symbols) =
-            (Course::new(graph.clone().into(), &[value], false)?, graph.guards.hints());
-        let Layout { dtype, shape, bytes } = Layout::of(graph, symbols, value)?;
-        let mut progress = Progress::new(&course, &self.contents.inputs, symbols.to_vec(), number);
-        let result = self.contents.allocate(bytes, &mut progress.owners)?;
-        self.finish(&course, &mut progress, &[result])?;
-        Ok((Tensor::new(dtype, shape, self.contents.read(result)?.into())?, course))
+        trials: &mut Trials,
+    ) -> Result<Tensor> {
+        // They come back only if what they count on keeping has been computed.
+        let mut questions = std::mem::take(&mut trials.questions);
+        let (Question { graph, reads, writes }, symbols) =
+            (questions.ask(whole, value), whole.guards.hints());
+        let wanted = Vec::from_iter(graph.outputs().iter().map(|output| output.value));
+        let course = Course::new(graph.into(), &wanted, false)?;
+        let find = |value: &Value| match whole.node(*value).op {
+            Op::Input(position) => self.contents.inputs[position],
+            _ => trials.kept[value],
+        };
+        let mut progress = Progress::new(
+            &course,
+            &Few::from_iter(reads.iter().map(find)),
+            symbols.to_vec(),
+            number,
+        );
+        let allocate = |value: &Value| {
+            Ok(self
+                .contents
+                .allocate(Layout::of(whole, symbols, *value)?.bytes, &mut trials.owners)?)
+        };
+        let results: Few<Extent> = writes.iter().map(allocate).collect::<Result<_>>()?;
+        self.finish(&course, &mut progress, &results)?;
+        trials.kept.extend(writes.into_iter().zip(results.iter().copied()));
+        trials.courses.push(course);
+        trials.questions = questions;
+        let Layout { dtype, shape, .. } = Layout::of(whole, symbols, value)?;
+        Ok(Tensor::new(dtype, shape, self.contents.read(results[0])?.into())?)
     }
 
     fn finish(
