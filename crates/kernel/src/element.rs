@@ -3,6 +3,7 @@
 //! The comments here are the contract: the reference evaluator and the generated code each
 //! implement them independently. Integer arithmetic wraps at the width of its type, and nothing traps.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 /// The type of a tensor's elements, as they are stored in memory (little-endian).
@@ -192,8 +193,8 @@ impl Literal {
         let bits = match dtype {
             DType::F64 => value.to_bits(),
             DType::F32 => (value as f32).to_bits().into(),
-            DType::F16 => half::f16::from_f64(value).to_bits().into(),
-            DType::BF16 => half::bf16::from_f64(value).to_bits().into(),
+            DType::F16 => half::f16::from_f32(sticky_single(value)).to_bits().into(),
+            DType::BF16 => half::bf16::from_f32(sticky_single(value)).to_bits().into(),
             DType::Bool => (value != 0.0).into(),
             DType::U64 => value as u64,
             _ => return Self::from_i64(dtype, value as i64),
@@ -231,6 +232,17 @@ impl Literal {
             dtype if dtype.is_signed() => (self.bits as i64) << unused_bits >> unused_bits,
             _ => self.bits as i64,
         }
+    }
+}
+
+/// An `f32` that rounds to a narrower float as `value` would: whatever is cut off leaves a one in the
+/// last place. `half`'s own conversions from `f64` forget those bits, and so see ties that are none.
+fn sticky_single(value: f64) -> f32 {
+    let nearest = value as f32;
+    match f64::from(nearest).abs().partial_cmp(&value.abs()) {
+        Some(Ordering::Greater) => f32::from_bits((nearest.to_bits() - 1) | 1),
+        Some(Ordering::Less) => f32::from_bits(nearest.to_bits() | 1),
+        _ => nearest,
     }
 }
 

@@ -14,11 +14,17 @@ pub(crate) fn cast(x: Literal, dtype: DType) -> Literal {
     match dtype {
         _ if x.dtype == dtype => x,
         _ if x.dtype.is_float() => x.to_f64().narrow(dtype),
-        // Going through f64 would round twice.
-        DType::F32 => f64::from(i128::widen(x) as f32).narrow(dtype),
-        DType::F64 | DType::F16 | DType::BF16 => x.to_f64().narrow(dtype),
+        DType::F64 => x.to_f64().narrow(dtype),
+        DType::F32 | DType::F16 | DType::BF16 => sticky_double(i128::widen(x)).narrow(dtype),
         _ => i128::widen(x).narrow(dtype),
     }
+}
+
+/// An `f64` that rounds to a narrower float as this integer of 64 bits would. The nearest one may not.
+fn sticky_double(whole: i128) -> f64 {
+    const EXCESS: i128 = (1 << (64 - f64::MANTISSA_DIGITS)) - 1;
+    let is_exact = whole.abs() >> f64::MANTISSA_DIGITS == 0 || whole & EXCESS == 0;
+    (if is_exact { whole } else { whole & !EXCESS | (EXCESS + 1) }) as f64
 }
 
 pub(super) fn unary(unary: Unary, x: Literal) -> Literal {

@@ -52,6 +52,31 @@ fn nodes_round_and_sums_do_not() -> Result<()> {
 }
 
 #[test]
+fn a_cast_to_a_half_tells_a_tie_from_its_neighbours() {
+    fn rounded<T: Element>(elements: [T; 3], dtype: DType) -> Vec<f64> {
+        let mut graph = Graph::new();
+        let x = constant(&mut graph, &[3], &elements);
+        let result = graph.build(x.cast(dtype).cast(DType::F64)).unwrap();
+        compute(&graph, result)
+    }
+    for (dtype, unit) in [(DType::F16, 2_f64.powi(-10)), (DType::BF16, 2_f64.powi(-7))] {
+        for (tie, expected) in [(0.5, [0.0, 0.0, 1.0]), (1.5, [1.0, 2.0, 2.0])] {
+            let (tie, expected) = (1.0 + tie * unit, expected.map(|units| 1.0 + units * unit));
+            assert_eq!(rounded([tie.next_down(), tie, tie.next_up()], dtype), expected);
+            let tie = tie as f32;
+            assert_eq!(rounded([tie.next_down(), tie, tie.next_up()], dtype), expected);
+        }
+        let ends = [f64::MAX, f64::NEG_INFINITY, f64::MIN_POSITIVE];
+        assert_eq!(rounded(ends, dtype), [f64::INFINITY, f64::NEG_INFINITY, 0.0]);
+    }
+    let (tie, even, odd) = (257_u64 << 55, 2_f64.powi(63), 258.0 * 2_f64.powi(55));
+    assert_eq!(rounded([tie - 1, tie, tie + 1], DType::BF16), [even, even, odd]);
+    let tie = -257_i64 << 54;
+    let expected = [even, even, odd].map(|size| size / -2.0);
+    assert_eq!(rounded([tie + 1, tie, tie - 1], DType::BF16), expected);
+}
+
+#[test]
 fn empty_axes_give_identities() -> Result<()> {
     let mut graph = Graph::new();
     let x = constant::<f32>(&mut graph, &[2, 0], &[]);
