@@ -107,6 +107,7 @@ fn limits_are_stated() {
     );
     assert!(error(format!("#a0 = 1\n{doubling}")).contains("limit"));
     assert!(error("a.b\n".repeat(MAX_OPERATIONS + 1)).contains("the limit is 1000000 operations"));
+    assert!(error("%a:4097 = a.b").contains("%a has 4097 results, and the limit is 4096"));
     assert!(error(*b"ML\xefR\0").contains("bytecode"));
 }
 

@@ -8,7 +8,7 @@ use super::cursor::Parser;
 use super::{Attribute, Block, MAX_OPERATIONS, Name, Operation, Region, Split, Successor, Type};
 
 /// The most results behind one name, as in `%all:3`.
-const MAX_RESULTS: i64 = 4096;
+const MAX_RESULTS: u32 = 4096;
 
 impl<'a> Parser<'a> {
     pub fn split(mut self) -> Result<Split> {
@@ -97,11 +97,11 @@ impl<'a> Parser<'a> {
         let mut names = Vec::new();
         loop {
             let name = self.prefixed(b'%')?;
-            let count = match self.eat(":") {
+            let count: u32 = match self.eat(":") {
                 true => self.take(0, |byte| byte.is_ascii_digit()).parse().ok()?,
                 false => 1,
             };
-            names.push((name, (1..=MAX_RESULTS).contains(&count).then_some(count as u32)?));
+            names.push((name, (count > 0).then_some(count)?));
             if !self.eat(",") {
                 return self.eat("=").then_some(names);
             }
@@ -143,6 +143,10 @@ impl<'a> Parser<'a> {
         let mut names = Vec::new();
         if self.sees("%") {
             names = self.result_names().map_or_else(|| self.expected("'='"), Ok)?;
+        }
+        if let Some((name, count)) = names.iter().find(|(_, count)| *count > MAX_RESULTS) {
+            let message = format!("{name} has {count} results, and the limit is {MAX_RESULTS}");
+            return Err(self.source.error(ErrorKind::Unsupported, self.position, &message));
         }
         let is_generic = self.sees("\"");
         let offset = self.position;
