@@ -93,6 +93,13 @@ def test_stages_say_why_they_are_apart(device):
     assert [(own["name"], writers[own["source"]]) for own in read if own["home"] == "input"] == [("t", loop)]
 
 
+def test_the_table_names_no_node_for_a_plain_copy():
+    model = compile_text("(float[4] x) => (float[4] y) { y = Identity(x) }")
+    table = model.explain(None, {"x": normal(4)}).table
+    assert "elementwise [4]" in table
+    assert "for ''" not in table
+
+
 def test_a_kernel_is_explained_and_its_buffers_are_left_alone():
     x, y = normal(5000), normal(5000) + 1
     before = y.copy()

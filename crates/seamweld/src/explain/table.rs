@@ -67,8 +67,9 @@ fn kernel_rows(Explanation { launches, kernels, .. }: &Explanation) -> Vec<Strin
             .map_or("-".into(), |(share, (_, name))| format!("{:3.0}% {name}", 100.0 * share));
         let Launch { kernel, summary, name, tiles, .. } = own[0];
         let tuned = if own[0].tuned.is_some() { ", tuned" } else { "" };
+        let origin = if name.is_empty() { String::new() } else { format!(", for '{name}'") };
         format!(
-            "{:>6} {}  {limit:15} {tiles:6}  {summary}{tuned}, for '{name}'",
+            "{:>6} {}  {limit:15} {tiles:6}  {summary}{tuned}{origin}",
             format!("k{kernel}"),
             figures(own)
         )
