@@ -148,4 +148,7 @@ def test_bash_completes_commands_and_their_options():
 
     assert complete("ex") == ["explain"]
     assert complete("run", "--tu") == ["--tune"]
+    assert complete("compile", "--emit", "p") == ["plan", "ptx"]
+    assert complete("run", "--precision", "b") == ["bf16"]
+    assert complete("explain", "--super-kernel", "o") == ["on", "off"]
     assert all("tune" in command("completions", shell).stdout for shell in ("zsh", "fish"))

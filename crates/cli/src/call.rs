@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use seamweld::{Model, Options, SuperKernel, Tensor, View};
 
-use crate::{ModelArguments, inputs, launch, note, npz};
+use crate::{ModelArguments, inputs, launch, note, npz, one_of};
 
 #[derive(Args)]
 pub struct CallArguments {
@@ -23,8 +23,9 @@ pub struct CallArguments {
     /// Times the cost model's best candidates, and remembers the winners for this device.
     #[arg(long)]
     tune: bool,
-    /// Whether launches are woven into a super kernel: auto, on, off, or a mode for debugging.
+    /// Whether launches are woven into a super kernel. The modes after `off` are for debugging.
     #[arg(long, value_name = "MODE", default_value = "auto")]
+    #[arg(value_parser = one_of::<SuperKernel>(&SuperKernel::ALL.map(|(name, _)| name)))]
     super_kernel: SuperKernel,
     /// Saves the times of a call's tasks as a Chrome trace.
     #[arg(long, value_name = "TRACE.json")]

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use seamweld::{Device, Kernel, Loaded, Model, Options, Stage, write_atomically};
 
-use crate::{ModelArguments, inputs, note, print};
+use crate::{ModelArguments, inputs, note, one_of, print};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -17,8 +17,8 @@ pub struct Arguments {
     /// Saves the graph or the kernel, with its weights and options. For an Ascend target, saves HFusion.
     #[arg(short, long, value_name = "OUT.swm")]
     output: Option<PathBuf>,
-    /// Prints a stage: graph, plan, kernel, asm, ptx or hfusion [default without -o: plan].
-    #[arg(long, value_name = "STAGE")]
+    /// Prints a stage [default without -o: plan].
+    #[arg(long, value_name = "STAGE", value_parser = one_of::<Listing>(&Listing::NAMES))]
     emit: Option<Listing>,
 }
 
@@ -28,13 +28,15 @@ enum Listing {
     HFusion,
 }
 
+impl Listing {
+    const NAMES: [&str; 6] = ["graph", "plan", "kernel", "asm", "ptx", "hfusion"];
+}
+
 impl FromStr for Listing {
-    type Err = &'static str;
+    type Err = seamweld::Error;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let listing =
-            if name == "hfusion" { Ok(Self::HFusion) } else { name.parse().map(Self::Stage) };
-        listing.or(Err("expected graph, plan, kernel, asm, ptx or hfusion"))
+        if name == "hfusion" { Ok(Self::HFusion) } else { name.parse().map(Self::Stage) }
     }
 }
 

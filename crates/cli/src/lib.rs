@@ -14,11 +14,14 @@ mod launch;
 mod npz;
 mod run;
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser};
 use clap_complete::Shell;
 use seamweld::{Device, Entry, Options, Precision};
@@ -59,8 +62,8 @@ struct ModelArguments {
     /// Where the model runs: cpu, cuda or cuda:N.
     #[arg(long, default_value = "cpu")]
     device: Device,
-    /// What the operands of f32 contractions may be rounded to: f32, tf32 or bf16.
-    #[arg(long, default_value = "f32")]
+    /// What the operands of f32 contractions may be rounded to.
+    #[arg(long, default_value = "f32", value_parser = one_of::<Precision>(&["f32", "tf32", "bf16"]))]
     precision: Precision,
     /// The most threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
@@ -98,6 +101,14 @@ impl ModelArguments {
         }
         Ok(())
     }
+}
+
+/// Parses one of these words, which the help and the completions then list.
+fn one_of<T>(words: &[&'static str]) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: FromStr<Err: Into<Box<dyn Error + Send + Sync>>> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
 /// Runs a command line, whose first word is the program's name. Returns 0 on success, 1 for bad input or a failed

@@ -89,7 +89,7 @@ fn bad_input_gives_1_and_bad_usage_2() {
         ),
         ("run examples/block.onnx --shape tokens", 2, "such as input_ids=1x128"),
         ("run examples/block.onnx --threads 0", 2, "--threads"),
-        ("compile examples/block.onnx --emit all", 2, "asm, ptx or hfusion"),
+        ("compile examples/block.onnx --emit all", 2, "asm, ptx, hfusion"),
         ("", 2, "Usage"),
     ] {
         let (status, result, error) = seamweld(line);
