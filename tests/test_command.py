@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import resource
 import signal
@@ -126,6 +127,13 @@ def test_options_that_conflict_are_refused():
 
 def test_an_unknown_instruction_set():
     assert "SEAMWELD_ISA" in run(EXAMPLE, status=1, env={**os.environ, "SEAMWELD_ISA": "mmx"}).stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 can lack FMA")
+def test_without_fma_the_limit_is_not_that_of_its_emulation():
+    report = command("explain", EXAMPLE, "--json", env=os.environ | {"SEAMWELD_ISA": "sse4"}).stdout
+    # Against the emulated instruction, products seem to run at over thirty times the limit.
+    assert 0 < max(launch["arithmetic_share"] or 0 for launch in json.loads(report)["launches"]) < 10
 
 
 def test_the_doctor_passes_here_and_notices_what_is_set_wrongly(tmp_path):

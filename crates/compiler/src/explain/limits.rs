@@ -195,7 +195,7 @@ impl Probe {
         let machine = self.backend.machine(self.threads, None, <_>::default());
         let (lanes, count) =
             (machine.target.vector_bytes / dtype.bytes(), machine.target.vector_registers * 3 / 4);
-        let mut builder = Builder::new(lanes);
+        let mut builder = Builder::for_target(lanes, machine.target);
         let memory = Address::from(builder.buffer(0));
         let place = |index: usize| memory.plus((index * lanes) as i64);
         let factor = builder.load(dtype, place(count), None);
