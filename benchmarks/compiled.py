@@ -122,7 +122,7 @@ def main() -> None:
     settings = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    for threads in settings.threads if settings.device == "cpu" else settings.threads[:1]:
+    for threads in settings.threads if settings.device == "cpu" else settings.threads[-1:]:
         torch.set_num_threads(threads)
         race = Race(f"torch.compile on {settings.device}, threads: {threads}", settings)
         for name in settings.case:

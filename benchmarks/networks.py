@@ -136,7 +136,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     race = harness.race if settings.device == "cpu" else gpu.race
-    for threads in settings.threads if settings.device == "cpu" else settings.threads[:1]:
+    for threads in settings.threads if settings.device == "cpu" else settings.threads[-1:]:
         torch.set_num_threads(threads)
         title = f"Networks through {settings.through} on {settings.device}, threads: {threads} (ms a call)"
         table = harness.Comparison(title, settings.peers, 1e-3)

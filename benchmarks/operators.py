@@ -85,7 +85,7 @@ def main() -> None:
     settings = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    for threads in settings.threads if settings.device == "cpu" else settings.threads[:1]:
+    for threads in settings.threads if settings.device == "cpu" else settings.threads[-1:]:
         torch.set_num_threads(threads)
         title = f"Operators through {settings.through} on {settings.device}, threads: {threads} (µs a call)"
         table = harness.Comparison(title, settings.peers, 1e-6)
