@@ -1,6 +1,7 @@
 """What runs on a GPU in bf16: the fusion cases, products, attention, and five models with random weights."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class Workload:
         if axes:
             # The exporter would fix an axis of one element.
             tensors = [torch.cat([x[:1], x[:1]]) for x in tensors]
-        partial_path = path.with_suffix(".partial")
+        # Tests that run side by side may export the same model.
+        partial_path = path.with_suffix(f".{os.getpid()}.partial")
         torch.onnx.export(
             self.build(),
             tuple(tensors),
