@@ -5,7 +5,6 @@ import itertools
 import pytest
 from torch_support import DEVICE, INF, NAN, F, assert_same, check, compiled, fresh, on_cpu, torch  # noqa: F401
 
-
 randn, arange, tensor = torch.randn, torch.arange, torch.tensor
 SPECIAL = [
     0.0,
