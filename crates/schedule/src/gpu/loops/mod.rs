@@ -97,6 +97,8 @@ impl Work<'_> {
     fn elementwise(&self, axes: Vec<Axis>, facts: &mut Facts) -> Step {
         /// From this many vectors on, every multiprocessor is full even if a thread takes several.
         const MANY: i64 = 1 << 19;
+        /// Measured on an H100: with this many loads in flight for one vector, a second only costs registers.
+        const ENOUGH_LOADS: usize = 5;
         let space = self.vectors_along(axes, facts);
         if let Some((column, others)) = space.axes.split_last()
             && let Some(row) = others
@@ -106,11 +108,16 @@ impl Work<'_> {
             return self.transposing(space, row, facts);
         }
         let count = space.count();
-        let each = if facts.context.guards.less(&count, &MANY.into()) {
-            1
-        } else {
-            (8 / space.width).clamp(2, 4)
-        };
+        let loads = self
+            .terms
+            .iter()
+            .filter(|id| matches!(self.body.term(**id).operation, Operation::Load { .. }));
+        let each =
+            if loads.count() >= ENOUGH_LOADS || facts.context.guards.less(&count, &MANY.into()) {
+                1
+            } else {
+                (8 / space.width).clamp(2, 4)
+            };
         let buffers = slots_read(self.body, &self.terms).len() + self.body.stores.len();
         let each = facts
             .context
