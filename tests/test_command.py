@@ -120,6 +120,26 @@ def test_names_from_a_model_cannot_drive_the_terminal():
     assert run("model.onnx").stdout.startswith("\ufffd[2Jy: f32[2]")
 
 
+def test_a_name_stays_in_its_row():
+    model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "first\nsecond"
+    onnx.save(model, "model.onnx")
+    for text in (run("model.onnx", "--profile").stdout, command("compile", "model.onnx").stdout):
+        assert "for 'first\ufffdsecond'" in text and "\nsecond" not in text
+
+
+def test_a_launch_without_a_node_names_none():
+    save_text("(float[2] x) => (float[2] y) { y = Identity(x) }", "model.onnx")
+    plan = command("compile", "model.onnx").stdout
+    assert "launch 0" in plan and "''" not in plan
+
+
+@pytest.mark.parametrize("words", [["explain", "-o"], ["explain", "--trace"], ["run", "--outputs"], ["compile", "-o"]])
+def test_a_missing_folder_is_found_before_any_work(words):
+    finished = command(words[0], EXAMPLE, words[1], "missing/file", status=1)
+    assert (finished.stdout, finished.stderr) == ("", "error: cannot write missing/file: its folder does not exist\n")
+
+
 def test_options_that_conflict_are_refused():
     assert "both name" in run(EXAMPLE, "--outputs", "same", "--trace", "./same", status=1).stderr
     assert "needs the device cpu" in run(EXAMPLE, "--device", "cuda", "--target", "avx2", status=1).stderr
@@ -132,6 +152,7 @@ def test_an_unknown_instruction_set():
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 can lack FMA")
 def test_without_fma_the_limit_is_not_that_of_its_emulation():
     report = command("explain", EXAMPLE, "--json", env=os.environ | {"SEAMWELD_ISA": "sse4"}).stdout
+    assert json.loads(report)["target"] == "portable"
     # Against the emulated instruction, products seem to run at over thirty times the limit.
     assert 0 < max(launch["arithmetic_share"] or 0 for launch in json.loads(report)["launches"]) < 10
 
@@ -145,6 +166,12 @@ def test_the_doctor_passes_here_and_notices_what_is_set_wrongly(tmp_path):
     report = command("doctor", status=1, env=wrong).stdout
     assert re.search(r"ERROR +processor .*`sse`.*\n +-> Unset SEAMWELD_ISA", report)
     assert re.search(r"WARNING +tuning cache .*\n +-> Set SEAMWELD_CACHE", report)
+
+
+def test_the_doctor_notices_a_tuning_cache_that_is_no_file(tuning_cache):
+    tuning_cache.parent.mkdir()
+    os.mkfifo(tuning_cache)
+    assert re.search(r"WARNING +tuning cache .*not a regular file", command("doctor").stdout)
 
 
 def test_bash_completes_commands_and_their_options():

@@ -1,4 +1,8 @@
-"""The manual's examples run. Its `sh` blocks only build, install or benchmark, and its Rust is a doctest."""
+"""The manual's examples run, and its Rust is a doctest.
+
+A line of an `sh` block runs if it is the `seamweld` command. Any other must install, build, test or benchmark, which
+takes minutes or the network. Of those, we check that the files and the scripts' options that they name exist.
+"""
 
 import importlib.util
 import os
@@ -16,6 +20,7 @@ from transfer_support import eventually
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+SLOW_COMMANDS = re.compile(r"(\w+=\S+ )?(cargo|pip install|mkdir|scripts/\S+|python (benchmarks/\S+|my_\S+))(\s|$)")
 MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -70,6 +75,21 @@ def test_the_commands_run(page, request):
             eventually(Path("ticket").exists)
         elif not line.startswith("bishengir-compile") or shutil.which("bishengir-compile"):
             subprocess.run(line, shell=True, check=True, timeout=300)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
+def test_the_shell_blocks_run_or_name_what_exists(page):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        command = line.replace("cargo run --release --", "seamweld")
+        if command.startswith("seamweld "):
+            subprocess.run(command, shell=True, check=True, timeout=300)
+            continue
+        assert SLOW_COMMANDS.match(line), line
+        for name in re.findall(r"\b(?:benchmarks|examples|scripts|tests)/\S+", line):
+            assert any(ROOT.glob(name)), line
+            if name.startswith(("benchmarks", "scripts")):
+                sources = "".join(path.read_text() for path in (ROOT / name).parent.iterdir() if path.is_file())
+                assert all(option in sources for option in re.findall(r"--[\w-]+", line)), line
 
 
 def anchors(path):

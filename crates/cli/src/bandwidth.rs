@@ -8,6 +8,8 @@ use std::{fs, process};
 use indicatif::{ProgressBar, ProgressStyle};
 use seamweld_bandwidth::{Bench, Console, Error, Report, Result, Runner, Variables, execute};
 
+use crate::output::{check_place, harmless, note, print};
+
 /// Shorter runs get no progress bar.
 const MANY_TESTS: usize = 8;
 
@@ -69,7 +71,7 @@ fn read_baseline(path: &Path) -> Result<Report> {
 
 fn write(document: &str, path: Option<&Path>) -> Result<()> {
     match path {
-        None => crate::print(document).map_err(Error::new),
+        None => print(document).map_err(Error::new),
         Some(path) => seamweld::write_atomically(path, |file| file.write_all(document.as_bytes()))
             .map_err(Error::new),
     }
@@ -159,15 +161,13 @@ impl Options {
         let inputs = self.words.first().map(Path::new).into_iter().chain(self.baseline.as_deref());
         let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         for path in self.documents.iter().filter_map(|(_, path)| path.as_ref()) {
-            let reason = if path.canonicalize().is_ok_and(|path| inputs.contains(&path)) {
-                "this run reads it"
-            } else if path.is_dir() || !Path::new(".").join(path).parent().is_some_and(Path::is_dir)
-            {
-                "it is not a file in a folder that exists"
-            } else {
-                continue;
-            };
-            return Err(Error::new(format_args!("cannot write {}: {reason}", path.display())));
+            if path.canonicalize().is_ok_and(|path| inputs.contains(&path)) {
+                return Err(Error::new(format_args!(
+                    "cannot write {}: this run reads it",
+                    path.display()
+                )));
+            }
+            check_place(path).map_err(Error::new)?;
         }
         Ok(())
     }
@@ -183,10 +183,11 @@ struct Terminal {
 impl Console for Terminal {
     fn line(&mut self, text: &str) {
         let show = || match self.uses_stderr {
-            true => crate::note(text),
+            true => note(text),
             // Nobody would see the rest of a run that may take hours.
-            false => writeln!(io::stdout(), "{}", crate::harmless(text))
-                .unwrap_or_else(|_| process::exit(1)),
+            false => {
+                writeln!(io::stdout(), "{}", harmless(text)).unwrap_or_else(|_| process::exit(1))
+            }
         };
         match &self.bar {
             _ if self.is_silent => {}

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use seamweld::{Model, Options, SuperKernel, Tensor, View};
 
-use crate::{ModelArguments, inputs, launch, note, npz, one_of};
+use crate::output::note;
+use crate::{ModelArguments, inputs, launch, npz, one_of};
 
 #[derive(Args)]
 pub struct CallArguments {

@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use clap::Args;
 use seamweld::{Device, Kernel, Loaded, Model, Options, Stage, write_atomically};
 
-use crate::{ModelArguments, inputs, note, one_of, print};
+use crate::output::{note, print};
+use crate::{ModelArguments, inputs, one_of};
 
 #[derive(Args)]
 pub struct Arguments {

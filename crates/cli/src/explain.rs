@@ -8,8 +8,8 @@ use clap::Args;
 use seamweld::{Loaded, explain, write_atomically};
 
 use crate::call::{self, CallArguments};
-use crate::run::save_trace;
-use crate::{launch, note, print};
+use crate::launch;
+use crate::output::{note, print, save_trace};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -16,8 +16,7 @@ use seamweld_llm::{
 use serde_json::json;
 
 use self::prefill::PrefillArguments;
-use crate::run::save_trace;
-use crate::{harmless, note, print};
+use crate::output::{check_place, harmless, note, print, save_trace};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -79,6 +78,7 @@ pub struct Arguments {
 }
 
 pub fn generate(arguments: &Arguments) -> Result<()> {
+    arguments.trace.as_deref().map(check_place).transpose()?;
     let (listening, server) =
         (arguments.disaggregation.listen()?, arguments.disaggregation.connect()?);
     let source = Source::find(&arguments.model, &arguments.revision, &show)?;

@@ -12,8 +12,9 @@ use seamweld::{
 };
 
 use crate::call::CallArguments;
+use crate::output::note;
 use crate::run::{self, Report, timed};
-use crate::{inputs, note, npz};
+use crate::{inputs, npz};
 
 /// The elements of a random buffer whose length is open.
 const OPEN_ELEMENTS: usize = 1 << 20;

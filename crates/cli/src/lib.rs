@@ -12,6 +12,7 @@ mod generate;
 mod inputs;
 mod launch;
 mod npz;
+mod output;
 mod run;
 
 use std::error::Error;
@@ -25,6 +26,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser};
 use clap_complete::Shell;
 use seamweld::{Device, Entry, Options, Precision};
+
+use crate::output::{note, print};
 
 /// Compiles tensor graphs into fused kernels, and runs them.
 #[derive(Parser)]
@@ -93,13 +96,14 @@ impl ModelArguments {
         Ok(options)
     }
 
-    /// Refuses to write over the model, which nothing could bring back.
+    /// Refuses a file that could not be written, or that is the model, which nothing could bring back.
     fn check_output(&self, output: Option<&Path>) -> anyhow::Result<()> {
-        if let (Some(output), Ok(model)) = (output, self.path.canonicalize()) {
+        let Some(output) = output else { return Ok(()) };
+        if let Ok(model) = self.path.canonicalize() {
             let is_model = output.canonicalize().is_ok_and(|output| output == model);
             anyhow::ensure!(!is_model, "cannot write {}: it is the model", output.display());
         }
-        Ok(())
+        output::check_place(output)
     }
 }
 
@@ -144,27 +148,4 @@ fn completions(shell: Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "seamweld", &mut script);
     print(&String::from_utf8(script)?)
-}
-
-/// Writes a result to standard output. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{}", harmless(text.trim_end())) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            anyhow::bail!("cannot write the result: {cause}")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Writes progress or an error to standard error.
-fn note(text: &str) {
-    _ = writeln!(io::stderr(), "{}", harmless(text));
-}
-
-/// Names come from the model's file, and must not be able to drive a terminal.
-fn harmless(text: &str) -> String {
-    text.replace(
-        |character: char| character.is_control() && !matches!(character, '\n' | '\t'),
-        "\u{fffd}",
-    )
 }

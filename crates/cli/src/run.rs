@@ -14,7 +14,8 @@ use seamweld::{
 use serde_json::json;
 
 use crate::call::{CallArguments, views};
-use crate::{launch, npz, print};
+use crate::output::{one_line, print, save_trace};
+use crate::{launch, npz};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -107,10 +108,6 @@ pub fn save_outputs(arguments: &Arguments, outputs: &[(&str, Tensor)]) -> Result
     Ok(write_atomically(path, |file| npz::write(file, named))?)
 }
 
-pub fn save_trace(path: &Path, tasks: &[TaskTime]) -> seamweld::Result<()> {
-    write_atomically(path, |file| std::io::Write::write_all(file, chrome_trace(tasks).as_bytes()))
-}
-
 pub fn timed<T>(action: impl FnOnce() -> seamweld::Result<T>) -> seamweld::Result<(T, Duration)> {
     let start = Instant::now();
     Ok((action()?, start.elapsed()))
@@ -165,8 +162,9 @@ impl Report<'_> {
                     (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total));
                 writeln!(
                     text,
-                    "{index:6} {microseconds:10.1} {share:6.1}% {:>7} {tiles:7} {threads:8}  {summary}",
-                    format!("k{kernel}")
+                    "{index:6} {microseconds:10.1} {share:6.1}% {:>7} {tiles:7} {threads:8}  {}",
+                    format!("k{kernel}"),
+                    one_line(summary)
                 )?;
             }
         }
@@ -174,7 +172,7 @@ impl Report<'_> {
             let first: Vec<String> =
                 tensor.iter().take(4).map(|element| element.to_string()).collect();
             let more = if tensor.len() > first.len() { ", ..." } else { "" };
-            writeln!(text, "{name}: {tensor:?} = [{}{more}]", first.join(", "))?;
+            writeln!(text, "{}: {tensor:?} = [{}{more}]", one_line(name), first.join(", "))?;
         }
         if let Some(Verified { kernels, error }) = self.verified {
             writeln!(

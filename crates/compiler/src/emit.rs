@@ -118,9 +118,9 @@ impl Display for Listing<'_> {
 
 impl Listing<'_> {
     fn kernels(&self, out: &mut Formatter) -> fmt::Result {
-        let mut summaries = vec![""; self.schedule.kernels.len()];
+        let mut summaries = vec![String::new(); self.schedule.kernels.len()];
         for launch in self.schedule.setup.iter().chain(&self.schedule.launches).rev() {
-            summaries[launch.kernel] = &launch.summary;
+            summaries[launch.kernel] = summary(launch);
         }
         for (index, (kernel, summary)) in self.schedule.kernels.iter().zip(summaries).enumerate() {
             let text = match self.stage {
@@ -150,7 +150,7 @@ impl Listing<'_> {
         }
         for (title, list) in [("setup", setup), ("launch", launches)] {
             for (index, launch) in list.iter().enumerate() {
-                writeln!(out, "{title} {index}: k{}, {}", launch.kernel, launch.summary)?;
+                writeln!(out, "{title} {index}: k{}, {}", launch.kernel, summary(launch))?;
                 self.launch(out, launch)?;
             }
         }
@@ -185,4 +185,9 @@ impl Listing<'_> {
         };
         format!("{name} ({} B)", buffer.bytes.evaluate(self.symbols))
     }
+}
+
+/// One line, without the name of a node that has none.
+fn summary(launch: &Launch) -> String {
+    launch.summary.replace(" for ''", "").replace(char::is_control, "\u{fffd}")
 }

@@ -18,7 +18,7 @@ use seamweld::cuda;
 use seamweld_device::{Topology, pci};
 use serde_json::json;
 
-use crate::print;
+use crate::output::print;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,6 +1,7 @@
 //! What is checked by using it: the compiler, the cache, the optional libraries and the transports.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -36,6 +37,9 @@ pub(super) fn tuning_cache(path: Option<PathBuf>) -> Finding {
         return Finding::warning("tuning cache", "there is no home folder", REMEDY);
     };
     let opened = match path.ancestors().find(|own| fs::exists(own).unwrap_or(false)) {
+        Some(own) if own == path && !own.is_file() => {
+            Err(io::Error::other("it is not a regular file"))
+        }
         Some(own) if own == path => File::options().read(true).write(true).open(own),
         folder => tempfile::tempfile_in(folder.unwrap_or(".".as_ref())),
     };

@@ -11,7 +11,7 @@ use clap::Args;
 use seamweld_llm::transfer::{Config, Contact, Engine, Options, Role};
 use seamweld_llm::{LanguageModel, PrefillServer, Served};
 
-use crate::note;
+use crate::output::note;
 
 /// A ticket is far shorter.
 const LONGEST_TICKET: u64 = 4096;

@@ -126,7 +126,7 @@ impl<'a> Resolver<'a> {
         steps: &mut Vec<Step>,
     ) -> Result<()> {
         ensure!(
-            scope.depth < MAX_NESTING,
+            scope.depth <= MAX_NESTING,
             "functions and branches nest over {MAX_NESTING} deep, or call themselves"
         );
         if scope.context.caller.is_some() {

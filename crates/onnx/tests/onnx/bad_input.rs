@@ -156,6 +156,14 @@ fn functions_that_recurse_or_multiply() {
     let mut proto = model("n", nodes("y = F0 x"), vec![]);
     proto.functions = vec![function(0, "y = F0 x".into())];
     assert_refused(decode(&proto), "call themselves");
+    let chain = |depth: usize| {
+        let calls = (1..depth).map(|next| function(next - 1, format!("y = F{next} x")));
+        Vec::from_iter(calls.chain([function(depth - 1, "y = Neg x".into())]))
+    };
+    proto.functions = chain(64);
+    decode(&proto).unwrap();
+    proto.functions = chain(65);
+    assert_refused(decode(&proto), "nest over 64 deep");
     proto.functions = (0..40)
         .map(|level| function(level, format!("a = F{0} x; y = F{0} a", level + 1)))
         .collect();
