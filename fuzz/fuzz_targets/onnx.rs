@@ -4,15 +4,15 @@
 
 use fastrand::Rng;
 use prost::Message;
-use seamweld_onnx::{Dim, Model, Port, proto};
+use seamweld_onnx::{Axis, Model, Declaration, proto};
 
 const EDGES: [i64; 14] =
     [0, 1, -1, 2, -2, 3, 5, 64, 65, 1 << 31, 1 << 40, 1 << 62, i64::MAX, i64::MIN];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(model) = Model::from_bytes(bytes::Bytes::copy_from_slice(bytes)) else { return };
-    let length = |dim: &Dim| if let Dim::Fixed(length) = dim { *length } else { 4 };
-    let shape = |port: &Port| port.dims.iter().flatten().map(length).collect();
+    let length = |axis: &Axis| axis.fixed().unwrap_or(4);
+    let shape = |port: &Declaration| port.shape.iter().flatten().map(length).collect();
     if let Ok(graph) = model.import(&Vec::from_iter(model.inputs().iter().map(shape)), None) {
         graph.verify().unwrap();
     }

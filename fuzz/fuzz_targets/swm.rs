@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         header[12..16].copy_from_slice(&crc32fast::hash(&rest[..length]).to_le_bytes());
         header[16..].copy_from_slice(&length.to_le_bytes());
     }
-    if let Ok(graph) = swm::from_bytes(bytes.into()) {
-        swm::save(&graph, std::io::sink()).unwrap();
+    if let Ok((graph, extras)) = swm::from_bytes(bytes.into()) {
+        swm::save(&graph, &extras, std::io::sink()).unwrap();
     }
 });

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::Args;
 use seamweld::{DType, Device, Options, RunError, SuperKernel};
 use seamweld_llm::{
-    Finish, LanguageModel, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
+    Completion, LanguageModel, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
 };
 use serde_json::json;
 
@@ -82,16 +82,8 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
     let (listening, server) =
         (arguments.disaggregation.listen()?, arguments.disaggregation.connect()?);
     let source = Source::find(&arguments.model, &arguments.revision, &show)?;
-    let (device, threads, super_kernel) =
-        (arguments.device, arguments.threads.map(usize::from), arguments.super_kernel);
-    let dtype =
-        arguments.dtype.as_deref().map(|name| if name == "f32" { DType::F32 } else { DType::BF16 });
     let start = Instant::now();
-    let mut model = LanguageModel::load(
-        &source,
-        dtype,
-        &Options { device, threads, super_kernel, ..Options::default() },
-    )?;
+    let mut model = LanguageModel::load(&source, arguments.dtype(), &arguments.options())?;
     if let Some(listening) = listening {
         return listening.serve(&mut model);
     }
@@ -122,14 +114,25 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         let count = if completion.tokens.len() > 1 { 1 } else { tokens.len() };
         save_trace(path, &model.trace(&tokens, count)?)?;
     }
+    let first = first.unwrap_or_else(|| start.elapsed());
+    report(&model, prompts[0].len(), &completion, first, arguments.json)
+}
+
+/// The speeds of a `completion` of `given` tokens, whose text began after the time `first`.
+fn report(
+    model: &LanguageModel,
+    given: usize,
+    completion: &Completion,
+    first: Duration,
+    as_json: bool,
+) -> Result<()> {
     let rate = |tokens: usize, time: Duration| {
         if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() }
     };
-    let (given, new) = (prompts[0].len(), completion.tokens.len());
+    let new = completion.tokens.len();
     let (prefill, decode) =
         (rate(given, completion.prefill), rate(new.saturating_sub(1), completion.decode));
-    let first = first.unwrap_or_else(|| start.elapsed());
-    if !arguments.json {
+    if !as_json {
         note(&format!(
             "first text after {first:.2?}; {given} tokens read at {prefill:.0} a second, {new} written at {decode:.1}"
         ));
@@ -140,7 +143,7 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
         "text": completion.text,
         "token_ids": completion.tokens,
         "prompt_tokens": given,
-        "finish_reason": if completion.finish == Finish::Stop { "stop" } else { "length" },
+        "finish_reason": completion.finish.name(),
         "first_token_seconds": first.as_secs_f64(),
         "prefill_tokens_per_second": prefill,
         "decode_tokens_per_second": decode,
@@ -150,6 +153,20 @@ pub fn generate(arguments: &Arguments) -> Result<()> {
 }
 
 impl Arguments {
+    fn dtype(&self) -> Option<DType> {
+        self.dtype.as_deref().map(|name| if name == "f32" { DType::F32 } else { DType::BF16 })
+    }
+
+    fn options(&self) -> Options {
+        let threads = self.threads.map(usize::from);
+        Options {
+            device: self.device,
+            threads,
+            super_kernel: self.super_kernel,
+            ..Options::default()
+        }
+    }
+
     fn prompt(&self) -> Prompt {
         let prompt = self.prompt.clone().unwrap_or_default();
         let turns = self.system.iter().map(|system| ("system", system)).chain([("user", &prompt)]);

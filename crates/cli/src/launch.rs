@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use seamweld::graph::Literal;
 use seamweld::{
-    Axis, Bytes, DType, Error, Explanation, Kernel, Operand, Options, Port, Recycled, Tensor,
-    Verified,
+    Axis, Bytes, DType, Error, Explanation, Kernel, Operand, Options, Parameter, Port, Recycled,
+    Tensor, Verified,
 };
 
 use crate::call::CallArguments;
 use crate::output::note;
-use crate::run::{self, Report, timed};
+use crate::report::Report;
+use crate::run::{self, timed};
 use crate::{inputs, npz};
 
 /// The elements of a random buffer whose length is open.
@@ -68,13 +69,13 @@ pub fn run(
     let verify = || verify(arguments, options, grid, &tensors, &outputs);
     let verified = arguments.verify.then(verify).transpose()?;
     run::save_outputs(arguments, &outputs)?;
-    let mut calls = run::repeat(arguments.repeat, || {
+    let calls = run::repeat(arguments.repeat, || {
         // A kernel may read what it writes, as a lock or a counter does.
         let written = buffers.iter_mut().zip(&tensors).zip(kernel.written()).filter(|own| *own.1);
         written.for_each(|((buffer, tensor), _)| buffer.copy_from_slice(tensor.bytes()));
         launch(kernel, grid, &tensors, &mut buffers)
     })?;
-    calls.sort();
+
     let compile = kernel.compile_time();
     let report = Report {
         target: kernel.target(),
@@ -89,7 +90,7 @@ pub fn run(
         verified,
         profile: Vec::new(),
     };
-    report.print(arguments)
+    report.print(arguments.json)
 }
 
 pub fn explain(
@@ -132,53 +133,62 @@ fn gather(
             names.join(", ")
         );
     }
-    let (mut random, mut tensors) = (fastrand::Rng::with_seed(arguments.seed), Vec::new());
-    for (index, (port, parameter)) in ports.iter().zip(&kernel.program().parameters).enumerate() {
-        let is_buffer = parameter.shape.is_some();
-        let is_fixed = port.shape.iter().flatten().all(|axis| matches!(axis, Axis::Fixed(_)));
-        let shape = buffer_shape(port, &arguments.model.shapes);
+    let mut random = fastrand::Rng::with_seed(arguments.seed);
+    let mut tensors = Vec::new();
+    for (index, port) in ports.iter().enumerate() {
         tensors.push(match given.remove(&port.name) {
-            Some(tensor) if is_buffer && !parameter.takes(tensor.dtype()) => {
-                return Err(port.wrong_type(tensor.dtype()).into());
-            }
-            Some(tensor) if !is_buffer && tensor.len() != 1 => {
-                bail!("'{}' must be one number", port.name)
-            }
-            Some(tensor) => tensor,
-            None if arguments.inputs.is_some() => {
-                ensure!(
-                    is_fixed && kernel.written()[index],
-                    "input '{}' is missing; it must be {port}",
-                    port.name
-                );
-                Tensor::from_bits(
-                    port.dtype,
-                    &shape,
-                    std::iter::repeat_n(0, shape.iter().product()),
-                )?
-            }
-            None if !is_buffer && port.dtype.is_integer() => {
-                Tensor::from_slice(&[], &[OPEN_INTEGER])?
-            }
-            None => inputs::random_tensor(port, shape, &mut random)?,
+            Some(tensor) => checked(tensor, port, &kernel.program().parameters[index])?,
+            None => made_up(kernel, index, port, arguments, &mut random)?,
         });
     }
     if arguments.inputs.is_none() {
-        let describe = |(index, (port, tensor)): (usize, (&Port, &Tensor))| match kernel
-            .program()
-            .parameters[index]
-            .shape
-        {
-            Some(_) => format!("{}: {tensor:?}", port.name),
-            None => format!("{}={}", port.name, tensor.get(0)),
-        };
-        let list = Vec::from_iter(ports.iter().zip(&tensors).enumerate().map(describe)).join(", ");
+        let (seed, list) = (arguments.seed, describe(kernel, &tensors));
         note(&format!(
-            "no --inputs, so using random ones (seed {}) on the grid {grid:?}: {list}",
-            arguments.seed
+            "no --inputs, so using random ones (seed {seed}) on the grid {grid:?}: {list}"
         ));
     }
     Ok((grid, tensors))
+}
+
+fn checked(tensor: Tensor, port: &Port, parameter: &Parameter) -> Result<Tensor> {
+    match parameter.shape {
+        Some(_) => ensure!(parameter.takes(tensor.dtype()), port.wrong_type(tensor.dtype())),
+        None => ensure!(tensor.len() == 1, "'{}' must be one number", port.name),
+    }
+    Ok(tensor)
+}
+
+/// An argument that is not given. Beside a file of inputs, only a result of a known size may be left out.
+fn made_up(
+    kernel: &Kernel,
+    index: usize,
+    port: &Port,
+    arguments: &CallArguments,
+    random: &mut fastrand::Rng,
+) -> Result<Tensor> {
+    let shape = buffer_shape(port, &arguments.model.shapes);
+    if arguments.inputs.is_some() {
+        let is_fixed = port.shape.iter().flatten().all(|axis| axis.fixed().is_some());
+        ensure!(
+            is_fixed && kernel.written()[index],
+            "input '{}' is missing; it must be {port}",
+            port.name
+        );
+        let zeros = std::iter::repeat_n(0, shape.iter().product());
+        return Ok(Tensor::from_bits(port.dtype, &shape, zeros)?);
+    }
+    if kernel.program().parameters[index].shape.is_none() && port.dtype.is_integer() {
+        return Ok(Tensor::from_slice(&[], &[OPEN_INTEGER])?);
+    }
+    inputs::random_tensor(port, shape, random)
+}
+
+fn describe(kernel: &Kernel, tensors: &[Tensor]) -> String {
+    let describe = |(Parameter { name, shape, .. }, tensor): (&Parameter, &Tensor)| match shape {
+        Some(_) => format!("{name}: {tensor:?}"),
+        None => format!("{name}={}", tensor.get(0)),
+    };
+    Vec::from_iter(kernel.program().parameters.iter().zip(tensors).map(describe)).join(", ")
 }
 
 fn buffer_shape(port: &Port, asked: &[(String, Vec<usize>)]) -> Vec<usize> {

@@ -13,11 +13,11 @@ mod inputs;
 mod launch;
 mod npz;
 mod output;
+mod report;
 mod run;
 
 use std::error::Error;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;

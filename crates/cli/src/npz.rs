@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyHeader, Order};
-use seamweld::{Bytes, DType, Recycled, Tensor, densify};
+use seamweld::{Bytes, DType, Recycled, Tensor};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -64,7 +64,7 @@ fn read_array(mut file: impl Read, file_size: u64) -> Result<Tensor> {
         return Ok(tensor);
     }
     let strides: Vec<usize> = header.strides().iter().map(|&stride| stride as usize).collect();
-    Ok(densify(dtype, tensor.shape(), &strides, tensor.bytes())?)
+    Ok(Tensor::from_strided(dtype, tensor.shape(), &strides, tensor.bytes())?)
 }
 
 /// The library would allocate any length that a header claims, takes exponential time on nested brackets, and multiplies

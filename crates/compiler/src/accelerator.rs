@@ -9,7 +9,7 @@ use seamweld_ptx::{Architecture, Parameters};
 use seamweld_runtime::{Bundle, CardCode, Code};
 use seamweld_schedule::{Gpu, Precision};
 
-use crate::backend::unsupported;
+use crate::error::unsupported;
 use crate::{Result, RunError};
 
 const ENTRY: &str = "seamweld";
@@ -41,12 +41,11 @@ impl Accelerator {
                 architecture.name()
             )));
         }
+        let limits = Self::imagined(architecture, precision).gpu;
         let gpu = Gpu {
             multiprocessors: card.multiprocessors,
             shared_bytes: card.shared_bytes,
-            has_fetches: architecture.has_fetches(),
-            overlaps_launches: architecture.overlaps_launches(),
-            precision,
+            ..limits
         };
         Ok(Self { architecture, card: Some(card), gpu })
     }

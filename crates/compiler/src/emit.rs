@@ -4,10 +4,11 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use seamweld_graph::Size;
-use seamweld_kernel::{Kernel, Target};
 use seamweld_schedule::{Home, Launch, Schedule};
 
-use crate::{Accelerator, Architecture, Error, Weaving};
+use crate::hardware::Hardware;
+use crate::workshop::Workshop;
+use crate::{Accelerator, Error, Weaving};
 
 /// A level at which a compiled model can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,31 +46,17 @@ impl FromStr for Stage {
 pub(crate) fn text(
     schedules: &[Schedule],
     symbols: &[i64],
-    target: Target,
-    accelerator: Option<Accelerator>,
-    weaving: &Weaving,
+    Workshop { hardware, weaving, .. }: &Workshop,
     stage: Stage,
 ) -> Result<String, Error> {
-    if let (Stage::Asm | Stage::Ptx, Some(accelerator)) = (stage, accelerator) {
+    if let (Stage::Asm | Stage::Ptx, Some(accelerator)) = (stage, hardware.accelerator) {
         return module(schedules, accelerator, weaving);
     }
-    let architecture = accelerator.map(|accelerator| accelerator.architecture);
+
     let listings = schedules
         .iter()
-        .map(|schedule| Listing { schedule, symbols, target, architecture, stage }.to_string());
+        .map(|schedule| Listing { schedule, symbols, hardware: *hardware, stage }.to_string());
     Ok(Vec::from_iter(listings).join("\n"))
-}
-
-/// The machine code or the PTX of one kernel.
-pub(crate) fn assembly(
-    kernel: &Kernel,
-    target: Target,
-    accelerator: Option<Accelerator>,
-) -> String {
-    match accelerator {
-        Some(accelerator) => seamweld_ptx::module([("k0", kernel)], accelerator.architecture),
-        None => seamweld_cpu::disassemble(kernel, target),
-    }
 }
 
 /// An entry for each kernel, and for each super kernel.
@@ -101,8 +88,7 @@ fn module(
 struct Listing<'a> {
     schedule: &'a Schedule,
     symbols: &'a [i64],
-    target: Target,
-    architecture: Option<Architecture>,
+    hardware: Hardware,
     stage: Stage,
 }
 
@@ -124,7 +110,7 @@ impl Listing<'_> {
         }
         for (index, (kernel, summary)) in self.schedule.kernels.iter().zip(summaries).enumerate() {
             let text = match self.stage {
-                Stage::Asm => seamweld_cpu::disassemble(kernel, self.target),
+                Stage::Asm => self.hardware.assembly(kernel),
                 _ => kernel.to_string(),
             };
             writeln!(out, "; k{index}: {summary}\n{}\n", text.trim_end())?;
@@ -137,7 +123,7 @@ impl Listing<'_> {
         writeln!(
             out,
             "{}: {} launches a call, {} in setup, {} distinct kernels",
-            self.architecture.map_or(self.target.name, Architecture::name),
+            self.hardware.target(),
             launches.len(),
             setup.len(),
             kernels.len()

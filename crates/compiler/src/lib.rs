@@ -5,11 +5,14 @@
 //! share their code and their packed weights.
 
 mod accelerator;
-mod backend;
 mod buffer;
+mod code;
+mod compare;
 mod emit;
+mod error;
 mod explain;
 mod grid;
+mod hardware;
 mod prepared;
 mod recent;
 mod rig;
@@ -31,16 +34,19 @@ use seamweld_graph::{Graph, Oracle, Value};
 use seamweld_runtime::Plan;
 use seamweld_schedule::{Machine, schedule};
 
+use crate::hardware::Hardware;
 use crate::recent::Recent;
 use crate::staged::{Course, Progress, Staged, Trials, Walk};
 use crate::workshop::Workshop;
 
 pub use accelerator::Accelerator;
-pub use backend::Backend;
 pub use buffer::Buffer;
+pub use compare::{compare, tolerance};
 pub use emit::Stage;
+pub use error::{Error, Result};
 pub use explain::report;
 pub use grid::{GridChoices, GridKernel, Operand};
+pub use hardware::Backend;
 pub use prepared::{Layout, Prepared};
 pub use seamweld_ptx::Architecture;
 pub use seamweld_runtime::{
@@ -50,36 +56,7 @@ pub use seamweld_schedule::{Candidate, Fusion, Precision, Tuning};
 pub use seamweld_triton::{Parameter, Synchronisation};
 pub use staged::Contents;
 pub use tune::tuning_cache;
-pub use verify::{Verified, compare, densify, tolerance};
-
-/// A result with this crate's error.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Everything that can go wrong between a file and a result.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The model, a file, an option or the inputs of a call are wrong, or ask for what Seamweld cannot do.
-    #[error(transparent)]
-    Input(#[from] seamweld_graph::Error),
-    /// A call could not start or did not finish.
-    #[error(transparent)]
-    Run(#[from] RunError),
-    /// Verification found a result that differs from the reference evaluator's.
-    #[error("{0}")]
-    Differs(String),
-}
-
-impl Error {
-    /// A mistake in a model or a call.
-    pub fn invalid(message: impl Into<String>) -> Self {
-        seamweld_graph::Error::invalid(message).into()
-    }
-
-    /// This error in a form that can pass through a front end.
-    fn for_importer(&self) -> seamweld_graph::Error {
-        seamweld_graph::Error::invalid(self.to_string())
-    }
-}
+pub use verify::Verified;
 
 /// A front end with a model in hand: gives its graph for inputs of these shapes. It may ask the oracle about
 /// their contents.
@@ -155,13 +132,8 @@ impl Compiler {
         precision: Precision,
         weaving: Weaving,
     ) -> Self {
-        let workshop = Workshop::new(
-            backend.machine(threads, accelerator, precision),
-            backend,
-            accelerator,
-            weaving,
-        )
-        .into();
+        let workshop =
+            Workshop::new(Hardware { backend, accelerator, threads }, precision, weaving).into();
         Self {
             source,
             workshop,
@@ -181,7 +153,7 @@ impl Compiler {
     /// The same, but each new plan times the cost model's best candidates, unless the file of winners has them.
     pub fn with_timing(mut self, winners: Option<PathBuf>) -> Self {
         let workshop = Arc::get_mut(&mut self.workshop).expect("nothing has been compiled");
-        let device = (explain::Probe::of(workshop).name(), format!("{:?}", workshop.machine));
+        let device = (workshop.hardware.name(), format!("{:?}", workshop.machine));
         workshop.winners = Some(tune::Winners::new(device, winners));
         self
     }
@@ -193,7 +165,12 @@ impl Compiler {
 
     /// The GPU that plans are made for, if they are.
     pub fn accelerator(&self) -> Option<Accelerator> {
-        self.workshop.accelerator
+        self.workshop.hardware.accelerator
+    }
+
+    /// The name of the instruction set that kernels are made for.
+    pub fn target(&self) -> &'static str {
+        self.workshop.hardware.target()
     }
 
     /// How many plans have been built, whether or not they are still cached.
@@ -239,20 +216,14 @@ impl Compiler {
         Ok(prepared)
     }
 
-    /// The model's graph for inputs of these shapes.
-    pub fn graph(&self, shapes: &[&[usize]]) -> Result<Arc<Graph>> {
-        Ok(self.graph_and_symbols(shapes)?.0)
-    }
-
-    /// The same, with the values of its symbols.
-    pub fn graph_and_symbols(&self, shapes: &[&[usize]]) -> Result<(Arc<Graph>, Vec<i64>)> {
+    /// The model's graph for inputs of these shapes, with the values of its symbols.
+    pub fn graph(&self, shapes: &[&[usize]]) -> Result<(Arc<Graph>, Vec<i64>)> {
         self.find_graph(&mut lock(&self.caches), shapes, None)
     }
 
     /// One stage of compiling for these shapes, as text. No weight is packed, and nothing runs.
     pub fn emit(&self, shapes: &[&[usize]], stage: Stage) -> Result<String> {
-        let architecture = self.accelerator().map(|accelerator| accelerator.architecture);
-        if stage == Stage::Ptx && architecture.is_none() {
+        if stage == Stage::Ptx && self.accelerator().is_none() {
             return Err(Error::invalid("only a model for a GPU has PTX: choose the device cuda"));
         }
         let (graph, symbols) = self.find_graph(&mut lock(&self.caches), shapes, None)?;
@@ -267,16 +238,7 @@ impl Compiler {
         };
         let schedules =
             graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
-        let (schedules, target) =
-            (schedules.collect::<Result<Vec<_>, _>>()?, self.machine().target);
-        emit::text(
-            &schedules,
-            &symbols,
-            target,
-            self.workshop.accelerator,
-            &self.workshop.weaving,
-            stage,
-        )
+        emit::text(&schedules.collect::<Result<Vec<_>, _>>()?, &symbols, &self.workshop, stage)
     }
 
     fn prepare_known_course(&self, request: Request) -> Result<Option<Arc<Prepared>>> {

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use seamweld_device::cuda::{Card, Stream};
 use seamweld_device::require_memory;
-use seamweld_graph::{DType, ErrorKind, Graph, Port, Value};
-use seamweld_runtime::{Binding, Finished, Interrupt, Observer, Plan, TaskTime};
+use seamweld_graph::{DType, Graph, Port, Value, byte_count};
+use seamweld_runtime::{Binding, Finished, Interrupt, Plan, TaskTime};
 
 use crate::staged::{self, OnHost, Staged};
 use crate::workshop::Workshop;
@@ -28,20 +28,7 @@ impl Layout {
         let dtype = graph.dtype(value);
         let shape: Vec<usize> =
             graph.shape(value).iter().map(|size| size.evaluate(symbols).max(0) as usize).collect();
-        // The other axes of an empty tensor must fit too, so that its strides do.
-        match shape
-            .iter()
-            .try_fold(dtype.bytes(), |bytes, &length| bytes.checked_mul(length.max(1)))
-        {
-            Some(bytes) if bytes < isize::MAX as usize => {
-                Ok(Self { dtype, bytes: if shape.contains(&0) { 0 } else { bytes }, shape })
-            }
-            _ => Err(seamweld_graph::Error::new(
-                ErrorKind::TooLarge,
-                format!("cannot allocate {dtype}{shape:?}"),
-            )
-            .into()),
-        }
+        Ok(Self { dtype, bytes: byte_count(dtype, &shape)?, shape })
     }
 }
 
@@ -156,10 +143,16 @@ impl Prepared {
         binding
     }
 
+    /// For one without stages.
+    pub(crate) fn precision(&self) -> Precision {
+        let Work::Plan(_, precision) = self.work else { unreachable!("a stage has one plan") };
+        precision
+    }
+
     pub(crate) fn card(&self) -> Option<&'static Card> {
         match &self.work {
             Work::Plan(binding, _) => binding.plan().card(),
-            Work::Stages(staged) => staged.workshop().accelerator?.card,
+            Work::Stages(staged) => staged.workshop().hardware.card(),
         }
     }
 
@@ -258,7 +251,7 @@ impl Prepared {
         stream: Stream,
     ) -> Result<Vec<TaskTime>> {
         let Work::Plan(binding, _) = &self.work else {
-            return Err(crate::backend::unsupported(
+            return Err(crate::error::unsupported(
                 "a model with stages can be traced only with buffers on the host",
             ));
         };
@@ -274,7 +267,9 @@ impl Prepared {
         interrupt: Option<Interrupt>,
         mut observer: impl FnMut(Finished),
     ) -> Result<()> {
-        self.observe(inputs, outputs, interrupt, &mut observer)
+        self.for_each_plan(inputs, outputs, interrupt, &mut |prepared, inputs, outputs| {
+            Ok(prepared.binding().run(inputs, outputs, interrupt, Some(&mut observer))?)
+        })
     }
 
     /// As [`Self::run`], and times each task.
@@ -305,33 +300,7 @@ impl Prepared {
         self.run_stages(staged, inputs, outputs, interrupt, run)
     }
 
-    fn observe(
-        &self,
-        inputs: &[&[u8]],
-        outputs: &mut [&mut [u8]],
-        interrupt: Option<Interrupt>,
-        observer: Observer,
-    ) -> Result<()> {
-        match &self.work {
-            Work::Plan(binding, _) => {
-                Ok(binding.run(inputs, outputs, interrupt, Some(observer))?)
-            }
-            Work::Stages(staged) => {
-                staged.rewind();
-                self.run_stages(
-                    staged,
-                    inputs,
-                    outputs,
-                    interrupt,
-                    &mut |stage, inputs, outputs| {
-                        stage.observe(inputs, outputs, interrupt, observer)
-                    },
-                )
-            }
-        }
-    }
-
-    pub(crate) fn run_stages(
+    fn run_stages(
         &self,
         staged: &Staged,
         inputs: &[&[u8]],

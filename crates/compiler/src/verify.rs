@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use seamweld_graph::{DType, Graph, Op, Tensor, Value, evaluate};
 use seamweld_runtime::{Finished, Interrupt};
 
-use crate::prepared::Work;
-use crate::{Error, Layout, Precision, Prepared, Result};
+use crate::{Error, Layout, Precision, Prepared, Result, compare, tolerance};
 
 /// What a successful verification compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,29 +27,22 @@ impl Prepared {
         outputs: &mut [&mut [u8]],
         interrupt: Option<Interrupt>,
     ) -> Result<Verified> {
-        let (binding, precision) = match &self.work {
-            Work::Plan(binding, precision) => (binding, *precision),
-            Work::Stages(staged) => {
-                let mut all = Verified { kernels: 0, error: 0.0 };
-                staged.rewind();
-                self.run_stages(
-                    staged,
-                    inputs,
-                    outputs,
-                    interrupt,
-                    &mut |stage, inputs, outputs| {
-                        let Verified { kernels, error } =
-                            stage.verify(inputs, outputs, interrupt)?;
-                        all = Verified {
-                            kernels: all.kernels + kernels,
-                            error: all.error.max(error),
-                        };
-                        Ok(())
-                    },
-                )?;
-                return Ok(all);
-            }
-        };
+        let mut all = Verified { kernels: 0, error: 0.0 };
+        self.for_each_plan(inputs, outputs, interrupt, &mut |stage, inputs, outputs| {
+            let Verified { kernels, error } = stage.verify_plan(inputs, outputs, interrupt)?;
+            all = Verified { kernels: all.kernels + kernels, error: all.error.max(error) };
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    fn verify_plan(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        interrupt: Option<Interrupt>,
+    ) -> Result<Verified> {
+        let (binding, precision) = (self.binding(), self.precision());
         let copy = |layout: &Layout, bytes: &[u8]| {
             Tensor::new(layout.dtype, layout.shape.clone(), bytes.to_vec().into())
         };
@@ -147,7 +139,8 @@ impl Checker<'_> {
                 .iter()
                 .map(|stride| stride.evaluate(self.symbols) as usize)
                 .collect();
-            let actual = densify(expected.dtype(), expected.shape(), &strides, &bytes)?;
+            let actual =
+                Tensor::from_strided(expected.dtype(), expected.shape(), &strides, &bytes)?;
             compare(&actual, &expected, coarsest).map_err(|difference| {
                 let (value, origin) = (stored.value, &self.graph.node(stored.value).origin);
                 Error::Differs(format!("{label} is the first kernel that differs from the reference evaluator, in {value} of node '{origin}': {difference}"))
@@ -156,29 +149,6 @@ impl Checker<'_> {
         }
         Ok(())
     }
-}
-
-/// A row-major copy of the elements that `strides`, which count elements, pick from `bytes`.
-///
-/// # Panics
-/// If an element lies outside `bytes`.
-pub fn densify(dtype: DType, shape: &[usize], strides: &[usize], bytes: &[u8]) -> Result<Tensor> {
-    let (width, count) = (dtype.bytes(), shape.iter().product::<usize>());
-    let mut dense = Vec::with_capacity(count * width);
-    let (mut coordinates, mut offset) = (vec![0; shape.len()], 0);
-    for _ in 0..count {
-        dense.extend_from_slice(&bytes[offset * width..][..width]);
-        for axis in (0..shape.len()).rev() {
-            coordinates[axis] += 1;
-            offset += strides[axis];
-            if coordinates[axis] < shape[axis] {
-                break;
-            }
-            coordinates[axis] = 0;
-            offset -= strides[axis] * shape[axis];
-        }
-    }
-    Ok(Tensor::new(dtype, shape.to_vec(), dense.into())?)
 }
 
 /// The relative error allowed of a computation that passes through the marked values. The evaluator rounds after
@@ -195,51 +165,6 @@ fn coarsest_tolerance(graph: &Graph, used: &[bool], precision: Precision) -> f64
         .map(narrowest)
         .map(tolerance)
         .fold(0.0, f64::max)
-}
-
-/// The relative error allowed of a computation whose narrowest type is `dtype`.
-pub fn tolerance(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 4e-2,
-        DType::F16 => 5e-3,
-        DType::F32 => 1e-4,
-        _ => 1e-10,
-    }
-}
-
-/// The norm of the difference over the norm if that is within `tolerance`, or else what differs. Integers, NaNs and
-/// infinities must match exactly.
-pub fn compare(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<f64, String> {
-    /// Masks are filled with numbers this large, which would hide every error beside them.
-    const MASK: f64 = 1e30;
-    let describe = |index: usize| {
-        format!(
-            "element {index} of {expected:?} is {}, not {}",
-            actual.get(index),
-            expected.get(index)
-        )
-    };
-    let (mut difference, mut norm, mut worst) = (0_f64, 0_f64, (0.0, 0));
-    for (index, (ours, theirs)) in actual.iter().zip(expected.iter()).enumerate() {
-        let (found, wanted) = (ours.to_f64(), theirs.to_f64());
-        let is_number = ours.dtype.is_float() && found.is_finite() && wanted.is_finite();
-        if is_number && (found != wanted || wanted.abs() < MASK) {
-            difference = difference.hypot(found - wanted);
-            norm = norm.hypot(wanted);
-            if (found - wanted).abs() > worst.0 {
-                worst = ((found - wanted).abs(), index);
-            }
-        } else if ours != theirs && !(found.is_nan() && wanted.is_nan()) {
-            return Err(describe(index));
-        }
-    }
-    match if difference == 0.0 { 0.0 } else { difference / norm } {
-        error if error <= tolerance => Ok(error),
-        error => Err(format!(
-            "the relative error is {error:.1e}, over {tolerance:.0e}, and {}",
-            describe(worst.1)
-        )),
-    }
 }
 
 #[cfg(test)]

@@ -7,37 +7,32 @@ use seamweld_graph::Graph;
 use seamweld_runtime::{Plan, Weaving, WeightCache};
 use seamweld_schedule::{Machine, Schedule, schedule};
 
-use crate::backend::CodeCache;
+use crate::code::CodeCache;
+use crate::hardware::Hardware;
 use crate::tune::{Contest, Winners};
-use crate::{Accelerator, Backend, Interrupt, Result, lock, prepared};
+use crate::{Interrupt, Precision, Result, lock, prepared};
 
 pub(crate) struct Workshop {
     pub machine: Machine,
-    pub accelerator: Option<Accelerator>,
+    pub hardware: Hardware,
     pub weaving: Weaving,
     /// Only if plans are tuned.
     pub winners: Option<Winners>,
     pub plans_built: AtomicUsize,
     calls: AtomicU64,
-    pub backend: Backend,
+
     shared: Mutex<(CodeCache, WeightCache)>,
 }
 
 impl Workshop {
-    pub fn new(
-        machine: Machine,
-        backend: Backend,
-        accelerator: Option<Accelerator>,
-        weaving: Weaving,
-    ) -> Self {
+    pub fn new(hardware: Hardware, precision: Precision, weaving: Weaving) -> Self {
         Self {
-            machine,
-            accelerator,
+            machine: hardware.machine(precision),
+            hardware,
             weaving,
             winners: None,
             plans_built: 0.into(),
             calls: 0.into(),
-            backend,
             shared: <_>::default(),
         }
     }
@@ -71,10 +66,10 @@ impl Workshop {
     }
 
     pub fn build_with(&self, schedule: Schedule, weaving: Weaving) -> Result<Arc<Plan>> {
-        let threads = self.machine.threads;
+        let Hardware { accelerator, threads, .. } = self.hardware;
         let (code, weights) = &mut *lock(&self.shared);
-        let programs = code.programs(&schedule.kernels, self.backend, self.accelerator, threads)?;
-        let bundles = match self.accelerator {
+        let programs = code.programs(&schedule.kernels, self.hardware)?;
+        let bundles = match accelerator {
             Some(accelerator) => code.super_kernels(
                 weaving.bundles(&schedule, accelerator.gpu)?,
                 &schedule.kernels,
@@ -82,7 +77,7 @@ impl Workshop {
             )?,
             None => Vec::new(),
         };
-        let card = self.accelerator.and_then(|accelerator| accelerator.card);
+        let card = self.hardware.card();
         // SAFETY: these are the schedule's own kernels, and the scheduler sizes each buffer for its kernels' accesses.
         let plan =
             unsafe { Plan::new(schedule, programs, card, threads, weights)?.with_bundles(bundles) };

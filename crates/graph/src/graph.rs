@@ -179,11 +179,8 @@ impl Graph {
         order.sort_by_key(|value| depths[value.index()]);
         let mut moved = vec![Value(0); self.len()];
         for value in order {
-            let node = self.node(value);
-            let operands = Vec::from_iter(node.operands.iter().map(|own| moved[own.index()]));
-            graph.set_origin(node.origin.clone());
             moved[value.index()] =
-                graph.push(node.op.clone(), &operands, node.dtype, node.shape.clone());
+                graph.push_copy(self.node(value), |operand| moved[operand.index()]);
         }
         self.outputs.iter().for_each(|port| graph.output(&port.name, moved[port.value.index()]));
         Graph { guards: self.guards.clone(), updates: self.updates.clone(), ..graph }
@@ -235,6 +232,14 @@ impl Graph {
         self.nodes.push(Node { op, operands: operands.into(), dtype, shape, origin });
         self.interned.insert_unique(hash, (hash, value), |&(hash, _)| hash);
         value
+    }
+
+    /// Adds a node of another graph, whose operands have `moved` here.
+    pub(crate) fn push_copy(&mut self, node: &Node, moved: impl Fn(Value) -> Value) -> Value {
+        let operands =
+            smallvec::SmallVec::<[Value; 3]>::from_iter(node.operands.iter().copied().map(moved));
+        self.set_origin(node.origin.clone());
+        self.push(node.op.clone(), &operands, node.dtype, node.shape.clone())
     }
 
     /// Adds a node if it is well formed, and records the guards that it needs.

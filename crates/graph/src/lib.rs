@@ -22,6 +22,7 @@
 mod build;
 mod census;
 mod composite;
+mod declaration;
 mod error;
 mod evaluate;
 mod fold;
@@ -45,6 +46,7 @@ pub use composite::{
     Alignment, Attended, Attention, Border, Filter, Function, Normalized, Outside, Pooling, Resize,
     ResizedAxis, Rounding, Window,
 };
+pub use declaration::{Axis, Declaration};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluate::evaluate;
 pub use fold::Folder;
@@ -59,5 +61,5 @@ pub use repeat::{Loop, Repetition};
 pub use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use size::Size;
 pub use stages::{Origin, Stage, Stages, Step};
-pub use tensor::{Element, Tensor};
+pub use tensor::{Element, Tensor, byte_count};
 pub use verify::MAX_RANK;

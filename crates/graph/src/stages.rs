@@ -117,13 +117,8 @@ impl Graph {
         }
         for value in self.ancestors(writes, |value| moved.contains_key(&value)) {
             if !moved.contains_key(&value) {
-                let node = self.node(value);
-                let operands = Vec::from_iter(node.operands.iter().map(|operand| moved[operand]));
-                graph.set_origin(node.origin.clone());
-                moved.insert(
-                    value,
-                    graph.push(node.op.clone(), &operands, node.dtype, node.shape.clone()),
-                );
+                let copy = graph.push_copy(self.node(value), |operand| moved[&operand]);
+                moved.insert(value, copy);
             }
         }
         writes

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use half::{bf16, f16};
 
+use crate::evaluate::offsets;
 use crate::{DType, Error, ErrorKind, Literal, MappedFile, Result, ensure};
 
 /// An immutable, dense, row-major tensor that is cheap to clone.
@@ -57,6 +58,23 @@ impl Tensor {
             _ => write::<8>(&mut bytes, elements.into_iter()),
         }
         Self::new(dtype, shape.to_vec(), bytes.into())
+    }
+
+    /// A row-major copy of the elements that `strides`, which count elements, pick from `bytes`.
+    ///
+    /// # Panics
+    /// If an element lies outside `bytes`.
+    pub fn from_strided(
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        bytes: &[u8],
+    ) -> Result<Self> {
+        let (width, mut dense) = (dtype.bytes(), reserve(byte_count(dtype, shape)?)?);
+        for offset in offsets(shape, 0, strides.iter().map(|stride| *stride as i64).collect()) {
+            dense.extend_from_slice(&bytes[offset * width..][..width]);
+        }
+        Self::new(dtype, shape.to_vec(), dense.into())
     }
 
     /// Notes that the bytes lie in `file`, which lets [`Tensor::release_pages`] drop them.
@@ -135,7 +153,7 @@ impl Tensor {
 }
 
 /// The bytes that a tensor of this type and shape takes, if an address space could hold them.
-pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+pub fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     // The other axes of an empty tensor must fit too, so that its strides do.
     let mut lengths = shape.iter().map(|&length| length.max(1));
     match lengths.try_fold(dtype.bytes(), usize::checked_mul) {

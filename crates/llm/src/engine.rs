@@ -19,10 +19,18 @@ pub(crate) struct Engine {
     pub trace: Option<Vec<TaskTime>>,
     options: Options,
     sampler: Option<(Sampling, Model)>,
-    /// The steps, the pages, the logits, the chosen tokens and the seeds. Each keeps its memory while it keeps its size.
-    buffers: [Buffer; 5],
+    buffers: Buffers,
     /// What the buffer of pages holds. It seldom changes from one step to the next.
     table: Vec<i32>,
+}
+
+/// The inputs and outputs of a step, besides the cache. Each keeps its memory while it keeps its size.
+struct Buffers {
+    steps: Buffer,
+    pages: Buffer,
+    logits: Buffer,
+    chosen: Buffer,
+    seeds: Buffer,
 }
 
 impl Engine {
@@ -39,8 +47,13 @@ impl Engine {
         let builder = network.clone();
         let model =
             Model::from_builder(inputs, outputs, move |shapes| builder.build(shapes), options)?;
-        let buffers =
-            [model.zeros(0)?, model.zeros(0)?, model.zeros(0)?, model.zeros(0)?, model.zeros(0)?];
+        let buffers = Buffers {
+            steps: model.zeros(0)?,
+            pages: model.zeros(0)?,
+            logits: model.zeros(0)?,
+            chosen: model.zeros(0)?,
+            seeds: model.zeros(0)?,
+        };
         Ok(Self {
             network,
             cache: Cache::default(),
@@ -87,7 +100,8 @@ impl Engine {
         );
 
         let prepared = self.prepare(batch, count, most)?;
-        let [step_words, page_words, logits, best, _] = &mut self.buffers;
+        let Buffers { steps: step_words, pages: page_words, logits, chosen: best, .. } =
+            &mut self.buffers;
         step_words.assign(bytemuck::cast_slice(&steps))?;
         if table != self.table {
             self.table.clear();
@@ -132,13 +146,13 @@ impl Engine {
 
     /// The logits of the last step, row by row.
     pub fn logits(&self) -> Result<Vec<f32>> {
-        Ok(bytemuck::pod_collect_to_vec(&self.buffers[2].read()?))
+        Ok(bytemuck::pod_collect_to_vec(&self.buffers.logits.read()?))
     }
 
     /// A token for each row of the last step, drawn with that row's counter and key.
     pub fn choose(&mut self, sampling: Sampling, seeds: &[[u64; 2]]) -> Result<Vec<u32>> {
-        let ([.., logits, chosen, seed_words], vocabulary) =
-            (&mut self.buffers, self.network.config.vocabulary);
+        let Buffers { logits, chosen, seeds: seed_words, .. } = &mut self.buffers;
+        let vocabulary = self.network.config.vocabulary;
         if sampling.temperature > 0.0 {
             let sampler = match self.sampler.take().filter(|(own, _)| *own == sampling) {
                 Some(known) => known,

@@ -49,6 +49,13 @@ pub enum Finish {
     Length,
 }
 
+impl Finish {
+    /// `stop` or `length`.
+    pub fn name(self) -> &'static str {
+        if self == Self::Stop { "stop" } else { "length" }
+    }
+}
+
 /// What followed one prompt.
 #[derive(Clone, Debug)]
 pub struct Completion {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use seamweld_graph::{DType, Error, ErrorKind, Graph, Oracle, Result, ensure};
+use seamweld_graph::{Axis, DType, Declaration, Error, ErrorKind, Graph, Oracle, Result, ensure};
 use seamweld_triton::Program;
 
 use crate::import::entry;
@@ -41,17 +41,6 @@ pub struct Strictness {
     pub refuses_implicit_broadcast: bool,
     /// Open axes that must be equal keep symbols of their own, and guards compare them.
     pub keeps_symbols_apart: bool,
-}
-
-/// An argument or a result of a function on tensors.
-#[derive(Clone, Debug)]
-pub struct Port {
-    /// `arg` or `out`, and its position.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// Each axis, if their number is known: a length, or the name of an open one. Equal axes have one name.
-    pub shape: Option<Vec<Result<usize, String>>>,
 }
 
 /// A function with the text around it.
@@ -243,7 +232,7 @@ impl Function {
     }
 
     /// The arguments and the results of a function on tensors. Its memrefs are among both.
-    pub fn ports(&self) -> Result<[Vec<Port>; 2]> {
+    pub fn ports(&self) -> Result<[Vec<Declaration>; 2]> {
         let trial_length = |length: &i64| usize::try_from(*length).unwrap_or(TRIAL_LENGTH);
         let shapes = Vec::from_iter(
             self.inputs
@@ -262,20 +251,20 @@ impl Function {
             .flatten();
         let (firsts, mut names) =
             (trial.as_ref().map(entry::equal_symbols).unwrap_or_default(), Vec::<String>::new());
-        let mut ports = |types: &[Type], role: &str| -> Result<Vec<Port>> {
+        let mut ports = |types: &[Type], role: &str| -> Result<Vec<Declaration>> {
             let port = |(index, declared): (usize, &Type)| {
                 let axis = |(axis, length): (usize, &i64)| {
-                    usize::try_from(*length).map_err(|_| {
-                        let same =
-                            firsts.get(names.len()).and_then(|first| names.get(*first)).cloned();
-                        names.push(same.unwrap_or_else(|| format!("{role}{index}_{axis}")));
-                        names[names.len() - 1].clone()
-                    })
+                    if let Ok(length) = usize::try_from(*length) {
+                        return Axis::Fixed(length);
+                    }
+                    let same = firsts.get(names.len()).and_then(|first| names.get(*first)).cloned();
+                    let name = same.unwrap_or_else(|| format!("{role}{index}_{axis}"));
+                    Axis::Named(names.push_mut(name).clone())
                 };
                 let dtype = declared.dtype().map_err(|error| {
                     Error::new(error.kind(), self.point(self.operation(), &error.to_string()))
                 })?;
-                Ok(Port {
+                Ok(Declaration {
                     name: format!("{role}{index}"),
                     dtype,
                     shape: declared

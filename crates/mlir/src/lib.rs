@@ -11,5 +11,6 @@ mod import;
 mod syntax;
 
 pub use export::hfusion;
-pub use function::{Entry, Function, Kind, Port, Strictness};
+pub use function::{Entry, Function, Kind, Strictness};
+pub use seamweld_graph::Declaration;
 pub use syntax::{MAX_BYTES, MAX_DEPTH, MAX_OPERATIONS};

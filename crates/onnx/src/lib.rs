@@ -14,6 +14,6 @@ mod program;
 pub mod proto;
 mod weights;
 
-pub use model::{Dim, Model, Port};
+pub use model::Model;
 pub use operators::{NEWEST_OPSET, OLDEST_OPSET, supported_operators};
-pub use seamweld_graph::{Error, ErrorKind, Result};
+pub use seamweld_graph::{Axis, Declaration, Error, ErrorKind, Result};

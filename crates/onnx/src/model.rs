@@ -8,8 +8,8 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 use prost::Message;
 use seamweld_graph::{
-    DType, Error, Graph, Literal, MappedFile, Oracle, Result, Size, Tensor, ensure,
-    refuse_lfs_pointer,
+    Axis, DType, Declaration, Error, Graph, Literal, MappedFile, Oracle, Result, Size, Tensor,
+    ensure, refuse_lfs_pointer,
 };
 
 use crate::import::Importer;
@@ -23,31 +23,9 @@ const TRIAL_LENGTH: usize = 64;
 /// An ONNX model, checked as far as that is possible without input shapes.
 pub struct Model {
     program: Program,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    inputs: Vec<Declaration>,
+    outputs: Vec<Declaration>,
     metadata: BTreeMap<String, String>,
-}
-
-/// What a model declares about an input or an output.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
-    /// Its name.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// Its axes, if even its rank is declared.
-    pub dims: Option<Vec<Dim>>,
-}
-
-/// The declared length of an axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Dim {
-    /// Always this length.
-    Fixed(usize),
-    /// Any length. Axes of one name are expected to agree, but need not.
-    Named(String),
-    /// Any length.
-    Unknown,
 }
 
 impl Model {
@@ -64,12 +42,12 @@ impl Model {
     }
 
     /// The inputs that a caller must give. Those that have an initializer are constants.
-    pub fn inputs(&self) -> &[Port] {
+    pub fn inputs(&self) -> &[Declaration] {
         &self.inputs
     }
 
     /// The outputs.
-    pub fn outputs(&self) -> &[Port] {
+    pub fn outputs(&self) -> &[Declaration] {
         &self.outputs
     }
 
@@ -83,7 +61,7 @@ impl Model {
     /// It serves all other shapes that pass its guards. A shape or a branch that depends on data needs an `oracle`.
     pub fn import(&self, input_shapes: &[Vec<usize>], oracle: Option<Oracle>) -> Result<Graph> {
         let graph = self.build(input_shapes, oracle)?;
-        for (Port { name, dtype, .. }, port) in self.outputs.iter().zip(graph.outputs()) {
+        for (Declaration { name, dtype, .. }, port) in self.outputs.iter().zip(graph.outputs()) {
             let found = graph.dtype(port.value);
             ensure!(found == *dtype, "output '{name}' is declared as {dtype}, but is {found}");
         }
@@ -108,7 +86,7 @@ impl Model {
 
         let (program, inputs) = Program::resolve(&model, graph, &mut weights)?;
         let describe = |role: &str, info: &proto::ValueInfo, inferred| {
-            Port::of(info, inferred)
+            declaration(info, inferred)
                 .map_err(|error| error.within(format_args!("{role} '{}'", text(&info.name))))
         };
         let inputs =
@@ -131,8 +109,8 @@ impl Model {
     }
 
     fn trial_import(&self) -> Result<Graph> {
-        let length = |dim: &Dim| if let Dim::Fixed(length) = dim { *length } else { TRIAL_LENGTH };
-        let shape = |input: &Port| input.dims.iter().flatten().map(length).collect();
+        let length = |axis: &Axis| axis.fixed().unwrap_or(TRIAL_LENGTH);
+        let shape = |input: &Declaration| input.shape.iter().flatten().map(length).collect();
         let ones = |graph: &Graph, value| {
             let shape = Vec::from_iter(
                 graph.shape(value).iter().map(|size| graph.guards.hint(size) as usize),
@@ -154,79 +132,10 @@ impl Model {
         graph.metadata = self.metadata.clone();
         let mut named = HashMap::new();
         for (input, lengths) in self.inputs.iter().zip(input_shapes) {
-            let shape = input.sizes(lengths, &mut graph, &mut named)?;
+            let shape = sizes(input, lengths, &mut graph, &mut named)?;
             graph.input(&input.name, input.dtype, &shape)?;
         }
         Importer::run(&self.program, graph, oracle)
-    }
-}
-
-impl Port {
-    fn of(info: &proto::ValueInfo, inferred: Option<DType>) -> Result<Self> {
-        let tensor = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
-        let dtype = match (tensor.filter(|_| is_typed(info)), inferred) {
-            (Some(tensor), _) => element_type(tensor.elem_type.into())?,
-            (None, Some(dtype)) => dtype,
-            (None, None) => {
-                return Err(Error::unsupported("it must be a tensor of a declared type"));
-            }
-        };
-        let dim = |dim: &proto::Dimension| match dim.dim_value.map(usize::try_from) {
-            Some(Ok(length)) => Dim::Fixed(length),
-            _ if dim.dim_param.is_empty() => Dim::Unknown,
-            _ => Dim::Named(text(&dim.dim_param).into()),
-        };
-        let dims = tensor
-            .and_then(|tensor| tensor.shape.as_ref())
-            .map(|shape| shape.dim.iter().map(dim).collect());
-        Ok(Self { name: text(&info.name).into(), dtype, dims })
-    }
-
-    /// The sizes of an input that has these lengths, with any new symbols added to `graph`, and to `named`.
-    fn sizes(
-        &self,
-        lengths: &[usize],
-        graph: &mut Graph,
-        named: &mut HashMap<String, Size>,
-    ) -> Result<Vec<Size>> {
-        let unknown = vec![Dim::Unknown; lengths.len()];
-        let dims = self.dims.as_ref().unwrap_or(&unknown);
-        let fits =
-            |(dim, length): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != length);
-        ensure!(
-            dims.len() == lengths.len() && dims.iter().zip(lengths).all(fits),
-            "input '{}' must have the shape [{}], but has {lengths:?}",
-            self.name,
-            dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")
-        );
-        let size = |(axis, (dim, &length)): (usize, (&Dim, &usize))| {
-            let hint = i64::try_from(length).unwrap_or(i64::MAX);
-            let own_name = || format!("{}.{axis}", self.name);
-            let Dim::Named(name) = dim else {
-                return if *dim == Dim::Unknown {
-                    graph.symbol(own_name(), hint)
-                } else {
-                    hint.into()
-                };
-            };
-            let first = named.entry_ref(name).or_insert_with(|| graph.symbol(name, hint));
-            if graph.guards.hint(first) == hint {
-                first.clone()
-            } else {
-                graph.symbol(own_name(), hint)
-            }
-        };
-        Ok(dims.iter().zip(lengths).enumerate().map(size).collect())
-    }
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(length) => write!(formatter, "{length}"),
-            Self::Named(name) => formatter.write_str(name),
-            Self::Unknown => formatter.write_str("?"),
-        }
     }
 }
 
@@ -258,4 +167,46 @@ fn metadata(model: &proto::Model, graph: &proto::Graph) -> BTreeMap<String, Stri
         .iter()
         .map(|entry| (text(&entry.key).into(), text(&entry.value).into()));
     given.map(|(key, value)| (key.into(), text(value).into())).chain(version).chain(own).collect()
+}
+
+fn declaration(info: &proto::ValueInfo, inferred: Option<DType>) -> Result<Declaration> {
+    let tensor = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
+    let dtype = match tensor.filter(|_| is_typed(info)) {
+        Some(tensor) => element_type(tensor.elem_type.into())?,
+        None => {
+            inferred.ok_or_else(|| Error::unsupported("it must be a tensor of a declared type"))?
+        }
+    };
+    let axis = |dim: &proto::Dimension| match dim.dim_value.map(usize::try_from) {
+        Some(Ok(length)) => Axis::Fixed(length),
+        _ if dim.dim_param.is_empty() => Axis::Unknown,
+        _ => Axis::Named(text(&dim.dim_param).into()),
+    };
+    let shape =
+        tensor.and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(axis).collect()));
+    Ok(Declaration { name: text(&info.name).into(), dtype, shape })
+}
+
+/// The sizes of an input that has these lengths, with any new symbols added to `graph`, and to `named`. Axes of one
+/// name share a symbol only if their lengths agree.
+fn sizes(
+    input: &Declaration,
+    lengths: &[usize],
+    graph: &mut Graph,
+    named: &mut HashMap<String, Size>,
+) -> Result<Vec<Size>> {
+    input.check_shape(lengths)?;
+    let size = |(axis, &length): (usize, &usize)| {
+        let hint = i64::try_from(length).unwrap_or(i64::MAX);
+        let shared = match input.shape.as_ref().map(|axes| &axes[axis]) {
+            Some(Axis::Fixed(_)) => return hint.into(),
+            Some(Axis::Named(name)) => {
+                Some(named.entry_ref(name).or_insert_with(|| graph.symbol(name, hint)).clone())
+            }
+            _ => None,
+        };
+        let shared = shared.filter(|first| graph.guards.hint(first) == hint);
+        shared.unwrap_or_else(|| graph.symbol(format!("{}.{axis}", input.name), hint))
+    };
+    Ok(lengths.iter().enumerate().map(size).collect())
 }

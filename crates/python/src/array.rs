@@ -11,10 +11,10 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use seamweld::{DType, Layout, Recycled, RunError};
+use seamweld::{DType, Layout, Recycled};
 
 use crate::dlpack;
-use crate::error::raise;
+use crate::error::raise_run;
 
 /// An array, and the type that Seamweld takes its elements for.
 pub struct Array<'py> {
@@ -138,8 +138,7 @@ impl<'py> Array<'py> {
     /// A row-major array on pooled memory, with unspecified contents.
     #[inline]
     pub fn allocate(py: Python<'py>, layout: &Layout) -> PyResult<Self> {
-        let mut bytes =
-            Recycled::new(layout.bytes).map_err(|error| raise(RunError::from(error).into()))?;
+        let mut bytes = Recycled::new(layout.bytes).map_err(raise_run)?;
         let shape: smallvec::SmallVec<[isize; 8]> =
             layout.shape.iter().map(|&length| length as isize).collect();
         let memory = Foreign {

@@ -5,8 +5,9 @@ use pyo3::types::{PyBool, PyFloat, PyList, PyString, PyTuple};
 use seamweld::aten::{self, Argument, Expression, Input, Instruction, Program, Reference};
 use seamweld::{DType, Options};
 
+use crate::arguments::{element_type, parse, scope};
 use crate::error::{invalid, raise};
-use crate::model::{Model, parse, scope};
+use crate::model::Model;
 
 /// The ATen operators that can be lowered, as `name.overload`.
 #[pyfunction]
@@ -17,7 +18,7 @@ pub fn aten_operators() -> Vec<String> {
 /// Lowers a program for inputs of these shapes, and returns its outputs' shapes.
 #[pyfunction]
 pub fn check_aten(program: &Bound<PyAny>, shapes: Vec<Vec<usize>>) -> PyResult<Vec<Vec<i64>>> {
-    let graph = read_program(program)?.import(&shapes).map_err(|error| raise(error.into()))?;
+    let graph = read_program(program)?.import(&shapes).map_err(raise)?;
     let shape = |output: &seamweld::graph::Port| {
         graph.shape(output.value).iter().map(|size| graph.guards.hint(size)).collect()
     };
@@ -39,7 +40,7 @@ pub fn compile_aten(
     tune: bool,
 ) -> PyResult<Model> {
     let options = Options {
-        device: device.parse().map_err(raise)?,
+        device: parse(device)?,
         precision: parse(precision)?,
         threads,
         super_kernel: parse(super_kernel)?,
@@ -85,11 +86,7 @@ fn read_instruction(instruction: &Bound<PyAny>) -> PyResult<Instruction> {
 }
 
 fn read_type(name: &Bound<PyAny>) -> PyResult<DType> {
-    let name: String = name.extract()?;
-    DType::ALL
-        .into_iter()
-        .find(|dtype| dtype.to_string() == name)
-        .ok_or_else(|| invalid(format!("there is no type '{name}'")))
+    element_type(&name.extract::<String>()?)
 }
 
 /// `("input", index)` or `("result", instruction, index)`.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::array::{Array, is_representable};
 use crate::error::{invalid, raise};
-use crate::interrupt::{Cancellation, Signals};
+use crate::interrupt::{Cancellation, interruptible};
 use crate::model::Model;
 
 /// A list with an item for each input or output, which for most models stays off the heap.
@@ -67,19 +67,14 @@ impl<'a, 'py> Call<'a, 'py> {
             Some(prepared) => prepared,
             None => {
                 // Copied, because another thread may reshape an array while we compile.
-                let shapes = shapes.iter().map(|shape| shape.to_vec()).collect();
-                let (bytes, signals) = (contents(&inputs), Signals::new());
-                let interrupt =
-                    || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
-                let prepared = model.detached(py, shapes, |model, shapes| {
-                    model.prepare_with(
-                        shapes,
-                        positions.as_deref(),
-                        Some(&Contents::on_host(&bytes, Some(&interrupt))),
-                    )
+                let shapes = Vec::from_iter(shapes.iter().map(|shape| shape.to_vec()));
+                let (shapes, bytes) =
+                    (Vec::from_iter(shapes.iter().map(Vec::as_slice)), contents(&inputs));
+                let prepared = interruptible(py, cancellation, |interrupt| {
+                    let contents = Contents::on_host(&bytes, Some(interrupt));
+                    model.inner.prepare_with(&shapes, positions.as_deref(), Some(&contents))
                 });
-                signals.finish()?;
-                prepared?
+                prepared?.map_err(raise)?
             }
         };
         drop(shapes);
@@ -206,11 +201,8 @@ impl<'a, 'py> Call<'a, 'py> {
         if prepared.is_brief() && cancellation.is_none() {
             return compute(prepared, &inputs, &mut outputs, None).map_err(raise);
         }
-        let signals = Signals::new();
-        let interrupt = || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
-        let outcome = self.py.detach(|| compute(prepared, &inputs, &mut outputs, Some(&interrupt)));
-        signals.finish()?;
-        outcome.map_err(raise)
+        let work = |interrupt: Interrupt| compute(prepared, &inputs, &mut outputs, Some(interrupt));
+        interruptible(self.py, cancellation, work)?.map_err(raise)
     }
 }
 

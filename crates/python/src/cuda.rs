@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::call::Few;
 use crate::device_array::DeviceArray;
 use crate::dlpack::{self, CUDA, Exchange, Tensor};
-use crate::error::{invalid, raise};
+use crate::error::{invalid, raise, raise_run};
 use crate::model::Model;
 
 /// A dense tensor on the card.
@@ -194,7 +194,7 @@ impl<'a, 'py> Call<'a, 'py> {
         }
         let memory =
             self.card.enter().and_then(|current| current.allocate_on(self.stream, layout.bytes));
-        let memory = memory.map_err(|error| raise(RunError::from(error).into()))?;
+        let memory = memory.map_err(raise_run)?;
         let address = memory.address();
         Ok((
             Bound::new(self.py, DeviceArray::new(memory, layout.dtype, shape.to_vec()))?.into_any(),

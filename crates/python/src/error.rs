@@ -14,7 +14,8 @@ pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyType>> {
 
 /// The exception for an error.
 #[cold]
-pub fn raise(error: Error) -> PyErr {
+pub fn raise(error: impl Into<Error>) -> PyErr {
+    let error = error.into();
     let name = match &error {
         Error::Input(cause) => match cause.kind() {
             ErrorKind::Invalid => "InvalidError",
@@ -44,4 +45,9 @@ pub fn raise(error: Error) -> PyErr {
 /// The exception for a mistake in a call.
 pub fn invalid(message: impl Into<String>) -> PyErr {
     raise(Error::invalid(message))
+}
+
+/// The exception for a failure of memory or of a card.
+pub fn raise_run(error: impl Into<RunError>) -> PyErr {
+    raise(error.into())
 }

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pyo3::prelude::*;
+use seamweld::Interrupt;
 
 /// A flag that ends the calls that were given it, soon after any thread sets it.
 #[pyclass(frozen, module = "seamweld")]
@@ -29,8 +30,21 @@ impl Cancellation {
     }
 }
 
+/// Does `work` without the interpreter's lock. It is interrupted by `cancellation`, or by a signal whose handler
+/// raises, and then that exception is the result.
+pub fn interruptible<T: Send>(
+    py: Python,
+    cancellation: Option<&Cancellation>,
+    work: impl Send + FnOnce(Interrupt) -> T,
+) -> PyResult<T> {
+    let signals = Signals::new();
+    let interrupt = || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
+    let outcome = py.detach(|| work(&interrupt));
+    signals.finish().map(|()| outcome)
+}
+
 /// Lets Python's signal handlers run now and then during a call that has given up the interpreter's lock.
-pub struct Signals {
+struct Signals {
     next_check: AtomicU64,
     raised: Mutex<Option<PyErr>>,
 }
@@ -39,7 +53,7 @@ impl Signals {
     /// Taking the lock can mean a wait of 5 ms, so this keeps the cost to a few percent at worst.
     const INTERVAL_MILLISECONDS: u64 = 100;
 
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self {
             next_check: (coarse_milliseconds() + Self::INTERVAL_MILLISECONDS).into(),
             raised: None.into(),
@@ -47,7 +61,7 @@ impl Signals {
     }
 
     /// Whether a handler has raised an exception.
-    pub fn poll(&self) -> bool {
+    fn poll(&self) -> bool {
         let now = coarse_milliseconds();
         if now < self.next_check.load(Relaxed) {
             return false;
@@ -63,7 +77,7 @@ impl Signals {
     }
 
     /// The exception that a handler raised.
-    pub fn finish(self) -> PyResult<()> {
+    fn finish(self) -> PyResult<()> {
         self.raised.into_inner().ok().flatten().map_or(Ok(()), Err)
     }
 }

@@ -11,11 +11,12 @@ use seamweld::graph::Literal;
 use seamweld::{DType, Entry, GridKernel, Interrupt, Options, Parameter, RunError};
 use smallvec::SmallVec;
 
+use crate::arguments::{load, parse, parse_flags};
 use crate::array::Array;
-use crate::dlpack::{self, CUDA, Exchange, HOST_DEVICES, Tensor};
+use crate::describe::{describe, explanation, warn};
+use crate::dlpack::{self, Exchange, Tensor};
 use crate::error::{invalid, raise};
-use crate::interrupt::Signals;
-use crate::model::{describe, explanation, load, parse_flags, warn};
+use crate::interrupt::interruptible;
 
 /// A Triton or HIVM kernel, from the path or the bytes of an MLIR, TTIR or `.swm` file.
 ///
@@ -59,7 +60,7 @@ impl Kernel {
         flags: Option<&Bound<PyDict>>,
     ) -> PyResult<Self> {
         let mut options = Options {
-            device: device.parse().map_err(raise)?,
+            device: parse(device)?,
             threads: threads.map(|threads| threads.max(0) as usize),
             tune,
             interpret,
@@ -147,12 +148,12 @@ impl Kernel {
                 None => [0, kernel.word(index, number(&value, parameter)?).map_err(raise)?],
             });
         }
-        let (stream, must_finish, signals) =
-            (held.stream.unwrap_or(Stream::DEFAULT), !held.owners.is_empty(), Signals::new());
-        let outcome = arguments.py().detach(|| {
+        let (stream, must_finish) =
+            (held.stream.unwrap_or(Stream::DEFAULT), !held.owners.is_empty());
+        let outcome = interruptible(arguments.py(), None, |interrupt| {
             // SAFETY: each buffer is within a live tensor on the kernel's device, and writable if it is written. On
             // a card its library frees it in the order of this stream, or else we wait.
-            let outcome = unsafe { action(kernel, grid, &words, stream, Some(&|| signals.poll())) };
+            let outcome = unsafe { action(kernel, grid, &words, stream, Some(interrupt)) };
             if let Some(card) = kernel.card().filter(|_| must_finish) {
                 card.enter()
                     .and_then(|current| current.wait_for(stream))
@@ -160,8 +161,7 @@ impl Kernel {
             }
             outcome
         });
-        signals.finish()?;
-        outcome.map_err(raise)
+        outcome?.map_err(raise)
     }
 
     /// The address and the size in bytes of what `value` spans.
@@ -224,11 +224,8 @@ impl Kernel {
         parameter: &Parameter,
         is_writable: bool,
     ) -> PyResult<(DType, u64, Option<u64>, bool)> {
-        let (is_here, place) = match self.0.card() {
-            Some(card) => (tensor.device() == (CUDA, card.number as i32), "the kernel's GPU"),
-            None => (HOST_DEVICES.contains(&tensor.device().0), "the CPU"),
-        };
-        if !is_here {
+        if !tensor.is_on(self.0.card()) {
+            let place = if self.0.card().is_some() { "the kernel's GPU" } else { "the CPU" };
             return Err(invalid(format!("argument '{}' must be on {place}", parameter.name)));
         }
         let (dtype, shape) = (tensor.dtype(&parameter.name)?, tensor.shape().iter().copied());

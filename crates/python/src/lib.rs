@@ -1,9 +1,11 @@
 //! The native module of the Python package. `python/seamweld/_native.pyi` gives its types.
 
+mod arguments;
 mod array;
 mod aten;
 mod call;
 mod cuda;
+mod describe;
 mod device_array;
 mod dlpack;
 mod error;

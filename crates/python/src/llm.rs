@@ -6,14 +6,15 @@ use std::sync::{Mutex, PoisonError};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString};
-use seamweld::{DType, Options, RunError};
+use seamweld::{Options, RunError};
 use seamweld_llm::transfer::{Config, Contact};
 use seamweld_llm::{
-    Completion, Finish, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
+    Completion, Message, PrefillServer, Progress, Prompt, Sampling, Settings, Source,
 };
 
+use crate::arguments::{element_type, parse};
 use crate::error::{class, invalid, raise};
-use crate::interrupt::{Cancellation, Signals};
+use crate::interrupt::{Cancellation, interruptible};
 use crate::transfer::{Engine, Seconds};
 
 /// A Llama-family model or GPT-2, from a folder or by its name on the Hugging Face Hub.
@@ -56,12 +57,8 @@ impl LanguageModel {
         interpret: bool,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let named = |name| DType::ALL.into_iter().find(|dtype| dtype.to_string() == name);
-        let dtype = dtype
-            .map(|name| named(name).ok_or_else(|| invalid(format!("there is no type '{name}'"))))
-            .transpose()?;
-        let (device, super_kernel) =
-            (device.parse().map_err(raise)?, crate::model::parse(super_kernel)?);
+        let dtype = dtype.map(element_type).transpose()?;
+        let (device, super_kernel) = (parse(device)?, parse(super_kernel)?);
         let (options, callbacks) = (
             Options { device, threads, super_kernel, interpret, ..Options::default() },
             Callbacks::default(),
@@ -113,10 +110,10 @@ impl LanguageModel {
         engine: &Engine,
         cancellation: Option<&Cancellation>,
     ) -> PyResult<()> {
-        let signals = Signals::new();
-        let is_over = || cancellation.is_some_and(Cancellation::cancelled) || signals.poll();
-        let outcome = py.detach(|| self.0.serve_prefill(&engine.0, &mut drop, Some(&is_over)));
-        signals.finish().and(outcome.map_err(raise))
+        interruptible(py, cancellation, |is_over| {
+            self.0.serve_prefill(&engine.0, &mut drop, Some(is_over))
+        })?
+        .map_err(raise)
     }
 
     /// The most tokens of one sequence, prompt included.
@@ -193,7 +190,7 @@ impl LanguageModel {
         stop_tokens: Option<Vec<u32>>,
         on_text: Option<Py<PyAny>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (py, callbacks, signals) = (prompts.py(), Callbacks::default(), Signals::new());
+        let (py, callbacks) = (prompts.py(), Callbacks::default());
         if prompts.is_instance_of::<PyString>() {
             return Err(pyo3::exceptions::PyTypeError::new_err(
                 "prompts must be a list of prompts, not one string",
@@ -214,12 +211,11 @@ impl LanguageModel {
                 callbacks.call(|py| on_text.call1(py, (number, text)).map(drop))
             })
         };
-        let outcome = py.detach(|| {
-            self.0.generate(&prompts, &settings, &mut listener, Some(&|| signals.poll()))
-        });
-        signals.finish()?;
+        let outcome = interruptible(py, None, |interrupt| {
+            self.0.generate(&prompts, &settings, &mut listener, Some(interrupt))
+        })?;
         let describe = |Completion { tokens, text, finish, prefill, decode }| {
-            let reason = if finish == Finish::Stop { "stop" } else { "length" };
+            let reason = finish.name();
             class(py, "Completion")?.call1((
                 text,
                 tokens,

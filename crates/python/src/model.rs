@@ -2,21 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyList, PyString};
-use seamweld::{
-    Axis, Bytes, Entry, Explanation, Flags, Interrupt, Options, Port, Prepared, RunError, Scope,
-    explain,
-};
+use seamweld::{Entry, Interrupt, Options, Prepared, RunError};
 
-use crate::array::type_name;
+use crate::arguments::{load, parse, parse_flags, scope};
 use crate::call::{Call, arrange, output_positions};
 use crate::cuda;
+use crate::describe::{describe, explanation, warn};
 use crate::error::{class, raise};
 use crate::interrupt::Cancellation;
 
@@ -47,7 +41,7 @@ pub fn compile(
 ) -> PyResult<Model> {
     let py = model.py();
     let mut options = Options {
-        device: device.parse().map_err(raise)?,
+        device: parse(device)?,
         precision: parse(precision)?,
         super_kernel: parse(super_kernel)?,
         scopes: scopes.iter().map(scope).collect::<PyResult<_>>()?,
@@ -62,62 +56,6 @@ pub fn compile(
     let inner = load(model, &options, seamweld::Model::from_bytes, seamweld::Model::load)?;
     warn(py, inner.notes())?;
     Ok(Model::new(py, inner))
-}
-
-/// Opens `source`, which is bytes or a path, without the interpreter's lock.
-pub fn load<T: Send>(
-    source: &Bound<PyAny>,
-    options: &Options,
-    from_bytes: fn(Bytes, &Options) -> seamweld::Result<T>,
-    from_path: fn(PathBuf, &Options) -> seamweld::Result<T>,
-) -> PyResult<T> {
-    let loaded = match source.extract::<PyBackedBytes>() {
-        Ok(bytes) => source.py().detach(|| from_bytes(Bytes::from_owner(bytes), options)),
-        Err(_) => {
-            let path = source.extract()?;
-            source.py().detach(|| from_path(path, options))
-        }
-    };
-    loaded.map_err(raise)
-}
-
-pub fn parse_flags(keywords: Option<&Bound<PyDict>>) -> PyResult<Flags> {
-    let mut flags = Flags::default();
-    for (name, value) in keywords.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
-        let name = name.to_string();
-        if !Flags::has(&name) {
-            return Err(PyTypeError::new_err(format!("unexpected keyword argument '{name}'")));
-        }
-        flags.set(&name, &value.to_string()).map_err(raise)?;
-    }
-    Ok(flags)
-}
-
-pub fn warn(py: Python, notes: &[String]) -> PyResult<()> {
-    notes.iter().try_for_each(|note| py.import("warnings")?.call_method1("warn", (note,)).map(drop))
-}
-
-pub fn parse<T: FromStr<Err = seamweld::graph::Error>>(name: &str) -> PyResult<T> {
-    name.parse().map_err(|error: T::Err| raise(error.into()))
-}
-
-/// A name, or a `seamweld.Scope`.
-pub fn scope(value: &Bound<PyAny>) -> PyResult<Scope> {
-    match value.extract() {
-        Ok(name) => Ok(Scope { name, is_strict: false }),
-        Err(_) => Ok(Scope {
-            name: value.getattr("name")?.extract()?,
-            is_strict: value.getattr("strict")?.extract()?,
-        }),
-    }
-}
-
-impl Model {
-    pub fn new(py: Python, inner: seamweld::Model) -> Self {
-        let input_names =
-            inner.inputs().iter().map(|input| PyString::intern(py, &input.name).unbind()).collect();
-        Self { inner, input_names }
-    }
 }
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
@@ -149,7 +87,7 @@ impl Model {
         }
         match cuda::Call::new(self, &values)? {
             Some(_) if cancellation.is_some_and(Cancellation::cancelled) => {
-                Err(raise(RunError::Cancelled.into()))
+                Err(raise(RunError::Cancelled))
             }
             Some(call) => call.run(&values, positions.as_deref(), out),
             None => Ok(Call::new(input_feed.py(), self, positions, values, cancellation)?
@@ -165,27 +103,19 @@ impl Model {
         output_names: Option<&Bound<'py, PyAny>>,
         input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let (positions, values) =
-            (output_positions(self, output_names)?, arrange(self, input_feed)?);
         // A cancellation, though never set, makes even a brief plan give up the interpreter's lock.
-        Ok(Call::new(input_feed.py(), self, positions, values, None)?
-            .run(None, Some(&Cancellation::default()), Prepared::verify)?
-            .0)
+        let call = self.on_host(output_names, input_feed)?;
+        Ok(call.run(None, Some(&Cancellation::default()), Prepared::verify)?.0)
     }
 
     /// Runs a call, and returns the times of its tasks as a Chrome trace.
-    fn trace(
+    fn trace<'py>(
         &self,
-        output_names: Option<&Bound<PyAny>>,
-        input_feed: &Bound<PyAny>,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<String> {
-        let (positions, values) =
-            (output_positions(self, output_names)?, arrange(self, input_feed)?);
-        let (_, times) = Call::new(input_feed.py(), self, positions, values, None)?.run(
-            None,
-            None,
-            Prepared::trace,
-        )?;
+        let (_, times) =
+            self.on_host(output_names, input_feed)?.run(None, None, Prepared::trace)?;
         Ok(seamweld::chrome_trace(&times))
     }
 
@@ -197,15 +127,13 @@ impl Model {
         input_feed: &Bound<'py, PyAny>,
         title: &str,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (positions, values) =
-            (output_positions(self, output_names)?, arrange(self, input_feed)?);
         let explain = |prepared: &Prepared,
                        inputs: &[&[u8]],
                        outputs: &mut [&mut [u8]],
                        interrupt: Option<Interrupt>| {
             self.inner.explain(prepared, inputs, outputs, interrupt)
         };
-        let call = Call::new(input_feed.py(), self, positions, values, None)?;
+        let call = self.on_host(output_names, input_feed)?;
         explanation(
             input_feed.py(),
             &call.run(None, Some(&Cancellation::default()), explain)?.1,
@@ -291,6 +219,21 @@ impl Model {
 }
 
 impl Model {
+    pub fn new(py: Python, inner: seamweld::Model) -> Self {
+        let input_names =
+            inner.inputs().iter().map(|input| PyString::intern(py, &input.name).unbind()).collect();
+        Self { inner, input_names }
+    }
+
+    fn on_host<'py>(
+        &self,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: &Bound<'py, PyAny>,
+    ) -> PyResult<Call<'_, 'py>> {
+        let positions = output_positions(self, output_names)?;
+        Call::new(input_feed.py(), self, positions, arrange(self, input_feed)?, None)
+    }
+
     fn shapes(&self, mapping: &Bound<PyAny>) -> PyResult<Vec<Vec<usize>>> {
         arrange(self, mapping)?.iter().map(|shape| shape.extract()).collect()
     }
@@ -305,40 +248,4 @@ impl Model {
         py.detach(|| action(&self.inner, &shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
             .map_err(raise)
     }
-}
-
-/// A `seamweld.Explanation`.
-pub fn explanation<'py>(
-    py: Python<'py>,
-    found: &Explanation,
-    title: &str,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (table, data, page, trace) = py.detach(|| {
-        (
-            explain::table(found),
-            explain::json(found),
-            explain::page(found, title),
-            seamweld::chrome_trace(&found.tasks),
-        )
-    });
-    class(py, "Explanation")?.call1((
-        table,
-        py.import("json")?.call_method1("loads", (data,))?,
-        page,
-        trace,
-    ))
-}
-
-pub fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Bound<'py, PyAny>> {
-    let axis = |axis: &Axis| match axis {
-        Axis::Fixed(length) => length.into_py_any(py),
-        Axis::Named(name) => name.into_py_any(py),
-        Axis::Unknown => Ok(py.None()),
-    };
-    let shape = port
-        .shape
-        .as_ref()
-        .map(|axes| axes.iter().map(axis).collect::<PyResult<Vec<_>>>())
-        .transpose()?;
-    class(py, "Port")?.call1((&port.name, type_name(port.dtype), shape))
 }

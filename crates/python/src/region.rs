@@ -6,13 +6,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use seamweld::cuda::Card;
-use seamweld::{Layout, Prepared, Recycled, RunError};
+use seamweld::{Layout, Prepared, Recycled};
 use smallvec::{SmallVec, smallvec};
 
 use crate::call::Few;
-use crate::dlpack::{CUDA, Exchange, HOST_DEVICES, Tensor};
-use crate::error::{invalid, raise};
-use crate::interrupt::Signals;
+use crate::dlpack::{Exchange, Tensor};
+use crate::error::{invalid, raise, raise_run};
+use crate::interrupt::interruptible;
 use crate::model::Model;
 
 type Axes<T> = SmallVec<[T; 6]>;
@@ -115,13 +115,11 @@ impl Region {
             return Ok(Some(Input { start: std::ptr::null_mut(), shape }));
         }
         let (tensor, port) = (self.library.describe(argument)?, &model.inputs()[position]);
-        let is_here = match model.card() {
-            Some(card) => tensor.device() == (CUDA, card.number as i32),
-            None => HOST_DEVICES.contains(&tensor.device().0),
-        };
+
         // PyTorch's lazy zeros have elements and no memory.
         let has_memory = !tensor.start().is_null() || tensor.shape().contains(&0);
-        let fits = is_here && has_memory && tensor.dtype(&port.name)? == port.dtype;
+        let fits =
+            tensor.is_on(model.card()) && has_memory && tensor.dtype(&port.name)? == port.dtype;
         let shape = entry.shape_of(tensor.shape(), tensor.strides().unwrap_or_default());
         Ok(shape.filter(|_| fits).map(|shape| Input { start: tensor.start(), shape }))
     }
@@ -139,18 +137,15 @@ impl Region {
         };
         let inputs: Few<&[u8]> = inputs.iter().zip(prepared.inputs()).map(bytes).collect();
         let memory = prepared.outputs().iter().map(|layout| Recycled::new(layout.bytes));
-        let mut memory: Few<Recycled> = memory
-            .collect::<Result<_, _>>()
-            .map_err(|error| raise(RunError::from(error).into()))?;
+        let mut memory: Few<Recycled> = memory.collect::<Result<_, _>>().map_err(raise_run)?;
         let mut outputs: Few<&mut [u8]> = memory.iter_mut().map(|bytes| &mut **bytes).collect();
         if prepared.is_brief() {
             prepared.run(&inputs, &mut outputs, None).map_err(raise)?;
         } else {
-            let signals = Signals::new();
-            let outcome =
-                py.detach(|| prepared.run(&inputs, &mut outputs, Some(&|| signals.poll())));
-            signals.finish()?;
-            outcome.map_err(raise)?;
+            interruptible(py, None, |interrupt| {
+                prepared.run(&inputs, &mut outputs, Some(interrupt))
+            })?
+            .map_err(raise)?;
         }
         drop(outputs);
         let leave = |((memory, layout), exit): ((Recycled, &Layout), &Exit)| {

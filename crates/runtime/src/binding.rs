@@ -8,12 +8,11 @@ use std::time::Instant;
 
 use seamweld_device::{Recycled, require_memory};
 use seamweld_kernel::Span;
-use seamweld_schedule::Home;
 use smallvec::SmallVec;
 
-use crate::arena::Arena;
 use crate::card::{Replay, Watch};
-use crate::launch::{Dispatch, Interrupt, Observer, count};
+use crate::launch::{Dispatch, Interrupt, Observer};
+use crate::place::{Place, Start, place_buffers};
 use crate::weave::{Task, Weave};
 use crate::{Error, Plan, SuperKernel, TaskTime};
 
@@ -30,8 +29,9 @@ pub struct Binding {
     pub(crate) dispatches: Vec<Dispatch>,
     /// The places that the caller supplies, whose sizes each call checks.
     pub(crate) supplied: Vec<Place>,
-    /// The runs of launches that are super kernels, and the calls that are left before they are woven.
-    woven: (Vec<Range<usize>>, AtomicU32),
+    /// The runs of launches that are super kernels.
+    woven_runs: Vec<Range<usize>>,
+    calls_before_weaving: AtomicU32,
     weaves: OnceLock<Vec<Weave>>,
     arena_bytes: usize,
     brief: bool,
@@ -44,24 +44,6 @@ struct Memory<'a> {
     arena: Span,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    pub start: Start,
-    pub bytes: usize,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Start {
-    /// A buffer that no launch has used yet, or that only setup uses.
-    Nowhere,
-    Input(usize),
-    Output(usize),
-    /// An offset into the call's arena.
-    Arena(usize),
-    /// The address of something that the plan keeps alive.
-    Fixed(usize),
-}
-
 impl Binding {
     /// Binds `plan` to values of its symbols.
     ///
@@ -71,51 +53,21 @@ impl Binding {
         let schedule = plan.schedule();
         assert!(schedule.graph.guards.hold(symbols), "a plan is bound only where its guards hold");
         let (sizes, dispatches) = plan.evaluate(symbols);
-        let mut places: Vec<Place> =
-            sizes.iter().map(|&size| Place { start: Start::Nowhere, bytes: count(size) }).collect();
-        let mut arena = Arena::new(plan.card().is_some());
+
         let (runs, delay) = match plan.is_for_gpu() {
             true => (plan.bundles.iter().map(|(bundle, _)| bundle.launches.clone()).collect(), 0),
             false => plan.weaving.choose(&schedule.launches, &dispatches),
         };
-        // In a super kernel a launch overlaps the one before it, and would have to wait if it took that one's memory.
-        // So small buffers are freed a launch late. For a large one the wait costs less than the memory.
-        let is_late = |place: Place| !runs.is_empty() && place.bytes <= 1 << 20;
-        let mut late = Vec::new();
-        let mut bytes_touched = 0_usize;
-        for (index, launch) in schedule.launches.iter().enumerate() {
-            for &buffer in &launch.buffers {
-                let place = &mut places[buffer];
-                bytes_touched = bytes_touched.saturating_add(place.bytes);
-                if let Start::Nowhere = place.start {
-                    place.start = match (&schedule.buffers[buffer].home, plan.fixed_address(buffer))
-                    {
-                        (_, Some(address)) => Start::Fixed(address),
-                        (Home::Input(position), _) => Start::Input(*position),
-                        (Home::Output(position), _) => Start::Output(*position),
-                        _ => Start::Arena(arena.allocate(place.bytes)),
-                    };
-                }
-            }
-            late.drain(..).for_each(|(offset, bytes)| arena.free(offset, bytes));
-            for (slot, &buffer) in launch.buffers.iter().enumerate() {
-                if let Start::Arena(offset) = places[buffer].start
-                    && plan.last_uses[buffer] == index
-                    && !launch.buffers[..slot].contains(&buffer)
-                {
-                    match places[buffer] {
-                        place if is_late(place) => late.push((offset, place.bytes)),
-                        place => arena.free(offset, place.bytes),
-                    }
-                }
-            }
-        }
+        let (places, arena_bytes) = place_buffers(&plan, &sizes, !runs.is_empty());
+        let touched = schedule.launches.iter().flat_map(|launch| &launch.buffers);
+        let bytes_touched =
+            touched.map(|buffer| places[*buffer].bytes).fold(0, usize::saturating_add);
 
         let outputs = places.iter().filter(|place| matches!(place.start, Start::Output(_)));
         let scratch = dispatches.iter().map(|dispatch| dispatch.scratch_bytes).max().unwrap_or(0);
         let bytes = outputs.map(|place| place.bytes).chain([scratch]);
         if plan.card().is_none() {
-            require_memory(bytes.fold(arena.bytes, usize::saturating_add))?;
+            require_memory(bytes.fold(arena_bytes, usize::saturating_add))?;
         }
         let supplied = places
             .iter()
@@ -131,9 +83,10 @@ impl Binding {
             places,
             dispatches,
             supplied,
-            woven: (runs, delay.into()),
+            woven_runs: runs,
+            calls_before_weaving: delay.into(),
             weaves: OnceLock::new(),
-            arena_bytes: arena.bytes,
+            arena_bytes,
             brief,
         })
     }
@@ -213,8 +166,7 @@ impl Binding {
         }
         let (mut weaves, mut next) = (Vec::new(), 0);
         for run in self
-            .woven
-            .0
+            .woven_runs
             .iter()
             .cloned()
             .chain(std::iter::once(self.dispatches.len()..self.dispatches.len()))
@@ -243,12 +195,12 @@ impl Binding {
 
     /// How many launches a call takes once it is woven, counting each super kernel as one.
     pub fn launch_count(&self) -> usize {
-        self.dispatches.len() - self.woven.0.iter().map(|run| run.len() - 1).sum::<usize>()
+        self.dispatches.len() - self.woven_runs.iter().map(|run| run.len() - 1).sum::<usize>()
     }
 
     #[inline]
     fn weaves(&self) -> &[Weave] {
-        let (runs, delay) = &self.woven;
+        let (runs, delay) = (&self.woven_runs, &self.calls_before_weaving);
         if runs.is_empty()
             || delay
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |calls| calls.checked_sub(1))

@@ -8,8 +8,10 @@ mod binding;
 mod card;
 mod launch;
 mod pages;
+mod place;
 mod plan;
 mod recipe;
+mod slab;
 mod weave;
 mod weights;
 

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use seamweld_device::cuda::{Card, Function};
+use seamweld_device::Block;
+use seamweld_device::cuda::{Card, Function, Memory};
 use seamweld_graph::Size;
 use seamweld_kernel::Program;
 use seamweld_schedule::{Home, Schedule};
 
-use crate::card::{CardCode, Uploaded};
+use crate::card::CardCode;
 use crate::launch::{Dispatch, Observer};
+use crate::slab::Resident;
 use crate::weave::Footprints;
-use crate::weights::{Resident, Setup};
+use crate::weights::Setup;
 use crate::{Bundle, Error, Weaving, WeightCache};
 
 /// A kernel in a form that can run.
@@ -45,8 +47,8 @@ impl Code {
 
 /// For each buffer, where calls find it if setup has put it somewhere.
 enum Weights {
-    Host(Vec<Option<Resident>>),
-    Card(&'static Card, Vec<Option<Uploaded>>),
+    Host(Vec<Option<Resident<Block>>>),
+    Card(&'static Card, Vec<Option<Resident<Memory>>>),
 }
 
 /// A schedule with its code and its packed weights.
@@ -84,7 +86,7 @@ impl Plan {
         let weights = unsafe {
             match card {
                 None => Weights::Host(setup.run(cache, |_| true, None)?),
-                Some(card) => Weights::Card(card, setup.upload(card, &mut cache.uploads)?),
+                Some(card) => Weights::Card(card, setup.upload(card, &mut cache.on_card)?),
             }
         };
         let mut last_uses = vec![0; schedule.buffers.len()];

@@ -6,50 +6,30 @@
 use std::collections::HashMap;
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
+use seamweld_device::cuda::Memory;
 use seamweld_device::{ALIGNMENT, Access, Block};
 use seamweld_graph::Tensor;
 use seamweld_kernel::Span;
 use seamweld_schedule::{Home, Launch, Schedule};
 
-use crate::card::Uploads;
 use crate::launch::{Dispatch, Observer, count};
 use crate::pages::{enlarge_later, fault_in};
-use crate::recipe::{Recipe, is_small, recipes};
+use crate::recipe::{is_small, recipes};
+use crate::slab::{Resident, Slab, Slabs};
 use crate::{Code, Error};
 
 /// The packed weights that a model's live plans hold, by how they were made.
 #[derive(Default)]
 pub struct WeightCache {
-    places: HashMap<Recipe, (Weak<Slab>, usize)>,
-    pub(crate) uploads: Uploads,
+    on_host: Slabs<Block>,
+    pub(crate) on_card: Slabs<Memory>,
 }
 
-/// Read-only once its setup has run.
-struct Slab {
-    memory: Block,
-    /// Keeps the addresses in this slab's recipes from being reused.
-    _sources: Vec<Tensor>,
-}
-
-/// A buffer in a slab.
-#[derive(Clone)]
-pub(crate) struct Resident {
-    slab: Arc<Slab>,
-    offset: usize,
-}
-
-impl Resident {
+impl Resident<Block> {
     pub fn contents(&self, bytes: usize) -> &[u8] {
         &self.slab.memory[self.offset..][..bytes]
-    }
-}
-
-impl WeightCache {
-    fn get(&self, recipe: Recipe) -> Option<Resident> {
-        let (slab, offset) = self.places.get(&recipe)?;
-        Some(Resident { slab: slab.upgrade()?, offset: *offset })
     }
 }
 
@@ -76,7 +56,7 @@ impl Setup<'_> {
         cache: &mut WeightCache,
         is_wanted: impl Fn(usize) -> bool,
         observer: Option<Observer>,
-    ) -> Result<Vec<Option<Resident>>, Error> {
+    ) -> Result<Vec<Option<Resident<Block>>>, Error> {
         let recipes = recipes(self.schedule, self.symbols());
         let mut kept = vec![false; recipes.len()];
         for &buffer in self.schedule.launches.iter().flat_map(|launch| &launch.buffers) {
@@ -85,7 +65,7 @@ impl Setup<'_> {
             kept[buffer] &= is_wanted(buffer);
         }
         let mut residents: Vec<_> = (0..kept.len())
-            .map(|buffer| cache.get(recipes[buffer]).filter(|_| kept[buffer]))
+            .map(|buffer| cache.on_host.get(recipes[buffer]).filter(|_| kept[buffer]))
             .collect();
 
         // Buffers with one recipe, such as a weight that several layers share, are made once.
@@ -115,11 +95,13 @@ impl Setup<'_> {
         if has_small_pages {
             enlarge_later(Arc::downgrade(&slab), |slab| &slab.memory);
         }
-        cache.places.retain(|_, (slab, _)| slab.strong_count() > 0);
-        for (recipe, offset) in recipes.iter().zip(layout.offsets) {
-            cache.places.extend(offset.map(|offset| (*recipe, (Arc::downgrade(&slab), offset))));
-        }
-        missing.into_iter().for_each(|buffer| residents[buffer] = cache.get(recipes[buffer]));
+        let offsets = recipes.iter().zip(layout.offsets);
+        cache
+            .on_host
+            .insert(&slab, offsets.filter_map(|(recipe, offset)| Some((*recipe, offset?))));
+        missing
+            .into_iter()
+            .for_each(|buffer| residents[buffer] = cache.on_host.get(recipes[buffer]));
         Ok(residents)
     }
 

@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
             self.model.arrange(self.inputs.iter().map(|(name, view)| (name, view)))?.collect();
         for (input, view) in self.model.inputs().iter().zip(&views) {
             if input.dtype != view.dtype {
-                return Err(input.wrong_type(view.dtype));
+                return Err(input.wrong_type(view.dtype).into());
             }
             let bytes = view
                 .shape

@@ -74,7 +74,7 @@ impl Kernel {
             options.thread_count()?,
             choices,
         );
-        let compiled = if options.is_tuned()? { compiled.with_tuning() } else { compiled };
+        let compiled = if options.is_tuned()? { compiled.with_timing() } else { compiled };
         Ok(Self { compiled, function, flags, notes })
     }
 

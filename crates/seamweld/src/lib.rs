@@ -44,15 +44,15 @@ pub use kernel::Kernel;
 pub use load::Loaded;
 pub use model::Model;
 pub use options::Options;
-pub use port::{Axis, Port};
+
 pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
     Architecture, Buffer, Contents, Error, GridKernel, Interrupt, Layout, Operand, Parameter,
     Precision, Prepared, Result, RunError, Scope, Stage, SuperKernel, TaskTime, Verified, compare,
-    densify, tolerance, tuning_cache,
+    tolerance, tuning_cache,
 };
 pub use seamweld_device::{Recycled, cuda};
-pub use seamweld_graph::{self as graph, DType, Tensor};
+pub use seamweld_graph::{self as graph, Axis, DType, Declaration as Port, Tensor};
 pub use seamweld_kernel::Target;
 #[cfg(feature = "math")]
 pub use seamweld_math as math;

@@ -10,7 +10,7 @@ use seamweld_graph::{Graph, swm};
 use seamweld_mlir::Function;
 
 use crate::port::by_name;
-use crate::{Axis, Bytes, Device, Entry, Error, Kernel, Model, Options, Port, Result, aten};
+use crate::{Bytes, Device, Entry, Error, Kernel, Model, Options, Port, Result, aten};
 
 /// How much of a file tells what it is.
 const HEAD_BYTES: usize = 256;
@@ -33,7 +33,7 @@ impl Loaded {
         let extension =
             path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
         if head.starts_with(&swm::MAGIC) || extension == "swm" {
-            Self::from_swm(swm::load_whole(path)?, options)
+            Self::from_swm(swm::load(path)?, options)
         } else if matches!(extension, "mlir" | "ttir") || extension != "onnx" && is_text(&head) {
             Self::from_mlir(Function::open(path, &options.entry)?, options)
         } else {
@@ -45,7 +45,7 @@ impl Loaded {
     pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Self> {
         let bytes = bytes.into();
         if bytes.starts_with(&swm::MAGIC) {
-            Self::from_swm(swm::whole_from_bytes(bytes)?, options)
+            Self::from_swm(swm::from_bytes(bytes)?, options)
         } else if is_text(&bytes[..bytes.len().min(HEAD_BYTES)]) {
             Self::from_mlir(Function::parse("<text>", bytes.into(), &options.entry)?, options)
         } else {
@@ -63,8 +63,7 @@ impl Loaded {
     }
 
     fn from_onnx(onnx: seamweld_onnx::Model, options: &Options) -> Result<Self> {
-        let [inputs, outputs] =
-            [onnx.inputs(), onnx.outputs()].map(|ports| ports.iter().map(onnx_port).collect());
+        let (inputs, outputs) = (onnx.inputs().to_vec(), onnx.outputs().to_vec());
         let metadata = onnx.metadata().clone();
         let source = Source::Importer(Box::new(move |shapes, oracle| onnx.import(shapes, oracle)));
         let mut model = Model::new(source, inputs, outputs, options)?;
@@ -138,7 +137,7 @@ impl Model {
     pub fn from_graph(graph: Graph, options: &Options) -> Result<Self> {
         graph.verify()?;
         let ports = |ports: &[seamweld_graph::Port]| {
-            ports.iter().map(|port| Port::of_graph(&graph, port)).collect()
+            ports.iter().map(|port| Port::of(&graph, port)).collect()
         };
         let hinted = |input: &seamweld_graph::Port| {
             graph.shape(input.value).iter().map(|size| graph.guards.hint(size) as usize).collect()
@@ -189,14 +188,4 @@ impl Model {
             options,
         )
     }
-}
-
-fn onnx_port(port: &seamweld_onnx::Port) -> Port {
-    let axis = |dimension: &seamweld_onnx::Dim| match dimension {
-        seamweld_onnx::Dim::Fixed(length) => Axis::Fixed(*length),
-        seamweld_onnx::Dim::Named(name) => Axis::Named(name.clone()),
-        seamweld_onnx::Dim::Unknown => Axis::Unknown,
-    };
-    let shape = port.dims.as_ref().map(|dimensions| dimensions.iter().map(axis).collect());
-    Port { name: port.name.clone(), dtype: port.dtype, shape }
 }

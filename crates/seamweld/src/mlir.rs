@@ -3,7 +3,7 @@
 use seamweld_compiler::Source;
 use seamweld_mlir::{Function, Kind, Strictness};
 
-use crate::{Axis, Error, Flags, Kernel, Loaded, Model, Options, Port, Result};
+use crate::{Error, Flags, Kernel, Loaded, Model, Options, Result};
 
 impl Loaded {
     pub(crate) fn from_mlir(mut function: Function, options: &Options) -> Result<Self> {
@@ -26,8 +26,7 @@ impl Loaded {
             refuses_implicit_broadcast: options.flags.ensure_no_implicit_broadcast == Some(true),
             keeps_symbols_apart: options.flags.enable_symbol_analysis == Some(false),
         };
-        let [inputs, outputs] =
-            function.ports()?.map(|ports| ports.into_iter().map(port).collect());
+        let [inputs, outputs] = function.ports()?;
         let source = Source::Importer(Box::new(move |shapes, oracle| {
             function.graph(shapes, strictness, oracle)
         }));
@@ -48,11 +47,4 @@ fn check_kind(function: &Function, flags: &Flags) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::invalid(format!("'{}' {refusal}", function.name())))
-}
-
-fn port(port: seamweld_mlir::Port) -> Port {
-    let axes = |axes: Vec<Result<usize, String>>| {
-        axes.into_iter().map(|axis| axis.map_or_else(Axis::Named, Axis::Fixed)).collect()
-    };
-    Port { name: port.name, dtype: port.dtype, shape: port.shape.map(axes) }
 }

@@ -12,8 +12,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::cuda::Card;
 use crate::port::{position, quoted};
 use crate::{
-    Architecture, Buffer, Call, Contents, Error, Explanation, Flags, Interrupt, Port, Prepared,
-    Result, Stage, Tensor, View, write_atomically,
+    Buffer, Call, Contents, Error, Explanation, Flags, Interrupt, Port, Prepared, Result, Stage,
+    Tensor, View, write_atomically,
 };
 
 /// A model that compiles itself for the shapes that it meets. Any number of threads may use it at once.
@@ -87,8 +87,7 @@ impl Model {
 
     /// The name of the instruction set that kernels are made for.
     pub fn target(&self) -> &'static str {
-        let architecture = self.compiler.accelerator().map(|accelerator| accelerator.architecture);
-        architecture.map_or(self.compiler.machine().target.name, Architecture::name)
+        self.compiler.target()
     }
 
     /// The GPU that calls run on, if they do.
@@ -210,7 +209,7 @@ impl Model {
     /// The model's graph for just these shapes, as HFusion MLIR for `bishengir-compile`.
     pub fn hfusion(&self, shapes: &[&[usize]]) -> Result<String> {
         self.check_shapes(shapes)?;
-        let (graph, symbols) = self.compiler.graph_and_symbols(shapes)?;
+        let (graph, symbols) = self.compiler.graph(shapes)?;
         Ok(seamweld_mlir::hfusion(&graph, &symbols, self.npu.as_deref())?)
     }
 
@@ -218,7 +217,7 @@ impl Model {
     /// of its symbols: the file serves all shapes that agree with that.
     pub fn save(&self, shapes: &[&[usize]], path: impl AsRef<Path>) -> Result<Vec<String>> {
         self.check_shapes(shapes)?;
-        let graph = self.compiler.graph(shapes)?;
+        let (graph, _) = self.compiler.graph(shapes)?;
         save(&graph, &swm::Extras { options: self.flags.words(), kernel: None }, path.as_ref())?;
         Ok(graph
             .guards
@@ -236,13 +235,17 @@ impl Model {
                 quoted(&self.inputs)
             )));
         }
-        self.inputs.iter().zip(shapes).try_for_each(|(input, shape)| input.check_shape(shape))
+        Ok(self
+            .inputs
+            .iter()
+            .zip(shapes)
+            .try_for_each(|(input, shape)| input.check_shape(shape))?)
     }
 }
 
 pub(crate) fn save(graph: &Graph, extras: &swm::Extras, path: &Path) -> Result<()> {
     write_atomically(path, |file| {
-        swm::save_whole(graph, extras, file).map_err(|error| match error.kind() {
+        swm::save(graph, extras, file).map_err(|error| match error.kind() {
             ErrorKind::Io(kind) => kind.into(),
             _ => io::Error::other(error),
         })

@@ -24,6 +24,7 @@ enum Rule {
 type Row = (&'static str, &'static [&'static str], Rule);
 
 const DEFAULT: &[&str] = &["default"];
+const EITHER: &[&str] = &["Tensor", "Scalar"];
 
 fn rows() -> impl Iterator<Item = &'static Row> {
     [

@@ -6,10 +6,9 @@ use seamweld_graph::{Graph, Op, Value};
 use seamweld_runtime::Binding;
 use seamweld_schedule::{Candidate, Home, Schedule};
 
-use super::limits::Probe;
 use super::report::{Buffer, Explanation, Kernel, Launch, Node, Stage};
 use super::work::{Operations, Work};
-use crate::emit;
+use crate::hardware::Hardware;
 use crate::staged::Role;
 
 /// What the share of a launch is worked out from, besides its bytes.
@@ -33,7 +32,7 @@ pub(super) struct Describer<'a> {
     binding: &'a Binding,
     schedule: &'a Schedule,
     symbols: &'a [i64],
-    probe: Probe,
+    hardware: Hardware,
     reasons: HashMap<Value, &'static str>,
     buffers: HashMap<usize, usize>,
     kernels: HashMap<usize, usize>,
@@ -44,18 +43,18 @@ impl<'a> Describer<'a> {
         explanation: &'a mut Explanation,
         binding: &'a Binding,
         symbols: &'a [i64],
-        probe: Probe,
+        hardware: Hardware,
     ) -> Self {
         let schedule = binding.plan().schedule();
         let reasons = schedule.refusals.iter().map(|own| (own.value, own.reason)).collect();
         let (buffers, kernels) = <_>::default();
-        Self { explanation, binding, schedule, symbols, probe, reasons, buffers, kernels }
+        Self { explanation, binding, schedule, symbols, hardware, reasons, buffers, kernels }
     }
 
     /// Adds the plan as a stage, and returns what each of its launches demands.
     pub fn add(mut self, role: Option<&Role>, wiring: &mut Wiring) -> Vec<Demand> {
         let (schedule, first) = (self.schedule, self.explanation.launches.len());
-        let on_gpu = self.probe.accelerator.map(|accelerator| accelerator.gpu.precision);
+        let on_gpu = self.hardware.accelerator.map(|accelerator| accelerator.gpu.precision);
         let works = Vec::from_iter(
             schedule.groups.iter().map(|(group, _)| Work::of(group, self.symbols, on_gpu)),
         );
@@ -231,8 +230,7 @@ impl<'a> Describer<'a> {
     fn kernel(&mut self, index: usize) -> usize {
         let (kernel, listed) = (&self.schedule.kernels[index], &mut self.explanation.kernels);
         *self.kernels.entry(index).or_insert_with(|| {
-            let assembly =
-                emit::assembly(kernel, self.probe.backend.target(), self.probe.accelerator);
+            let assembly = self.hardware.assembly(kernel);
             listed.push(Kernel { ir: kernel.to_string(), assembly });
             listed.len() - 1
         })

@@ -13,9 +13,9 @@ use seamweld_kernel::{Address, Builder, Call, Kernel, Span};
 use seamweld_runtime::Code;
 
 use super::report::Limits;
+use crate::hardware::Hardware;
 use crate::rig::{Rig, sample};
-use crate::workshop::Workshop;
-use crate::{Accelerator, Backend, Compiler, Interrupt, Result, Source};
+use crate::{Compiler, Interrupt, Result, Source};
 
 /// How long each rate is measured.
 const BUDGET: Duration = Duration::from_millis(15);
@@ -39,14 +39,6 @@ impl Unit {
     }
 }
 
-/// A device, as some model or kernel uses it.
-#[derive(Clone, Copy)]
-pub(crate) struct Probe {
-    pub backend: Backend,
-    pub accelerator: Option<Accelerator>,
-    pub threads: usize,
-}
-
 impl Limits {
     /// The least time in which `bytes` pass, if they are part of `working_set`. It is rated as the next smaller size.
     pub(crate) fn streaming_time(&self, bytes: f64, working_set: f64) -> Option<f64> {
@@ -59,26 +51,7 @@ impl Limits {
     }
 }
 
-impl Probe {
-    pub fn of(workshop: &Workshop) -> Self {
-        Self {
-            backend: workshop.backend,
-            accelerator: workshop.accelerator,
-            threads: workshop.machine.threads,
-        }
-    }
-
-    pub fn card(self) -> Option<&'static Card> {
-        self.accelerator?.card
-    }
-
-    pub fn is_interpreted(self) -> bool {
-        match self.accelerator {
-            Some(accelerator) => accelerator.card.is_none(),
-            None => matches!(self.backend, Backend::Interpreter(_)),
-        }
-    }
-
+impl Hardware {
     /// The limits for this arithmetic and for up to this much memory, and sentences that say how they were found.
     pub fn limits(
         self,
@@ -165,9 +138,7 @@ impl Probe {
     fn arithmetic(self, unit: Unit) -> Result<f64> {
         const TILES_A_THREAD: usize = 16;
         let (kernel, operations) = self.register_loop(unit);
-        let Code::Host(code) = self.backend.compile(&kernel, None)? else {
-            unreachable!("it is for the host")
-        };
+        let Code::Host(code) = self.compile(&kernel)? else { unreachable!("it is for the host") };
         let tile = |tile| {
             let mut memory = [0_u8; 4096];
             let call = Call { buffers: &[Span::of(&mut memory)], arguments: &[] };
@@ -192,7 +163,7 @@ impl Probe {
             Unit::Halves => (DType::F32, 2),
             Unit::F32 | Unit::Tf32 => (DType::F32, 1),
         };
-        let machine = self.backend.machine(self.threads, None, <_>::default());
+        let machine = self.machine(<_>::default());
         let (lanes, count) =
             (machine.target.vector_bytes / dtype.bytes(), machine.target.vector_registers * 3 / 4);
         let mut builder = Builder::for_target(lanes, machine.target);

@@ -12,12 +12,13 @@ use std::time::Duration;
 
 use seamweld_graph::Graph;
 
+use crate::hardware::Hardware;
 use crate::prepared::Work;
 use crate::rig::{Rig, sample};
 use crate::staged::Role;
 use crate::{Compiler, Interrupt, Prepared, Result};
 use describe::{Demand, Describer, Wiring};
-pub(crate) use limits::Probe;
+
 use report::Explanation;
 use timeline::Timeline;
 
@@ -27,7 +28,7 @@ pub(crate) const BUDGET: Duration = Duration::from_millis(400);
 /// An explanation while it is made.
 struct Study {
     explanation: Explanation,
-    probe: Probe,
+    hardware: Hardware,
     roles: HashMap<*const Graph, Role>,
     wiring: Wiring,
     /// The number of each graph's stage, and that of its first launch.
@@ -57,7 +58,7 @@ impl Compiler {
         outputs: &mut [&mut [u8]],
         interrupt: Option<Interrupt>,
     ) -> Result<Explanation> {
-        let probe = Probe::of(&self.workshop);
+        let hardware = self.workshop.hardware;
         let roles = match &prepared.work {
             Work::Plan(..) => HashMap::new(),
             Work::Stages(staged) => {
@@ -65,8 +66,8 @@ impl Compiler {
             }
         };
         let mut study = Study {
-            explanation: probe.heading(),
-            probe,
+            explanation: hardware.heading(),
+            hardware,
             roles,
             numbers: HashMap::new(),
             wiring: Wiring {
@@ -98,25 +99,15 @@ impl Compiler {
     }
 }
 
-impl Probe {
+impl Hardware {
     /// An explanation that names the device, and nothing else yet.
     pub(crate) fn heading(self) -> Explanation {
-        let target =
-            self.accelerator.map_or(self.backend.target().name, |own| own.architecture.name());
         let threads = if self.accelerator.is_some() { 0 } else { self.threads };
         Explanation {
             device: self.name(),
-            target: target.into(),
+            target: self.target().into(),
             threads,
             ..Explanation::default()
-        }
-    }
-
-    pub(crate) fn name(self) -> String {
-        match self.card() {
-            Some(card) => card.name.clone(),
-            None if self.is_interpreted() => "the kernel interpreter".into(),
-            None => seamweld_device::processor_name(),
         }
     }
 }
@@ -140,7 +131,7 @@ impl Study {
                         &mut self.explanation,
                         stage.binding(),
                         &stage.symbols,
-                        self.probe,
+                        self.hardware,
                     );
                     self.demands.extend(describer.add(self.roles.get(&key), &mut self.wiring));
                     numbers
@@ -183,7 +174,7 @@ impl Study {
             );
             launch.seconds = times.select_nth_unstable(calls.len() / 2).1.as_secs_f64();
         }
-        let how = &match self.probe.card() {
+        let how = &match self.hardware.card() {
     Some(_) if apart => {
         self.overhead = take_off_overhead(explanation);
         format!(
@@ -217,7 +208,7 @@ impl Study {
         units.sort();
         units.dedup();
         let working_set = launches.iter().map(|launch| launch.bytes).fold(weights, f64::max);
-        let (found, how) = self.probe.limits(&units, working_set, interrupt)?;
+        let (found, how) = self.hardware.limits(&units, working_set, interrupt)?;
         *limits = found;
         method.extend(how);
         let times = Vec::from_iter(launches.iter().map(|launch| launch.seconds));

@@ -1,29 +1,30 @@
 //! Block programs: each launch finds or compiles the variant for its arguments, and runs a grid of instances.
 
+mod bind;
+mod explanation;
 mod proof;
 mod rehearsal;
 mod run;
+mod tuning;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bind::Bound;
 use seamweld_device::cuda::{Card, Mailbox, Stream};
 use seamweld_graph::{ErrorKind, Literal};
 use seamweld_kernel::Fault;
 use seamweld_runtime::Code;
 use seamweld_triton::{
     Class, Lowered, MULTIPLE, Machine, Parameter, Program, Proof, Statement, Synchronisation,
-    Variant, slot,
+    Variant,
 };
 
+use crate::hardware::Hardware;
 use crate::recent::Recent;
 use crate::report::Explanation;
 use crate::{Accelerator, Backend, Error, Interrupt, Result, RunError, Stage, lock};
-
-/// Buffers of more bytes than this do not stay in a CPU's caches, if a launch moves many elements of them.
-const CACHED_BYTES: u64 = 32 << 20;
-const MANY_ELEMENTS: usize = 1 << 20;
 
 /// An argument of a launch.
 #[derive(Debug)]
@@ -54,12 +55,10 @@ pub struct GridChoices {
 /// A block program that compiles itself for the launches that it meets. Any number of threads may use it at once.
 pub struct GridKernel {
     program: Program,
-    backend: Backend,
-    accelerator: Option<Accelerator>,
+    hardware: Hardware,
     machine: Machine,
-    threads: usize,
     choices: GridChoices,
-    tuner: Option<Box<rehearsal::Tuner>>,
+    tuner: Option<Box<tuning::Tuner>>,
     written: Vec<bool>,
     alignments: Vec<usize>,
     /// On a GPU, the parameters that decide whether a launch passes, unless memory does too.
@@ -77,14 +76,6 @@ struct Compiled {
     time: Duration,
     code: Code,
     lowered: Lowered,
-}
-
-/// A launch's arguments, checked.
-struct Bound {
-    variant: Variant,
-    instances: usize,
-    arguments: Vec<i64>,
-    addresses: Vec<u64>,
 }
 
 impl GridKernel {
@@ -111,10 +102,12 @@ impl GridKernel {
         };
         let has_loops = program.has(|statement| matches!(statement, Statement::Loop(_)));
         Self {
-            backend,
-            accelerator,
+            hardware: Hardware {
+                backend,
+                accelerator,
+                threads: if has_atomics { 1 } else { threads },
+            },
             machine,
-            threads: if has_atomics { 1 } else { threads },
             choices,
             tuner: None,
             written: program.written(),
@@ -151,18 +144,17 @@ impl GridKernel {
 
     /// The GPU that launches run on, if they do.
     pub fn card(&self) -> Option<&'static Card> {
-        self.accelerator?.card
+        self.hardware.card()
     }
 
     /// The name of the instruction set.
     pub fn target(&self) -> &'static str {
-        self.accelerator
-            .map_or(self.backend.target().name, |accelerator| accelerator.architecture.name())
+        self.hardware.target()
     }
 
     /// The most threads of a CPU that a launch uses.
     pub fn threads(&self) -> usize {
-        self.threads
+        self.hardware.threads
     }
 
     /// How long its launches have spent compiling.
@@ -192,22 +184,19 @@ impl GridKernel {
         let Lowered { kernel, scratch_bytes, summary, .. } =
             seamweld_triton::lower(&self.program, self.machine, &variant)?;
         let name = &self.program.name;
-        Ok(match (stage, self.accelerator) {
+        Ok(match (stage, self.hardware.accelerator) {
             (Stage::Graph, _) => self.program.to_string(),
             (Stage::Plan, _) => format!(
                 "{}: 1 launch of '{name}', {summary}, {scratch_bytes} B of scratch",
                 self.target()
             ),
             (Stage::Kernel, _) => kernel.to_string(),
-            (_, Some(accelerator)) => {
-                seamweld_ptx::module([("k0", &kernel)], accelerator.architecture)
-            }
-            (Stage::Asm, None) => seamweld_cpu::disassemble(&kernel, self.backend.target()),
             (Stage::Ptx, None) => {
                 return Err(Error::invalid(
                     "only a kernel for a GPU has PTX: choose the device cuda",
                 ));
             }
+            (Stage::Asm | Stage::Ptx, _) => self.hardware.assembly(&kernel),
         })
     }
 
@@ -283,34 +272,6 @@ impl GridKernel {
         outcome
     }
 
-    /// The word that passes `number` for a parameter, unless its type cannot hold that.
-    pub fn word(&self, index: usize, number: Literal) -> Result<u64> {
-        let parameter = &self.program.parameters[index];
-        if parameter.dtype.is_float() {
-            return Ok(Literal::from_f64(parameter.dtype, number.to_f64()).bits);
-        }
-        let own = Literal::from_i64(parameter.dtype, number.to_i64());
-        // A signless integer may be given as an unsigned one.
-        let fits = own.to_i64() == number.to_i64() || own.bits == number.to_i64() as u64;
-        if !fits || number.to_f64().fract() != 0.0 {
-            return Err(Error::invalid(format!(
-                "argument '{}' is {}, which cannot hold {number}",
-                parameter.name, parameter.dtype
-            )));
-        }
-        Ok(own.to_i64() as u64)
-    }
-
-    /// Refuses a launch with this many arguments, unless that is right.
-    pub fn check_count(&self, count: usize) -> Result<()> {
-        let (name, wanted) = (&self.program.name, self.program.parameters.len());
-        if count == wanted {
-            Ok(())
-        } else {
-            Err(Error::invalid(format!("'{name}' takes {wanted} arguments, not {count}")))
-        }
-    }
-
     /// Runs `grid` instances. Each argument is an address and a size in bytes, or zero and a [word](Self::word).
     ///
     /// On a GPU the work goes on `stream`. The call waits for it, unless a launch with the same sizes has passed.
@@ -363,74 +324,6 @@ impl GridKernel {
         Ok(())
     }
 
-    fn bind(&self, grid: [usize; 3], words: &[[u64; 2]]) -> Result<Bound> {
-        self.check_count(words.len())?;
-        let instances = grid
-            .iter()
-            .try_fold(1_usize, |count, length| count.checked_mul(*length))
-            .filter(|count| *count <= i32::MAX as usize);
-        let instances = instances
-            .ok_or_else(|| Error::invalid(format!("a grid has at most {} instances", i32::MAX)))?;
-        let (mut arguments, mut addresses) =
-            (vec![0; slot::parameter(words.len())], Vec::with_capacity(words.len() + 1));
-        let (mut classes, mut is_aliased) = (Vec::with_capacity(words.len()), false);
-        (0..3).for_each(|axis| arguments[slot::GRID + axis] = grid[axis] as i64);
-        for (index, (&[address, word], parameter)) in
-            words.iter().zip(&self.program.parameters).enumerate()
-        {
-            let is_buffer = parameter.shape.is_some();
-            let misalignment =
-                if is_buffer && self.card().is_some() { address % MULTIPLE as u64 } else { 0 };
-            if !misalignment.is_multiple_of(self.alignments[index] as u64) {
-                return Err(Error::invalid(format!(
-                    "argument '{}' is not aligned to {} bytes",
-                    parameter.name, self.alignments[index]
-                )));
-            }
-            classes.push(match word as i64 {
-                _ if is_buffer && misalignment == 0 => Class::Multiple(MULTIPLE),
-                _ if is_buffer || !parameter.dtype.is_integer() => Class::Any,
-                1 => Class::One,
-                number if number % 4 == 0 && self.accelerator.is_some() => {
-                    Class::Multiple(1 << (number | MULTIPLE).trailing_zeros())
-                }
-                _ => Class::Any,
-            });
-            (arguments[slot::parameter(index)], arguments[slot::misalignment(index)]) = (
-                word as i64,
-                if self.accelerator.is_some() { misalignment } else { address % 64 } as i64,
-            );
-            addresses.push(address - misalignment);
-            let overlaps = |(other, &[start, bytes]): (usize, &[u64; 2])| {
-                other != index
-                    && self.program.parameters[other].shape.is_some()
-                    && start.max(address) < (start + bytes).min(address + word)
-            };
-            is_aliased |= self.written[index] && words.iter().enumerate().any(overlaps);
-        }
-        let buffers = words
-            .iter()
-            .zip(&self.program.parameters)
-            .filter(|(_, parameter)| parameter.shape.is_some());
-        let is_large = self.accelerator.is_none()
-            && buffers.map(|([_, bytes], _)| bytes).sum::<u64>() > CACHED_BYTES
-            && instances * self.work > MANY_ELEMENTS;
-        let axes = 1 + grid.iter().rposition(|length| *length > 1).unwrap_or(0);
-        Ok(Bound {
-            variant: Variant {
-                classes,
-                axes,
-                is_aliased,
-                proof: Proof::Nothing,
-                has_pieces: false,
-                is_large,
-            },
-            instances,
-            arguments,
-            addresses,
-        })
-    }
-
     fn compiled(&self, variant: &Variant) -> Result<Arc<Compiled>> {
         let mut variants = lock(&self.variants);
         if let Some(compiled) = variants.get(variant) {
@@ -441,7 +334,7 @@ impl GridKernel {
         }
         let start = Instant::now();
         let lowered = seamweld_triton::lower(&self.program, self.machine, variant)?;
-        let code = self.backend.compile(&lowered.kernel, self.accelerator)?;
+        let code = self.hardware.compile(&lowered.kernel)?;
         let compiled = Arc::new(Compiled { start, time: start.elapsed(), code, lowered });
         variants.insert(variant.clone(), compiled.clone());
         Ok(compiled)

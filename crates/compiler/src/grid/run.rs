@@ -25,7 +25,7 @@ impl GridKernel {
     /// The threads of a processor that share a launch.
     pub(super) fn threads_for(&self, bound: &Bound) -> usize {
         let is_brief = bound.instances * self.work < 4 * ELEMENTS_A_TILE;
-        if self.accelerator.is_some() || is_brief { 1 } else { self.threads }
+        if self.hardware.accelerator.is_some() || is_brief { 1 } else { self.hardware.threads }
     }
 
     /// # Safety

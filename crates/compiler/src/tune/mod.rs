@@ -82,7 +82,7 @@ impl Contest<'_> {
     fn prepare(&self, schedule: Schedule) -> Result<Prepared> {
         let mut weaving = self.workshop.weaving.clone();
         // A card would take seconds to compile each round's super kernel.
-        if self.workshop.accelerator.is_some() {
+        if self.workshop.hardware.accelerator.is_some() {
             weaving = Weaving { mode: SuperKernel::Off, scopes: Vec::new() };
         }
         let plan = self.workshop.build_with(schedule, weaving)?;

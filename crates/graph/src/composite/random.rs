@@ -39,7 +39,7 @@ impl Graph {
     }
 
     /// 64 random bits for each element.
-    pub fn random_bits(&mut self, key: Value, shape: &[Size]) -> Result<Value> {
+    fn random_bits(&mut self, key: Value, shape: &[Size]) -> Result<Value> {
         let positions = self.iota(shape.iter().product::<Size>())?;
         let counters =
             self.reshape(positions, shape).and_then(|all| self.bitcast(all, DType::U64))?;

@@ -11,6 +11,7 @@ mod repeat;
 use std::collections::HashMap;
 
 pub(crate) use element::cast;
+pub(crate) use movement::offsets;
 
 use crate::tensor::byte_count;
 use crate::{Error, Graph, Node, Op, Result, Size, Tensor, Value, ensure};

@@ -142,7 +142,7 @@ pub(super) fn strides(shape: &[usize]) -> Vec<i64> {
 }
 
 /// `start + position . steps` for each position of `shape`, in row-major order.
-pub(super) fn offsets(
+pub(crate) fn offsets(
     shape: &[usize],
     start: i64,
     steps: Vec<i64>,

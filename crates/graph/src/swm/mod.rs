@@ -35,13 +35,8 @@ pub struct Extras {
     pub kernel: Option<Kernel>,
 }
 
-/// Writes `graph` and its weights.
-pub fn save(graph: &Graph, writer: impl Write) -> Result<()> {
-    save_whole(graph, &Extras::default(), writer)
-}
-
-/// Writes `extras` too.
-pub fn save_whole(graph: &Graph, extras: &Extras, writer: impl Write) -> Result<()> {
+/// Writes `graph`, its weights and `extras`.
+pub fn save(graph: &Graph, extras: &Extras, writer: impl Write) -> Result<()> {
     graph.verify()?;
     if !graph.measurements().is_empty() {
         return Err(Error::unsupported(
@@ -59,23 +54,13 @@ pub fn save_whole(graph: &Graph, extras: &Extras, writer: impl Write) -> Result<
 }
 
 /// Maps and checks the file at `path`. The weights stay in the file.
-pub fn load(path: &Path) -> Result<Graph> {
-    Ok(load_whole(path)?.0)
-}
-
-/// As [`load`], with the extras.
-pub fn load_whole(path: &Path) -> Result<(Graph, Extras)> {
+pub fn load(path: &Path) -> Result<(Graph, Extras)> {
     let file = MappedFile::open(path)?;
     read(file.bytes(), Some(&file)).map_err(|error| error.within(path.display()))
 }
 
 /// Checks the contents of a file. The weights share `bytes`.
-pub fn from_bytes(bytes: Bytes) -> Result<Graph> {
-    Ok(whole_from_bytes(bytes)?.0)
-}
-
-/// As [`from_bytes`], with the extras.
-pub fn whole_from_bytes(bytes: Bytes) -> Result<(Graph, Extras)> {
+pub fn from_bytes(bytes: Bytes) -> Result<(Graph, Extras)> {
     read(bytes, None)
 }
 

@@ -44,7 +44,7 @@ fn example() -> Result<Graph> {
 
 fn saved() -> Vec<u8> {
     let mut bytes = Vec::new();
-    swm::save(&example().unwrap(), &mut bytes).unwrap();
+    swm::save(&example().unwrap(), &<_>::default(), &mut bytes).unwrap();
     bytes
 }
 
@@ -66,7 +66,7 @@ fn run(graph: &Graph, length: i64) -> Result<Vec<Vec<f64>>> {
 
 #[test]
 fn a_saved_graph_comes_back_whole() -> Result<()> {
-    let (graph, loaded) = (example()?, swm::from_bytes(saved().into())?);
+    let (graph, loaded) = (example()?, swm::from_bytes(saved().into())?.0);
     assert_eq!((loaded.to_string(), &loaded.metadata), (graph.to_string(), &graph.metadata));
     assert_eq!(run(&loaded, 8)?, run(&graph, 8)?);
     Ok(())
@@ -76,7 +76,7 @@ fn a_saved_graph_comes_back_whole() -> Result<()> {
 #[test]
 fn a_file_of_version_one_loads_with_its_weights_mapped_and_aligned() -> Result<()> {
     let loaded =
-        swm::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/graph/version1.swm"))?;
+        swm::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/graph/version1.swm"))?.0;
     for value in loaded.values() {
         if let Op::Constant(tensor) = &loaded.node(value).op {
             assert_eq!(tensor.bytes().as_ptr().addr() % 64, 0);
@@ -99,7 +99,7 @@ fn truncation_and_damage_are_noticed() {
     for position in 0..bytes.len() {
         let mut damaged = bytes.clone();
         damaged[position] ^= 0x10;
-        if let Ok(graph) = swm::from_bytes(damaged.into()) {
+        if let Ok((graph, _)) = swm::from_bytes(damaged.into()) {
             assert_eq!(bytes[position], 0, "only padding may change unnoticed");
             assert_eq!(run(&graph, 5), run(&example().unwrap(), 5));
         }
@@ -123,8 +123,8 @@ fn a_loaded_graph_refuses_symbols_that_overflow_its_sizes() -> Result<()> {
     let x = graph.iota(4)?;
     let y = graph.slice_axis(x, 0, (n * (1 << 62)).minimum(3), Size::ONE, 1)?;
     graph.output("y", y);
-    swm::save(&graph, &mut bytes)?;
-    let guards = swm::from_bytes(bytes.into())?.guards;
+    swm::save(&graph, &<_>::default(), &mut bytes)?;
+    let guards = swm::from_bytes(bytes.into())?.0.guards;
     assert!(guards.hold(&[0]) && !guards.hold(&[2]));
     Ok(())
 }
@@ -141,7 +141,7 @@ fn a_forged_file_that_loads_stays_in_range() {
         forged[position] ^= change;
         let checksum = crc32fast::hash(&forged[24..end]);
         forged[12..16].copy_from_slice(&checksum.to_le_bytes());
-        if let Ok(graph) = swm::from_bytes(forged.into()) {
+        if let Ok((graph, _)) = swm::from_bytes(forged.into()) {
             graph.verify().unwrap();
             accepted +=
                 [0, 1, 2, 5, 6].into_iter().filter(|&length| run(&graph, length).is_ok()).count();

@@ -32,8 +32,8 @@ pub fn import(text: impl Into<Vec<u8>>) -> Result<String> {
             .collect();
     }
     let [inputs, _] = function.ports()?;
-    let shape = |port: seamweld_mlir::Port| {
-        port.shape.into_iter().flatten().map(|axis| axis.unwrap_or(4)).collect()
+    let shape = |port: seamweld_mlir::Declaration| {
+        port.shape.into_iter().flatten().map(|axis| axis.fixed().unwrap_or(4)).collect()
     };
     let graph = function.graph(
         &Vec::from_iter(inputs.into_iter().map(shape)),

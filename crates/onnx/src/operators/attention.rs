@@ -122,8 +122,7 @@ pub(super) fn split_heads(call: &mut Call, position: usize, heads: &str) -> Resu
         return Ok(x);
     }
     ensure!(call.rank(x) == 3, "input {position} must have rank 3 or 4");
-    let heads = call.required_int(heads)?;
-    call.unflatten(x, 2, heads).and_then(|split| call.transpose(split, 1, 2))
+    as_heads(call, x, call.required_int(heads)?)
 }
 
 /// A result in the layout of the first input.
@@ -160,4 +159,9 @@ pub(super) fn rotate(
     let mut parts = call.split(x, 3, &[turned.clone(), size - turned])?;
     parts[0] = call.rotate_pairs(parts[0], cos?, sin?, interleaved)?;
     call.concat(&parts, 3)
+}
+
+/// `[batch, length, heads * size]` as `[batch, heads, length, size]`.
+pub(super) fn as_heads(call: &mut Call, x: Value, heads: i64) -> Result<Value> {
+    call.unflatten(x, 2, heads).and_then(|split| call.transpose(split, 1, 2))
 }

@@ -8,6 +8,7 @@ mod generate;
 mod index;
 mod layout;
 mod linear;
+mod linear_attention;
 mod microsoft;
 mod normalize;
 mod quantize;

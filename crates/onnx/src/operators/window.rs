@@ -7,16 +7,19 @@ use seamweld_graph::{
 use super::{Operator, one, several};
 use crate::call::{Call, missing};
 
-pub(super) const CONVOLUTION: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    dilations group kernel_shape pads strides";
-const TRANSPOSED: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    dilations group kernel_shape output_padding output_shape pads strides";
-const AVERAGE: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    ceil_mode count_include_pad dilations kernel_shape pads strides";
-const NORM: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    ceil_mode dilations kernel_shape p pads strides";
-const MAXIMUM: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    ceil_mode dilations kernel_shape pads storage_order strides";
+/// The attributes that place a window, and some more.
+macro_rules! windowed {
+    ($more:literal) => {
+        concat!("auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER kernel_shape pads strides ", $more)
+    };
+}
+pub(super) use windowed;
+
+pub(super) const CONVOLUTION: &str = windowed!("dilations group");
+const TRANSPOSED: &str = windowed!("dilations group output_padding output_shape");
+const AVERAGE: &str = windowed!("ceil_mode count_include_pad dilations");
+const NORM: &str = windowed!("ceil_mode dilations p");
+const MAXIMUM: &str = windowed!("ceil_mode dilations storage_order");
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, AVERAGE, |call| average_pool(call, call.operand(0)?)),

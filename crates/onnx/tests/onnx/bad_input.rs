@@ -129,7 +129,7 @@ fn wrong_shapes_say_what_was_expected() {
     let proto = model("batch 3", nodes("y = Relu x"), vec![]);
     assert_refused(
         import(&proto, &[2, 4]),
-        "input 'x' must have the shape [batch, 3], but has [2, 4]",
+        "input 'x' must be f32[batch, 3], but its shape is [2, 4]",
     );
     assert_refused(import(&proto, &[3]), "but has [3]");
     assert_refused(decode(&proto).unwrap().import(&[], None), "has 1 inputs, but 0 shapes");

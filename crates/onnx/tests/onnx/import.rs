@@ -2,7 +2,7 @@
 
 use prost::Message;
 use seamweld_graph::{DType, Op, Result};
-use seamweld_onnx::{Dim, Model, proto};
+use seamweld_onnx::{Axis, Model, proto};
 
 use crate::{
     declare, decode, floats, graph_of, import, int, integers, model, name, node, nodes, run,
@@ -60,8 +60,8 @@ fn a_model_tells_what_it_declares() -> Result<()> {
     graph_of(&mut proto).output[0].r#type = None;
     let model = decode(&proto)?;
     assert_eq!(model.inputs().len(), 1);
-    assert_eq!(model.inputs()[0].dims, Some(vec![Dim::Named("n".into()), Dim::Fixed(3)]));
-    assert_eq!((model.outputs()[0].dtype, &model.outputs()[0].dims), (DType::I64, &None));
+    assert_eq!(model.inputs()[0].shape, Some(vec![Axis::Named("n".into()), Axis::Fixed(3)]));
+    assert_eq!((model.outputs()[0].dtype, &model.outputs()[0].shape), (DType::I64, &None));
     assert_eq!(Vec::from_iter(model.metadata().values()), ["tests", "none"]);
     Ok(())
 }

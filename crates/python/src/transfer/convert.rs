@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 use seamweld_transfer::{Access, After, Card, Contact, Error, ErrorKind, Memory, Options, Stream};
 
-use crate::interrupt::Signals;
+use crate::interrupt::interruptible;
 
 /// Something that the package defines in Python.
 pub fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -54,18 +54,17 @@ pub fn blocking<T: Send>(
     timeout: Option<Seconds>,
     call: impl FnOnce(Options) -> Result<T, Error> + Send,
 ) -> PyResult<T> {
-    let (signals, raised) = (Signals::new(), AtomicBool::new(false));
-    let interrupt = || {
-        if !raised.load(Relaxed) && signals.poll() {
-            raised.store(true, Relaxed);
-        }
-        raised.load(Relaxed)
-    };
-    let timeout = timeout.map(|seconds| seconds.0);
-    let outcome =
-        py.detach(|| call(Options { timeout, interrupt: Some(&interrupt), ..Options::default() }));
-    signals.finish()?;
-    outcome.map_err(raise)
+    let (timeout, raised) = (timeout.map(|seconds| seconds.0), AtomicBool::new(false));
+    let outcome = interruptible(py, None, |poll| {
+        let interrupt = || {
+            if !raised.load(Relaxed) && poll() {
+                raised.store(true, Relaxed);
+            }
+            raised.load(Relaxed)
+        };
+        call(Options { timeout, interrupt: Some(&interrupt), ..Options::default() })
+    });
+    outcome?.map_err(raise)
 }
 
 /// The memory of anything that `_types.span` accepts. On a GPU, this waits for the work on the current stream, so that

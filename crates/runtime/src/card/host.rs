@@ -8,7 +8,8 @@ use seamweld_device::cuda::{Current, Staging, Stream};
 
 use super::{Addresses, Few, Watch};
 use crate::Error;
-use crate::binding::{Binding, Start};
+use crate::binding::Binding;
+use crate::place::Start;
 
 const STREAM: Stream = Stream::DEFAULT;
 /// The card moves one part while the host copies the next.

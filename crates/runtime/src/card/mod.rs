@@ -14,11 +14,11 @@ use seamweld_device::cuda::{Current, Function, Memory, Stream};
 use seamweld_kernel::block::{PIECE_BYTES, View};
 use smallvec::SmallVec;
 
-use crate::binding::{Binding, Start};
+use crate::binding::Binding;
 use crate::launch::{Finished, Observer};
+use crate::place::Start;
 use crate::{Error, TaskTime};
 pub(crate) use replay::Replay;
-pub(crate) use weights::{Uploaded, Uploads};
 
 /// A kernel that the driver has compiled.
 pub struct CardCode {

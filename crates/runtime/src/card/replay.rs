@@ -13,7 +13,8 @@ use seamweld_kernel::tasks::TIMED_OUT;
 use super::chain::Chain;
 use super::woven::Woven;
 use super::{Addresses, CardCode};
-use crate::binding::{Binding, Start};
+use crate::binding::Binding;
+use crate::place::Start;
 use crate::{Error, Plan, TaskTime};
 
 pub(crate) struct Replay {

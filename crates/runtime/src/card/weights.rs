@@ -1,45 +1,22 @@
 //! The constants of a plan, on its card. Plans share them by recipe, and the host keeps no packed copy.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use seamweld_device::cuda::{Card, Memory, Stream};
-use seamweld_graph::Tensor;
 use seamweld_schedule::Home;
 
-use crate::recipe::{Recipe, is_small, recipes};
+use crate::recipe::{is_small, recipes};
+use crate::slab::{Resident, Slab, Slabs};
 use crate::weights::Setup;
 use crate::{Error, WeightCache};
 
 /// Whole cache lines, and what the driver aligns to.
 const ALIGNMENT: usize = 256;
 
-/// What a model's live plans have uploaded.
-#[derive(Default)]
-pub(crate) struct Uploads(HashMap<Recipe, (Weak<Slab>, usize)>);
-
-struct Slab {
-    memory: Memory,
-    /// Keeps the addresses in this slab's recipes from being reused.
-    _sources: Vec<Tensor>,
-}
-
-/// A buffer in a slab.
-pub(crate) struct Uploaded {
-    slab: Arc<Slab>,
-    offset: usize,
-}
-
-impl Uploaded {
+impl Resident<Memory> {
     pub fn address(&self) -> u64 {
         self.slab.memory.address() + self.offset as u64
-    }
-}
-
-impl Uploads {
-    fn get(&self, recipe: Recipe) -> Option<Uploaded> {
-        let (slab, offset) = self.0.get(&recipe)?;
-        Some(Uploaded { slab: slab.upgrade()?, offset: *offset })
     }
 }
 
@@ -51,8 +28,8 @@ impl Setup<'_> {
     pub unsafe fn upload(
         &self,
         card: &'static Card,
-        cache: &mut Uploads,
-    ) -> Result<Vec<Option<Uploaded>>, Error> {
+        cache: &mut Slabs<Memory>,
+    ) -> Result<Vec<Option<Resident<Memory>>>, Error> {
         let (schedule, recipes) = (self.schedule, recipes(self.schedule, self.symbols()));
         let mut fixed: Vec<usize> =
             schedule.launches.iter().flat_map(|launch| &launch.buffers).copied().collect();
@@ -99,10 +76,7 @@ impl Setup<'_> {
             memory,
             _sources: sources.inspect(|source| source.release_pages()).cloned().collect(),
         });
-        cache.0.retain(|_, (slab, _)| slab.strong_count() > 0);
-        cache.0.extend(
-            offsets.into_iter().map(|(recipe, offset)| (recipe, (Arc::downgrade(&slab), offset))),
-        );
+        cache.insert(&slab, offsets);
         fixed.into_iter().for_each(|buffer| uploaded[buffer] = cache.get(recipes[buffer]));
         Ok(uploaded)
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::footprint::{Addressing, Interval};
 use super::{COUNTERS, Task, Wait, Weave};
 use crate::Binding;
-use crate::binding::{Place, Start};
+use crate::place::{Place, Start};
 
 /// A task of more tiles is followed as one interval of them, which is quicker and coarser.
 const MOST_FOLLOWED: usize = 8;

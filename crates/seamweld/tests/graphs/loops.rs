@@ -31,7 +31,7 @@ fn nested() -> Result<Graph> {
 #[test]
 fn nested_loops_survive_saving_and_serve_any_length() {
     let (graph, mut file) = (nested().unwrap(), Vec::new());
-    swm::save(&graph, &mut file).unwrap();
+    swm::save(&graph, &<_>::default(), &mut file).unwrap();
     let model = Model::from_bytes(file, &Options::default()).unwrap();
     let mut plans = 0;
     for length in [0, 3, 1, 40, 7] {

@@ -5,6 +5,7 @@ mod movement;
 
 use seamweld_graph::{Combiner, DType, Formula, Graph, Result, Value};
 
+use super::EITHER;
 use super::Rule::{Many, One};
 use super::linear::vector_norm;
 use super::{DEFAULT, Row, lower};
@@ -12,7 +13,6 @@ use crate::call::{Call, working_type};
 use crate::{Argument, Expression, Instruction};
 
 const BOUNDS: &[&str] = &["default", "Tensor"];
-const EITHER: &[&str] = &["Tensor", "Scalar"];
 
 pub(super) fn rows() -> impl Iterator<Item = &'static Row> {
     [ROWS, layers::ROWS, movement::ROWS].into_iter().flatten()

@@ -7,7 +7,7 @@ use seamweld_graph::{
 use super::fused::plus;
 use super::quantized::scaled_product;
 use crate::call::Call;
-use crate::operators::attention::{after_past, join_heads, rotate, split_heads};
+use crate::operators::attention::{after_past, as_heads, join_heads, rotate, split_heads};
 use crate::operators::{Operator, one, several};
 
 const JOINED: &str = "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes scale \
@@ -107,10 +107,6 @@ fn unpacked(call: &mut Call) -> Result<[Value; 3]> {
         *part = call.at(packed, 3, index).and_then(|part| call.flatten(part, 2..4))?;
     }
     Ok(parts)
-}
-
-fn as_heads(call: &mut Call, x: Value, heads: i64) -> Result<Value> {
-    call.unflatten(x, 2, heads).and_then(|split| call.transpose(split, 1, 2))
 }
 
 /// Attention as `[batch, queries, heads * size]`. Padding is made unlikely by a large negative score.

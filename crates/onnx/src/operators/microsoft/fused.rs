@@ -7,10 +7,12 @@ use seamweld_graph::{
 use crate::call::Call;
 use crate::operators::normalize::rms_norm;
 use crate::operators::window::convolution;
+use crate::operators::window::windowed;
 use crate::operators::{Operator, linear, one, several};
 
-const CONVOLUTION: &str = "activation=Relu|Tanh|Sigmoid|LeakyRelu|HardSigmoid|Clip activation_params \
-    auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides";
+const CONVOLUTION: &str = windowed!(
+    "activation=Relu|Tanh|Sigmoid|LeakyRelu|HardSigmoid|Clip activation_params dilations group"
+);
 const GEMM: &str = "activation=Relu|Tanh|Sigmoid|LeakyRelu|HardSigmoid activation_alpha activation_beta \
     alpha beta transA transB";
 

@@ -11,11 +11,11 @@ use crate::operators::linear::transposed_if;
 use crate::operators::quantize::{dequantize, quantize, quantize_dynamically, to_integers};
 use crate::operators::recurrent::QUANTIZED_LSTM;
 use crate::operators::window::average_pool;
+use crate::operators::window::windowed;
 use crate::operators::{MANY, Operator, one};
 
 const BLOCKED: &str = "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0";
-const POOLED: &str = "auto_pad=NOTSET||VALID|SAME_UPPER|SAME_LOWER \
-    ceil_mode channels_last=0 count_include_pad kernel_shape pads strides";
+const POOLED: &str = windowed!("ceil_mode channels_last=0 count_include_pad");
 
 pub(crate) const OPERATORS: &[Operator] = &[
     one("com.microsoft.DequantizeLinear", 3, "axis", dequantize),

@@ -1,0 +1,104 @@
+//! What `seamweld run` prints.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use seamweld::{LaunchTime, Tensor, Verified};
+use serde_json::json;
+
+use crate::output::{one_line, print};
+
+pub struct Report<'a> {
+    pub target: &'a str,
+    pub threads: usize,
+    pub outputs: Vec<(&'a str, Tensor)>,
+    pub kernels: usize,
+    pub arena_bytes: usize,
+    pub load: Duration,
+    pub compile: Duration,
+    pub first_call: Duration,
+    /// The later calls, the fastest first.
+    pub calls: Vec<Duration>,
+    pub verified: Option<Verified>,
+    pub profile: Vec<LaunchTime>,
+}
+
+impl Report<'_> {
+    pub fn print(&self, as_json: bool) -> Result<()> {
+        print(&if as_json { self.json().to_string() } else { self.text()? })
+    }
+
+    fn median(&self) -> Duration {
+        self.calls[self.calls.len() / 2]
+    }
+
+    fn text(&self) -> Result<String> {
+        let Self { target, threads, kernels, load, compile, first_call, calls, .. } = self;
+        let mut text = String::new();
+        if !self.profile.is_empty() {
+            let total: Duration = self.profile.iter().map(|launch| launch.time).sum();
+            writeln!(text, "launch         µs   share  kernel   tiles  threads")?;
+            for (index, LaunchTime { summary, kernel, tiles, threads, time }) in
+                self.profile.iter().enumerate()
+            {
+                let (microseconds, share) =
+                    (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total));
+                writeln!(
+                    text,
+                    "{index:6} {microseconds:10.1} {share:6.1}% {:>7} {tiles:7} {threads:8}  {}",
+                    format!("k{kernel}"),
+                    one_line(summary)
+                )?;
+            }
+        }
+        for (name, tensor) in &self.outputs {
+            let first: Vec<String> =
+                tensor.iter().take(4).map(|element| element.to_string()).collect();
+            let more = if tensor.len() > first.len() { ", ..." } else { "" };
+            writeln!(text, "{}: {tensor:?} = [{}{more}]", one_line(name), first.join(", "))?;
+        }
+        if let Some(Verified { kernels, error }) = self.verified {
+            writeln!(
+                text,
+                "verified: {kernels} kernels agree with the reference evaluator; relative error {error:.1e}"
+            )?;
+        }
+        writeln!(text, "plan: {kernels} kernels a call, {target}, threads: {threads}")?;
+        writeln!(
+            text,
+            "first result: {:.2?} (load {load:.2?}, compile {compile:.2?}, run {first_call:.2?})",
+            *load + *compile + *first_call
+        )?;
+        writeln!(
+            text,
+            "time: {:.2?} a call (median of {}, best {:.2?})",
+            self.median(),
+            calls.len(),
+            calls[0]
+        )?;
+        Ok(text)
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let outputs = self.outputs.iter().map(|(name, tensor)| json!({"name": name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape()}));
+        let profile = self.profile.iter().map(|LaunchTime { summary, kernel, tiles, threads, time }| {
+            json!({"summary": summary, "kernel": kernel, "tiles": tiles, "threads": threads, "seconds": time.as_secs_f64()})
+        });
+        json!({
+            "outputs": outputs.collect::<Vec<_>>(),
+            "target": self.target,
+            "threads": self.threads,
+            "kernels": self.kernels,
+            "arena_bytes": self.arena_bytes,
+            "load_seconds": self.load.as_secs_f64(),
+            "compile_seconds": self.compile.as_secs_f64(),
+            "first_call_seconds": self.first_call.as_secs_f64(),
+            "calls": self.calls.len(),
+            "median_seconds": self.median().as_secs_f64(),
+            "best_seconds": self.calls[0].as_secs_f64(),
+            "verified": self.verified.map(|verified| json!({"kernels": verified.kernels, "relative_error": verified.error})),
+            "profile": profile.collect::<Vec<_>>(),
+        })
+    }
+}
