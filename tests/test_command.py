@@ -125,13 +125,15 @@ def test_a_name_stays_in_its_row():
     model.graph.output[0].name = model.graph.node[0].output[0] = "first\nsecond"
     onnx.save(model, "model.onnx")
     for text in (run("model.onnx", "--profile").stdout, command("compile", "model.onnx").stdout):
-        assert "for 'first\ufffdsecond'" in text and "\nsecond" not in text
+        assert "for 'first\ufffdsecond'" in text
+        assert "\nsecond" not in text
 
 
 def test_a_launch_without_a_node_names_none():
     save_text("(float[2] x) => (float[2] y) { y = Identity(x) }", "model.onnx")
     plan = command("compile", "model.onnx").stdout
-    assert "launch 0" in plan and "''" not in plan
+    assert "launch 0" in plan
+    assert "''" not in plan
 
 
 @pytest.mark.parametrize("words", [["explain", "-o"], ["explain", "--trace"], ["run", "--outputs"], ["compile", "-o"]])

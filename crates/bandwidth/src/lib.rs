@@ -26,6 +26,7 @@ mod pattern;
 mod presets;
 mod ranks;
 mod rating;
+mod run;
 mod session;
 mod settings;
 mod transfer;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{bail, ensure};
 use crate::variables::numbers;
-use crate::{Error, Executor, ExecutorKind, Memory, MemoryKind, Result, Transfer, Variables};
+use crate::{Error, ExecutorKind, Memory, MemoryKind, Result, Variables};
 
 /// What one rank has. Devices refer to each other by their positions in these lists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -213,7 +213,7 @@ impl Machine {
         self.nodes.get(index).ok_or_else(|| missing("NUMA node", index, self.nodes.len()))
     }
 
-    fn nic_near_gpu(&self, gpu: usize, slot: usize) -> Result<usize> {
+    pub(crate) fn nic_near_gpu(&self, gpu: usize, slot: usize) -> Result<usize> {
         let nics = &self.gpu(gpu)?.nics;
         ensure!(slot < nics.len(), "GPU {gpu} has only {} nearest NIC(s)", nics.len());
         Ok(nics[slot])
@@ -234,7 +234,7 @@ pub(crate) fn of_rank(machines: &[Machine], rank: usize) -> Result<&Machine> {
     machines.get(rank).ok_or_else(|| missing("rank", rank, machines.len()))
 }
 
-fn missing(what: &str, index: usize, count: usize) -> Error {
+pub(crate) fn missing(what: &str, index: usize, count: usize) -> Error {
     Error::new(format_args!("there is no {what} {index}: there are {count}, numbered from 0"))
 }
 
@@ -267,60 +267,4 @@ fn nearest(place: &Place, adapters: &[Adapter]) -> Vec<usize> {
     let active = (0..adapters.len()).filter(|&index| adapters[index].is_active);
     let least = active.clone().map(|index| distance(&index)).min();
     active.filter(|index| Some(distance(index)) == least).collect()
-}
-
-impl Transfer {
-    /// Whether a NIC pulls from its source, rather than pushing to its destination.
-    pub(crate) fn is_pulled(&self) -> bool {
-        self.sources.first().is_some_and(|source| source.rank != self.executor.rank)
-    }
-
-    /// The memory at the other end of a NIC.
-    pub(crate) fn far_end(&self) -> Option<Memory> {
-        if self.is_pulled() { &self.sources } else { &self.destinations }.first().copied()
-    }
-
-    fn nic_ends(&self) -> Result<[Memory; 2]> {
-        let (&[source], &[destination]) = (&self.sources[..], &self.destinations[..]) else {
-            bail!("a NIC needs one source and one destination")
-        };
-        let ends = if self.is_pulled() { [destination, source] } else { [source, destination] };
-        ensure!(
-            ends[0].rank == self.executor.rank,
-            "a NIC must be on the rank of its source or its destination"
-        );
-        Ok(ends)
-    }
-
-    /// Gives the Transfer the NICs that are nearest its memory.
-    pub(crate) fn pick_nics(&mut self, machines: &[Machine]) -> Result<()> {
-        let [near, far] = self.nic_ends()?.map(|end| of_rank(machines, end.rank)?.nic_near(end));
-        (self.executor, self.far_index) =
-            (ExecutorKind::Nic.at(self.executor.rank, near?), Some(far?));
-        Ok(())
-    }
-
-    /// The NIC that drives it, and the one at the other end.
-    pub(crate) fn nics(&self, machines: &[Machine]) -> Result<[Executor; 2]> {
-        let (ends, indices) = (self.nic_ends()?, [Some(self.executor.index), self.far_index]);
-        let [near, far] = [0, 1].map(|side| {
-            let machine = of_rank(machines, ends[side].rank)?;
-            let index = match (self.executor.kind, indices[side]) {
-                (ExecutorKind::Nic, None) => bail!("the far NIC is missing, as in I0.1"),
-                (ExecutorKind::Nic, Some(index)) => index,
-                (_, None) => machine.nic_near(ends[side])?,
-                (_, Some(gpu)) => machine.nic_near_gpu(gpu, self.slots[side])?,
-            };
-            let nic =
-                machine.nics.get(index).ok_or_else(|| missing("NIC", index, machine.nics.len()))?;
-            ensure!(nic.is_active, "NIC {index} ({}) is not active", nic.name);
-            Ok(ExecutorKind::Nic.at(ends[side].rank, index))
-        });
-        Ok([near?, far?])
-    }
-
-    /// The executor that it is listed under.
-    pub(crate) fn driver(&self, machines: &[Machine]) -> Result<Executor> {
-        if self.executor.kind.is_nic() { Ok(self.nics(machines)?[0]) } else { Ok(self.executor) }
-    }
 }

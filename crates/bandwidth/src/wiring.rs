@@ -5,9 +5,10 @@ use std::net::IpAddr;
 
 use seamweld_transfer::Transport;
 
-use crate::error::ensure;
+use crate::error::{bail, ensure};
+use crate::machine::{missing, of_rank};
 use crate::settings::ANY;
-use crate::{Machine, Nic, Result, Settings, Transfer, Variables};
+use crate::{Executor, ExecutorKind, Machine, Memory, Nic, Result, Settings, Transfer, Variables};
 
 /// TransferBench's variables for verbs, their defaults and meanings, and UCX's names for them.
 const OF_VERBS: [(&str, i64, &str, &str); 5] = [
@@ -108,5 +109,62 @@ impl Wiring {
     /// The engines' setting of that name. What RDMA and TCP carry in the clear is only the test pattern.
     pub(crate) fn encrypt(&self) -> Option<bool> {
         matches!(self.transport, Transport::Rdma | Transport::Tcp).then_some(false)
+    }
+}
+
+/// Which NICs and which memory are at the two ends.
+impl Transfer {
+    /// Whether a NIC pulls from its source, rather than pushing to its destination.
+    pub(crate) fn is_pulled(&self) -> bool {
+        self.sources.first().is_some_and(|source| source.rank != self.executor.rank)
+    }
+
+    /// The memory at the other end of a NIC.
+    pub(crate) fn far_end(&self) -> Option<Memory> {
+        if self.is_pulled() { &self.sources } else { &self.destinations }.first().copied()
+    }
+
+    fn nic_ends(&self) -> Result<[Memory; 2]> {
+        let (&[source], &[destination]) = (&self.sources[..], &self.destinations[..]) else {
+            bail!("a NIC needs one source and one destination")
+        };
+        let ends = if self.is_pulled() { [destination, source] } else { [source, destination] };
+        ensure!(
+            ends[0].rank == self.executor.rank,
+            "a NIC must be on the rank of its source or its destination"
+        );
+        Ok(ends)
+    }
+
+    /// Gives the Transfer the NICs that are nearest its memory.
+    pub(crate) fn pick_nics(&mut self, machines: &[Machine]) -> Result<()> {
+        let [near, far] = self.nic_ends()?.map(|end| of_rank(machines, end.rank)?.nic_near(end));
+        (self.executor, self.far_index) =
+            (ExecutorKind::Nic.at(self.executor.rank, near?), Some(far?));
+        Ok(())
+    }
+
+    /// The NIC that drives it, and the one at the other end.
+    pub(crate) fn nics(&self, machines: &[Machine]) -> Result<[Executor; 2]> {
+        let (ends, indices) = (self.nic_ends()?, [Some(self.executor.index), self.far_index]);
+        let [near, far] = [0, 1].map(|side| {
+            let machine = of_rank(machines, ends[side].rank)?;
+            let index = match (self.executor.kind, indices[side]) {
+                (ExecutorKind::Nic, None) => bail!("the far NIC is missing, as in I0.1"),
+                (ExecutorKind::Nic, Some(index)) => index,
+                (_, None) => machine.nic_near(ends[side])?,
+                (_, Some(gpu)) => machine.nic_near_gpu(gpu, self.slots[side])?,
+            };
+            let nic =
+                machine.nics.get(index).ok_or_else(|| missing("NIC", index, machine.nics.len()))?;
+            ensure!(nic.is_active, "NIC {index} ({}) is not active", nic.name);
+            Ok(ExecutorKind::Nic.at(ends[side].rank, index))
+        });
+        Ok([near?, far?])
+    }
+
+    /// The executor that it is listed under.
+    pub(crate) fn driver(&self, machines: &[Machine]) -> Result<Executor> {
+        if self.executor.kind.is_nic() { Ok(self.nics(machines)?[0]) } else { Ok(self.executor) }
     }
 }

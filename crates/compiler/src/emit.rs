@@ -173,7 +173,7 @@ impl Listing<'_> {
     }
 }
 
-/// One line, without the name of a node that has none.
+/// One line, whatever a node's name holds.
 fn summary(launch: &Launch) -> String {
-    launch.summary.replace(" for ''", "").replace(char::is_control, "\u{fffd}")
+    launch.summary.replace(char::is_control, "\u{fffd}")
 }

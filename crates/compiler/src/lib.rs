@@ -236,8 +236,10 @@ impl Compiler {
                 .collect(),
             false => vec![graph],
         };
-        let schedules =
-            graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
+        let schedules = graphs.iter().map(|graph| {
+            schedule(graph, &symbols, &all(graph), self.machine())
+                .map(workshop::without_empty_names)
+        });
         emit::text(&schedules.collect::<Result<Vec<_>, _>>()?, &symbols, &self.workshop, stage)
     }
 

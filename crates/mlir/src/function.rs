@@ -302,7 +302,7 @@ impl Function {
 
     /// The block program of a kernel.
     pub fn program(&self) -> Result<Program> {
-        entry::program(self, Strictness::default())
+        entry::program(self)
     }
 
     pub(crate) fn operation(&self) -> &Operation {

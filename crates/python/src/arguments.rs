@@ -7,11 +7,9 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
-use seamweld::{Bytes, Flags, Options, Scope};
+use seamweld::{Bytes, DType, Flags, Options, Scope};
 
-use crate::error::invalid;
-use crate::error::raise;
-use seamweld::DType;
+use crate::error::{invalid, raise};
 
 /// Opens `source`, which is bytes or a path, without the interpreter's lock.
 pub fn load<T: Send>(

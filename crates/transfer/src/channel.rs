@@ -7,11 +7,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::address::{is_loopback, local_address};
 use crate::error::{Result, ensure};
 use crate::handshake::{Handshake, Identity};
 use crate::limit::{Limit, PeerClock};
 use crate::secret::Secret;
-use crate::socket::{Socket, is_loopback, local_address};
+use crate::socket::Socket;
 use crate::stream::Stream;
 use crate::wire::{self, Answer, Envelope, MAX_FRAME, Mode, Reply, Request};
 

@@ -1,28 +1,27 @@
 //! The engine: what it owns, and how it starts and stops.
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::sync::{Arc, Once};
-use std::time::Duration;
-use std::{io, mem, thread};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::address::{advertised, listen, local_address};
 use crate::board::Board;
 use crate::catalog::Catalog;
 use crate::error::{Result, ensure};
 use crate::handshake::Identity;
 use crate::inbox::Inbox;
-use crate::limit::Limit;
+use crate::limit::{Limit, deadline_after};
 use crate::link::Links;
-use crate::peer::resolve;
 use crate::region::Registry;
 use crate::secret::{Secret, random};
 use crate::server::{self, Strangers};
-use crate::socket::{Socket, local_address};
+use crate::socket::Socket;
 use crate::ucx::Fabric;
 use crate::wire::{self, Ticket};
 use crate::{Access, Config, ErrorKind, Memory, Notification, Options, Peer, Region, Transport};
@@ -278,6 +277,22 @@ impl Shared {
         Ok(active)
     }
 
+    pub fn deadline(&self, options: Options) -> Instant {
+        deadline_after(options.timeout.unwrap_or(self.config.timeout))
+    }
+
+    /// Runs a blocking operation, which a closing engine waits for and in the end cancels.
+    pub fn within<T>(
+        self: &Arc<Self>,
+        deadline: Instant,
+        options: Options,
+        operation: impl FnOnce(Limit) -> Result<T>,
+    ) -> Result<T> {
+        let _active = self.begin()?;
+        let cancelled = &|| self.is_cancelling() || options.interrupt.is_some_and(|asks| asks());
+        operation(Limit { deadline, cancelled })
+    }
+
     /// Whether this is a forked child's copy, which has none of the engine's threads.
     pub fn is_inherited(&self) -> bool {
         FORKS.load(Relaxed) != self.forks
@@ -360,34 +375,4 @@ fn forks() -> usize {
     // SAFETY: the handler only adds to an atomic, which is allowed after a fork.
     HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
     FORKS.load(Relaxed)
-}
-
-fn listen(address: &str) -> Result<(Socket, SocketAddr)> {
-    let bind = |address: &SocketAddr| -> io::Result<_> {
-        let socket = Socket::listen(address)?;
-        let bound = rustix::net::getsockname(&socket)?.try_into()?;
-        Ok((socket, bound))
-    };
-    let none = Err(io::ErrorKind::AddrNotAvailable.into());
-    let outcome = resolve(address)?.iter().fold(none, |tried, next| tried.or_else(|_| bind(next)));
-    outcome.map_err(|error| {
-        ErrorKind::Invalid.because(format_args!("cannot listen at {address}: {error}"))
-    })
-}
-
-fn advertised(wish: Option<&str>, bound: SocketAddr) -> Result<String> {
-    let Some(wish) = wish else {
-        ensure!(
-            !bound.ip().is_unspecified(),
-            Invalid,
-            "listening at {} needs `advertise`, the address that peers should use",
-            bound.ip()
-        );
-        return Ok(bound.to_string());
-    };
-    match wish.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
-        Some((host, Ok(0))) => Ok(format!("{host}:{}", bound.port())),
-        Some((_, Ok(_))) => Ok(wish.into()),
-        _ => Err(ErrorKind::Invalid.because(format_args!("'{wish}' is not a host:port"))),
-    }
 }

@@ -24,6 +24,7 @@
 //! # Ok::<(), seamweld_transfer::Error>(())
 //! ```
 
+mod address;
 mod batch;
 mod board;
 mod catalog;

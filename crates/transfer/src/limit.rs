@@ -20,9 +20,14 @@ pub struct Limit<'a> {
     pub cancelled: &'a (dyn Fn() -> bool + Sync),
 }
 
-impl Limit<'_> {
+impl<'a> Limit<'a> {
     pub fn after(timeout: Duration) -> Self {
         Self { deadline: deadline_after(timeout), cancelled: &|| false }
+    }
+
+    /// A limit with no deadline.
+    pub fn until(cancelled: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { deadline: deadline_after(LONGEST), cancelled }
     }
 
     pub fn check(&self) -> Result<()> {

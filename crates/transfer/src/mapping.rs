@@ -1,20 +1,17 @@
 //! Anonymous files that processes share, and mappings of them.
 
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::OnceLock;
+use std::{io, slice};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use seamweld_device::HUGE_PAGE;
 use seamweld_device::cuda::{Card, Pinned};
+use seamweld_device::{HUGE_PAGE, Pages, prefer};
 
 use crate::copy::Site;
 use crate::error::{Result, ensure};
 use crate::memory::check_range;
-
-/// `MADV_COLLAPSE`, from Linux 6.1.
-const COLLAPSE: libc::c_int = 25;
 
 /// An anonymous file and its mapping. Its size is sealed, so nobody who maps it can be made to fault.
 pub struct SharedFile {
@@ -36,7 +33,7 @@ impl SharedFile {
             unsafe {
                 let start = map.as_ptr().add(page * HUGE_PAGE);
                 start.write_volatile(0);
-                libc::madvise(start.cast(), HUGE_PAGE, COLLAPSE);
+                prefer(slice::from_raw_parts(start, HUGE_PAGE), Pages::HugeNow);
             }
         }
         Ok(Self { descriptor, map })

@@ -2,18 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::address::resolve;
 use crate::channel::Dialer;
 use crate::engine::Shared;
 use crate::error::Result;
 use crate::gpu::{After, Pending};
-use crate::limit::{Limit, deadline_after};
+use crate::limit::Limit;
 use crate::link::{Link, Route, dial_any};
 use crate::queue::Queue;
 use crate::secret::Secret;
@@ -294,29 +294,4 @@ impl Drop for State {
     fn drop(&mut self) {
         self.disconnect();
     }
-}
-
-impl Shared {
-    pub(crate) fn deadline(&self, options: Options) -> Instant {
-        deadline_after(options.timeout.unwrap_or(self.config.timeout))
-    }
-
-    /// Runs a blocking operation, which a closing engine waits for and in the end cancels.
-    pub(crate) fn within<T>(
-        self: &Arc<Self>,
-        deadline: Instant,
-        options: Options,
-        operation: impl FnOnce(Limit) -> Result<T>,
-    ) -> Result<T> {
-        let _active = self.begin()?;
-        let cancelled = &|| self.is_cancelling() || options.interrupt.is_some_and(|asks| asks());
-        operation(Limit { deadline, cancelled })
-    }
-}
-
-pub(crate) fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
-    let invalid = |error| {
-        ErrorKind::Invalid.because(format_args!("'{address}' is not a usable host:port: {error}"))
-    };
-    Ok(address.to_socket_addrs().map_err(invalid)?.collect())
 }

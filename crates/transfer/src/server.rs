@@ -11,12 +11,13 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use crate::address::is_loopback;
 use crate::engine::Shared;
 use crate::error::Result;
 use crate::handshake::Handshake;
 use crate::limit::{GLANCE, Limit};
 use crate::session::Session;
-use crate::socket::{Socket, is_loopback};
+use crate::socket::Socket;
 use crate::stream::Stream;
 use crate::wire::Mode;
 

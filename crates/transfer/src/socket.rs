@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
 };
 
 use crate::error::{Result, ensure};
@@ -25,15 +25,6 @@ pub const STALL: Duration = Duration::from_secs(1);
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Socket(OwnedFd);
-
-/// The abstract address at which an engine listens for its own host. It leaves no file behind.
-pub fn local_address(incarnation: u64) -> Result<SocketAddrUnix> {
-    Ok(SocketAddrUnix::new_abstract_name(format!("seamweld-{incarnation:016x}").as_bytes())?)
-}
-
-pub fn is_loopback(address: SocketAddr) -> bool {
-    address.ip().to_canonical().is_loopback()
-}
 
 impl Socket {
     fn new(address: &impl SocketAddrArg) -> Result<Self, Errno> {

@@ -54,6 +54,10 @@ pub fn extents(graph: &Graph, value: Value) -> Vec<i64> {
     graph.shape(value).iter().map(|size| size.as_constant().unwrap_or(0)).collect()
 }
 
+pub fn element_count(graph: &Graph, value: Value) -> usize {
+    extents(graph, value).iter().product::<i64>() as usize
+}
+
 pub fn is_single(graph: &Graph, value: Value) -> bool {
     graph.shape(value).iter().all(|size| size.is(1))
 }
@@ -203,10 +207,13 @@ impl Facts {
             && !has_registers;
         let mut by = if fact.is_kept { Wanted::Once(value.index(), 0) } else { fact.wanted };
         if let (Op::View(coordinates), &[source]) = (&node.op, &node.operands[..]) {
-            let count = |own: Value| extents(graph, own).iter().product::<i64>();
             let is_shifted =
                 coordinates.iter().any(|own| own.as_axis().is_none() && !own.terms.is_empty());
-            by = if is_shifted || count(value) > count(source) { Wanted::Often } else { by };
+            by = if is_shifted || element_count(graph, value) > element_count(graph, source) {
+                Wanted::Often
+            } else {
+                by
+            };
             let fact = &mut self.facts[source.index()];
             fact.is_kept |= is_shifted && fact.uses > 1 && fact.cost > 1;
         }

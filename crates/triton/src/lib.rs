@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod deciders;
 mod facts;
 mod lower;
 mod narrow;

@@ -64,6 +64,13 @@ pub struct Access {
     pub site: usize,
 }
 
+impl Access {
+    /// The values that say which elements it touches.
+    pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
+        [self.offsets].into_iter().chain(self.mask)
+    }
+}
+
 /// How an atomic access changes an element.
 #[derive(Clone, Copy, Debug)]
 pub enum Update {
@@ -147,17 +154,21 @@ impl Statement {
                 carries.iter().flat_map(|own| [own.initial, own.next]).chain(*trips).collect()
             }
         };
-        operands.extend(
-            self.access().into_iter().flat_map(|own| [own.offsets].into_iter().chain(own.mask)),
-        );
+        operands.extend(self.access().into_iter().flat_map(Access::operands));
         operands
     }
 
     /// The memory that it touches.
     pub fn access(&self) -> Option<&Access> {
+        self.moved().map(|(access, _)| access)
+    }
+
+    /// That memory, and the block that it moves from or to there.
+    pub(crate) fn moved(&self) -> Option<(&Access, Value)> {
         match self {
-            Self::Load { access, .. } | Self::Store { access, .. } => Some(access),
-            Self::Atomic { access, .. } => Some(access),
+            Self::Load { access, result: value }
+            | Self::Store { access, value }
+            | Self::Atomic { access, value, .. } => Some((access, *value)),
             _ => None,
         }
     }
@@ -190,13 +201,8 @@ impl Program {
     /// For each parameter, the size of the widest element that it is accessed as.
     pub fn alignments(&self) -> Vec<usize> {
         let mut widest = vec![1; self.parameters.len()];
-        for statement in flatten(&self.body) {
-            if let Statement::Load { access, result: value }
-            | Statement::Store { access, value }
-            | Statement::Atomic { access, value, .. } = statement
-            {
-                widest[access.buffer] = self.graph.dtype(*value).bytes().max(widest[access.buffer]);
-            }
+        for (access, value) in flatten(&self.body).into_iter().filter_map(Statement::moved) {
+            widest[access.buffer] = self.graph.dtype(value).bytes().max(widest[access.buffer]);
         }
         widest
     }
@@ -205,6 +211,14 @@ impl Program {
     pub fn buffer_at(&self, site: usize) -> Option<usize> {
         let mut accesses = flatten(&self.body).into_iter().filter_map(Statement::access);
         accesses.find(|access| access.site == site).map(|access| access.buffer)
+    }
+
+    /// Its loops, each before those that it holds.
+    pub(crate) fn loops(&self) -> impl Iterator<Item = &Loop> {
+        flatten(&self.body).into_iter().filter_map(|statement| match statement {
+            Statement::Loop(inner) => Some(inner),
+            _ => None,
+        })
     }
 
     /// Whether it synchronises by itself.

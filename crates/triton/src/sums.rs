@@ -5,7 +5,7 @@
 use seamweld_graph::{Binary, Combiner, Op, Value};
 
 use crate::facts::extents;
-use crate::program::{Carry, Program, Statement, flatten};
+use crate::program::{Carry, Program, flatten};
 
 /// A shorter sum costs more on each trip than its block costs to keep.
 const FEWEST_TERMS: i64 = 512;
@@ -38,10 +38,8 @@ pub fn late_sums(program: &Program) -> Vec<(Carry, Vec<usize>)> {
         let terms: i64 = axes.iter().map(|axis| extents(graph, result)[*axis]).product();
         (is_private && terms >= FEWEST_TERMS).then(|| axes.to_vec())
     };
-    let loops = statements
-        .iter()
-        .filter_map(|own| if let Statement::Loop(inner) = own { Some(inner) } else { None });
-    loops
+    program
+        .loops()
         .flat_map(|inner| &inner.carries)
         .filter_map(|carry| Some((*carry, axes(carry)?)))
         .collect()

@@ -5,9 +5,8 @@ use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
 use seamweld_graph::{Binary, DType, Elementwise, Formula, Function, Result, Value};
 
-use super::EITHER;
 use super::Rule::One;
-use super::{DEFAULT, Row, only_if};
+use super::{DEFAULT, EITHER, Row, only_if};
 use crate::call::{Call, working_type};
 use crate::program::Argument;
 

@@ -1,8 +1,8 @@
 //! The usage text, and the devices of each rank.
 
-use super::table::csv_cell;
-use crate::Machine;
+use super::table::{csv_cell, figure};
 use crate::session::Session;
+use crate::{Gpu, Machine};
 
 pub(crate) const USAGE: &str = "\
 Usage: seamweld bandwidth FILE [N]          Runs each line of a config as a Test
@@ -32,60 +32,55 @@ pub(crate) fn print(session: &mut Session, with_usage: bool) {
 }
 
 fn describe(machine: &Machine, is_csv: bool) -> Vec<String> {
-    let Machine { nodes, gpus, nics, .. } = machine;
+    let (cpus, gpus, nics) = (machine.nodes.len(), machine.gpus.len(), machine.nics.len());
+    let counts = match is_csv {
+        true => format!("NumCpus,{cpus}\nNumGpus,{gpus}\nNumNics,{nics}\n"),
+        false => format!(
+            "\nDetected Topology:\n==================\n  {cpus} configured CPU NUMA node(s) [{} total]\n  \
+             {gpus} GPU device(s)\n  {nics} Supported NIC device(s)\n",
+            machine.nodes.last().map_or(0, |node| node.id + 1)
+        ),
+    };
     let join = |cells: Vec<String>| match is_csv {
-        true => cells.iter().map(|cell| csv_cell(cell)).collect::<Vec<_>>().join(","),
+        true => Vec::from_iter(cells.iter().map(|cell| csv_cell(cell))).join(","),
         false => cells.join("|"),
     };
-    let gpus_where = |holds: &dyn Fn(&crate::Gpu) -> bool| -> String {
-        (0..gpus.len())
-            .filter(|&index| holds(&gpus[index]))
-            .map(|index| format!(" {index}"))
-            .collect()
-    };
-    let (cpu_count, gpu_count, nic_count) = (nodes.len(), gpus.len(), nics.len());
-    let mut lines = vec![match is_csv {
-        true => format!("NumCpus,{cpu_count}\nNumGpus,{gpu_count}\nNumNics,{nic_count}\n"),
-        false => format!(
-            "\nDetected Topology:\n==================\n  {cpu_count} configured CPU NUMA node(s) [{} total]\n  \
-             {gpu_count} GPU device(s)\n  {nic_count} Supported NIC device(s)\n",
-            nodes.last().map_or(0, |node| node.id + 1)
-        ),
-    }];
-    let columns = (0..cpu_count).map(|index| format!("NUMA {index:02}"));
-    lines.push(join(
-        [" ".repeat(12)]
-            .into_iter()
-            .chain(columns)
-            .chain([" #Cpus ".into(), " Closest GPU(s)".into()])
-            .collect(),
-    ));
-    lines.extend(
-        (!is_csv)
-            .then(|| format!("------------+{}---------------", "-------+".repeat(cpu_count + 1))),
-    );
-    for (index, node) in nodes.iter().enumerate() {
-        let mut cells = vec![format!("NUMA {index:02} ({:02})", node.id)];
-        cells.extend(
-            node.distances
-                .iter()
-                .chain([&node.processors.len()])
-                .map(|number| format!(" {number:5} ")),
-        );
-        cells.push(gpus_where(&|gpu| gpu.node == index));
-        lines.push(join(cells));
+    let mut lines = vec![counts];
+    lines.extend(node_table(machine).map(join));
+    if !is_csv {
+        lines.insert(2, format!("------------+{}---------------", "-------+".repeat(cpus + 1)));
     }
-    let nic_row = |cells: [String; 8]| {
-        let widths = [3, 11, 6, 12, 4, 14, 4, 10];
-        join(
-            cells
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!(" {:<width$} ", cell.trim()))
-                .collect(),
-        )
-    };
-    let titles = [
+    lines.push(String::new());
+    lines.extend(nic_table(machine).map(join));
+    lines.push(String::new());
+    for (index, gpu) in machine.gpus.iter().enumerate() {
+        lines.push(join(vec![format!(" GPU {index:02} "), format!(" {}", gpu.name)]));
+    }
+    lines.extend(gpu_notes(machine).filter(|_| !is_csv));
+    lines
+}
+
+fn gpus_where(machine: &Machine, holds: impl Fn(&Gpu) -> bool) -> String {
+    let chosen = machine.gpus.iter().enumerate().filter(|(_, gpu)| holds(gpu));
+    chosen.map(|(index, _)| format!(" {index}")).collect()
+}
+
+fn node_table(machine: &Machine) -> impl Iterator<Item = Vec<String>> {
+    let mut titles = vec![" ".repeat(12)];
+    titles.extend((0..machine.nodes.len()).map(|index| format!("NUMA {index:02}")));
+    titles.extend([" #Cpus ".into(), " Closest GPU(s)".into()]);
+    let rows = machine.nodes.iter().enumerate().map(|(index, node)| {
+        let numbers = node.distances.iter().copied().chain([node.processors.len()]);
+        let mut cells = vec![format!("NUMA {index:02} ({:02})", node.id)];
+        cells.extend(numbers.map(|number| format!(" {number:5} ")));
+        cells.push(gpus_where(machine, |gpu| gpu.node == index));
+        cells
+    });
+    [titles].into_iter().chain(rows)
+}
+
+fn nic_table(machine: &Machine) -> impl Iterator<Item = Vec<String>> {
+    const TITLES: [&str; 8] = [
         "NIC",
         "Device Name",
         "Active",
@@ -95,38 +90,31 @@ fn describe(machine: &Machine, is_csv: bool) -> Vec<String> {
         "RDMA",
         "Rated GB/s",
     ];
-    lines.extend([String::new(), nic_row(titles.map(String::from))]);
+    const WIDTHS: [usize; 8] = [3, 11, 6, 12, 4, 14, 4, 10];
     let yes = |is: bool| String::from(if is { "Yes" } else { "No" });
-    for (index, nic) in nics.iter().enumerate() {
-        let (near, rate) =
-            (gpus_where(&|gpu| gpu.nics.contains(&index)), super::table::figure(nic.rate, 0, 1));
-        lines.push(nic_row([
+    let rows = machine.nics.iter().enumerate().map(move |(index, nic)| {
+        [
             index.to_string(),
             nic.name.clone(),
             yes(nic.is_active),
             nic.bus.clone(),
             nic.node.to_string(),
-            near,
+            gpus_where(machine, |gpu| gpu.nics.contains(&index)),
             yes(nic.has_rdma),
-            rate,
-        ]));
-    }
-    lines.push(String::new());
-    lines.extend(
-        gpus.iter()
-            .enumerate()
-            .map(|(index, gpu)| join(vec![format!(" GPU {index:02} "), format!(" {}", gpu.name)])),
-    );
-    if !is_csv {
-        lines.extend(
-            (!machine.why_no_gpu.is_empty())
-                .then(|| format!("[INFO] No GPU, since {}", machine.why_no_gpu)),
-        );
-        lines.extend(gpus.iter().enumerate().map(|(index, gpu)| {
-            let [memory, link] = [gpu.memory_rate, gpu.link_rate].map(|rate| super::table::figure(rate, 0, 1));
-            let (bus, count, peers) = (&gpu.bus, gpu.multiprocessors, &gpu.peers);
-            format!("[INFO] Card {index} at {bus}: {count} SMs, peers {peers:?}; rated GB/s: memory {memory}, PCIe {link}")
-        }));
-    }
-    lines
+            figure(nic.rate, 0, 1),
+        ]
+    });
+    let pad = |(cell, width): (&String, usize)| format!(" {:<width$} ", cell.trim());
+    let all = [TITLES.map(String::from)].into_iter().chain(rows);
+    all.map(move |cells| cells.iter().zip(WIDTHS).map(pad).collect())
+}
+
+fn gpu_notes(machine: &Machine) -> impl Iterator<Item = String> {
+    let why = &machine.why_no_gpu;
+    let cards = machine.gpus.iter().enumerate().map(|(index, gpu)| {
+        let [memory, link] = [gpu.memory_rate, gpu.link_rate].map(|rate| figure(rate, 0, 1));
+        let (bus, count, peers) = (&gpu.bus, gpu.multiprocessors, &gpu.peers);
+        format!("[INFO] Card {index} at {bus}: {count} SMs, peers {peers:?}; rated GB/s: memory {memory}, PCIe {link}")
+    });
+    (!why.is_empty()).then(|| format!("[INFO] No GPU, since {why}")).into_iter().chain(cards)
 }

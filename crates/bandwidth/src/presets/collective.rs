@@ -1,6 +1,6 @@
 //! The presets in which many GPUs copy at once: all-to-all and rings, within a rank or across a fabric.
 
-use super::{Device, network, strided};
+use super::{Device, every_pair, network, strided};
 use crate::error::{bail, ensure};
 use crate::output::table::figure;
 use crate::session::Session;
@@ -67,12 +67,10 @@ fn all_pairs(
         _ => bail!("A2A_MODE is '{mode}', but must be 0, 1, 2, or two counts up to 8 such as 2:1"),
     };
     let has_local = session.variables.flag("A2A_LOCAL", false, "Each GPU copies to itself too");
-    let within = |group: &[Device]| {
-        Vec::from_iter(group.iter().flat_map(|&from| group.iter().map(move |&to| [from, to])))
-    };
+
     let pairs: Vec<_> = groups
         .iter()
-        .flat_map(|group| within(group))
+        .flat_map(|group| every_pair(group))
         .filter(|[from, to]| has_local || from != to)
         .collect();
     ensure!(!pairs.is_empty(), "all-to-all needs two GPUs, or A2A_LOCAL=1");
@@ -364,12 +362,12 @@ pub(super) fn pod_pairs(session: &mut Session) -> Result<()> {
     let all = session.multiprocessors();
     let blocks = session.variables.count("NUM_GPU_SE", all, "Blocks of a Transfer")?;
     let link = Link::read(session, kind, "USE_GPU_DMA", blocks);
-    let mode = session.variables.number("P2P_MODE", 0, 0..=2, "0 all; 1 one way; 2 both ways")?;
+    let ways = session.ways()?;
     let is_parallel =
         session.variables.flag("PARALLEL_LVL", false, "Pairs that share no GPU run at once");
     let is_matrix = network::wants_matrix(session);
     session.begin(None)?;
-    for &is_both_ways in [&[false, true][..], &[false], &[true]][mode] {
+    for &is_both_ways in ways {
         let (mut measured, mut times) = (Vec::new(), Vec::new());
         for round in rounds(&gpus, is_both_ways) {
             for pairs in round.chunks(if is_parallel { round.len().max(1) } else { 1 }) {

@@ -1,8 +1,8 @@
 //! The presets that only print text.
 
 use crate::Result;
-use crate::command::Sweeps;
 use crate::output::{self, topology::USAGE};
+use crate::run::Sweeps;
 use crate::session::Session;
 
 const GRAMMAR: &str = "

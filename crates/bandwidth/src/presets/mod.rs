@@ -225,6 +225,12 @@ impl Session<'_> {
         )
     }
 
+    /// For each matrix that is asked for, whether its pairs copy both ways at once.
+    fn ways(&mut self) -> Result<&'static [bool]> {
+        let mode = self.variables.number("P2P_MODE", 0, 0..=2, "0 all; 1 one way; 2 both ways")?;
+        Ok([&[false, true][..], &[false], &[true]][mode])
+    }
+
     fn shows_details(&mut self) -> bool {
         self.variables.flag("SHOW_DETAILS", false, "Show each Transfer too")
     }
@@ -272,6 +278,11 @@ impl Session<'_> {
         }
         Ok(letters)
     }
+}
+
+/// Each item with each, itself included.
+fn every_pair<T: Copy>(items: &[T]) -> impl Iterator<Item = [T; 2]> {
+    items.iter().flat_map(move |&from| items.iter().map(move |&to| [from, to]))
 }
 
 /// Every `stride`th item, then those after them, and so on.

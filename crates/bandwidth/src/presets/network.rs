@@ -1,7 +1,7 @@
 //! The presets of NICs: `a2a_n`, `nicrings`, `nica2a` and `nicp2p`.
 
 use super::collective::{matrix, print_aggregates, print_totals};
-use super::{Device, strided};
+use super::{Device, every_pair, strided};
 use crate::error::ensure;
 use crate::session::Session;
 use crate::{ExecutorKind, Grid, Memory, MemoryKind, Outcome, Result, Transfer};
@@ -31,8 +31,7 @@ fn queue_pairs(session: &mut Session) -> Result<usize> {
 pub(super) fn all_to_all_by_gpu(session: &mut Session) -> Result<()> {
     let (gpus, kind, queue_pairs) =
         (session.gpus(1)?, session.gpu_memory("MEM_TYPE", 2)?, queue_pairs(session)?);
-    let pairs: Vec<_> =
-        gpus.iter().flat_map(|&from| gpus.iter().map(move |&to| [from, to])).collect();
+    let pairs: Vec<_> = every_pair(&gpus).collect();
     let transfers: Vec<_> =
         pairs.iter().map(|&pair| between_gpus(session, pair, kind, queue_pairs)).collect();
     session.begin(Some(1))?;
@@ -198,9 +197,7 @@ pub(super) fn all_to_all_by_nic(session: &mut Session) -> Result<()> {
         .map(|plane| cut(plane, parts))
         .collect::<Result<Vec<_>>>()?
         .concat();
-    let pairs = groups
-        .iter()
-        .flat_map(|group| group.iter().flat_map(|&from| group.iter().map(move |&to| [from, to])));
+    let pairs = groups.iter().flat_map(|group| every_pair(group));
     let pairs: Vec<_> = pairs.filter(|[from, to]| has_local || from != to).collect();
     ensure!(!pairs.is_empty(), "nica2a needs two NICs in a group, or A2A_LOCAL=1");
     session.begin(Some(1))?;

@@ -1,6 +1,6 @@
 //! The presets that pair the devices of one rank: `p2p`, `scaling`, `schmoo` and `one2all`.
 
-use super::{Device, subsets};
+use super::{Device, every_pair, subsets};
 use crate::error::ensure;
 use crate::output::table::figure;
 use crate::session::Session;
@@ -41,16 +41,15 @@ pub(super) fn peer_to_peer(session: &mut Session) -> Result<()> {
     let blocks = if on_gpu == ExecutorKind::Engine { 1 } else { session.multiprocessors() };
     let threads = session.variables.count("NUM_CPU_SE", 4, "Threads of a CPU's Transfer")?;
     let blocks = session.variables.count("NUM_GPU_SE", blocks, "Blocks of a GPU's Transfer")?;
-    let mode = session.variables.number("P2P_MODE", 0, 0..=2, "0 all; 1 one way; 2 both ways")?;
+    let ways = session.ways()?;
     let peers = Peers { memories, on_gpu, reads_remotely, sub_executors: [threads, blocks] };
-    let modes = [&[false, true][..], &[false], &[true]][mode];
-    let pairs =
-        || peers.memories.iter().flat_map(|from| peers.memories.iter().map(move |to| [*from, *to]));
-    let planned = modes.iter().flat_map(|&both| pairs().map(move |pair| (pair, both)));
+
+    let planned =
+        ways.iter().flat_map(|&both| every_pair(&peers.memories).map(move |pair| (pair, both)));
     session
         .begin(Some(planned.filter_map(|(pair, both)| peers.plan(session, pair, both)).count()))?;
     session.line(format!("Bytes Per Direction{}{}", session.style.separator(), session.bytes()));
-    modes.iter().try_for_each(|&is_both_ways| peers.matrix(session, is_both_ways))
+    ways.iter().try_for_each(|&is_both_ways| peers.matrix(session, is_both_ways))
 }
 
 impl Peers {

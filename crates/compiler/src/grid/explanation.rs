@@ -8,9 +8,8 @@ use seamweld_triton::Statement;
 
 use super::GridKernel;
 use super::rehearsal::Rehearsal;
-use crate::explain;
 use crate::explain::report::{self, Explanation};
-use crate::{Interrupt, Result, Stage, TaskTime};
+use crate::{Interrupt, Result, Stage, TaskTime, explain};
 
 impl GridKernel {
     /// Times a launch on copies of the buffers that it writes, and explains it. The caller's stay as they are.

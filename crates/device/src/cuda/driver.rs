@@ -41,6 +41,20 @@ pub(super) struct LaunchAttribute {
 const OLDEST_VERSION: c_int = 12_000;
 const OUT_OF_MEMORY: c_int = 2;
 
+/// Attributes of a card: how many multiprocessors it has, and its compute capability.
+pub(super) const MULTIPROCESSORS: c_int = 16;
+pub(super) const MAJOR: c_int = 75;
+pub(super) const MINOR: c_int = 76;
+/// The flags of pinned memory that every card can address.
+pub(super) const PORTABLE_AND_MAPPED: c_uint = 3;
+/// The flag of a stream that does not wait for the default one.
+pub(super) const INDEPENDENT: c_uint = 1;
+
+/// What the driver has written into a buffer for text.
+pub(super) fn text(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into()
+}
+
 macro_rules! functions {
     ($($name:ident = $symbol:literal ($($parameter:ty),*);)*) => {
         pub(super) struct Driver {

@@ -1,8 +1,8 @@
 //! Compiled kernels, and their launches: one by one, or as a graph.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 
-use super::driver::{Handle, KernelNode, LaunchAttribute, LaunchConfig, call};
+use super::driver::{Handle, KernelNode, LaunchAttribute, LaunchConfig, call, text};
 use super::{Card, Current, Error, Result, Stream};
 
 /// The one entry of a module of PTX, which takes one parameter made of words.
@@ -99,7 +99,7 @@ impl Current {
             )
         };
         if let Err(Error::Driver { action, reason }) = loaded {
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            let log = text(&log);
             return Err(Error::Driver { action, reason: format!("{reason} {log}") });
         }
         loaded?;

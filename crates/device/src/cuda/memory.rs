@@ -5,7 +5,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::driver::call;
+use super::driver::{PORTABLE_AND_MAPPED, call};
 use super::{Card, Current, Error, Result, Stream, lock};
 
 const MOST_IDLE_BYTES: usize = 4 << 30;
@@ -13,7 +13,6 @@ const MOST_IDLE_BLOCKS: usize = 64;
 /// Pinned memory cannot be swapped out, so a card keeps no more than this, in use or idle.
 const MOST_PINNED_BYTES: usize = 1 << 30;
 const PAGE: usize = 4096;
-const PORTABLE_AND_MAPPED: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Idle {

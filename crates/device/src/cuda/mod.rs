@@ -13,10 +13,10 @@ mod share;
 mod survey;
 mod timing;
 
-use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use self::driver::{MAJOR, MINOR, MULTIPROCESSORS, text};
 use driver::{Driver, Handle, call};
 
 pub use fabric::{FabricMemory, FabricTicket};
@@ -97,9 +97,6 @@ impl Card {
     }
 
     fn new(number: usize) -> Result<Self> {
-        const MULTIPROCESSORS: i32 = 16;
-        const MAJOR: i32 = 75;
-        const MINOR: i32 = 76;
         const SHARED_BYTES: i32 = 97;
         let driver = Driver::get()?;
         let (mut count, mut device, mut name, mut context) = (0, 0, [0; 256], 0);
@@ -118,7 +115,7 @@ impl Card {
             unsafe { call!(driver, device_attribute(&mut value, attribute, device)) }
                 .map(|()| value as usize)
         };
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
+        let name = text(&name);
         let (major, minor) = (attribute(MAJOR)?, attribute(MINOR)?);
         if major < 8 {
             return Err(Error::OldCard { name, major, minor });

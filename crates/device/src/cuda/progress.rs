@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::driver::call;
+use super::driver::{INDEPENDENT, call};
 use super::{Current, Event, Result, Stream};
 
 const NOT_READY: c_int = 600;
@@ -22,7 +22,6 @@ impl Current {
 
     /// An event of ours that marks what another library's `CUevent` marks now, and may outlive it.
     pub fn follow(&self, foreign: usize) -> Result<Event> {
-        const INDEPENDENT: u32 = 1;
         let (driver, mut event, mut stream) = (self.card.driver, self.event()?, 0);
         // SAFETY: the driver checks the foreign handle, and keeps a destroyed stream until its work is done.
         unsafe {

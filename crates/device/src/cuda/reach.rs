@@ -1,6 +1,6 @@
 //! Memory that a card reaches beyond its own, and copies between any two addresses.
 
-use super::driver::call;
+use super::driver::{PORTABLE_AND_MAPPED, call};
 use super::{Card, Current, Error, Result, Stream};
 
 /// Memory whose pages move to whoever touches them. The host may use its address too.
@@ -66,7 +66,6 @@ impl Current {
     /// # Safety
     /// The range must stay mapped until the result is dropped.
     pub unsafe fn pin(&self, address: usize, bytes: usize) -> Result<Pinned> {
-        const PORTABLE_AND_MAPPED: u32 = 3;
         // SAFETY: as the caller promises.
         unsafe { call!(self.card.driver, pin(address, bytes, PORTABLE_AND_MAPPED)) }?;
         Ok(Pinned { card: self.card, address })

@@ -1,9 +1,9 @@
 //! A card's memory that other processes on this host can map, and what the driver knows of an address.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CString, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use super::driver::{Driver, call};
+use super::driver::{Driver, call, text};
 use super::{Card, Current, FabricMemory, Result};
 
 const FILE_HANDLE: u32 = 1;
@@ -63,13 +63,13 @@ impl Allocation {
 impl Card {
     /// Its place on the PCI bus, which unlike its number is the same in every process.
     pub fn bus(&self) -> Result<String> {
-        let (mut device, mut text) = (0, [0_u8; 32]);
+        let (mut device, mut bus) = (0, [0_u8; 32]);
         // SAFETY: the calls write one integer, and a name of the given length.
         unsafe {
             call!(self.driver, device(&mut device, self.number as i32))?;
-            call!(self.driver, device_bus(text.as_mut_ptr(), text.len() as i32, device))?;
+            call!(self.driver, device_bus(bus.as_mut_ptr(), bus.len() as i32, device))?;
         }
-        Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into())
+        Ok(text(&bus))
     }
 
     /// The card at this place on the PCI bus.

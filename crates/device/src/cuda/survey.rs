@@ -1,9 +1,9 @@
 //! What the driver tells of its cards before any is opened.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 
 use super::Result;
-use super::driver::{Driver, call};
+use super::driver::{Driver, MAJOR, MINOR, MULTIPROCESSORS, call, text};
 
 /// One card, which need not be one that kernels can run on.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,12 +45,9 @@ pub fn survey() -> Result<Vec<Description>> {
 }
 
 fn describe(driver: &Driver, device: c_int, all: &[c_int]) -> Result<Description> {
-    const MULTIPROCESSORS: c_int = 16;
     const MEMORY_KILOHERTZ: c_int = 36;
     const MEMORY_BUS_BITS: c_int = 37;
     const KILOHERTZ: c_int = 13;
-    const MAJOR: c_int = 75;
-    const MINOR: c_int = 76;
     const FABRIC_HANDLES: c_int = 128;
     let (mut name, mut bus, mut memory_bytes) = ([0; 256], [0; 32], 0);
     // SAFETY: each call writes one value, or a text of the given length.
@@ -72,9 +69,7 @@ fn describe(driver: &Driver, device: c_int, all: &[c_int]) -> Result<Description
         unsafe { (driver.can_reach_peer)(&mut answer, device, peer) };
         peer != device && answer != 0
     };
-    let text = |bytes: &[u8]| {
-        CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
-    };
+
     // Sharing also needs a channel of NVIDIA's IMEX service.
     let has_channel = std::fs::read_dir("/dev/nvidia-caps-imex-channels")
         .is_ok_and(|mut channels| channels.next().is_some());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::driver::{Handle, call};
+use super::driver::{Handle, INDEPENDENT, call};
 use super::{Card, Current, Result, Stream};
 
 /// A stream that waits for no other, with an event for each end of its work.
@@ -15,7 +15,6 @@ pub struct TimedStream {
 impl Current {
     /// A new stream.
     pub fn timed_stream(&self) -> Result<TimedStream> {
-        const INDEPENDENT: u32 = 1;
         let mut timed = TimedStream { card: self.card, stream: 0, events: [0; 2] };
         // SAFETY: each call writes one handle.
         unsafe {

@@ -1,12 +1,10 @@
-//! Blocks, calls, branches and loops.
+//! Blocks, branches and loops.
 
-use seamweld_graph::{
-    Combiner, DType, Elementwise, Error, ErrorKind, Op, Result, Size, Value, ensure,
-};
+use seamweld_graph::{DType, Elementwise, Error, ErrorKind, Op, Result, Size, Value, ensure};
 use seamweld_triton::{Carry, Loop, Statement};
 
-use super::memref::Home;
-use super::{Importer, Index, Item, block, missing, one, operands_from, unknown, unsupported};
+use super::memref::{Home, Memref};
+use super::{Importer, Index, Item, block, missing, operands_from, unknown, unsupported};
 use crate::syntax::{Block, Operation};
 
 /// A loop over tensors with more trips than this stays a loop, if its shapes do not change.
@@ -31,10 +29,7 @@ impl Item {
             Self::Tensor(value) | Self::Number(value) => vec![value],
             Self::Pointer(pointer) => vec![&mut pointer.offsets],
             Self::Window(window) => window.starts.iter_mut().collect(),
-            Self::Memref(memref) if let Home::Global { .. } = memref.home => {
-                let Home::Global { offset, .. } = &mut memref.home else { unreachable!() };
-                vec![offset]
-            }
+            Self::Memref(Memref { home: Home::Global { offset, .. }, .. }) => vec![offset],
             _ => Vec::new(),
         }
     }
@@ -171,62 +166,6 @@ impl<'a> Importer<'a> {
         }
     }
 
-    pub(super) fn call(&mut self, op: &'a Operation) -> Result<Vec<Item>> {
-        let name = op.word("callee").ok_or_else(|| missing("callee"))?;
-        let callee = self.function.symbol(name).and_then(|callee| callee.regions.first());
-        match callee.filter(|region| !region.is_empty()) {
-            Some(region) => self.run_from(region, &region[0], self.items(&op.operands)?),
-            None => self.builtin(op, name),
-        }
-    }
-
-    /// The functions that the Ascend adapter declares and does not define.
-    fn builtin(&mut self, op: &'a Operation, name: &str) -> Result<Vec<Item>> {
-        if let Some(function) = name.strip_prefix("__hmf_") {
-            let stem = ["Dh", "Db", "f"].iter().find_map(|suffix| function.strip_suffix(suffix));
-            return one(self
-                .values(&op.operands)
-                .and_then(|values| self.function(stem.unwrap_or(function), &values)));
-        }
-        let own = name.strip_prefix("triton_").unwrap_or_default();
-        let own = own.trim_end_matches(|last: char| last.is_ascii_digit() || last == '_');
-        let (callee, fixed) = (self.function.symbol(name), |importer: &mut Self, position| {
-            importer.argument(op, position).and_then(|value| importer.fixed(value))
-        });
-        let along = |importer: &mut Self, position| -> Result<_> {
-            let (x, axis) = (importer.argument(op, 0)?, fixed(importer, position)?);
-            Ok((x, axis.rem_euclid(importer.graph.rank(x).max(1) as i64) as usize))
-        };
-        match own {
-            "print" => Ok(Vec::new()),
-            "assert" => {
-                let (condition, message) =
-                    (self.argument(op, 0)?, callee.and_then(|own| own.word("msg")));
-                self.assert(condition, message.unwrap_or("an assertion failed"))
-                    .map(|()| Vec::new())
-            }
-            "gather" => {
-                let ((x, axis), indices) = (along(self, 2)?, self.argument(op, 1)?);
-                one(self.graph.take_along(x, axis, indices))
-            }
-            "flip" => one(along(self, 1).and_then(|(x, axis)| self.graph.flip(x, axis))),
-            "sort" | "cumsum" | "cumprod" => {
-                let ((x, axis), flag) = (along(self, 1)?, fixed(self, 2)? != 0);
-                let combiner = if own == "cumsum" { Combiner::Sum } else { Combiner::Product };
-                one(if own == "sort" {
-                    self.sorted(x, axis, flag)
-                } else {
-                    self.running(x, combiner, axis, flag)
-                })
-            }
-            "indirect_load" => self.indirect(op, own, &op.operands, &Item::List(Vec::new())),
-            "indirect_store" if let [memref, offsets, value, mask @ ..] = &op.operands[..] => {
-                self.indirect(op, own, &[&[*value, *offsets], mask].concat(), &self.item(*memref)?)
-            }
-            _ => unsupported(format_args!("a call of '{name}', which has no body,")),
-        }
-    }
-
     /// `then` where `condition` holds.
     pub(super) fn choose(
         &mut self,
@@ -265,10 +204,13 @@ impl<'a> Importer<'a> {
             .as_mut()
             .zip(outer)
             .map(|(effects, outer)| std::mem::replace(&mut effects.body, outer));
-        let (items, escapes) = (
-            items?,
-            |item: &Item| matches!(item, Item::Memref(memref) if matches!(memref.home, Home::Local { variable, .. } if variable >= locals.len())),
-        );
+        let items = items?;
+        let escapes = |item: &Item| match item {
+            Item::Memref(Memref { home: Home::Local { variable, .. }, .. }) => {
+                *variable >= locals.len()
+            }
+            _ => false,
+        };
         if items.iter().any(escapes) {
             return unsupported("a local buffer that outlives its branch or its trip");
         }

@@ -83,8 +83,8 @@ pub fn equal_symbols(graph: &Graph) -> Vec<usize> {
     firsts
 }
 
-pub fn program(function: &Function, strictness: Strictness) -> Result<Program> {
-    let mut importer = Importer::new(function, strictness, None);
+pub fn program(function: &Function) -> Result<Program> {
+    let mut importer = Importer::new(function, Strictness::default(), None);
     let mut axes = |names: [&str; 3]| {
         names.map(|name| importer.graph.input(name, DType::I32, &[]).expect("the names differ"))
     };
@@ -117,21 +117,8 @@ pub fn program(function: &Function, strictness: Strictness) -> Result<Program> {
                     Item::Window(importer.descriptor(pointer, block, &items[index + 1..])?);
             }
         }
-        for (index, result) in importer.run_entry(items)?.iter().enumerate() {
-            if let (Item::Memref(_), Type::Memref(_)) = (result, &function.outputs[index]) {
-                continue;
-            }
-            let value = importer.whole(result)?;
-            let shape = importer.static_shape(&Item::Tensor(value))?;
-            let element = Type::Scalar(importer.graph.dtype(value));
-            let declared = Type::Memref(
-                crate::syntax::Shaped { shape: Some(shape), element, layout: None }.into(),
-            );
-            let destination =
-                importer.parameter(format!("out{index}"), &declared, &mut parameters)?;
-            importer.deliver(&destination, value)?;
-        }
-        Ok(())
+        let results = importer.run_entry(items)?;
+        importer.deliver_results(&results, &mut parameters)
     })?;
     let Effects { body, sites, allows_tf32, .. } = importer.effects.expect("it was set above");
     let name = function.name().to_owned();
@@ -195,6 +182,24 @@ impl<'a> Importer<'a> {
             self.check(result, declared, "a result")?;
         }
         Ok(results)
+    }
+
+    /// Gives each result of a kernel that is no buffer already a parameter to be stored in.
+    fn deliver_results(&mut self, results: &[Item], parameters: &mut Vec<Parameter>) -> Result<()> {
+        for (index, result) in results.iter().enumerate() {
+            if let (Item::Memref(_), Type::Memref(_)) = (result, &self.function.outputs[index]) {
+                continue;
+            }
+            let value = self.whole(result)?;
+            let shape = self.static_shape(&Item::Tensor(value))?;
+            let element = Type::Scalar(self.graph.dtype(value));
+            let declared = Type::Memref(
+                crate::syntax::Shaped { shape: Some(shape), element, layout: None }.into(),
+            );
+            let destination = self.parameter(format!("out{index}"), &declared, parameters)?;
+            self.deliver(&destination, value)?;
+        }
+        Ok(())
     }
 
     /// Adds a parameter of a kernel, and gives what its argument stands for.

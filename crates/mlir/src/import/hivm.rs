@@ -197,8 +197,7 @@ impl<'a> Importer<'a> {
         else {
             return Err(Error::invalid("it needs a memref"));
         };
-        let (origin, shape) = (self.origin(&memref)?, self.shape(offsets));
-        let Home::Global { buffer, .. } = memref.home else { unreachable!("it has an origin") };
+        let ((buffer, origin), shape) = (self.origin(&memref)?, self.shape(offsets));
         let rest =
             self.values(&ins[2 + usize::from(!name.starts_with("indirect")).min(ins.len() - 2)..])?;
         let mask = rest.first().map(|mask| {

@@ -340,9 +340,7 @@ impl<'a> Importer<'a> {
         let combiners = [Combiner::Sum, Combiner::Product, Combiner::Min, Combiner::Max];
         let identity = combiners.into_iter().find(|own| own.binary() == binary);
         let identity = identity.map(|own| own.identity(self.graph.dtype(value)));
-        if self.is_undefined(out)
-            || identity.is_some() && self.graph.as_literal(initial) == identity
-        {
+        if out.is_undefined() || identity.is_some() && self.graph.as_literal(initial) == identity {
             return Ok(value);
         }
         self.binary(binary, false, initial, value)

@@ -188,8 +188,7 @@ impl Importer<'_> {
     fn retyped(&mut self, op: &Operation) -> Result<Memref> {
         let (source, dtype, shift) =
             (self.memref(operand(op, 0)?)?, result_type(op)?.dtype()?, self.argument(op, 1)?);
-        let (origin, size) = (self.origin(&source)?, dtype.bytes() as i64);
-        let Home::Global { buffer, .. } = source.home else { unreachable!("it has an origin") };
+        let ((buffer, origin), size) = (self.origin(&source)?, dtype.bytes() as i64);
         let is_aligned = self.graph.build(((origin + shift) % size).equals(0))?;
         self.assert(is_aligned, "the view is not aligned")?;
         let lengths =
@@ -208,13 +207,12 @@ impl Importer<'_> {
             old.iter().product::<Size>() == new.iter().product(),
             "it changes the number of elements"
         );
-        let buffer = match &source.home {
-            Home::Local { variable, frame } if *frame == old => {
-                return Ok(self.whole_local(*variable, new));
-            }
-            Home::Local { .. } => return unsupported("reshaping a part of a local buffer"),
-            Home::Global { buffer, .. } => *buffer,
-        };
+        if let Home::Local { variable, frame } = &source.home {
+            return match *frame == old {
+                true => Ok(self.whole_local(*variable, new)),
+                false => unsupported("reshaping a part of a local buffer"),
+            };
+        }
         // From the innermost axis out, each new axis steps as the old axis in which it starts.
         let mut axes = Vec::from_iter(
             source.kept().map(|own| own.0).zip(&old).filter(|(_, length)| !length.is(1)),
@@ -233,7 +231,7 @@ impl Importer<'_> {
                 passed /= self.graph.guards.fix(old).max(1);
             }
         }
-        let offset = self.origin(&source)?;
+        let (buffer, offset) = self.origin(&source)?;
         Ok(self.global(
             buffer,
             source.dtype,
@@ -243,16 +241,16 @@ impl Importer<'_> {
         ))
     }
 
-    /// The offset of a global view's first element.
-    pub(super) fn origin(&mut self, memref: &Memref) -> Result<Value> {
-        let Home::Global { mut offset, .. } = memref.home else {
+    /// The parameter that a global view is in, and the offset of its first element.
+    pub(super) fn origin(&mut self, memref: &Memref) -> Result<(usize, Value)> {
+        let Home::Global { buffer, mut offset } = memref.home else {
             return unsupported("this access to a local buffer");
         };
         for range in memref.ranges.iter().filter(|range| !range.start.is(0)) {
             let start = self.index_value(&range.start)?;
             offset = self.graph.build(offset + start)?;
         }
-        Ok(offset)
+        Ok((buffer, offset))
     }
 
     pub(super) fn element_type(&mut self, item: &Item) -> Result<DType> {
@@ -269,10 +267,6 @@ impl Importer<'_> {
         };
         let limits = memref.kept().map(|(_, limit)| limit.clone()).collect::<Option<_>>();
         limits.map_or_else(|| unsupported("an access with no bound on its size"), Ok)
-    }
-
-    pub(super) fn is_undefined(&self, item: &Item) -> bool {
-        matches!(item, Item::Empty(_))
     }
 
     /// The elements of `source` in a block that suits a copy to `destination`.
@@ -293,8 +287,7 @@ impl Importer<'_> {
 
     /// The elements of a global view, in a block of `shape`.
     pub(super) fn access(&mut self, memref: &Memref, shape: &[Size]) -> Result<Access> {
-        let (mut offsets, lengths) = (self.origin(memref)?, kept_lengths(&memref.ranges));
-        let Home::Global { buffer, .. } = memref.home else { unreachable!("it has an origin") };
+        let ((buffer, mut offsets), lengths) = (self.origin(memref)?, kept_lengths(&memref.ranges));
         ensure!(shape.len() == lengths.len(), "it moves {} axes to {}", shape.len(), lengths.len());
         for (axis, (range, limit)) in memref.kept().enumerate() {
             let positions = self.graph.positions(&shape[axis], axis, shape.len())?;
@@ -382,11 +375,11 @@ impl Importer<'_> {
 
     /// In a region the indices are tensors, and a load gathers.
     fn elements_in_region(&mut self, memref: &Memref, indices: &[Value]) -> Result<Value> {
-        let Home::Global { buffer, .. } = memref.home else {
+        if let Home::Local { .. } = memref.home {
             let whole = self.whole(&Item::Memref(memref.clone()))?;
             return self.element_of(whole, indices);
-        };
-        let mut offsets = self.origin(memref)?;
+        }
+        let (buffer, mut offsets) = self.origin(memref)?;
         for ((range, _), index) in memref.kept().zip(indices) {
             let step = self.index_value(&range.step)?;
             offsets = self.graph.build(offsets + *index * step)?;

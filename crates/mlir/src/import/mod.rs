@@ -4,6 +4,7 @@
 //! blocks, and what touches the caller's memory becomes a [`Statement`]. Calls are inlined. A local buffer is a
 //! variable that holds a value.
 
+mod call;
 mod cast;
 mod constant;
 mod control;
@@ -375,6 +376,12 @@ impl<'a> Importer<'a> {
         }
         let site = self.site(message)?;
         self.emit(Statement::Assert { condition, site })
+    }
+}
+
+impl Item {
+    fn is_undefined(&self) -> bool {
+        matches!(self, Self::Empty(_))
     }
 }
 

@@ -105,7 +105,7 @@ impl<'a> Importer<'a> {
             let mut value = self.graph.reshape(value, &shape)?;
             match pattern.map(|own| (own.name, primitive(own.name))) {
                 Some((_, Some((binary, false)))) => value = self.accumulate(out, value, binary)?,
-                Some((name, _)) if !self.is_undefined(out) => {
+                Some((name, _)) if !out.is_undefined() => {
                     value = self
                         .whole(out)
                         .and_then(|initial| self.function(name, &[initial, value]))?
@@ -290,7 +290,7 @@ impl<'a> Importer<'a> {
                 importer.run_over(&[], block, &[b, a].concat())
             };
             let reduced = self.tree(inputs, axes, combine)?;
-            return if self.is_undefined(&outs[0]) {
+            return if outs[0].is_undefined() {
                 Ok(reduced)
             } else {
                 combine(self, &initial, &reduced)

@@ -25,12 +25,7 @@ impl<'a> Importer<'a> {
             "constant.str" => Item::Literal(Argument::Text(
                 op.word("value").ok_or_else(|| missing("value"))?.into(),
             )),
-            "constant.float" => {
-                Item::Number(self.constant(value, Some(&Type::Scalar(DType::F64)))?)
-            }
-            "constant.int" | "constant.bool" | "constant.number" => {
-                Item::Number(self.constant(value, None)?)
-            }
+
             "vtensor.literal" => {
                 let (literal, dtype) = (self.constant(value, None)?, result_type(op)?.dtype()?);
                 Item::Tensor(self.graph.bitcast(literal, dtype)?)
@@ -62,27 +57,7 @@ impl<'a> Importer<'a> {
                     .argument(op, 0)
                     .and_then(|x| self.graph.cast(x, result_type(op)?.dtype()?)));
             }
-            "aten.item" | "aten.Int.Tensor" | "aten.Float.Tensor" => {
-                let (x, dtype) = (self.argument(op, 0)?, result_type(op)?.dtype()?);
-                Item::Number(self.graph.reshape(x, &[]).and_then(|x| self.graph.cast(x, dtype))?)
-            }
-            "aten.size.int" => {
-                let (x, axis) = (self.argument(op, 0)?, self.argument(op, 1)?);
-                let axis = self.fixed(axis)?;
-                let axis = if axis < 0 { axis + self.graph.rank(x) as i64 } else { axis };
-                Item::Number(
-                    self.graph
-                        .length(x, axis as usize)
-                        .and_then(|length| self.graph.size(length))?,
-                )
-            }
-            "aten.add.int" | "aten.sub.int" | "aten.mul.int" | "aten.floordiv.int" => {
-                let function = if name.contains("floordiv") { "floordivsi" } else { &name[5..8] };
-                Item::Number(
-                    self.values(&op.operands)
-                        .and_then(|values| self.function(function, &values))?,
-                )
-            }
+            _ if let Some(number) = self.torch_number(op, name)? => Item::Number(number),
             "operator" if let Some(own) = op.word("name").or(value.and_then(Attribute::word)) => {
                 return self
                     .operator(op, own.strip_prefix("torch.aten.").map_or_else(unknown, Ok)?);
@@ -97,6 +72,31 @@ impl<'a> Importer<'a> {
             }
         };
         Ok(vec![item])
+    }
+
+    /// The result, if `op` is one of those that make a number.
+    fn torch_number(&mut self, op: &Operation, name: &str) -> Result<Option<Value>> {
+        let value = op.attribute("value");
+        Ok(Some(match name {
+            "constant.float" => self.constant(value, Some(&Type::Scalar(DType::F64)))?,
+            "constant.int" | "constant.bool" | "constant.number" => self.constant(value, None)?,
+            "aten.item" | "aten.Int.Tensor" | "aten.Float.Tensor" => {
+                let (x, dtype) = (self.argument(op, 0)?, result_type(op)?.dtype()?);
+                self.graph.reshape(x, &[]).and_then(|x| self.graph.cast(x, dtype))?
+            }
+            "aten.size.int" => {
+                let (x, axis) = (self.argument(op, 0)?, self.argument(op, 1)?);
+                let axis = self.fixed(axis)?;
+                let axis = if axis < 0 { axis + self.graph.rank(x) as i64 } else { axis };
+                self.graph.length(x, axis as usize).and_then(|length| self.graph.size(length))?
+            }
+            "aten.add.int" | "aten.sub.int" | "aten.mul.int" | "aten.floordiv.int" => {
+                let function = name["aten.".len()..].trim_end_matches(".int");
+                let function = if function == "floordiv" { "floordivsi" } else { function };
+                self.values(&op.operands).and_then(|values| self.function(function, &values))?
+            }
+            _ => return Ok(None),
+        }))
     }
 
     fn operator(&mut self, op: &Operation, operator: &str) -> Result<Vec<Item>> {

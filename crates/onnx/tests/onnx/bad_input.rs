@@ -131,7 +131,7 @@ fn wrong_shapes_say_what_was_expected() {
         import(&proto, &[2, 4]),
         "input 'x' must be f32[batch, 3], but its shape is [2, 4]",
     );
-    assert_refused(import(&proto, &[3]), "but has [3]");
+    assert_refused(import(&proto, &[3]), "but its shape is [3]");
     assert_refused(decode(&proto).unwrap().import(&[], None), "has 1 inputs, but 0 shapes");
 }
 

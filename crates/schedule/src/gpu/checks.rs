@@ -3,10 +3,11 @@
 //! A call has to wait for its last check, and meanwhile the card has nothing queued behind it. Indices that
 //! come straight from the inputs of a long call are therefore checked first, by small launches of their own.
 
-use seamweld_fuse::{Access, Group, Home, Nest, Operation, Store, TermId};
+use seamweld_fuse::{Group, Home, Nest, Store, TermId};
 use seamweld_graph::Size;
 
 use super::facts::Facts;
+use super::terms::{access, combines, is_lookup};
 use super::{Gpu, loops};
 use crate::loops::slots_read;
 use crate::{Buffer, Context, Step, axes};
@@ -24,19 +25,13 @@ pub(crate) fn early_checks(
 ) -> Option<Vec<(Step, Size)>> {
     let body = &group.body;
     let terms = (0..body.terms.len()).map(TermId);
-    let lookups: Vec<_> =
-        terms.filter(|id| matches!(body.term(*id).operation, Operation::Lookup { .. })).collect();
+    let lookups: Vec<_> = terms.filter(|id| is_lookup(body, *id)).collect();
     let sources = body.reachable(lookups.iter().copied(), |_| true);
-    let is_elementwise = |id: &TermId| {
-        !matches!(
-            body.term(*id).operation,
-            Operation::Reduce(_) | Operation::Scan(_) | Operation::Product(_)
-        )
-    };
+
     let is_given =
         |slot: &usize| !matches!(buffers[group.slots[*slot]].home, Home::Arena | Home::Output(_));
     if lookups.is_empty()
-        || !sources.iter().all(is_elementwise)
+        || sources.iter().any(|id| combines(body, *id))
         || !slots_read(body, &sources).iter().all(is_given)
     {
         return None;
@@ -48,10 +43,7 @@ pub(crate) fn early_checks(
     context.guards.at_most(&least, &inputs.map(|buffer| &buffer.bytes).sum()).then(|| {
         let step = |id: &TermId| {
             let (mut check, outer) = (body.clone(), variables(id));
-            let (access, bytes) = (
-                Access { at: axes::flat(body, &outer), lookups: Vec::new() },
-                body.count(&outer) * 8,
-            );
+            let (access, bytes) = (access(axes::flat(body, &outer)), body.count(&outer) * 8);
             check.stores =
                 vec![Store { slot: body.fixed_slots.len(), access, value: *id, combiner: None }];
             check.fixed_slots.push(false);

@@ -9,6 +9,7 @@ use seamweld_kernel::passes::{Launcher, Lowered, lower};
 use seamweld_kernel::{Binary, Builder, DType, Unary};
 
 use super::Gpu;
+use super::terms::is_half;
 use crate::axes::Axis;
 use crate::loops::{slots_read, slots_written};
 use crate::tile::Tile;
@@ -252,10 +253,10 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
                     | Operation::Unary(Unary::Sqrt | Unary::Exp | Unary::Sigmoid)
             )
     };
-    let is_half = |id: TermId| matches!(body.term(id).dtype, DType::F16 | DType::BF16);
+    let is_rounded = |id: TermId| is_half(body.term(id).dtype);
     let is_wider_source = |id: &TermId| match body.term(*id).operation {
         Operation::Load { .. } | Operation::Product(_) => {
-            body.term(*id).dtype.is_float() && !is_half(*id)
+            body.term(*id).dtype.is_float() && !is_rounded(*id)
         }
         Operation::Binary(Binary::Div) | Operation::Unary(Unary::Sqrt) => true,
         _ => false,
@@ -272,7 +273,7 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
         )
     };
     terms.iter().any(could_gain)
-        && body.stores.iter().all(|store| is_half(store.value) || is_statistic(store.value))
+        && body.stores.iter().all(|store| is_rounded(store.value) || is_statistic(store.value))
         && !body
             .reachable(terms.iter().copied().filter(is_sharp), |_| true)
             .into_iter()

@@ -11,6 +11,7 @@ mod loops;
 mod preparation;
 mod product;
 mod space;
+mod terms;
 
 use std::str::FromStr;
 

@@ -1,10 +1,11 @@
 //! Terms that an earlier step stores: weights that the host packs once, and the stages of one group.
 
-use seamweld_fuse::{Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Nest, Operation, Store, Term, TermId, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::DType;
 
 use super::facts::{Facts, MOST_LANES};
+use super::terms::{access, push_over};
 use crate::{Step, axes};
 
 /// A step that the host runs once. Its operands are not rearranged first, as weights that it reads often would be.
@@ -68,16 +69,10 @@ pub(super) fn split_off(
 ) -> (Body, Size) {
     let slot = body.fixed_slots.len();
     body.fixed_slots.push(is_fixed);
-    let access = Access { at: axes::flat(body, variables), lookups: Vec::new() };
+    let access = access(axes::flat(body, variables));
     let (mut writer, mut value) = (body.clone(), id);
     if dtype != body.term(id).dtype {
-        value = TermId(writer.terms.len());
-        writer.terms.push(Term {
-            operation: Operation::Cast,
-            operands: [id][..].into(),
-            dtype,
-            ..body.term(id).clone()
-        });
+        value = push_over(&mut writer, Operation::Cast, &[id], dtype, body.term(id).variables);
     }
     writer.stores = vec![Store { slot, access: access.clone(), value, combiner: None }];
     let operation = Operation::Load { slot, access, conditions: Vec::new() };

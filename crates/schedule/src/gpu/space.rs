@@ -1,9 +1,10 @@
 //! Points that threads count through, and the arithmetic of doing so.
 
-use seamweld_fuse::{Operation, TermId};
+use seamweld_fuse::TermId;
 use seamweld_graph::Size;
 use seamweld_kernel::{Combiner, DType, Scalar, Vector};
 
+use super::terms::{combines, is_load};
 use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::tile::{Chunk, Output, Tile};
 
@@ -114,15 +115,10 @@ impl Tile<'_> {
         bind: impl FnOnce(&mut Self) -> Chunk,
     ) -> Evaluated {
         let body = self.body;
-        let is_late = |id: &TermId| {
-            matches!(
-                body.term(*id).operation,
-                Operation::Reduce(_) | Operation::Scan(_) | Operation::Product(_)
-            )
-        };
+
         let is_plain = |id: &&TermId| {
-            matches!(body.term(**id).operation, Operation::Load { .. })
-                && !body.reachable([**id], |_| true).iter().any(is_late)
+            is_load(body, **id)
+                && !body.reachable([**id], |_| true).into_iter().any(|id| combines(body, id))
         };
         self.scoped(|tile| {
             let chunk = bind(tile);

@@ -49,6 +49,6 @@ fn a_size_that_cannot_be_allocated_is_an_error() {
         model.prepare(&[&[100_000]], None),
         Err(Error::Run(RunError::OutOfMemory(_)))
     ));
-    assert_fails(model.prepare(&[&[1 << 40]], None), "cannot allocate");
+    assert_fails(model.prepare(&[&[1 << 40]], None), "cannot be allocated");
     assert_eq!(model.prepare(&[&[3]], None).unwrap().outputs()[0].shape, [3, 3, 3]);
 }

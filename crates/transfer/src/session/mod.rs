@@ -9,7 +9,6 @@ use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::slice;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -76,12 +75,12 @@ impl Session<'_> {
             let mut events = [socket, PollFd::new(&self.shared.stop, PollFlags::IN)];
             while poll(&mut events, None).is_err() {}
         }
-        let shared = self.shared;
-        if shared.is_stopped() {
+        let is_stopped = || self.shared.is_stopped();
+        if is_stopped() {
             return Ok(None);
         }
-        let limit = Limit { cancelled: &|| shared.is_stopped(), ..Limit::after(Duration::MAX) };
-        Envelope::decode(&self.stream.receive_frame(MAX_FRAME, limit)?).map(Some)
+        Envelope::decode(&self.stream.receive_frame(MAX_FRAME, Limit::until(&is_stopped))?)
+            .map(Some)
     }
 
     /// Answers a request that moves no memory.
@@ -103,10 +102,9 @@ impl Session<'_> {
     }
 
     fn reply(&mut self, reply: Result<Reply>, file: Option<BorrowedFd>) -> Result<()> {
-        let limit =
-            Limit { cancelled: &|| self.shared.is_stopped(), ..Limit::after(Duration::MAX) };
+        let is_stopped = || self.shared.is_stopped();
         let frame = wire::frame(&Answer { clock: clock(), reply });
-        self.stream.send(&mut [IoSlice::new(&frame)], file, limit)
+        self.stream.send(&mut [IoSlice::new(&frame)], file, Limit::until(&is_stopped))
     }
 
     fn enter(&self, key: Key, writing: bool) -> Result<(Region, Pin)> {
@@ -151,8 +149,7 @@ impl Session<'_> {
             Some(stage) => parts.push(IoSlice::new(stage.bytes(wire::payload_len(ranges)))),
             None => parts.extend(pinned.ranges.iter().map(view).map(IoSlice::new)),
         }
-        let cancelled = &|| any_revoked(&pinned.regions);
-        self.stream.send(&mut parts, None, Limit { cancelled, ..Limit::after(Duration::MAX) })
+        self.stream.send(&mut parts, None, Limit::until(&|| any_revoked(&pinned.regions)))
     }
 
     fn write(&mut self, ranges: &[Range], wanted: impl Fn(&Socket) -> bool) -> Result<()> {
@@ -161,9 +158,8 @@ impl Session<'_> {
             Ok((stage, pinned)) => self.land(&pinned, stage, len, wanted)?,
             Err(refusal) => (len, Err(refusal)),
         };
-        let limit =
-            Limit { cancelled: &|| self.shared.is_stopped(), ..Limit::after(Duration::MAX) };
-        self.stream.receive_bytes(&mut vec![0; left], limit)?;
+        let is_stopped = || self.shared.is_stopped();
+        self.stream.receive_bytes(&mut vec![0; left], Limit::until(&is_stopped))?;
         self.reply(outcome.map(|()| Reply::Done), None)
     }
 
@@ -175,7 +171,8 @@ impl Session<'_> {
         len: usize,
         wanted: impl Fn(&Socket) -> bool,
     ) -> Result<(usize, Result<()>)> {
-        let limit = Limit { cancelled: &|| any_revoked(regions), ..Limit::after(Duration::MAX) };
+        let is_revoked = || any_revoked(regions);
+        let limit = Limit::until(&is_revoked);
         if let Some(mut stage) = stage {
             self.stream.receive_bytes(stage.bytes(len), limit)?;
             let is_wanted = wanted(&self.stream.socket).then_some(()).ok_or_else(expired);

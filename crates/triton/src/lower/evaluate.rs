@@ -7,6 +7,7 @@ use seamweld_kernel::ir::LaneOp;
 use seamweld_kernel::{Address, Pointer, Vector};
 
 use super::index::{Form, LANE, Point, Spot};
+use super::layout::Layout;
 use super::{Home, Lowering, Team, held};
 use crate::facts::is_single;
 
@@ -35,13 +36,17 @@ impl Lowering<'_> {
                 inside.unwrap_or_else(|| self.number(dtype, 1.0))
             }
             Some(Home::Memory(_) | Home::Registers) => {
-                let (position, mask) =
-                    (self.flat(&point.at, &self.extents(value)), self.inside(None, &point));
+                let (position, mask) = self.locate(&point, &self.extents(value));
                 self.read_kept(value, &position, mask)
             }
         };
         self.scope().vectors.insert((value, spot), vector);
         vector
+    }
+
+    /// This thread's share of `value`.
+    pub(super) fn vectors(&mut self, value: Value, layout: &Layout) -> Vec<Vector> {
+        layout.spots.iter().map(|spot| self.vector(value, *spot)).collect()
     }
 
     /// What may stand for `value` where it is rounded to its type anyway: the operand of its cast to 16 bits.
@@ -76,7 +81,7 @@ impl Lowering<'_> {
         let memory = self.allocate(value);
         if let Team::Registers(_) = self.attempt.team {
             let layout = self.layout(&self.extents(value));
-            let vectors = Vec::from_iter(layout.spots.iter().map(|spot| self.vector(value, *spot)));
+            let vectors = self.vectors(value, &layout);
             self.publish(value, memory, &layout, &vectors);
         } else {
             self.fill_memory(value, memory, &[value], &mut |own, spot| own.vector(value, spot));
@@ -97,21 +102,47 @@ impl Lowering<'_> {
             return mask.map_or(vector, |mask| self.builder.select(mask, vector, zero));
         }
         let memory = self.memory(value);
-        let vector = self.read(memory, held(dtype), position, mask);
-        if dtype == DType::Bool { self.builder.cast(DType::I32, dtype, vector) } else { vector }
+        self.read_held(memory, dtype, position, mask)
     }
 
-    /// Writes the lanes of `spot` to the memory of `value`.
-    pub(super) fn write_kept(&mut self, value: Value, memory: Pointer, spot: Spot, vector: Vector) {
-        let (dtype, point) = (self.graph.dtype(value), self.point(spot));
-        let (position, mask) =
-            (self.flat(&point.at, &self.extents(value)), self.inside(None, &point));
+    /// Elements of `dtype` from scratch memory, which has them as their [`held`] type.
+    pub(super) fn read_held(
+        &mut self,
+        memory: Pointer,
+        dtype: DType,
+        position: &Form,
+        mask: Option<Vector>,
+    ) -> Vector {
+        let vector = self.read(memory, held(dtype), position, mask);
+        self.restored(dtype, vector)
+    }
+
+    /// A truth is held as a number, and every other type in the lanes that it is computed in.
+    fn restored(&mut self, dtype: DType, held: Vector) -> Vector {
+        if dtype == DType::Bool { self.builder.cast(DType::I32, dtype, held) } else { held }
+    }
+
+    fn write_held(
+        &mut self,
+        memory: Pointer,
+        dtype: DType,
+        position: &Form,
+        vector: Vector,
+        mask: Option<Vector>,
+    ) {
         let vector = if dtype == DType::Bool {
             self.builder.cast(dtype, DType::I32, vector)
         } else {
             vector
         };
-        self.write(memory, held(dtype), &position, vector, mask);
+        self.write(memory, held(dtype), position, vector, mask);
+    }
+
+    /// Writes the lanes of `spot` to the memory of `value`.
+    pub(super) fn write_kept(&mut self, value: Value, memory: Pointer, spot: Spot, vector: Vector) {
+        let (dtype, point) = (self.graph.dtype(value), self.point(spot));
+        let (position, mask) = self.locate(&point, &self.extents(value));
+        self.write_held(memory, dtype, &position, vector, mask);
     }
 
     pub(super) fn read(
@@ -163,12 +194,7 @@ impl Lowering<'_> {
             for (index, element) in tensor.iter().take(LARGEST_TABLE).enumerate() {
                 let (position, vector) =
                     (Form::uniform(own.int(index as i64)), own.builder.constant(element));
-                let vector = if dtype == DType::Bool {
-                    own.builder.cast(dtype, DType::I32, vector)
-                } else {
-                    vector
-                };
-                own.write(memory, held(dtype), &position, vector, None);
+                own.write_held(memory, dtype, &position, vector, None);
             }
         });
         self.meet();
@@ -233,23 +259,14 @@ impl Lowering<'_> {
                 }
             }
             (Op::Reshape, &[source]) => {
-                let (position, mask) =
-                    (self.flat(&point.at, &self.extents(value)), self.inside(None, &point));
+                let (position, mask) = self.locate(&point, &self.extents(value));
                 self.read_kept(source, &position, mask)
             }
             (Op::Pad { before, fill }, &[source]) => {
                 let fill = self.builder.constant(*fill);
                 self.overlay(source, before, &point, fill)
             }
-            (Op::Concat { axis }, parts) => {
-                let (mut before, zero) =
-                    (vec![Size::ZERO; point.at.len()], self.number(dtype, 0.0));
-                parts.iter().fold(zero, |under, part| {
-                    let vector = self.overlay(*part, &before, &point, under);
-                    before[*axis] = &before[*axis] + &self.graph.shape(*part)[*axis];
-                    vector
-                })
-            }
+            (Op::Concat { axis }, parts) => self.concatenated(parts, *axis, &point),
             (Op::Gather(picks), &[source, ref indices @ ..]) => {
                 self.gather(source, picks, indices, spot)
             }
@@ -340,6 +357,16 @@ impl Lowering<'_> {
         mask.map_or(vector, |mask| self.builder.select(mask, vector, under))
     }
 
+    fn concatenated(&mut self, parts: &[Value], axis: usize, point: &Point) -> Vector {
+        let mut before = vec![Size::ZERO; point.at.len()];
+        let zero = self.number(self.graph.dtype(parts[0]), 0.0);
+        parts.iter().fold(zero, |under, part| {
+            let vector = self.overlay(*part, &before, point, under);
+            before[axis] = &before[axis] + &self.graph.shape(*part)[axis];
+            vector
+        })
+    }
+
     /// An index outside the source gives zero.
     fn gather(&mut self, source: Value, picks: &[Pick], indices: &[Value], spot: Spot) -> Vector {
         let (point, dtype, one) = (self.point(spot), self.graph.dtype(source), self.int(1));
@@ -372,6 +399,6 @@ impl Lowering<'_> {
         }
         let memory = self.memory(source);
         let vector = self.builder.gather(held(dtype), memory, position, mask);
-        if dtype == DType::Bool { self.builder.cast(DType::I32, dtype, vector) } else { vector }
+        self.restored(dtype, vector)
     }
 }

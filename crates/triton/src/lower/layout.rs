@@ -3,14 +3,14 @@
 //! The layout follows from the shape alone. A thread that needs elements which it does not hold reads them from
 //! shared memory, where the next attempt at the kernel puts that value.
 
-use seamweld_graph::{Binary, Combiner, Comparison, DType, Op, Value};
+use seamweld_graph::{Binary, Combiner, Comparison, Op, Value};
 use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, WARP};
 use seamweld_kernel::{Pointer, Scalar, Vector};
 
-use super::index::{Form, LANE, Point, Spot};
+use super::index::{Form, LANE, Point, Spot, xor};
 use super::nest::lane_axis;
-use super::{Home, Lowering, Team, held};
-use crate::facts::{extents, is_single};
+use super::{Home, Lowering, Team};
+use crate::facts::{element_count, is_single};
 use crate::program::{Access, Program, Statement, flatten};
 use crate::{Class, MULTIPLE, Variant};
 
@@ -38,16 +38,9 @@ pub struct Layout {
 
 /// The threads and the lanes for a program without tensor cores. A thread moves 16 bytes at once if it can.
 pub fn team(program: &Program, variant: &Variant, warps: Option<usize>) -> (usize, usize) {
-    let moved = flatten(&program.body).into_iter().filter_map(|statement| match statement {
-        Statement::Load { access, result: value }
-        | Statement::Store { access, value }
-        | Statement::Atomic { access, value, .. } => Some((access, *value)),
-        _ => None,
-    });
-    let (count, alignments) = (
-        |value: Value| extents(&program.graph, value).iter().product::<i64>() as usize,
-        alignments(program, variant),
-    );
+    let moved = flatten(&program.body).into_iter().filter_map(Statement::moved);
+    let count = |value| element_count(&program.graph, value);
+    let alignments = alignments(program, variant);
     let lanes_for = |access: &Access, value: Value| {
         let is_aligned = variant.classes[access.buffer] != Class::Any;
         let alignment = if is_aligned { alignments[access.offsets.index()] } else { 1 };
@@ -111,8 +104,7 @@ impl Lowering<'_> {
     /// The thread whose number differs from this one's in `bit`.
     pub(super) fn partner(&mut self, bit: i64) -> Scalar {
         let (thread, bit) = (self.builder.thread(), self.int(bit));
-        let (either, both) = (self.builder.or(thread, bit), self.builder.and(thread, bit));
-        self.builder.sub(either, both)
+        xor(&mut self.builder, thread, bit)
     }
 
     pub(super) fn threads(&self) -> i64 {
@@ -353,7 +345,7 @@ impl Lowering<'_> {
         totals: &[Vector],
     ) -> Vec<Vector> {
         let (dtype, extents) = (self.graph.dtype(value), self.extents(value));
-        let bytes = extents.iter().product::<i64>() as usize * held(dtype).bytes();
+        let bytes = self.held_bytes(value);
         let (memory, part) =
             (self.reserve(bytes * warps.count as usize), self.field(warps.unit, warps.count));
         let writes = Layout {
@@ -365,16 +357,11 @@ impl Lowering<'_> {
         self.publish(value, own_part, &writes, totals);
         let total = |spot: &Spot| {
             let point = self.point(*spot);
-            let (position, mask) = (self.flat(&point.at, &extents), self.inside(None, &point));
+            let (position, mask) = self.locate(&point, &extents);
             let parts = Vec::from_iter((0..warps.count).map(|part| {
                 let part = self.int(part);
                 let start = self.advance(memory, part, bytes);
-                let vector = self.read(start, held(dtype), &position, mask);
-                if dtype == DType::Bool {
-                    self.builder.cast(DType::I32, dtype, vector)
-                } else {
-                    vector
-                }
+                self.read_held(start, dtype, &position, mask)
             }));
             parts[1..]
                 .iter()

@@ -160,9 +160,7 @@ impl<'p> Lowering<'p> {
                 let spot = self.origin(self.graph.rank(value));
                 vec![self.vector(value, spot)]
             }
-            Carried::Registers(layout) => {
-                layout.spots.iter().map(|spot| self.vector(value, *spot)).collect()
-            }
+            Carried::Registers(layout) => self.vectors(value, layout),
             Carried::Memory(memory) => {
                 if !matches!(self.home(value), Some(Home::Memory(own)) if own == memory) {
                     self.fill_memory(value, *memory, &[value], &mut |own, spot| {

@@ -1,13 +1,18 @@
 //! From a program to a kernel, statement by statement.
 
 mod access;
+mod atomic;
+mod bounds;
 mod evaluate;
 mod index;
+mod keep;
 mod layout;
 mod loops;
 mod nest;
+mod order;
 mod product;
 mod runs;
+mod staging;
 mod tensor_cores;
 mod wide_store;
 
@@ -21,9 +26,10 @@ use seamweld_kernel::{Builder, Pointer, Scalar, Vector};
 
 use crate::facts::{Facts, extents, is_single};
 use crate::program::{Program, Statement, flatten};
-use crate::{Class, Lowered, MAX_BLOCK, MULTIPLE, Machine, Proof, Synchronisation, Variant, slot};
+use crate::{Class, Lowered, MAX_BLOCK, MULTIPLE, Machine, Proof, Variant, slot};
 use access::Strided;
-use index::{Bounds, Form, Point, Spot};
+use bounds::Bounds;
+use index::{Form, Point, Spot};
 use tensor_cores::Products;
 
 /// The most memory that one instance may keep.
@@ -67,7 +73,7 @@ struct Scope {
     vectors: FxHashMap<(Value, Spot), Vector>,
     forms: FxHashMap<(Value, Spot), Option<Form>>,
     /// The operands of products, as tensor cores read them.
-    staged: FxHashMap<tensor_cores::Operand, Pointer>,
+    staged: FxHashMap<staging::Operand, Pointer>,
     /// How much scratch memory was in use when it opened.
     top: usize,
 }
@@ -380,163 +386,6 @@ impl<'p> Lowering<'p> {
                 Statement::Loop(_) => unreachable!("it was lowered above"),
             }
         }
-    }
-
-    fn barrier(&mut self) {
-        if self.attempt.team != Team::Core {
-            self.builder.barrier();
-            self.touched.clear();
-        }
-    }
-
-    fn touch(&mut self, statement: &Statement) {
-        let is_write = !matches!(statement, Statement::Load { .. });
-        self.touched.extend(statement.access().map(|access| (access.buffer, is_write)));
-    }
-
-    /// Parts an access from earlier ones that other threads of the instance may have made to the same elements.
-    fn order(&mut self, statement: &Statement) {
-        let (Some(access), Machine::Gpu { synchronisation, .. }) =
-            (statement.access(), self.machine)
-        else {
-            return;
-        };
-        let (is_write, is_atomic) = (
-            !matches!(statement, Statement::Load { .. }),
-            matches!(statement, Statement::Atomic { .. }),
-        );
-        // One atomic element may be a lock, which guards every buffer.
-        let is_lock = is_atomic
-            && is_single(self.graph, access.offsets)
-            && self.touched.iter().any(|own| own.1);
-        let conflicts = |&(buffer, was_write): &(usize, bool)| {
-            (buffer == access.buffer || self.variant.is_aliased) && (is_write || was_write)
-        };
-        let is_needed = match synchronisation {
-            Synchronisation::WhereNeeded => is_lock || self.touched.iter().any(conflicts),
-            Synchronisation::Own => false,
-            Synchronisation::Everywhere => true,
-        };
-        if is_needed {
-            self.barrier();
-        }
-        self.touch(statement);
-    }
-
-    /// The operands that computing `value` reads.
-    fn operands(&self, value: Value) -> Vec<Value> {
-        match self.facts.accumulations.get(&value) {
-            Some(&[sums, product]) => [&[sums], &self.graph.node(product).operands[..]].concat(),
-            None => self.graph.node(value).operands.to_vec(),
-        }
-    }
-
-    /// `values` and what they need that has no home yet, operands first.
-    fn homeless(&self, values: &[Value]) -> Vec<Value> {
-        let (mut pending, mut seen) = (values.to_vec(), FxHashSet::default());
-        while let Some(value) = pending.pop() {
-            if self.home(value).is_none() && seen.insert(value) {
-                pending.extend(self.operands(value));
-            }
-        }
-        let mut found = Vec::from_iter(seen);
-        found.sort_unstable();
-        found
-    }
-
-    /// Computes the kept values that `values` need.
-    fn prepare(&mut self, values: &[Value]) {
-        self.prepare_before(values, usize::MAX);
-    }
-
-    /// The same, but only those that need no input from position `latest` on.
-    fn prepare_before(&mut self, values: &[Value], latest: usize) {
-        let is_due =
-            |value: &Value| self.facts[*value].is_kept && self.facts[*value].latest < latest;
-        let due = Vec::from_iter(self.homeless(values).into_iter().filter(is_due));
-        for (position, &value) in due.iter().enumerate() {
-            // A reduction that comes next keeps its operand as it goes.
-            let is_left = |next: &Value| {
-                matches!(self.graph.node(*next).op, Op::Reduce { .. })
-                    && self.graph.node(*next).operands[0] == value
-            };
-            let is_plain = matches!(
-                self.graph.node(value).op,
-                Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast
-            ) && !self.facts.accumulations.contains_key(&value);
-            if !(is_plain
-                && self.attempt.team == Team::Core
-                && due.get(position + 1).is_some_and(is_left))
-            {
-                self.keep(value);
-            }
-        }
-    }
-
-    fn keep(&mut self, value: Value) {
-        let node = self.graph.node(value);
-        match (&node.op, self.attempt.team) {
-            _ if let Some(&[sums, product]) = self.facts.accumulations.get(&value) => {
-                self.multiply(value, product, Some(sums))
-            }
-            (Op::Contract { .. }, _) => self.multiply(value, value, None),
-            (Op::Constant(tensor), _) => self.tabulate(value, tensor),
-            (Op::Reduce { combiner, axes }, Team::Registers(_)) => {
-                self.reduce_across(value, *combiner, axes)
-            }
-            (Op::Reduce { combiner, axes }, _) => self.reduce(value, *combiner, axes),
-            (Op::Scan { combiner, axis }, _) => self.scan(value, *combiner, *axis),
-            _ => self.fill(value, &[value], &mut |own, spot| own.vector(value, spot)),
-        }
-    }
-
-    /// Gives `value` a home with what `element` computes from `sources`.
-    fn fill(
-        &mut self,
-        value: Value,
-        sources: &[Value],
-        element: &mut dyn FnMut(&mut Self, Spot) -> Vector,
-    ) {
-        if is_single(self.graph, value) {
-            let spot = self.origin(self.graph.rank(value));
-            let vector = element(self, spot);
-            self.settle(value, Home::Uniform(vector));
-        } else if let Team::Registers(_) = self.attempt.team {
-            let layout = self.layout(&self.extents(value));
-            let vectors = Vec::from_iter(layout.spots.iter().map(|spot| element(self, *spot)));
-            self.hold(value, &layout, &vectors);
-        } else {
-            let memory = self.allocate(value);
-            self.fill_memory(value, memory, sources, element);
-            self.settle(value, Home::Memory(memory));
-        }
-    }
-
-    /// Room for `value`.
-    fn allocate(&mut self, value: Value) -> Pointer {
-        self.reserve(
-            self.extents(value).iter().product::<i64>() as usize
-                * held(self.graph.dtype(value)).bytes(),
-        )
-    }
-
-    fn reserve(&mut self, bytes: usize) -> Pointer {
-        let start = match self.attempt.team {
-            Team::Registers(_) => return self.builder.shared(bytes),
-            Team::Core => self.builder.scratch(),
-            Team::Spilled => {
-                let (workspace, tile) =
-                    (self.builder.buffer(self.program.parameters.len()), self.builder.tile());
-                let step = self.builder.argument(slot::WORKSPACE);
-                let offset = self.builder.mul(tile, step);
-                self.builder.advance(workspace, offset)
-            }
-        };
-        let offset = self.int(self.top as i64);
-        // A line between blocks keeps those of a power of two out of each other's cache sets.
-        self.top += bytes.next_multiple_of(64) + 64;
-        self.peak = self.peak.max(self.top);
-        self.builder.advance(start, offset)
     }
 
     fn home(&self, value: Value) -> Option<&Home> {

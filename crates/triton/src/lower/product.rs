@@ -100,18 +100,8 @@ impl Lowering<'_> {
         corner: [Form; 3],
         [height, width]: [i64; 2],
     ) {
-        let (dtype, lanes, one) =
-            (held(self.graph.dtype(value)), self.attempt.lanes as i64, self.int(1));
-        let mut points = Vec::new();
-        for (row, first) in (0..height)
-            .flat_map(|row| (0..width).step_by(lanes as usize).map(move |first| (row, first)))
-        {
-            let column =
-                Form { base: self.offset(corner[2].base, first), steps: vec![(LANE, one)] };
-            let at =
-                vec![corner[0].clone(), Form::uniform(self.offset(corner[1].base, row)), column];
-            points.push(Point { at, lanes: lanes.min(width - first) as usize });
-        }
+        let (dtype, lanes) = (held(self.graph.dtype(value)), self.attempt.lanes as i64);
+        let points = self.tile_points(&corner, [height, width]);
         let starts = Vec::from_iter(points.iter().map(|point| {
             let spot = self.without(point, &[0]);
             self.initial(value, sums, spot)
@@ -153,8 +143,7 @@ impl Lowering<'_> {
             },
         );
         for (point, total) in points.iter().zip(totals) {
-            let (position, mask) =
-                (self.flat(&point.at, &[batches, rows, columns]), self.inside(None, point));
+            let (position, mask) = self.locate(point, &[batches, rows, columns]);
             let total = if self.graph.dtype(value).is_integer() {
                 self.builder.cast(dtype, self.graph.dtype(value), total)
             } else {
@@ -162,6 +151,22 @@ impl Lowering<'_> {
             };
             self.write(memory, dtype, &position, total, mask);
         }
+    }
+
+    /// The vectors of a tile, row by row. Its `corner` is a matrix, a row and a column.
+    fn tile_points(&mut self, corner: &[Form; 3], [height, width]: [i64; 2]) -> Vec<Point> {
+        let (lanes, one) = (self.attempt.lanes as i64, self.int(1));
+        let mut points = Vec::new();
+        for (row, first) in (0..height)
+            .flat_map(|row| (0..width).step_by(lanes as usize).map(move |first| (row, first)))
+        {
+            let column =
+                Form { base: self.offset(corner[2].base, first), steps: vec![(LANE, one)] };
+            let at =
+                vec![corner[0].clone(), Form::uniform(self.offset(corner[1].base, row)), column];
+            points.push(Point { at, lanes: lanes.min(width - first) as usize });
+        }
+        points
     }
 
     pub(super) fn initial(&mut self, value: Value, sums: Option<Value>, spot: Spot) -> Vector {

@@ -6,7 +6,7 @@ use seamweld_graph::Value;
 use seamweld_kernel::{Cache, Pointer, Scalar, Vector};
 
 use super::access::Strided;
-use super::index::Bounds;
+use super::bounds::Bounds;
 use super::nest::{UNROLL, lane_axis};
 use super::{Home, Lowering, Team};
 use crate::program::{Access, Statement, flatten};

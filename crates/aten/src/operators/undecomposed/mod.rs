@@ -5,10 +5,9 @@ mod movement;
 
 use seamweld_graph::{Combiner, DType, Formula, Graph, Result, Value};
 
-use super::EITHER;
 use super::Rule::{Many, One};
 use super::linear::vector_norm;
-use super::{DEFAULT, Row, lower};
+use super::{DEFAULT, EITHER, Row, lower};
 use crate::call::{Call, working_type};
 use crate::{Argument, Expression, Instruction};
 

@@ -6,8 +6,7 @@ use seamweld_graph::{
 
 use crate::call::Call;
 use crate::operators::normalize::rms_norm;
-use crate::operators::window::convolution;
-use crate::operators::window::windowed;
+use crate::operators::window::{convolution, windowed};
 use crate::operators::{Operator, linear, one, several};
 
 const CONVOLUTION: &str = windowed!(

@@ -10,8 +10,7 @@ use crate::call::Call;
 use crate::operators::linear::transposed_if;
 use crate::operators::quantize::{dequantize, quantize, quantize_dynamically, to_integers};
 use crate::operators::recurrent::QUANTIZED_LSTM;
-use crate::operators::window::average_pool;
-use crate::operators::window::windowed;
+use crate::operators::window::{average_pool, windowed};
 use crate::operators::{MANY, Operator, one};
 
 const BLOCKED: &str = "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0";

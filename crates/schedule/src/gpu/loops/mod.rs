@@ -8,12 +8,13 @@ mod stash;
 mod streams;
 mod team;
 
-use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable};
 use seamweld_kernel::Scalar;
 
 use super::facts::{Facts, Threads, piece_lanes};
 use super::space::Space;
 use crate::axes::{self, Axis};
+use crate::gpu::terms::{is_load, is_lookup, stored_terms};
 use crate::loops::slots_read;
 use crate::tile::{Tile, is_transposed};
 use crate::{Recipe, Step};
@@ -44,7 +45,7 @@ pub(super) fn schedule(body: &Body, facts: &mut Facts) -> Recipe {
 }
 
 fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe) -> Recipe {
-    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let terms = stored_terms(body);
     let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
     let loads = axes::load_addresses(body, &terms, facts.symbol_count());
     let work =
@@ -72,9 +73,7 @@ fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe)
 
 impl Work<'_> {
     fn has_lookups(&self) -> bool {
-        self.terms
-            .iter()
-            .any(|id| matches!(self.body.term(*id).operation, Operation::Lookup { .. }))
+        self.terms.iter().any(|id| is_lookup(self.body, *id))
     }
 
     fn merge(&self, variables: &[Variable]) -> Vec<Axis> {
@@ -108,10 +107,7 @@ impl Work<'_> {
             return self.transposing(space, row, facts);
         }
         let count = space.count();
-        let loads = self
-            .terms
-            .iter()
-            .filter(|id| matches!(self.body.term(**id).operation, Operation::Load { .. }));
+        let loads = self.terms.iter().filter(|id| is_load(self.body, **id));
         let each =
             if loads.count() >= ENOUGH_LOADS || facts.context.guards.less(&count, &MANY.into()) {
                 1

@@ -15,6 +15,7 @@ use crate::axes::{self, Axis};
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::{Evaluated, Point, Space};
+use crate::gpu::terms::is_scan;
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
 
@@ -82,21 +83,10 @@ impl<'w> Rows<'w> {
             true => (Space::new(outer, 1), work.vectors_along(inner, facts)),
             false => (work.vectors_along(outer, facts), Space::new(inner, 1)),
         };
-        let is_scan = axes::has_scan(work.body, &work.terms);
-        let longest = if is_scan { LONGEST_SCAN } else { LONGEST };
+        let has_scan = axes::has_scan(work.body, &work.terms);
+        let longest = if has_scan { LONGEST_SCAN } else { LONGEST };
         let length = facts.class(&inner.count(), 32, longest);
-        let rows = outer.count().as_constant().unwrap_or_else(|| {
-            // So few rows get larger teams, or are cut into parts, if they are long.
-            let fewest = (length > ENOUGH_THREADS / FEW_ROWS).then_some(FEWEST_ROWS);
-            match fewest
-                .into_iter()
-                .chain([FEW_ROWS, ENOUGH_THREADS])
-                .find(|limit| facts.context.guards.at_most(&outer.count(), &(*limit).into()))
-            {
-                Some(limit) => limit.min(ENOUGH_THREADS / 16),
-                None => ENOUGH_THREADS,
-            }
-        });
+        let rows = row_class(&outer.count(), length, facts);
         // A few rows are done sooner by more blocks.
         let sharers = sharing
             .filter(|(index, _)| !is_along && index + 2 == outer.axes.len() && rows > FEW_ROWS);
@@ -114,21 +104,10 @@ impl<'w> Rows<'w> {
             .as_constant()
             .unwrap_or(rows);
         let team = match weights.is_empty() {
-            true => Team::new(is_along, is_scan, [as_if, length], outer.width, sharers),
+            true => Team::new(is_along, has_scan, [as_if, length], outer.width, sharers),
             false => Team::streaming(rows, length),
         };
-        // A block of 1024 threads leaves each 64 registers.
-        let elements = team.size * team.rows * outer.width * inner.width;
-        let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
-        let is_window = !is_along
-            && team.size == 1
-            && inner.axes.len() > 1
-            && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
-        let most_points = match (is_window, is_crowded) {
-            (true, _) => WINDOW_POINTS,
-            (_, true) => MOST_POINTS / 2,
-            _ => MOST_POINTS,
-        };
+        let most_points = most_points(work, team, &outer, &inner);
         let points = (length + team.size - 1) / team.size;
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -165,19 +144,18 @@ impl<'w> Rows<'w> {
             self.load_ahead(&mut tile, &mut row);
         }
         row.stash = self.stash(&mut tile, &passes.passes, facts.gpu);
-        let is_scan =
-            |id: &TermId| matches!(self.work.body.term(*id).operation, Operation::Scan(_));
+        let body = self.work.body;
         for (number, pass) in passes.passes.iter().enumerate() {
-            let is_backwards = number % 2 == 1 && !pass.running.iter().any(is_scan);
+            let is_backwards = number % 2 == 1 && !axes::has_scan(body, &pass.running);
             let start = Total::identities(&mut tile, &pass.running);
             let totals = pass.running.iter().zip(row.pass(&mut tile, pass, start, is_backwards));
             let (ids, mut totals): (Vec<TermId>, Vec<_>) =
-                totals.filter(|(id, _)| !is_scan(id)).unzip();
+                totals.filter(|(id, _)| !is_scan(body, **id)).unzip();
             self.team.combine(&mut tile, &mut totals);
             for (id, Total { vector, .. }) in ids.into_iter().zip(totals) {
-                let differs = self.team.is_along
-                    || self.work.body.term(id).variables.contains(row.chunk.variable);
-                let is_wasteful = !differs && self.work.body.term(id).dtype.is_float();
+                let differs =
+                    self.team.is_along || body.term(id).variables.contains(row.chunk.variable);
+                let is_wasteful = !differs && body.term(id).dtype.is_float();
                 let vector = if is_wasteful { tile.first_everywhere(vector) } else { vector };
                 tile.assume(id, vector);
             }
@@ -292,6 +270,33 @@ impl<'w> Rows<'w> {
             self.outer.describe(),
             self.inner.describe()
         )
+    }
+}
+
+/// A constant `count` of rows of this `length`, or else a number that stands for its class.
+fn row_class(count: &Size, length: i64, facts: &mut Facts) -> i64 {
+    count.as_constant().unwrap_or_else(|| {
+        // So few rows get larger teams, or are cut into parts, if they are long.
+        let fewest = (length > ENOUGH_THREADS / FEW_ROWS).then_some(FEWEST_ROWS);
+        let mut limits = fewest.into_iter().chain([FEW_ROWS, ENOUGH_THREADS]);
+        let limit = limits.find(|limit| facts.context.guards.at_most(count, &(*limit).into()));
+        limit.map_or(ENOUGH_THREADS, |limit| limit.min(ENOUGH_THREADS / 16))
+    })
+}
+
+/// How many points a thread of `team` has the registers for.
+fn most_points(work: &Work, team: Team, outer: &Space, inner: &Space) -> i64 {
+    // A block of 1024 threads leaves each 64 registers.
+    let elements = team.size * team.rows * outer.width * inner.width;
+    let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
+    let is_window = !team.is_along
+        && team.size == 1
+        && inner.axes.len() > 1
+        && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
+    match (is_window, is_crowded) {
+        (true, _) => WINDOW_POINTS,
+        (_, true) => MOST_POINTS / 2,
+        _ => MOST_POINTS,
     }
 }
 

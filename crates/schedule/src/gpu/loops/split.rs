@@ -3,13 +3,14 @@
 //! Each pass is then a launch. It leaves the totals of every part in memory, and the launches after it combine
 //! those. A scan takes two: one for the totals, and one in which each part starts from those before it.
 
-use seamweld_fuse::{Operation, TermId};
+use seamweld_fuse::TermId;
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Scalar};
 
 use super::rows::{Row, Rows};
 use super::team::Total;
 use crate::gpu::facts::Facts;
+use crate::gpu::terms::is_scan;
 use crate::tile::{Pass, Passes, Tile, round_up, working_type};
 use crate::{Recipe, Step};
 
@@ -28,8 +29,9 @@ impl<'r> Split<'r> {
     /// `None` if the rows mix scans and reductions.
     pub fn new(rows: &'r Rows, parts: i64, facts: &mut Facts) -> Option<Self> {
         let (body, passes) = (rows.work.body, rows.start(facts, &[], &[]).1.passes);
-        let is_scan = |id: &TermId| matches!(body.term(*id).operation, Operation::Scan(_));
-        let scans = passes.iter().flat_map(|pass| &pass.running).filter(|id| is_scan(id)).count();
+
+        let scans =
+            passes.iter().flat_map(|pass| &pass.running).filter(|id| is_scan(body, **id)).count();
         let is_scan = passes.len() == 1 && scans == passes[0].running.len() && scans > 0;
         let totals: Vec<_> =
             passes.into_iter().map(|pass| pass.running).filter(|ids| !ids.is_empty()).collect();

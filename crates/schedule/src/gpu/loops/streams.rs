@@ -1,18 +1,19 @@
 //! Sums of products with a matrix of weights, which a team of threads reads a line of.
 
-use seamweld_fuse::{Body, Nest, Operation, Store, TermId, Variables};
+use seamweld_fuse::{Body, Nest, Operation, TermId, Variables};
 use seamweld_graph::Size;
 use seamweld_kernel::{Binary, Combiner};
 
+use crate::Step;
 use crate::gpu::facts::Facts;
 use crate::gpu::preparation::{is_fixed, pack};
-use crate::{Step, axes};
+use crate::gpu::terms::stored_terms;
 
 /// The matrices of weights that the group's sums multiply by, as narrow as they are before that.
 pub(super) fn weights(body: &Body) -> Vec<TermId> {
     let Nest::Rows { outer, inner } = &body.nest else { return Vec::new() };
     let [outer, inner]: [Variables; 2] = [outer, inner].map(|variables| variables.iter().collect());
-    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let terms = stored_terms(body);
     let sums = terms
         .iter()
         .map(|id| body.term(*id))

@@ -1,16 +1,17 @@
 //! What follows a product. The sums pass through scratch memory, which gives each thread whole pieces of
 //! a row and keeps the code a short loop.
 
-use seamweld_fuse::{Body, Operation, Store, TermId};
+use seamweld_fuse::{Body, Operation, TermId};
 use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Binary, DType, Literal, Pointer, Scalar, Vector};
 
-use super::form::{Form, Unit, is_half};
+use super::form::{Form, Unit};
 use super::grid::{Grid, Spot};
 use super::squares::{Squares, swap_pairs};
 use crate::axes::{self, Axis};
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
+use crate::gpu::terms::{is_half, is_load, stored_terms};
 use crate::tile::{Tile, working_type};
 
 /// The rows of the sums that each warp holds.
@@ -73,7 +74,7 @@ impl Epilogue {
         is_scarce: bool,
         facts: &mut Facts,
     ) -> Self {
-        let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+        let terms = stored_terms(body);
         let mut affines = axes::affines_of(body, &terms);
         affines.extend(body.stores.iter().map(|store| &store.access.at));
         let [rows, columns] =
@@ -81,8 +82,7 @@ impl Epilogue {
         let width = facts.width(&columns, unit.lanes());
         let (row_terms, column_terms): (Vec<TermId>, Vec<TermId>) =
             terms.iter().partition(|id| body.term(**id).variables.meets(axes::variables(&rows)));
-        let waits_for_memory =
-            row_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Load { .. }));
+        let waits_for_memory = row_terms.iter().any(|id| is_load(body, *id));
         let step =
             |axes: &[Axis]| axes.last().map(|axis| body.stores[0].access.at.step(axis.variable));
         let is_down_columns =

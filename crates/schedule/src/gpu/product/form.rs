@@ -7,6 +7,7 @@ use seamweld_kernel::{Binary, DType};
 use crate::axes;
 use crate::gpu::Precision;
 use crate::gpu::facts::piece_lanes;
+use crate::gpu::terms::{is_half, is_lookup, is_product, literal};
 
 /// The variables in each role, in the order in which they are counted.
 pub(super) struct Form {
@@ -35,8 +36,7 @@ impl Form {
         let operands = [0, 1].map(|side| body.term(term).operands[side]);
         let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
         let lhs_terms = axes::nest_terms(body, [operands[0]]);
-        let is_attention =
-            lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Product(_)));
+        let is_attention = lhs_terms.iter().any(|id| is_product(body, *id));
         // Batches that share the second operand are just more rows.
         let (batch, shared): (Vec<_>, Vec<_>) = product.batch.iter().partition(|variable| {
             is_attention || body.term(operands[1]).variables.contains(**variable)
@@ -71,9 +71,7 @@ impl Unit {
         let sources: Vec<_> =
             operands.iter().map(|id| body.term(source(body, *id).0).dtype).collect();
         // A thread that meets a bad index ends, and the tensor cores need every thread of a warp.
-        let may_end_early = Form::terms(body)
-            .iter()
-            .any(|id| matches!(body.term(*id).operation, Operation::Lookup { .. }));
+        let may_end_early = Form::terms(body).iter().any(|id| is_lookup(body, *id));
         let precision = if may_end_early { Precision::F32 } else { precision };
         let dtype = match dtype {
             DType::F16 | DType::BF16 | DType::F32 if may_end_early => DType::F32,
@@ -116,27 +114,18 @@ impl Unit {
     }
 }
 
-pub(super) fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
 /// The 16-bit term that an operand merely widens or scales, with the factor; or else the operand itself.
 /// Scaling the sums instead lets the operand be copied as it is.
 pub(super) fn source(body: &Body, id: TermId) -> (TermId, f64) {
     let term = body.term(id);
-    let literal = |side: usize| match body.term(term.operands[side]).operation {
-        Operation::Literal(literal) => Some((term.operands[1 - side], literal.to_f64())),
-        _ => None,
-    };
+    let scaled = |side: usize| Some((term.operands[1 - side], literal(body, term.operands[side])?));
     let inner = match term.operation {
         Operation::Cast
             if term.dtype == DType::F32 && is_half(body.term(term.operands[0]).dtype) =>
         {
             Some((term.operands[0], 1.0))
         }
-        Operation::Binary(Binary::Mul) if term.dtype.is_float() => {
-            literal(1).or_else(|| literal(0))
-        }
+        Operation::Binary(Binary::Mul) if term.dtype.is_float() => scaled(1).or_else(|| scaled(0)),
         _ => None,
     };
     let peeled = inner.map(|(inner, factor)| (source(body, inner), factor));

@@ -50,11 +50,7 @@ pub(super) fn step(
     let mut tile = facts.start(body, &Form::terms(body), threads, &counts);
     let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.rows_first());
     let zeros = vec![tile.zero(unit.dtype); Dot::vectors(size[1] as usize, unit.lanes() as usize)];
-    let part = tile.value_of(&part.map_or_else(Affine::default, Affine::from));
-    let (first, length, last) =
-        (tile.times(part, &steps), tile.size(&steps), tile.size(&all_steps));
-    let end = tile.builder.add(first, length);
-    let end = tile.builder.min(end, last);
+    let [first, end] = steps_of_part(&mut tile, part, &steps, &all_steps);
     let (step, sums) = tile.builder.begin_loop(first, end, 1, &zeros);
     let buffer = tile.builder.begin_stage(buffer_bytes(size) as usize, buffers as usize);
     let [lhs, rhs] = [0, 1].map(|side| {
@@ -65,17 +61,17 @@ pub(super) fn step(
         destination
     });
     tile.builder.end_stage();
-    let sums = epilogue
-        .squares
-        .map(|squares| squares.multiply(&mut tile, [lhs, rhs], &sums))
-        .unwrap_or_else(|| {
-            let dot = unit.dot(size[1], unit.line(), is_transposed);
-            let lhs = own_rows(&mut tile, lhs);
+    let sums = match epilogue.squares {
+        Some(squares) => squares.multiply(&mut tile, [lhs, rhs], &sums),
+        None => {
+            let (dot, lhs) =
+                (unit.dot(size[1], unit.line(), is_transposed), own_rows(&mut tile, lhs));
             let sums = tile.builder.dot(dot, lhs, rhs, &sums);
             // A dot that runs on into the next step takes one more buffer.
             tile.builder.await_dots((unit.has_tensor_cores() && buffers > 3).into());
             sums
-        });
+        }
+    };
     let sums = tile.builder.end_loop(&sums);
     tile.builder.await_dots(0);
     epilogue.run(
@@ -93,6 +89,14 @@ pub(super) fn step(
     );
     let sharers = facts.gpu.multiprocessors as i64 * residents;
     facts.finish_among(tile, tiles, summary, sharers, size[1] / 2 + 40)
+}
+
+/// The first step of depth of the tile's `part`, and the one after its last.
+fn steps_of_part(tile: &mut Tile, part: Option<Variable>, each: &Size, all: &Size) -> [Scalar; 2] {
+    let part = tile.value_of(&part.map_or_else(Affine::default, Affine::from));
+    let (first, length, last) = (tile.times(part, each), tile.size(each), tile.size(all));
+    let end = tile.builder.add(first, length);
+    [first, tile.builder.min(end, last)]
 }
 
 pub(super) fn offset(tile: &mut Tile, pointer: Pointer, bytes: i64) -> Pointer {

@@ -12,12 +12,13 @@ mod operand;
 mod shape;
 mod squares;
 
-use seamweld_fuse::{Body, Nest, Operation, Store, Term, TermId, Variable, Variables};
+use seamweld_fuse::{Body, Nest, Operation, Term, TermId, Variable, Variables};
 use seamweld_kernel::{Combiner, DType};
 
 use super::facts::Facts;
 use super::preparation::{pack, split_off};
 use super::{Precision, loops};
+use crate::gpu::terms::{is_product, stored_terms};
 use crate::tile::working_type;
 use crate::{Recipe, axes};
 use form::{Form, Unit};
@@ -25,10 +26,7 @@ use form::{Form, Unit};
 pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     let form = Form::new(body, id, facts.symbol_count());
     let lhs_terms = axes::nest_terms(body, [form.operands[0]]);
-    let scores = lhs_terms
-        .iter()
-        .copied()
-        .find(|id| matches!(body.term(*id).operation, Operation::Product(_)));
+    let scores = lhs_terms.iter().copied().find(|id| is_product(body, *id));
     if scores.is_some()
         || lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Reduce(_)))
     {
@@ -58,7 +56,7 @@ fn in_parts(mut body: Body, mut form: Form, unit: Unit, facts: &mut Facts) -> Re
     // The first operand's place among the terms goes to the partial sums, so nothing else may need it.
     let may_split = unit.dtype.is_float()
         && part.0 < Variables::CAPACITY / 2
-        && !axes::nest_terms(&body, body.stores.iter().flat_map(Store::roots)).contains(&lhs);
+        && !stored_terms(&body).contains(&lhs);
     let parts = if may_split { shape::parts(&body, &form, unit, facts) } else { 1 };
     if parts == 1 {
         return matrix::step(&body, &form, unit, None, facts).into();

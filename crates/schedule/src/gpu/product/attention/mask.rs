@@ -5,18 +5,15 @@
 //! A NaN or an infinity would survive a weight of zero, so other launches search the values for one, and the keys
 //! under an added mask. A tile whose batch has any skips nothing.
 
-use seamweld_fuse::{
-    Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variable, Variables,
-};
+use seamweld_fuse::{Affine, Body, Nest, Operation, Store, Term, TermId, Variable, Variables};
 use seamweld_graph::Size;
 use seamweld_kernel::block::WARP;
-use seamweld_kernel::{
-    Address, Binary, Combiner, Comparison, DType, Literal, Scalar, Unary, Vector,
-};
+use seamweld_kernel::{Address, Binary, Combiner, Comparison, DType, Scalar, Unary, Vector};
 
 use crate::axes::{self, NO_VARIABLE};
 use crate::gpu::product::form::Form;
 use crate::gpu::space::Space;
+use crate::gpu::terms::{access, constant, is_lookup, literal, push, push_over};
 use crate::tile::{Place, Tile};
 
 /// No finite score changes a number this low.
@@ -63,11 +60,6 @@ pub(super) struct Reach {
     pub end: Scalar,
     /// The masks change nothing before this key.
     pub plain_end: Scalar,
-}
-
-fn literal(body: &Body, id: TermId) -> Option<f64> {
-    let Operation::Literal(literal) = body.term(id).operation else { return None };
-    Some(literal.to_f64())
 }
 
 fn is_widening(body: &Body, term: &Term) -> bool {
@@ -130,7 +122,7 @@ impl Masks {
         let sources = axes::nest_terms(body, self.list.iter().map(|mask| mask.term()));
         let used: Variables =
             sources.iter().flat_map(|id| body.term(*id).variables.iter()).collect();
-        let is_checked = |id: &TermId| matches!(body.term(*id).operation, Operation::Lookup { .. });
+        let is_checked = |id: &TermId| is_lookup(body, *id);
         if !used.meets(form.depth.iter().collect()) || sources.iter().any(is_checked) {
             return None;
         }
@@ -329,28 +321,4 @@ impl Reach {
             plain_end: builder.sub(keys, changed),
         }
     }
-}
-
-fn access(at: Affine) -> Access {
-    Access { at, lookups: Vec::new() }
-}
-
-fn constant(body: &mut Body, dtype: DType, value: f64) -> TermId {
-    push(body, Operation::Literal(Literal::from_f64(dtype, value)), &[], dtype)
-}
-
-fn push(body: &mut Body, operation: Operation, operands: &[TermId], dtype: DType) -> TermId {
-    let variables = operands.iter().flat_map(|id| body.term(*id).variables.iter()).collect();
-    push_over(body, operation, operands, dtype, variables)
-}
-
-fn push_over(
-    body: &mut Body,
-    operation: Operation,
-    operands: &[TermId],
-    dtype: DType,
-    variables: Variables,
-) -> TermId {
-    body.terms.push(Term { operation, operands: operands.into(), dtype, variables });
-    TermId(body.terms.len() - 1)
 }

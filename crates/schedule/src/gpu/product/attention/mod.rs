@@ -12,13 +12,14 @@ use seamweld_kernel::block::Dot;
 use seamweld_kernel::{DType, Factor, Literal, Pointer, Scalar, Vector};
 
 use super::epilogue::{self, Epilogue};
-use super::form::{Form, Unit, is_half, source};
+use super::form::{Form, Unit, source};
 use super::matrix::{RING_BYTES, bind_tile, offset, own_rows};
 use super::operand::{Block, Operand};
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
 use crate::gpu::preparation::{is_fixed, on_host};
 use crate::gpu::space::Space;
+use crate::gpu::terms::is_half;
 use crate::gpu::{Precision, loops};
 use crate::tile::{Tile, working_type};
 use crate::{Recipe, Step};

@@ -6,6 +6,7 @@
 use seamweld_fuse::{Body, Operation, TermId, Variables};
 use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary, Vector};
 
+use super::{F32, constant};
 use crate::axes;
 use crate::tile::{Chunk, Tile};
 
@@ -87,10 +88,9 @@ impl Softmax {
 
     /// What the exponentials of the row that is bound must be multiplied by.
     pub fn factor(&self, tile: &mut Tile, maximum: Vector, sum: Vector, chunk: Chunk) -> Vector {
-        const F32: DType = DType::F32;
         tile.assume(self.maximum, maximum);
         tile.assume(self.sum, sum);
-        let (zero, one) = (tile.zero(F32), tile.builder.constant(Literal::from_f64(F32, 1.0)));
+        let (zero, one) = (tile.zero(F32), constant(tile, 1.0));
         self.links.iter().fold(one, |factor, link| {
             let is_zero = match *link {
                 Link::Scale(op, by) => {
