@@ -1,8 +1,5 @@
 """What the tests of MLIR share."""
 
-import subprocess
-import sys
-
 import pytest
 from support import ROOT, needs_card
 
@@ -17,12 +14,6 @@ devices = pytest.mark.parametrize(
         pytest.param({"device": "cuda"}, id="gpu", marks=needs_card),
     ],
 )
-
-
-def command(*words):
-    """The exit status, standard output and standard error of `seamweld`."""
-    done = subprocess.run([sys.executable, "-m", "seamweld", *map(str, words)], capture_output=True, text=True)
-    return done.returncode, done.stdout, done.stderr
 
 
 def call(model, *arguments):

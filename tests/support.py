@@ -1,5 +1,8 @@
 """Small models and comparisons that the tests share."""
 
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +11,11 @@ import onnx.parser
 import pytest
 import seamweld
 from engines import onnxruntime_loader
+from seamweld import _native
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "block.onnx"
+COMMAND = [sys.executable, "-m", "seamweld"]
 ARITHMETIC = """
     (float[rows, columns] x, float[rows, columns] y) => (float[rows, columns] sum, float[columns, rows] turned)
     { sum = Add(x, y)  turned = Transpose(x) }
@@ -33,6 +38,20 @@ def parse(text, opset=20):
 
 def compile_text(text, opset=20, **options):
     return seamweld.compile(parse(text, opset).SerializeToString(), **options)
+
+
+def command(*words):
+    """The exit status, standard output and standard error of `seamweld`."""
+    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def build_driver(source, folder):
+    """Compiles C into a stand-in for NVIDIA's driver. The functions that it lacks do nothing, and succeed."""
+    names = {name.decode() for name in re.findall(rb"(cu[A-Z]\w+)\0", Path(_native.__file__).read_bytes())}
+    rest = "".join(f"\nint {name}() {{ return 0; }}" for name in names if f"int {name}(" not in source)
+    words = ["cc", "-O1", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / "libcuda.so.1"]
+    subprocess.run(words, input=source + rest, text=True, check=True)
 
 
 def why_no_card():

@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
+from support import COMMAND
 
 EVERY_EXECUTOR_AND_MEMORY = """
 6 5 (C0 G0 G0) (G0 G0 P0) (N G0 M0) (G0M0B0 G0 N) (G0G0 G0 G0C0) (M0 G0 G0)
@@ -18,7 +18,7 @@ EVERY_EXECUTOR_AND_MEMORY = """
 
 
 def bandwidth(*words, variables=""):
-    command = [sys.executable, "-m", "seamweld", "bandwidth", *words, "--json"]
+    command = [*COMMAND, "bandwidth", *words, "--json"]
     environment = os.environ | dict(pair.split("=") for pair in variables.split())
     run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert run.returncode == 0, run.stderr

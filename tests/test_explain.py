@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 import seamweld
-from mlir_support import AXPY, KERNELS, RMS_NORM, command, devices
-from support import EXAMPLE, LOOP, compile_text, normal, tokens
+from mlir_support import AXPY, KERNELS, RMS_NORM, devices
+from support import EXAMPLE, LOOP, command, compile_text, normal, tokens
 
 LAYER = (
     """(float[m, 256] x, float[256, 512] w) => (float[m, 512] y) { p = MatMul(x, w)  q = Relu(p)  y = Softmax(q) }"""

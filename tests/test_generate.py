@@ -1,15 +1,13 @@
 """Text generation, on tiny models that are made here."""
 
 import json
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 import seamweld
 from llm_support import LLAMA, make_weights, reference_logits, save_model, save_tensors
-from support import assert_close, needs_card
+from support import assert_close, command, needs_card
 
 DEVICES = [
     pytest.param({}, id="cpu"),
@@ -31,12 +29,6 @@ def model(folder):
 
 def prompt(length):
     return np.random.default_rng(length).integers(256, size=length).tolist()
-
-
-def command(*words):
-    return subprocess.run(
-        [sys.executable, "-m", "seamweld", "generate", *map(str, words)], capture_output=True, text=True
-    )
 
 
 @pytest.mark.parametrize("options", DEVICES)
@@ -142,13 +134,14 @@ def test_bad_prompts_and_weights(model, tmp_path):
 
 
 def test_the_command_reports_and_traces(model, folder, tmp_path):
-    done = command(folder, "--prompt", "hi", "--max-tokens", 12, "--json", "--trace", tmp_path / "trace.json")
-    report, (expected,) = json.loads(done.stdout), model.generate(["hi"], max_tokens=12)
+    words = ["generate", folder, "--prompt", "hi"]
+    _, text, _ = command(*words, "--max-tokens", 12, "--json", "--trace", tmp_path / "trace.json")
+    report, (expected,) = json.loads(text), model.generate(["hi"], max_tokens=12)
     assert (report["text"], report["token_ids"]) == (expected.text, expected.token_ids)
     assert report["prefill_tokens_per_second"] > 0 < report["decode_tokens_per_second"]
     assert any("layer1" in event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"])
-    failed = command(folder, "--prompt", "hi", "--top-p", 0)
-    assert (failed.returncode, failed.stdout, "top-p must be" in failed.stderr) == (1, "", True)
+    status, text, error = command(*words, "--top-p", 0)
+    assert (status, text, "top-p must be" in error) == (1, "", True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import fcntl
 import json
 import signal
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 import seamweld
 from llm_support import LLAMA, make_weights, save_model, save_tensors
 from seamweld import transfer
-from support import needs_card
+from support import COMMAND, needs_card
 from transfer_support import SLACK, eventually
 
 # Two chunks and ten pages, of which the last is not full.
@@ -28,7 +27,7 @@ def folder(tmp_path_factory):
 
 
 def start(*words):
-    command = [sys.executable, "-m", "seamweld", "generate", *map(str, words)]
+    command = [*COMMAND, "generate", *map(str, words)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

@@ -2,14 +2,11 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from seamweld import _native
-from support import EXAMPLE
+from support import COMMAND, EXAMPLE, build_driver
 
 ANSWERS = {
     "cuInit": '() { return setting("INIT", 0); }',
@@ -46,11 +43,7 @@ print(numpy.isfinite(seamweld.compile(path).run(None, {"tokens": tokens})[0]).al
 @pytest.fixture(scope="module")
 def driver_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    names = {name.decode() for name in re.findall(rb"(cu[A-Z]\w+)\0", Path(_native.__file__).read_bytes())}
-    functions = dict.fromkeys(names, "() { return 0; }") | ANSWERS
-    source = PRELUDE + "\n".join(f"int {name}{rest}" for name, rest in functions.items())
-    command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / "libcuda.so.1"]
-    subprocess.run(command, input=source, text=True, check=True)
+    build_driver(PRELUDE + "\n".join(f"int {name}{rest}" for name, rest in ANSWERS.items()), folder)
     return folder
 
 
@@ -84,7 +77,7 @@ def test_the_fault_is_named_and_the_process_still_works(driver_folder, settings,
 )
 def test_the_doctor_names_the_fault_and_a_remedy(driver_folder, settings, subject, words):
     environment = os.environ | settings | {"LD_LIBRARY_PATH": str(driver_folder)}
-    command = [sys.executable, "-m", "seamweld", "doctor", "--json"]
+    command = [*COMMAND, "doctor", "--json"]
     done = subprocess.run(command, env=environment, text=True, capture_output=True)
     findings = {finding["subject"]: finding for finding in json.loads(done.stdout)}
     assert (done.returncode, findings[subject]["level"], findings["transport tcp"]["level"]) == (1, "ERROR", "PASS")

@@ -6,8 +6,8 @@ import mlir_peers
 import numpy as np
 import pytest
 import seamweld
-from mlir_support import AXPY, RMS_NORM, call, command
-from support import EXAMPLE, assert_close, compile_text, normal, tokens
+from mlir_support import AXPY, RMS_NORM, call
+from support import EXAMPLE, assert_close, command, compile_text, normal, tokens
 
 needs_vendor = pytest.mark.skipif(not importlib.util.find_spec("ascendnpuir"), reason="ascendnpu-ir is absent")
 EPILOGUE = """

@@ -4,7 +4,6 @@ import io
 import json
 import resource
 import subprocess
-import sys
 import zipfile
 import zlib
 
@@ -14,7 +13,7 @@ import pytest
 import seamweld
 from llm_support import save_model
 from mlir_support import call
-from support import EXAMPLE, assert_close, normal, parse
+from support import COMMAND, EXAMPLE, assert_close, normal, parse
 
 MEMORY_CAP = 2 << 30
 
@@ -23,7 +22,7 @@ def refusal(*words):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
-    command = [sys.executable, "-m", "seamweld", *map(str, words), "--threads", "1"]
+    command = [*COMMAND, *map(str, words), "--threads", "1"]
     done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap, timeout=300)
     assert done.returncode == 1, done.stderr
     return done.stderr

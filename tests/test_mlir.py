@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import seamweld
-from mlir_support import AXPY, KERNELS, RMS_NORM, TENSORS, call, command, devices, launch
-from support import assert_close, assert_same, normal
+from mlir_support import AXPY, KERNELS, RMS_NORM, TENSORS, call, devices, launch
+from support import assert_close, assert_same, command, normal
 
 
 def function(name, **options):

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import pytest
 import seamweld
-from mlir_support import AXPY, KERNELS, RMS_NORM, TENSORS, call, command
-from support import assert_close, compile_text, normal
+from mlir_support import AXPY, KERNELS, RMS_NORM, TENSORS, call
+from support import assert_close, command, compile_text, normal
 
 GPU = {"device": "cuda", "interpret": True}
 ROWS = {"arg0": (4096, 256), "arg1": (256,)}

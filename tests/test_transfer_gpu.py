@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import subprocess
 import sys
 import time
@@ -11,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from seamweld import _native, nixl, transfer
+from seamweld import nixl, transfer
 from seamweld.transfer import Batch, Cache, Engine, Slice
+from support import build_driver
 from transfer_support import MIB, SLACK, Process, allocate, eventually, has_gpu, on_gpu, pattern, unshare
 
 KINDS = ["host", "shared", "gpu", "shared gpu"]
@@ -20,11 +20,7 @@ KINDS = ["host", "shared", "gpu", "shared gpu"]
 
 @pytest.mark.skipif(has_gpu(), reason="there is a card")
 def test_on_a_played_card(tmp_path):
-    played = Path(__file__).with_name("played_gpu.c").read_text()
-    names = {name.decode() for name in re.findall(rb"(cu[A-Z]\w+)\0", Path(_native.__file__).read_bytes())}
-    rest = "".join(f"int {name}() {{ return 0; }}\n" for name in names if f"int {name}(" not in played)
-    command = ["cc", "-O1", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
-    subprocess.run(command, input=played + rest, text=True, check=True)
+    build_driver(Path(__file__).with_name("played_gpu.c").read_text(), tmp_path)
     files = [__file__, Path(__file__).with_name("test_transfer.py")]
     # The slow tests of faults add nothing to their runs on the host's memory, with a card that is never slow.
     left_out = "torch rdma tls local deadline stopped killed sixty_four thousand idle reach_each"

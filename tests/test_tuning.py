@@ -2,13 +2,12 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import seamweld
-from mlir_support import AXPY, KERNELS, RMS_NORM, command, devices, launch
-from support import EXAMPLE, LOOP, assert_close, assert_same, compile_text, normal, tokens
+from mlir_support import AXPY, KERNELS, RMS_NORM, devices, launch
+from support import COMMAND, EXAMPLE, LOOP, assert_close, assert_same, command, compile_text, normal, tokens
 
 GPU = {"device": "cuda", "interpret": True}
 SMALL = "(float[m, 16] x, float[16, 64] w) => (float[m, 64] y) { p = MatMul(x, w)  y = Softmax(p) }"
@@ -46,7 +45,7 @@ def test_other_sizes_and_devices_have_their_own_winners(tuning_cache):
 def test_processes_share_a_cache_that_starts_damaged(tuning_cache):
     tuning_cache.parent.mkdir()
     tuning_cache.write_bytes(b"damaged" * 3)
-    words = [sys.executable, "-m", "seamweld", "run", EXAMPLE, "--tune", "--verify", "--repeat=1", "--json"]
+    words = [*COMMAND, "run", EXAMPLE, "--tune", "--verify", "--repeat=1", "--json"]
     running = [subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(3)]
     assert all(json.loads(process.communicate()[0])["verified"] for process in running)
     written = tuning_cache.stat().st_mtime_ns

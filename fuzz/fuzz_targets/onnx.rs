@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use prost::Message;
-use seamweld_onnx::{Axis, Model, Declaration, proto};
+use seamweld_onnx::{Axis, Declaration, Model, proto};
 
 const EDGES: [i64; 14] =
     [0, 1, -1, 2, -2, 3, 5, 64, 65, 1 << 31, 1 << 40, 1 << 62, i64::MAX, i64::MIN];

@@ -3,7 +3,7 @@
 use seamweld_graph::{DType, Error, Folder, Graph, Guard, Oracle, Result, Size, ensure};
 use seamweld_triton::{Parameter, Program};
 
-use super::triton::Pointer;
+use super::pointer::Pointer;
 use super::{Effects, Importer, Index, Item, unsupported};
 use crate::syntax::{Attribute, DYNAMIC, Operation, Type};
 use crate::{Function, Strictness};

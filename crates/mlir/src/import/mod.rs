@@ -14,6 +14,7 @@ mod hivm;
 mod linalg;
 mod memref;
 mod parallel;
+mod pointer;
 mod reduce;
 mod slice;
 mod tensor;
@@ -38,8 +39,8 @@ enum Item {
     Empty(Value),
     /// A block of which only the start of each axis counts, with those lengths.
     Partial(Value, Vec<Index>),
-    Pointer(triton::Pointer),
-    Window(triton::Window),
+    Pointer(pointer::Pointer),
+    Window(pointer::Window),
     Memref(memref::Memref),
     /// One of Torch's numbers.
     Number(Value),

@@ -54,19 +54,7 @@ impl Importer<'_> {
         let (windows, dtype) =
             (self.graph.view(x, coordinates, &lengths)?, self.element_type(out)?);
         if let ["pooling", _, function] = words[..] {
-            let functions = [
-                ("sum", "add", Binary::Add),
-                ("max", "max", Binary::Max),
-                ("min", "min", Binary::Min),
-            ];
-            let Some(&(_, function, binary)) = functions.iter().find(|own| own.0 == function)
-            else {
-                return unknown();
-            };
-            let windows = self.graph.cast(windows, dtype)?;
-            let pooled =
-                self.reduce_by(function, windows, &Vec::from_iter(image.len()..lengths.len()))?;
-            return self.accumulate(out, pooled, binary);
+            return self.pool(function, windows, image.len(), out);
         }
         let [taps, filter] = [&spatial, filter]
             .map(|word| String::from_iter(word.chars().map(|own| within(own).unwrap_or(own))));
@@ -77,5 +65,20 @@ impl Importer<'_> {
             false,
         )?;
         self.accumulate(out, sums, Binary::Add)
+    }
+
+    /// Combines the axes of `windows` that follow the first `rank`.
+    fn pool(&mut self, name: &str, windows: Value, rank: usize, out: &Item) -> Result<Value> {
+        let (function, binary) = match name {
+            "sum" => ("add", Binary::Add),
+            "max" => ("max", Binary::Max),
+            "min" => ("min", Binary::Min),
+            _ => return unknown(),
+        };
+        let (dtype, axes) =
+            (self.element_type(out)?, Vec::from_iter(rank..self.graph.rank(windows)));
+        let windows = self.graph.cast(windows, dtype)?;
+        let pooled = self.reduce_by(function, windows, &axes)?;
+        self.accumulate(out, pooled, binary)
     }
 }

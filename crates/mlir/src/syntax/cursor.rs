@@ -68,14 +68,17 @@ impl<'a> Parser<'a> {
         if self.items > MAX_ITEMS {
             let message =
                 format!("the limit is {MAX_ITEMS} operands, types, attributes and listed numbers");
-            return Err(self.source.error(ErrorKind::Unsupported, self.position, &message));
+            return Err(self.past_limit(&message));
         }
         Ok(())
     }
 
+    pub fn past_limit(&self, message: &str) -> Error {
+        self.source.error(ErrorKind::Unsupported, self.position, message)
+    }
+
     pub fn too_deep(&self) -> Error {
-        let message = format!("this nests deeper than the limit of {MAX_DEPTH}");
-        self.source.error(ErrorKind::Unsupported, self.position, &message)
+        self.past_limit(&format!("this nests deeper than the limit of {MAX_DEPTH}"))
     }
 
     /// What `look` finds ahead. Nothing is consumed.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seamweld_graph::{ErrorKind, Result};
+use seamweld_graph::Result;
 
 use super::cursor::Parser;
 use super::{Attribute, Block, MAX_OPERATIONS, Name, Operation, Region, Split, Successor, Type};
@@ -138,7 +138,7 @@ impl<'a> Parser<'a> {
         self.operations += 1;
         if self.operations > MAX_OPERATIONS {
             let message = format!("the limit is {MAX_OPERATIONS} operations");
-            return Err(self.source.error(ErrorKind::Unsupported, self.position, &message));
+            return Err(self.past_limit(&message));
         }
         let mut names = Vec::new();
         if self.sees("%") {
@@ -146,7 +146,7 @@ impl<'a> Parser<'a> {
         }
         if let Some((name, count)) = names.iter().find(|(_, count)| *count > MAX_RESULTS) {
             let message = format!("{name} has {count} results, and the limit is {MAX_RESULTS}");
-            return Err(self.source.error(ErrorKind::Unsupported, self.position, &message));
+            return Err(self.past_limit(&message));
         }
         let is_generic = self.sees("\"");
         let offset = self.position;

@@ -20,6 +20,9 @@ use crate::place::Start;
 use crate::{Error, TaskTime};
 pub(crate) use replay::Replay;
 
+/// The words of a kernel's parameter before its buffers: a fault record's address, and a tag.
+const HEADER: usize = 2;
+
 /// A kernel that the driver has compiled.
 pub struct CardCode {
     /// Its function.

@@ -12,7 +12,7 @@ use seamweld_kernel::tasks::TIMED_OUT;
 
 use super::chain::Chain;
 use super::woven::Woven;
-use super::{Addresses, CardCode};
+use super::{Addresses, CardCode, HEADER};
 use crate::binding::Binding;
 use crate::place::Start;
 use crate::{Error, Plan, TaskTime};
@@ -78,7 +78,7 @@ impl Replay {
             let code = binding.plan().code[launch.kernel].on_card().clone();
             let [buffers, arguments] = code.counts;
             let mut words = vec![record, (index as u64) << 32];
-            words.resize(2 + buffers, 0);
+            words.resize(HEADER + buffers, 0);
             words.extend(dispatch.arguments[..arguments].iter().map(|argument| *argument as u64));
             if let Some((start, _)) = code.views.last() {
                 words.resize(start + TensorMap::WORDS, 0);
@@ -122,12 +122,12 @@ impl Replay {
         for node in &mut self.nodes {
             for ((start, view), (map, offset)) in node.code.views.iter().zip(&node.maps) {
                 let address = addresses.of(node.buffers[view.slot]);
-                if address != node.words[2 + view.slot] {
+                if address != node.words[HEADER + view.slot] {
                     node.words[*start..][..TensorMap::WORDS]
                         .copy_from_slice(&current.encode(map, address + offset)?);
                 }
             }
-            for (word, start) in node.words[2..].iter_mut().zip(&node.buffers) {
+            for (word, start) in node.words[HEADER..].iter_mut().zip(&node.buffers) {
                 node.is_stale |= std::mem::replace(word, addresses.of(*start)) != *word;
             }
         }

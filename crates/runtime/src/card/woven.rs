@@ -14,6 +14,7 @@ use seamweld_kernel::tasks::{
     SCRATCH_ALIGNMENT,
 };
 
+use super::HEADER;
 use super::replay::Node;
 use crate::weave::{Task, Weave};
 use crate::{Binding, Bundle, Error, SuperKernel, TaskTime};
@@ -251,7 +252,7 @@ impl Seating {
         // There is only one barrier for crews.
         let most = if node.code.views.is_empty() { MOST_SEATS } else { 1 };
         let by_memory = (shared_bytes - RESERVED_BYTES).checked_div(scratch_bytes).unwrap_or(most);
-        let words = 2 + node.code.counts[0] + node.code.counts[1];
+        let words = HEADER + node.code.counts[0] + node.code.counts[1];
         Self {
             kernel: bundle.kernels.binary_search(&kernel).expect("a bundle lists its kernels"),
             seats: (bundle.threads / threads).min(by_memory).clamp(1, most),

@@ -169,12 +169,18 @@ impl Lowering<'_> {
     }
 
     /// Whether the only use of `value` is a product, perhaps by way of casts and views that have no other use.
-    fn feeds_only_a_product(&self, value: Value) -> bool {
-        let uses_it = |user: &Value| self.graph.node(*user).operands.contains(&value);
-        let Some(user) = self.graph.values().find(uses_it) else { return false };
-        let passes_on = matches!(self.graph.node(user).op, Op::Cast | Op::View(_));
-        self.facts[value].uses == 1
-            && (self.products.has(user) || passes_on && self.feeds_only_a_product(user))
+    fn feeds_only_a_product(&self, mut value: Value) -> bool {
+        let graph = self.graph;
+        while self.facts[value].uses == 1
+            && let Some(user) =
+                graph.values().find(|user| graph.node(*user).operands.contains(&value))
+        {
+            if !matches!(graph.node(user).op, Op::Cast | Op::View(_)) {
+                return self.products.has(user);
+            }
+            value = user;
+        }
+        false
     }
 
     /// Copies whole pieces if the access turns out to allow that, and otherwise moves one vector at a time.
