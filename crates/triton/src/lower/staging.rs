@@ -59,7 +59,7 @@ impl Lowering<'_> {
         ((depth + steps - 1) / steps * bytes) as usize
     }
 
-    /// The byte offset of the element at `at`: see [`Dot::offset`].
+    /// The byte offset of the element at `at`: see [`seamweld_kernel::block::Dot::offset`].
     fn swizzled(&mut self, operand: Operand, at: &[Form]) -> Scalar {
         let (size, (steps, slab_bytes)) =
             (self.graph.dtype(operand.value).bytes() as i64, self.slab(operand));
