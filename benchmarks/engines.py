@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -17,11 +17,11 @@ Session = Callable[[Feeds], Call]
 Loader = Callable[[Path, int], Session]
 
 
-def seamweld_loader() -> Loader:
+def seamweld_loader(precision: Literal["f32", "bf16"] = "f32") -> Loader:
     import seamweld
 
     def load(path: Path, threads: int) -> Session:
-        model = seamweld.compile(path, threads=threads)
+        model = seamweld.compile(path, threads=threads, precision=precision)
         return lambda feeds: lambda: model.run(None, feeds)
 
     return load

@@ -53,11 +53,11 @@ def relative_error(actual: Any, expected: Any) -> float:
     return float(np.sqrt(np.square(actual - expected).sum() / np.square(expected).sum()))
 
 
-def check(label: str, actual: Sequence[Any], expected: Sequence[Any]) -> None:
+def check(label: str, actual: Sequence[Any], expected: Sequence[Any], tolerance: float = TOLERANCE) -> None:
     """Stops the benchmark if a result is wrong."""
     for ours, theirs in zip(actual, expected, strict=True):
         error = relative_error(ours, theirs)
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise SystemExit(f"{label} is wrong: its relative error is {error:.2g}")
 
 

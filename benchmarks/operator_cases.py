@@ -133,9 +133,11 @@ def instance_norm(x: Tensor, gain: Tensor) -> Tensor:
 def movement() -> None:
     image = (2, 37, 113, 113)
     add("transpose", "Transpose(a)", lambda a: a.t().contiguous(), "f32 f64 bf16 u8", a=(1021, 1511))
+    add("transpose", "Transpose(a)", lambda a: a.t().contiguous(), a=(85, 8400))
     for order, shape in [([0, 3, 1, 2], (2, 383, 509, 3)), ([0, 2, 3, 1], (2, 3, 383, 509)), ([0, 2, 1, 3], image)]:
         add("permute", f"Transpose<perm = {order}>(a)", partial(permuted, order), "f32 u8", a=shape)
     add("concat", "Concat<axis = 1>(a, b)", lambda *x: torch.cat(x, 1), a=(100_003, 3), b=(100_003, 2))
+    add("concat", "Concat<axis = 1>(a, b)", lambda *x: torch.cat(x, 1), "f32 bf16", a=(61, 1021, 8), b=(61, 1, 8))
     add("every other", "Slice(a, $[0], $[113], $[3], $[2])", lambda a: a[..., ::2].contiguous(), a=image)
     add("flip", "Slice(a, $[-1], $[-114], $[3], $[-1])", lambda a: a.flip(3), a=image)
     add("tile", "Tile(a, $[5, 7])", lambda a: a.repeat(5, 7), a=(251, 101))
@@ -173,7 +175,13 @@ def indexing() -> None:
         i=Indices((200_003,), 300_007),
         c=(300_007,),
     )
-    for count, shape in [(5, (61, 30_011)), (300, (1, 25_013)), (1009, (101, 1009))]:
+    for count, shape in [
+        (5, (61, 30_011)),
+        (10, (1, 1000)),
+        (300, (1, 25_013)),
+        (1000, (3, 100_003)),
+        (1009, (101, 1009)),
+    ]:
         add(f"top {count},", f"y, j = TopK(a, $[{count}])", partial(largest, count), a=shape)
     add("nonzero", "p = Relu(a)  y = NonZero(p)", lambda a: a.relu().nonzero().t(), a=(509, 503))
 
@@ -233,7 +241,11 @@ def windows() -> None:
         nodes = f"Conv<strides = {[stride] * rank}, pads = {[pad] * 2 * rank}, group = {groups}>(a, w)"
         function = partial(getattr(functional, f"conv{rank}d"), stride=stride, padding=pad, groups=groups)
         add("convolution", nodes, function, a=image, w=weights)
-    for size, pad in [(2, 0), (4, 1)]:
+    for dilation in (2, 6):
+        nodes = f"Conv<dilations = {[dilation] * 2}, pads = {[dilation] * 4}>(a, w)"
+        function = partial(functional.conv2d, padding=dilation, dilation=dilation)
+        add(f"convolution dilated by {dilation},", nodes, function, a=(1, 61, 53, 53), w=(67, 61, 3, 3))
+    for size, pad in [(2, 0), (3, 1), (4, 1)]:
         nodes = f"ConvTranspose<strides = [2, 2], pads = {[pad] * 4}>(a, w)"
         function = partial(functional.conv_transpose2d, stride=2, padding=pad)
         add("transposed convolution", nodes, function, a=(1, 61, 53, 53), w=(61, 37, size, size))

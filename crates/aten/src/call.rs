@@ -10,11 +10,6 @@ pub(crate) struct Call<'a> {
     pub instruction: &'a Instruction,
 }
 
-/// The type that PyTorch computes `dtype` in.
-pub(crate) fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
-}
-
 impl<'a> Call<'a> {
     pub fn argument(&self, position: usize) -> &'a Argument {
         self.instruction.arguments.get(position).unwrap_or(&Argument::None)

@@ -236,10 +236,8 @@ impl Compiler {
                 .collect(),
             false => vec![graph],
         };
-        let schedules = graphs.iter().map(|graph| {
-            schedule(graph, &symbols, &all(graph), self.machine())
-                .map(workshop::without_empty_names)
-        });
+        let schedules =
+            graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
         emit::text(&schedules.collect::<Result<Vec<_>, _>>()?, &symbols, &self.workshop, stage)
     }
 

@@ -60,7 +60,7 @@ impl Workshop {
     }
 
     pub fn build(&self, schedule: Schedule) -> Result<Arc<Plan>> {
-        let plan = self.build_with(without_empty_names(schedule), self.weaving.clone())?;
+        let plan = self.build_with(schedule, self.weaving.clone())?;
         self.plans_built.fetch_add(1, Ordering::Relaxed);
         Ok(plan)
     }
@@ -83,12 +83,4 @@ impl Workshop {
             unsafe { Plan::new(schedule, programs, card, threads, weights)?.with_bundles(bundles) };
         Ok(Arc::new(plan.with_weaving(weaving)))
     }
-}
-
-/// A launch's summary ends with the name of its node, which need not have one.
-pub fn without_empty_names(mut schedule: Schedule) -> Schedule {
-    for launch in schedule.setup.iter_mut().chain(&mut schedule.launches) {
-        launch.summary = launch.summary.replace(" for ''", "");
-    }
-    schedule
 }

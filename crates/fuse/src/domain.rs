@@ -23,7 +23,7 @@ enum Kind {
     Lookup(Variables),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Domain {
     extents: Vec<Size>,
     kinds: Vec<Kind>,

@@ -2,6 +2,8 @@
 
 use seamweld_graph::{Binary, Graph, Node, Op, Pick, Size, Unary, Value};
 
+use crate::Products;
+
 /// The cost of whatever cannot be recomputed at will.
 pub(crate) const UNBOUNDED: usize = usize::MAX;
 
@@ -38,7 +40,7 @@ pub(crate) struct Facts {
     pub is_sole_rearrangement: bool,
 }
 
-pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
+pub(crate) fn gather(graph: &Graph, products: Products) -> Vec<Facts> {
     let mut facts = vec![Facts::default(); graph.len()];
     let mut is_sliced = vec![false; graph.len()];
     graph.outputs().iter().for_each(|output| facts[output.value.index()].users += 1);
@@ -54,7 +56,7 @@ pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
     for value in graph.values() {
         let users = facts[value.index()].users;
         if users > 0 {
-            let own = derive(graph, value, &facts);
+            let own = derive(graph, value, &facts, products);
             let is_divided = own.cost == UNBOUNDED
                 && users > 1
                 && is_sliced[value.index()]
@@ -65,7 +67,7 @@ pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
     facts
 }
 
-fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
+fn derive(graph: &Graph, value: Value, facts: &[Facts], products: Products) -> Facts {
     let node = graph.node(value);
     let operands = || node.operands.iter().map(|operand| (*operand, &facts[operand.index()]));
     let is_unpacked = crate::simplify::unpacks(graph, node)
@@ -91,6 +93,7 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
                 let is_in_order =
                     matches!(graph.node(source).op, Op::Scan { .. } | Op::Scatter { .. });
                 if is_in_order
+                    || (products.is_processor() && is_total(graph, source))
                     || operand.is_divided
                     || operand.is_assembled
                     || (operand.is_static && !is_static)
@@ -112,6 +115,12 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
     own.is_assembled =
         matches!(node.op, Op::Concat { .. }) && !is_cheap_to_select(graph, node, own.cost, facts);
     own
+}
+
+/// Whether `value` is the second stage of a split reduction, which its users find in memory.
+fn is_total(graph: &Graph, value: Value) -> bool {
+    let reduces = |value: Value| matches!(graph.node(value).op, Op::Reduce { .. });
+    reduces(value) && reduces(graph.node(value).operands[0])
 }
 
 fn is_cheap_to_select(graph: &Graph, concat: &Node, cost: usize, facts: &[Facts]) -> bool {
@@ -161,13 +170,7 @@ pub(crate) fn takes_rows(node: &Node) -> bool {
 
 pub(crate) fn unary_cost(unary: Unary) -> usize {
     match unary {
-        Unary::Neg
-        | Unary::Abs
-        | Unary::Not
-        | Unary::Floor
-        | Unary::Ceil
-        | Unary::Round
-        | Unary::Trunc => 1,
+        _ if unary.is_cheap() => 1,
         Unary::Sqrt => 8,
         _ => 16,
     }

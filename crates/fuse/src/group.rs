@@ -26,6 +26,8 @@ pub struct Group {
     pub origin: Arc<str>,
     /// The nodes that it computes, in the graph's order.
     pub values: Vec<Value>,
+    /// Whether each of its bands follows the same band of the group before it.
+    pub continues_band: bool,
 }
 
 /// What a group computes. Groups with equal bodies share a kernel.
@@ -41,6 +43,9 @@ pub struct Body {
     pub nest: Nest,
     /// Whether each slot holds the same bytes on every call.
     pub fixed_slots: Vec<bool>,
+    /// Variables around the nest, if it runs in turns with other groups: each does all its work for one point of these,
+    /// which is a band, and then the next group does.
+    pub band: Vec<Variable>,
 }
 
 /// The loops of a group. Lists of variables are outermost first in the source graph's terms.

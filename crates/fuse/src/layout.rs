@@ -1,11 +1,11 @@
 //! The order of an intermediate's axes in memory.
 //!
 //! A value is laid out as its producer finds cheapest to write: the axis that the producer runs along
-//! goes innermost. A convolution therefore writes channels last, and what follows it keeps them there.
+//! goes innermost. A convolution therefore writes channels last, unless they are few, and what follows it keeps them there.
 
 use seamweld_graph::Size;
 
-use crate::{Affine, Body, Nest, Operation, Variable, typical};
+use crate::{Affine, Body, Nest, Operation, Products, Variable, typical};
 
 pub(crate) fn row_major(shape: &[Size]) -> Vec<Size> {
     strides(shape, None)
@@ -25,8 +25,14 @@ fn strides(shape: &[Size], innermost: Option<usize>) -> Vec<Size> {
 }
 
 /// The strides of a value of `shape` that `body` writes at `at`.
-pub(crate) fn choose(body: &Body, at: &[Affine], shape: &[Size], symbol_count: usize) -> Vec<Size> {
-    let along = running_variable(body, symbol_count);
+pub(crate) fn choose(
+    body: &Body,
+    at: &[Affine],
+    shape: &[Size],
+    symbol_count: usize,
+    products: Products,
+) -> Vec<Size> {
+    let along = running_variable(body, symbol_count, products);
     strides(
         shape,
         along.and_then(|along| at.iter().position(|coordinate| coordinate.step(along).is(1))),
@@ -34,11 +40,19 @@ pub(crate) fn choose(body: &Body, at: &[Affine], shape: &[Size], symbol_count: u
 }
 
 /// The variable that `body` would rather keep in the lanes of its vectors.
-fn running_variable(body: &Body, symbol_count: usize) -> Option<Variable> {
+fn running_variable(body: &Body, symbol_count: usize, products: Products) -> Option<Variable> {
     if let Nest::Product(id) = body.nest
         && let Operation::Product(product) = &body.term(id).operation
     {
-        return product.columns.last().copied();
+        let mut columns = product.columns.iter().copied();
+        if !products.is_processor() {
+            return columns.next_back();
+        }
+        // The phases of a transposed convolution come after its outputs.
+        let column = columns.max_by_key(|own| typical(&body.extents[own.0], symbol_count).min(8));
+        let is_turned = product.depth.len() > 1
+            && fills_far_more(body, product.rows.last().copied(), column, symbol_count);
+        return if is_turned { product.rows.last().copied() } else { column };
     }
     let loads = body.terms.iter().filter_map(|term| match &term.operation {
         Operation::Load { slot, access, .. } => Some((*slot, term.variables, &access.at)),
@@ -57,4 +71,19 @@ fn running_variable(body: &Body, symbol_count: usize) -> Option<Variable> {
     let contiguous =
         largest.steps().iter().filter(|(_, step)| step.is(1)).map(|(variable, _)| *variable);
     contiguous.max_by_key(|variable| typical(&body.extents[variable.0], symbol_count))
+}
+
+/// Whether the `pixels` of a convolution's line would leave far fewer lanes idle than its `outputs`.
+fn fills_far_more(
+    body: &Body,
+    pixels: Option<Variable>,
+    outputs: Option<Variable>,
+    symbol_count: usize,
+) -> bool {
+    const LANES: u64 = 16;
+    let busy_share = |variable: Option<Variable>| {
+        let length = typical(&body.count(&variable), symbol_count) as u64;
+        length as f64 / length.next_multiple_of(LANES) as f64
+    };
+    busy_share(pixels) > 1.4 * busy_share(outputs)
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod affine;
+mod bands;
 mod domain;
 mod facts;
 mod group;
@@ -39,6 +40,8 @@ pub struct Storage {
     pub home: Home,
     /// The step of each axis, in elements. The layout is dense.
     pub strides: Vec<Size>,
+    /// If it only passes between the groups of a [band](Body::band): the axes of which it holds one position.
+    pub band_axes: Vec<usize>,
 }
 
 /// Who provides a piece of memory, and how long it lasts.
@@ -76,20 +79,23 @@ pub struct Refusal {
 pub struct Products {
     /// So quickly that no memory traffic should be spent on making products fewer.
     pub are_cheap: bool,
-    /// An operand may be rows that are picked by indices, such as the pages of a cache, at no cost.
-    pub read_gathered_rows: bool,
     /// With a few rows it is better off reducing products, which fuse with the reductions around them.
     pub stream_few_rows: bool,
     /// How many tiles of a product it takes to keep a GPU busy. It is zero for a processor.
     pub multiprocessors: i64,
-    /// It takes 8-bit integers four to a word.
-    pub pack_bytes: bool,
     /// It takes `bf16` two to a word.
     pub pack_bf16: bool,
     /// The operands of `f32` products may be rounded to `bf16`.
     pub round_to_bf16: bool,
     /// What may not be fused around them, or anywhere else.
     pub fusion: Fusion,
+}
+
+impl Products {
+    /// Whether launches are cheap, and a tile is one thread with vectors and a large cache of its own.
+    pub(crate) fn is_processor(self) -> bool {
+        self.multiprocessors == 0
+    }
 }
 
 /// Limits that a user sets on fusion. The default has none.
@@ -115,7 +121,7 @@ pub fn fuse(
     let updates = Vec::from_iter(graph.updates().iter().map(is_wanted));
     let mut graph = simplify::simplify(graph, hints, outputs, products)?;
     let mut guards = graph.guards.clone();
-    let facts = facts::gather(&graph);
+    let facts = facts::gather(&graph, products);
     let mut grouping = grouping::group(&graph, &facts, &updates, products, &mut guards);
     for (input, _) in updates {
         let Port { name, value } = &graph.inputs()[input];
@@ -125,7 +131,10 @@ pub fn fuse(
             "'{name}' is updated in place, so only the scatter that gives its output can read it"
         );
     }
-    let groups = lower::lower(&graph, &mut grouping, &mut guards);
+    if products.is_processor() && !products.fusion.is_off {
+        bands::find(&graph, &mut grouping, &mut guards);
+    }
+    let groups = lower::lower(&graph, &mut grouping, products, &mut guards);
     graph.guards = guards;
     Ok(Fused { graph, groups, storage: grouping.storage, refusals: grouping.refusals })
 }

@@ -6,18 +6,29 @@ use smallvec::SmallVec;
 
 use crate::grouping::{Definition, Draft, Grouping, Instance, Lookup, Role};
 use crate::{
-    Access, Affine, Body, Group, Nest, Operation, Product, Storage, Store, Term, TermId, Variable,
-    Variables, layout,
+    Access, Affine, Body, Group, Nest, Operation, Product, Products, Storage, Store, Term, TermId,
+    Variable, Variables, layout,
 };
 
 /// Lowers the drafts in the order in which they run, so that a value's layout is known to its readers.
-pub(crate) fn lower(graph: &Graph, grouping: &mut Grouping, guards: &mut Guards) -> Vec<Group> {
+pub(crate) fn lower(
+    graph: &Graph,
+    grouping: &mut Grouping,
+    products: Products,
+    guards: &mut Guards,
+) -> Vec<Group> {
     let Grouping { drafts, storage, storage_of, .. } = grouping;
     let lower_draft = |draft: &Draft| {
         let extents = draft.domain.extents().to_vec();
         let nest = Nest::Serial(Vec::new());
-        let body =
-            Body { extents, terms: Vec::new(), stores: Vec::new(), nest, fixed_slots: Vec::new() };
+        let body = Body {
+            extents,
+            terms: Vec::new(),
+            stores: Vec::new(),
+            nest,
+            fixed_slots: Vec::new(),
+            band: draft.band.clone(),
+        };
         let origin = graph.node(draft.root).origin.clone();
         let group = Group {
             body,
@@ -27,17 +38,30 @@ pub(crate) fn lower(graph: &Graph, grouping: &mut Grouping, guards: &mut Guards)
             faults: Vec::new(),
             origin,
             values: draft.values(),
+            continues_band: draft.continues_band,
         };
         let (terms, lookups) = (FxHashMap::default(), FxHashMap::default());
         let lowered = vec![None; draft.instances.len()];
-        Lowering { graph, guards, draft, storage, storage_of, group, terms, lookups, lowered }
-            .finish()
+        Lowering {
+            graph,
+            products,
+            guards,
+            draft,
+            storage,
+            storage_of,
+            group,
+            terms,
+            lookups,
+            lowered,
+        }
+        .finish()
     };
     drafts.iter().rev().map(lower_draft).collect()
 }
 
 struct Lowering<'a> {
     graph: &'a Graph,
+    products: Products,
     guards: &'a mut Guards,
     draft: &'a Draft,
     storage: &'a mut [Storage],
@@ -59,7 +83,7 @@ impl Lowering<'_> {
             self.instance(write.instance);
         }
         let region = &draft.regions[0];
-        let outer = draft.domain.leaves(&region.outer);
+        let outer = self.loops(&region.outer);
         self.group.body.nest = match (region.product, &region.inner) {
             (Some(product), _) => Nest::Product(self.instance(product)),
             (None, None) if region.role == Role::Ordered => Nest::Serial(outer),
@@ -71,14 +95,8 @@ impl Lowering<'_> {
         self.group.reads = self.group.slots.len();
         for write in writes {
             let at = self.resolved(&write.at);
-            let Storage { value, strides, .. } = &mut self.storage[write.storage];
-            if strides.is_empty() {
-                *strides = layout::choose(
-                    &self.group.body,
-                    &at,
-                    self.graph.shape(*value),
-                    self.graph.symbol_names().len(),
-                );
+            if self.storage[write.storage].strides.is_empty() {
+                self.choose_layout(write.storage, &at);
             }
             let access = self.access(Affine::dot(&at, &self.storage[write.storage].strides));
             let store = Store {
@@ -90,6 +108,22 @@ impl Lowering<'_> {
             self.group.body.stores.push(store);
         }
         self.group
+    }
+
+    fn choose_layout(&mut self, storage: usize, at: &[Affine]) {
+        let Storage { value, strides, band_axes, .. } = &mut self.storage[storage];
+        let (mut shape, symbol_count) =
+            (self.graph.shape(*value).to_vec(), self.graph.symbol_names().len());
+        band_axes.iter().for_each(|axis| shape[*axis] = Size::ONE);
+        *strides = layout::choose(&self.group.body, at, &shape, symbol_count, self.products);
+        band_axes.iter().for_each(|axis| strides[*axis] = Size::ZERO);
+    }
+
+    /// The unsplit parts of `variables` that the nest runs over.
+    fn loops(&self, variables: &[Variable]) -> Vec<Variable> {
+        let mut leaves = self.draft.domain.leaves(variables);
+        leaves.retain(|variable| !self.draft.band.contains(variable));
+        leaves
     }
 
     fn instance(&mut self, index: usize) -> TermId {
@@ -118,9 +152,10 @@ impl Lowering<'_> {
             }
             Definition::Product(Product { batch, rows, columns, depth }, lhs, rhs) => {
                 let [batch, rows, columns, depth] =
-                    [batch, rows, columns, depth].map(|role| self.draft.domain.leaves(role));
+                    [batch, rows, columns, depth].map(|role| self.loops(role));
                 let operands = [self.instance(*lhs), self.instance(*rhs)];
-                let variables = batch.iter().chain(&rows).chain(&columns).collect();
+                let variables =
+                    batch.iter().chain(&rows).chain(&columns).chain(&self.draft.band).collect();
                 let operation =
                     Operation::Product(Box::new(Product { batch, rows, columns, depth }));
                 self.intern(Term {
@@ -194,11 +229,7 @@ impl Lowering<'_> {
         let Term { operation, dtype, .. } = self.group.body.term(term);
         let is_exact =
             matches!(operation, Operation::Literal(_) | Operation::Load { .. } | Operation::Cast);
-        if is_exact || !matches!(dtype, DType::F16 | DType::BF16) {
-            term
-        } else {
-            self.add(Operation::Cast, &[term], *dtype)
-        }
+        if is_exact || !dtype.is_half() { term } else { self.add(Operation::Cast, &[term], *dtype) }
     }
 
     /// A position or a 64-bit integer constant as 32 bits, if it fits. That keeps the kernel's lanes.

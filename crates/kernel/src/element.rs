@@ -52,6 +52,16 @@ impl DType {
         matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether this is a floating-point type of 16 bits.
+    pub const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The type that this is computed in.
+    pub const fn working(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
+    }
+
     /// Whether this is a signed integer type.
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I64 | Self::I32 | Self::I16 | Self::I8)
@@ -97,6 +107,14 @@ pub enum Unary {
     Erf,
     /// `1 / (1 + exp(-x))`.
     Sigmoid,
+}
+
+impl Unary {
+    /// Whether it takes one instruction.
+    pub const fn is_cheap(self) -> bool {
+        use Unary::*;
+        matches!(self, Neg | Abs | Not | Floor | Ceil | Round | Trunc)
+    }
 }
 
 /// An operation on two elements of one type. The result has that type.

@@ -3,6 +3,8 @@
 use seamweld_fuse::{Affine, Body, Operation, Term, TermId, Variable, Variables, typical};
 use seamweld_graph::Size;
 
+use crate::terms::{is_product, is_scan};
+
 /// Stands in for the vector axis of work that has none.
 pub(crate) const NO_VARIABLE: Variable = Variable(Variables::CAPACITY - 1);
 /// The row within a tile, for addressing scratch memory.
@@ -84,12 +86,12 @@ pub(crate) fn merge(body: &Body, variables: &[Variable], affines: &[&Affine]) ->
 
 /// The terms that `roots` need, down to products but not into them.
 pub(crate) fn nest_terms(body: &Body, roots: impl IntoIterator<Item = TermId>) -> Vec<TermId> {
-    body.reachable(roots, |id| !matches!(body.term(id).operation, Operation::Product(_)))
+    body.reachable(roots, |id| !is_product(body, id))
 }
 
 /// Whether one of `terms` is a scan. It keeps the order of its axis, even where a reshape has cut that in parts.
 pub(crate) fn has_scan(body: &Body, terms: &[TermId]) -> bool {
-    terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Scan(_)))
+    terms.iter().any(|id| is_scan(body, *id))
 }
 
 pub(crate) fn affines_of<'a>(body: &'a Body, terms: &[TermId]) -> Vec<&'a Affine> {

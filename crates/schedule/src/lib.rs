@@ -7,20 +7,24 @@
 #![forbid(unsafe_code)]
 
 mod axes;
+mod bands;
 mod gpu;
 mod loops;
+mod precision;
 mod product;
+mod terms;
 mod tile;
 mod tuning;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use seamweld_fuse::{Fused, Nest, Products, Refusal};
+use seamweld_fuse::{Fused, Nest, Products, Refusal, Storage};
 use seamweld_graph::{Error, Graph, Guards, Size, Value};
 use seamweld_kernel::{Dots, Kernel, Target};
 
-pub use gpu::{Gpu, Precision};
+pub use gpu::Gpu;
+pub use precision::Precision;
 pub use seamweld_fuse::{Body, Fusion, Group, Home};
 pub use tuning::{Candidate, Tuning};
 
@@ -54,10 +58,8 @@ impl Machine {
             (is_processor && self.dots.bf16, self.precision == Precision::BF16);
         Products {
             are_cheap: !is_processor || (pack_bf16 && round_to_bf16),
-            read_gathered_rows: is_processor,
             stream_few_rows: !is_processor,
             multiprocessors: self.gpu.map_or(0, |gpu| gpu.multiprocessors as i64),
-            pack_bytes: is_processor,
             pack_bf16,
             round_to_bf16,
             fusion: Fusion {
@@ -156,13 +158,17 @@ pub fn schedule_with(
 ) -> Result<Schedule, Error> {
     let Fused { graph, groups, storage, refusals } =
         seamweld_fuse::fuse(graph, hints, outputs, machine.products())?;
-    let bytes = |value: Value| {
-        graph.shape(value).iter().product::<Size>() * graph.dtype(value).bytes() as i64
+    let buffer = |storage: &Storage| {
+        let held = graph
+            .shape(storage.value)
+            .iter()
+            .enumerate()
+            .filter(|(axis, _)| !storage.band_axes.contains(axis));
+        let bytes = held.map(|(_, extent)| extent).product::<Size>()
+            * graph.dtype(storage.value).bytes() as i64;
+        Buffer { home: storage.home.clone(), bytes }
     };
-    let buffers = storage
-        .iter()
-        .map(|storage| Buffer { home: storage.home.clone(), bytes: bytes(storage.value) })
-        .collect();
+    let buffers = storage.iter().map(buffer).collect();
 
     let mut context =
         Context { machine: *machine, guards: graph.guards.clone(), kernels: Vec::new() };
@@ -211,9 +217,11 @@ pub fn schedule_with(
     machine.tuning.check(&schedule)?;
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
-    if let Some(gpu) = machine.gpu {
-        gpu::join_independent(&mut schedule, gpu);
+    match machine.gpu {
+        Some(gpu) => gpu::join_independent(&mut schedule, gpu),
+        None => bands::join(&mut schedule, &storage, machine.target),
     }
+    schedule.drop_unused_kernels();
     Ok(schedule)
 }
 
@@ -226,12 +234,17 @@ struct Context {
 
 impl Context {
     fn recipe(&mut self, body: &Body, gpu: Option<Gpu>, candidate: Candidate) -> Recipe {
+        let whole = self.machine;
         self.machine.tuning.candidate = candidate;
-        match (gpu, &body.nest) {
+        // Threads share the bands, and not the tiles of one.
+        self.machine.threads = if body.band.is_empty() { whole.threads } else { 1 };
+        let recipe = match (gpu, &body.nest) {
             (Some(gpu), _) => gpu::schedule(body, gpu, self),
             (_, Nest::Product(_)) => product::schedule(body, self),
             _ => loops::schedule(body, self),
-        }
+        };
+        self.machine.threads = whole.threads;
+        recipe
     }
 }
 
@@ -269,6 +282,19 @@ impl Schedule {
             let node = self.graph.node(refusal.value);
             format!("{} of '{}' is stored: {}", node.op.name(), node.origin, refusal.reason)
         })
+    }
+
+    fn drop_unused_kernels(&mut self) {
+        let Self { kernels, setup, launches, .. } = self;
+        let mut used = Vec::from_iter(setup.iter().chain(&*launches).map(|launch| launch.kernel));
+        used.sort_unstable();
+        used.dedup();
+        let mut numbers = 0..;
+        kernels
+            .retain(|_| numbers.next().is_some_and(|number| used.binary_search(&number).is_ok()));
+        for launch in setup.iter_mut().chain(launches) {
+            launch.kernel = used.partition_point(|kernel| *kernel < launch.kernel);
+        }
     }
 
     /// Puts `checks` before all other launches. Those of `group`, from `first` on, then cannot be the first to fail.
@@ -317,6 +343,10 @@ impl Schedule {
 /// mask.
 type Filled = FxHashMap<(usize, Vec<usize>), usize>;
 
+fn named(summary: &str, origin: &str) -> String {
+    if origin.is_empty() { summary.into() } else { format!("{summary} for '{origin}'") }
+}
+
 impl Step {
     fn launch(&self, group: &Group, buffers: &[usize], completes: Vec<Stored>) -> Launch {
         Launch {
@@ -328,7 +358,7 @@ impl Step {
             scratch_bytes: self.scratch_bytes.clone(),
             parallel: self.parallel.clone(),
             faults: group.faults.clone(),
-            summary: format!("{} for '{}'", self.summary, group.origin),
+            summary: named(&self.summary, &group.origin),
             origin: group.origin.clone(),
             completes,
             groups: Vec::new(),

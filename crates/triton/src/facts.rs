@@ -1,7 +1,7 @@
 //! Decides which values are kept, and which are computed again wherever they are used.
 
 use rustc_hash::FxHashMap;
-use seamweld_graph::{Binary, DType, Graph, Node, Op, Unary, Value};
+use seamweld_graph::{Binary, DType, Graph, Node, Op, Value};
 
 use crate::program::{Program, Statement};
 
@@ -64,15 +64,7 @@ pub fn is_single(graph: &Graph, value: Value) -> bool {
 
 fn own_cost(node: &Node) -> u32 {
     match node.op {
-        Op::Unary(
-            Unary::Neg
-            | Unary::Abs
-            | Unary::Not
-            | Unary::Floor
-            | Unary::Ceil
-            | Unary::Round
-            | Unary::Trunc,
-        ) => 1,
+        Op::Unary(unary) if unary.is_cheap() => 1,
         Op::Unary(_) | Op::Binary(Binary::Pow | Binary::Rem) => 16,
         Op::Binary(Binary::Div) => 8,
         Op::View(_) | Op::Literal(_) | Op::Bitcast => 0,

@@ -7,7 +7,7 @@ use seamweld_graph::{Binary, DType, Elementwise, Formula, Function, Result, Valu
 
 use super::Rule::One;
 use super::{DEFAULT, EITHER, Row, only_if};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 use crate::program::Argument;
 
 pub(super) const ROWS: &[Row] = &[
@@ -119,9 +119,8 @@ fn operands<const N: usize>(call: &mut Call) -> Result<[Value; N]> {
     let (dtype, mut operands) = (call.dtype(), Vec::new());
     for position in 0..N {
         let is_tensor = call.tensor(position).is_ok_and(|tensor| call.graph.rank(tensor) > 0);
-        let operand =
-            call.operand(position, if is_tensor { dtype } else { working_type(dtype) })?;
-        operands.push(call.cast(operand, working_type(dtype))?);
+        let operand = call.operand(position, if is_tensor { dtype } else { dtype.working() })?;
+        operands.push(call.cast(operand, dtype.working())?);
     }
     Ok(std::array::from_fn(|position| operands[position]))
 }
@@ -153,7 +152,7 @@ fn function(call: &mut Call, function: Function) -> Result<Value> {
 
 /// NaN and both zeros give +0.
 fn sign(call: &mut Call) -> Result<Value> {
-    let ([x], dtype) = (operands(call)?, working_type(call.dtype()));
+    let ([x], dtype) = (operands(call)?, call.dtype().working());
     call.graph.build(x.less(0).select(-1, Formula::from(0).less(x).cast(dtype)))
 }
 

@@ -4,7 +4,7 @@ use seamweld_graph::{Combiner, DType, Elementwise, Error, Literal, Pick, Result,
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 
 pub(super) const ROWS: &[Row] = &[
     (
@@ -62,7 +62,7 @@ fn scatter_parts(call: &mut Call, dtype: DType) -> Result<(Value, usize, Value, 
 }
 
 fn scatter(call: &mut Call, combiner: Option<Combiner>) -> Result<Value> {
-    let dtype = if combiner.is_some() { working_type(call.dtype()) } else { call.dtype() };
+    let dtype = if combiner.is_some() { call.dtype().working() } else { call.dtype() };
     let (base, axis, indices, updates) = scatter_parts(call, dtype)?;
     let combiner = combiner.map(|combiner| call.combiner(combiner));
     let scattered = call.graph.put_along(base, axis, indices, updates, combiner)?;
@@ -77,7 +77,7 @@ fn scatter_reduce(call: &mut Call) -> Result<Value> {
         Some("amax") => Combiner::Max,
         _ => return Err(Error::unsupported("it has an unknown reduction")),
     });
-    let (dtype, counts_base) = (working_type(call.dtype()), call.flag(5));
+    let (dtype, counts_base) = (call.dtype().working(), call.flag(5));
     let (base, axis, indices, updates) = scatter_parts(call, dtype)?;
     let (shape, walked, graph) = (call.shape(base), call.shape(indices), &mut *call.graph);
     let start = if counts_base { base } else { graph.full(&shape, combiner.identity(dtype))? };
@@ -131,7 +131,7 @@ fn sort(call: &mut Call, position: usize, count: Option<Size>) -> Result<Vec<Val
 fn bags(call: &mut Call) -> Result<Value> {
     const MEAN: i64 = 1;
     const MAXIMUM: i64 = 2;
-    let (dtype, mode, padding) = (working_type(call.dtype()), call.int(4)?, call.int(8)?);
+    let (dtype, mode, padding) = (call.dtype().working(), call.int(4)?, call.int(8)?);
     let (table, indices) = (call.operand(0, dtype)?, call.operand(1, DType::I64)?);
     let (offsets, scales) = (unsigned(call, 2)?, call.optional_tensor(6)?);
     let bags = call.graph.length(offsets, 0)? - i64::from(call.flag(7));

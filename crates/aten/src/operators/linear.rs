@@ -4,7 +4,7 @@ use seamweld_graph::{Combiner, DType, Elementwise, Formula, Graph, Result, Value
 
 use super::Rule::One;
 use super::{DEFAULT, Row};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 
 pub(super) const ROWS: &[Row] = &[
     ("mm", DEFAULT, One(|call| product(call, 0))),
@@ -20,7 +20,7 @@ fn product(call: &mut Call, first: usize) -> Result<Value> {
 
 /// `beta * bias + alpha * product`. With a `beta` of zero the bias is not read, even if it is NaN.
 fn add_product(call: &mut Call) -> Result<Value> {
-    let dtype = working_type(call.dtype());
+    let dtype = call.dtype().working();
     let (product, bias, beta, alpha) = (
         product(call, 1)?,
         call.operand(0, dtype)?,
@@ -57,7 +57,7 @@ fn pair_distances(call: &mut Call) -> Result<Value> {
 
 /// A norm of the difference along the last axis.
 fn distance(call: &mut Call, x: Value, y: Value, power: f64) -> Result<Value> {
-    let dtype = working_type(call.dtype());
+    let dtype = call.dtype().working();
     let gap = call.graph.build(x.cast(dtype) - y.cast(dtype))?;
     vector_norm(call.graph, gap, &[call.graph.rank(gap) - 1], power)
 }

@@ -4,7 +4,7 @@ use seamweld_graph::{DType, Elementwise, Literal, Result, Size, Value};
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 
 pub(super) const ROWS: &[Row] = &[
     ("rand", DEFAULT, One(|call| uniform(call, &call.sizes(0)?, call.dtype()))),
@@ -45,7 +45,7 @@ fn permutation(call: &mut Call) -> Result<Value> {
 }
 
 fn dropout(call: &mut Call) -> Result<Vec<Value>> {
-    let (shape, dtype) = (like(call)?, working_type(call.dtype()));
+    let (shape, dtype) = (like(call)?, call.dtype().working());
     let (x, share) = (call.operand(0, dtype)?, 1.0 - call.number(1)?);
     if call.has(2) && !call.flag(2) {
         return Ok(vec![x, call.graph.full(&shape, Literal::from_i64(DType::Bool, 1))?]);

@@ -4,7 +4,7 @@ use seamweld_graph::{Combiner, DType, Elementwise, Formula, Graph, Result, Size,
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 use crate::program::Argument;
 
 pub(super) const ROWS: &[Row] = &[
@@ -22,7 +22,7 @@ pub(super) const ROWS: &[Row] = &[
         &["correction"],
         One(|call| variance(call, DType::F64).and_then(|both| call.graph.build(both[0].sqrt()))),
     ),
-    ("var_mean", &["correction"], Many(|call| variance(call, working_type(call.dtype())))),
+    ("var_mean", &["correction"], Many(|call| variance(call, call.dtype().working()))),
     ("argmax", DEFAULT, One(|call| position(call, Combiner::Max))),
     ("argmin", DEFAULT, One(|call| position(call, Combiner::Min))),
     (
@@ -61,7 +61,7 @@ fn keeping(call: &mut Call, position: usize, reduced: Value, axes: &[usize]) -> 
 /// The first argument in the result's type, and then in the type that it is computed in.
 fn source(call: &mut Call) -> Result<Value> {
     let x = call.operand(0, call.dtype())?;
-    call.cast(x, working_type(call.dtype()))
+    call.cast(x, call.dtype().working())
 }
 
 fn combine(call: &mut Call, combiner: Combiner) -> Result<Value> {

@@ -6,7 +6,7 @@ use seamweld_graph::{
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 
 pub(super) const ROWS: &[Row] = &[
     ("convolution", DEFAULT, One(convolution)),
@@ -143,7 +143,7 @@ fn average_pool(call: &mut Call, rank: usize) -> Result<Value> {
 }
 
 fn max_pool_backward(call: &mut Call, rank: usize) -> Result<Value> {
-    let (dtype, shape) = (working_type(call.dtype()), call.shape(call.tensor(1)?));
+    let (dtype, shape) = (call.dtype().working(), call.shape(call.tensor(1)?));
     let plane = shape.len().saturating_sub(rank)..shape.len();
     let zeros = call.graph.full(&shape, Literal::from_i64(dtype, 0))?;
     let [zeros, gradient, positions] = [zeros, call.operand(0, dtype)?, call.tensor(7)?]
@@ -172,14 +172,13 @@ fn average_pool_backward(call: &mut Call, rank: usize) -> Result<Value> {
 }
 
 fn adaptive_pool(call: &mut Call, rank: usize) -> Result<Value> {
-    let (x, counts) = (call.operand(0, working_type(call.dtype()))?, call.sizes(1)?);
+    let (x, counts) = (call.operand(0, call.dtype().working())?, call.sizes(1)?);
     let (sums, shape) = (adaptive_sums(call, x, &counts)?, call.shape(x));
     over_spans(call, sums, &shape, rank)
 }
 
 fn adaptive_pool_backward(call: &mut Call, rank: usize) -> Result<Value> {
-    let (gradient, shape) =
-        (call.operand(0, working_type(call.dtype()))?, call.shape(call.tensor(1)?));
+    let (gradient, shape) = (call.operand(0, call.dtype().working())?, call.shape(call.tensor(1)?));
     let shares = over_spans(call, gradient, &shape, rank)?;
     adaptive_sums(call, shares, &shape[shape.len().saturating_sub(rank)..])
 }

@@ -68,7 +68,7 @@ fn product_unit(body: &Body, product: &Term, on_gpu: Option<Precision>) -> (Unit
         }
         term => term.dtype,
     });
-    let has_halves = sources.into_iter().all(|dtype| matches!(dtype, DType::F16 | DType::BF16));
+    let has_halves = sources.into_iter().all(|dtype| dtype.is_half());
     match (body.term(product.operands[1]).dtype, product.dtype, on_gpu) {
         (DType::U32, DType::I32, None) => (Unit::Bytes, 4.0),
         (DType::U32, DType::F32, None) => (Unit::Halves, 2.0),

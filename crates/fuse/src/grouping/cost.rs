@@ -3,7 +3,10 @@
 use seamweld_graph::{Op, Size, Value};
 
 use super::{Grouper, Role, Site};
-use crate::facts::{LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_view, takes_rows};
+use crate::domain::Domain;
+use crate::facts::{
+    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, takes_rows,
+};
 use crate::{Affine, Variables, typical};
 
 /// The most instances in a group. It bounds compile time, code size and the depth of every recursion
@@ -29,6 +32,9 @@ impl Grouper<'_> {
             // The producer can write any layout for free, and this one is what the product wants.
             Op::Reshape if facts.is_sole_rearrangement && operands == sites.len() => {
                 Err("it is the operand of a contraction")
+            }
+            Op::Reshape if self.is_better_stored_merged(value, sites) => {
+                Err("its users cut across the axes that it merges")
             }
             Op::Reshape | Op::View(_) | Op::Iota | Op::Pack => Ok(()),
             _ if facts.is_uniform || sites.iter().all(|site| self.role(*site) == Role::Weights) => {
@@ -58,6 +64,27 @@ impl Grouper<'_> {
             }
             _ => self.is_worth_repeating(value, sites),
         }
+    }
+
+    /// Whether the reshape `value` would have its operand stored row-major, although it could be stored itself, in any
+    /// layout. An upsampled image thus keeps its channels last.
+    fn is_better_stored_merged(&mut self, value: Value, sites: &[Site]) -> bool {
+        let (shape, source) = (self.graph.shape(value), self.graph.node(value).operands[0]);
+        let (operand, facts) = (self.graph.node(source), &self.facts[source.index()]);
+        let is_pointwise = matches!(operand.op, Op::View(_)) || is_elementwise(&operand.op);
+        if !(self.products.is_processor() && is_pointwise && facts.users == 1 && !facts.is_static) {
+            return false;
+        }
+        let mut maps = |mut domain: Domain, at: &[Affine]| {
+            domain.reshape(at, shape, &operand.shape, self.guards).is_some()
+        };
+        let is_cut = sites.iter().any(|site| {
+            let draft = &self.result.drafts[site.draft];
+            !maps(draft.domain.clone(), &draft.instances[site.instance].at)
+        });
+        let mut own = Domain::default();
+        let (_, at) = own.axes(shape);
+        is_cut && maps(own, &at)
     }
 
     fn is_worth_repeating(&mut self, value: Value, sites: &[Site]) -> Verdict {
@@ -210,9 +237,8 @@ impl Grouper<'_> {
             self.graph.dtype(*value).bytes() == 8 && !self.facts[value.index()].is_uniform
         };
         match node.op {
-            Op::Gather(_) if self.products.read_gathered_rows && takes_rows(node) => {
-                is_wide(&value)
-            }
+            // A processor finds a row, such as one in a page of a cache, with scalars.
+            Op::Gather(_) if self.products.is_processor() && takes_rows(node) => is_wide(&value),
             Op::Gather(_) => true,
             Op::Reshape | Op::View(_) => false,
             _ => is_wide(&value) || node.operands.iter().any(is_wide),

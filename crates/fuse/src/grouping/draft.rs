@@ -19,6 +19,9 @@ pub(crate) struct Draft {
     pub is_wide: bool,
     /// Sums products with an operand that it reads about once, and so has time to spare for the other.
     pub is_streaming: bool,
+    /// As in [`Body::band`](crate::Body::band) and [`Group::continues_band`](crate::Group::continues_band).
+    pub band: Vec<Variable>,
+    pub continues_band: bool,
 }
 
 /// One loop nest of a group: its body, or an operand of a product.
@@ -114,6 +117,8 @@ impl Draft {
                 is_setup,
                 is_wide: false,
                 is_streaming: false,
+                band: Vec::new(),
+                continues_band: false,
             },
             at,
         )
@@ -147,6 +152,10 @@ impl Draft {
 
     pub fn has_product(&self) -> bool {
         self.regions[0].product.is_some()
+    }
+
+    pub fn has_lookups(&self) -> bool {
+        (0..self.domain.extents().len()).any(|index| self.domain.is_lookup(Variable(index)))
     }
 
     /// The loop variables that `instance` varies with.

@@ -72,10 +72,12 @@ impl Grouper<'_> {
         let (shape, source) = (self.graph.shape(value), self.graph.node(value).operands[0]);
         let is_row_major = matches!(self.graph.node(source).op, Op::Input(_) | Op::Constant(_));
         let domain = &mut self.result.drafts[site.draft].domain;
-        if !is_row_major
-            && let Some(at) = domain.reshape(at, shape, self.graph.shape(source), self.guards)
-        {
-            return Definition::Alias(self.request(site, source, at));
+        if !is_row_major {
+            let unsplit = self.products.is_processor().then(|| domain.clone());
+            if let Some(at) = domain.reshape(at, shape, self.graph.shape(source), self.guards) {
+                return Definition::Alias(self.request(site, source, at));
+            }
+            *domain = unsplit.unwrap_or_else(|| std::mem::take(domain));
         }
         self.is_read_flat[source.index()] = true;
         Definition::Flat(Affine::dot(at, &row_major(shape)))

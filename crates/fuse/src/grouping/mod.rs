@@ -162,7 +162,11 @@ impl Grouper<'_> {
         let storage = self.result.storage_of[value.index()].expect("a stored value has storage");
         match &self.graph.node(value).op {
             Op::Scatter { .. } => self.write_scatter(value, storage),
-            Op::Concat { .. } if self.facts[value.index()].is_assembled || self.is_stack(value) => {
+            Op::Concat { .. }
+                if self.facts[value.index()].is_assembled
+                    || self.is_stack(value)
+                    || self.has_long_parts(value) =>
+            {
                 self.write_concat(value, storage)
             }
             _ => {
@@ -287,7 +291,7 @@ impl Grouper<'_> {
         let is_free =
             matches!(home, Home::Arena | Home::Prepared) && !self.is_read_flat[value.index()];
         let strides = if is_free { Vec::new() } else { row_major(self.graph.shape(value)) };
-        self.result.storage.push(Storage { value, home, strides });
+        self.result.storage.push(Storage { value, home, strides, band_axes: Vec::new() });
         self.result.storage.len() - 1
     }
 }

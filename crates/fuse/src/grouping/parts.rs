@@ -3,7 +3,8 @@
 use seamweld_graph::{Op, Pick, Size, Value};
 
 use super::{Grouper, Role, Site, Write};
-use crate::{Affine, Home};
+use crate::facts::count;
+use crate::{Affine, Home, typical};
 
 /// The most parts that one group writes.
 const MOST_STACKED: usize = 16;
@@ -13,6 +14,19 @@ impl Grouper<'_> {
     pub(super) fn is_stack(&self, value: Value) -> bool {
         let parts = &self.graph.node(value).operands;
         parts.iter().all(|part| self.graph.shape(*part) == self.graph.shape(parts[0]))
+    }
+
+    /// Whether a concatenation is so large that a launch for each part costs less than choosing among them.
+    pub(super) fn has_long_parts(&self, value: Value) -> bool {
+        const FEWEST_ELEMENTS: i64 = 1 << 15;
+        let (node, symbol_count) = (self.graph.node(value), self.graph.symbol_names().len());
+        let Op::Concat { axis } = node.op else {
+            unreachable!("the caller matched a concatenation")
+        };
+        let is_long = |part: &Value| {
+            typical(&count(&self.graph.shape(*part)[axis..]), symbol_count) >= FEWEST_ELEMENTS
+        };
+        self.products.is_processor() && node.operands.iter().all(is_long)
     }
 
     /// Has the producer of each part write straight into its place. Parts of one shape share a group, and

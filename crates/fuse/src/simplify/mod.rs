@@ -3,6 +3,7 @@
 
 mod algebra;
 mod codes;
+mod dilated;
 mod join;
 mod narrow;
 mod packed;
@@ -117,7 +118,15 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
         }
         Op::Reduce { combiner, axes } => {
             let is_shared = !leeway.products.fusion.shares_no_sums;
-            Some(reductions::reduce_among(graph, node.operands[0], *combiner, axes, is_shared)?)
+            let source = node.operands[0];
+            match (is_shared && leeway.products.is_processor() && !axes.is_empty())
+                .then(|| reductions::reduce_pixels(graph, source, *combiner, axes))
+                .transpose()?
+                .flatten()
+            {
+                None => Some(reductions::reduce_among(graph, source, *combiner, axes, is_shared)?),
+                split => split,
+            }
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
         Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, leeway)?,
@@ -141,8 +150,11 @@ fn contraction(
     if better.is_none() {
         better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
     }
-    if better.is_none() && leeway.products.pack_bytes {
+    if better.is_none() && leeway.products.is_processor() {
         better = quantized::contraction(graph, node, batch, depth)?;
+    }
+    if better.is_none() && leeway.products.is_processor() {
+        better = dilated::convolution(graph, node, leeway)?;
     }
     if better.is_none() {
         better = winograd::convolution(graph, node, &mut leeway.winograd)?;

@@ -5,8 +5,8 @@ use seamweld_graph::{
 };
 
 use super::views::view;
-use crate::Products;
-use crate::facts::count;
+use crate::facts::{count, is_elementwise};
+use crate::{Products, typical};
 
 /// The elements of one partial result of a split reduction.
 const CHUNK: i64 = 8192;
@@ -68,26 +68,69 @@ pub(super) fn reduce_among(
             kept[..].into(),
         ));
     }
-    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes))
+    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, CHUNK))
 }
 
-/// Reduces the innermost `CHUNK` elements or so, and then the rest.
+/// A long reduction of `source` in two stages, if it goes down the pixels of an image whose channels lie last. Those
+/// are too few for threads to share, and one tile would pass over the whole image.
+pub(super) fn reduce_pixels(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axes: &[usize],
+) -> Result<Option<Value>, Error> {
+    const PIXELS: i64 = 512;
+    const MOST_CHANNELS: i64 = 512;
+    let node = graph.node(source);
+    let is_channels_last = innermost_axis(graph, source, 12).is_some_and(|axis| {
+        axis < axes[0] && node.shape[axis].as_constant().is_some_and(|count| count <= MOST_CHANNELS)
+    });
+    let length: Size = axes.iter().map(|axis| &node.shape[*axis]).product();
+    if !is_channels_last || graph.guards.less(&length, &(4 * PIXELS).into()) {
+        return Ok(None);
+    }
+    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, PIXELS))
+        .map(Some)
+}
+
+/// The axis of `value` that is likely to be contiguous in memory, judged by up to `depth` of its ancestors.
+fn innermost_axis(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
+    let node = graph.node(value);
+    match &node.op {
+        Op::View(_) if is_broadcast(node) => None,
+        Op::View(coordinates) if depth > 0 => {
+            coordinates[innermost_axis(graph, node.operands[0], depth - 1)?].as_axis()
+        }
+        op if is_elementwise(op) && depth > 0 => innermost_axis(graph, node.operands[0], depth - 1),
+        _ => node.shape.iter().rposition(|extent| !extent.is(1)),
+    }
+}
+
+fn is_broadcast(node: &Node) -> bool {
+    let Op::View(coordinates) = &node.op else { return false };
+    let moves =
+        |axis: usize| coordinates.iter().flat_map(|own| &own.terms).any(|term| term.0 == axis);
+    (0..node.shape.len()).any(|axis| !node.shape[axis].is(1) && !moves(axis))
+}
+
+/// Reduces the innermost `chunk` elements or so, and then the rest.
 fn split(
     graph: &mut Graph,
     source: Value,
     combiner: Combiner,
     axes: &[usize],
+    chunk: i64,
 ) -> Result<Value, Error> {
     let shape = graph.node(source).shape.clone();
     let mut inner_length = Size::ONE;
     let mut cut = axes.len() - 1;
-    while cut > 0 && graph.guards.at_most(&(&inner_length * &shape[axes[cut]]), &CHUNK.into()) {
+    while cut > 0 && graph.guards.at_most(&(&inner_length * &shape[axes[cut]]), &chunk.into()) {
         inner_length = inner_length * &shape[axes[cut]];
         cut -= 1;
     }
     let (axis, inner_axes) = (axes[cut], &axes[cut + 1..]);
     let partial =
-        match inner_length.as_constant().map(|length| CHUNK / length).filter(|step| *step > 1) {
+        match inner_length.as_constant().map(|length| chunk / length).filter(|step| *step > 1) {
             Some(step) => {
                 let chunks = in_chunks(graph, source, axis, step, combiner)?;
                 let within_chunk: Vec<_> = axes[cut..].iter().map(|axis| axis + 1).collect();
@@ -157,6 +200,9 @@ pub(super) fn thin_contraction(
     {
         return Ok(None);
     }
+    if products.is_processor() && is_dense_convolution(graph, lhs, rows_end) {
+        return Ok(None);
+    }
     // A GPU's smallest tile has 32 columns, and each of a batch takes one.
     let fewest = FEWEST_COLUMNS + i64::from(products.stream_few_rows && batch > 0);
     let has_few_columns = graph.guards.less(&columns, &fewest.into());
@@ -217,6 +263,19 @@ pub(super) fn thin_contraction(
     let Some((_, scale, coordinates)) = softmax else { return Ok(Some(product)) };
     let scale = view(graph, scale, coordinates, &node.shape);
     graph.binary(Binary::Mul, product, scale).map(Some)
+}
+
+/// Whether `windows`, whose depth starts at axis `rows_end`, slide along a long line through several channels.
+fn is_dense_convolution(graph: &Graph, windows: Value, rows_end: usize) -> bool {
+    const SHORTEST_LINE: i64 = 16;
+    let Node { op: Op::View(coordinates), shape, .. } = graph.node(windows) else { return false };
+    let is_deep = |term: &(usize, i64)| term.0 >= rows_end;
+    let slides = |own: &Coordinate| {
+        own.terms.iter().any(is_deep) && own.terms.iter().any(|term| term.0 + 1 == rows_end)
+    };
+    coordinates.iter().any(slides)
+        && coordinates.iter().any(|own| own.as_axis().is_some_and(|axis| axis >= rows_end))
+        && typical(&shape[rows_end - 1], graph.symbol_names().len()) >= SHORTEST_LINE
 }
 
 /// If `weights` are a softmax over the axes from `first` on: its exponentials, and a view of the scale of each row.
@@ -290,7 +349,7 @@ fn in_f32<const N: usize>(
     compute: impl FnOnce(&mut Graph, [Value; N]) -> Result<Value, Error>,
 ) -> Result<Value, Error> {
     let dtype = graph.dtype(operands[0]);
-    if !matches!(dtype, DType::F16 | DType::BF16) {
+    if !dtype.is_half() {
         return compute(graph, operands);
     }
     for operand in &mut operands {

@@ -11,7 +11,7 @@ use seamweld_graph::{
 
 use super::reductions::is_weights;
 use super::views::view;
-use crate::typical;
+use crate::{bands, typical};
 
 /// The axes of a convolution's windows.
 const BATCH: usize = 0;
@@ -112,9 +112,14 @@ fn pays(graph: &mut Graph, node: &Node, allowance: &mut Allowance) -> bool {
         (&node.shape[ROW] * &node.shape[COLUMN], inputs * outputs / (inputs + outputs));
     let growth = 7 * 4 * inputs * outputs;
     let stored = &node.shape[BATCH] * &pixels * (16 * (inputs + outputs));
+    let symbols = graph.symbol_names().len();
+    // In a chain of bands, the patches and the products never leave the cache.
+    let runs_in_bands = typical(&node.shape[COLUMN].ceil_div(2), symbols) >= bands::FEWEST_ROWS;
     let pays = growth <= allowance.0
-        && typical(&pixels, graph.symbol_names().len()) >= FEWEST_PIXELS
-        && (reuse >= 64 || (reuse >= 32 && graph.guards.at_most(&stored, &CACHED_BYTES.into())));
+        && typical(&pixels, symbols) >= FEWEST_PIXELS
+        && (reuse >= 64
+            || (reuse >= 16 && runs_in_bands)
+            || (reuse >= 32 && graph.guards.at_most(&stored, &CACHED_BYTES.into())));
     allowance.0 -= if pays { growth } else { 0 };
     pays
 }

@@ -13,6 +13,7 @@ mod random;
 mod reduction;
 mod resize;
 mod sample;
+mod transposed;
 mod window;
 
 pub use attention::{Attended, Attention};

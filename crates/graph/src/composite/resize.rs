@@ -87,7 +87,15 @@ impl Graph {
         let blends = !matches!(options.filter, Filter::Nearest(_));
         let mut result = if blends && dtype != DType::F64 { self.cast(x, DType::F32)? } else { x };
         let mut outsides = Vec::new();
-        for resized in axes {
+        // Along the last axis each element is gathered, so that goes where there are fewest.
+        let grows = |own: &&ResizedAxis| {
+            own.scale.map_or_else(
+                || self.shape(x).get(own.axis).is_some_and(|old| old.is_at_most(&own.length)),
+                |scale| scale > 1.0,
+            )
+        };
+        let (growing, shrinking): (Vec<_>, Vec<_>) = axes.iter().partition(grows);
+        for resized in shrinking.into_iter().chain(growing.into_iter().rev()) {
             let old = self.length(x, resized.axis)?;
             if let Some(count) = whole_repeats(&old, resized, options.filter) {
                 result = self.repeat_each(result, resized.axis, &count)?;

@@ -27,6 +27,23 @@ pub struct Pooling {
     pub round_up: bool,
 }
 
+impl Pooling {
+    /// The same, one axis after another if so many windows share each element that this saves more than a pass.
+    fn passes(&self) -> Vec<Self> {
+        const MOST_SHARERS: i64 = 25;
+        let sharers = self.windows.iter().map(|window| window.size / window.stride.max(1));
+        if sharers.fold(1, i64::saturating_mul) <= MOST_SHARERS {
+            return vec![self.clone()];
+        }
+        let along = |(axis, window): (usize, &Window)| {
+            let mut windows = vec![Window::new(1); self.windows.len()];
+            windows[axis] = window.clone();
+            Self { windows, round_up: self.round_up }
+        };
+        self.windows.iter().enumerate().map(along).collect()
+    }
+}
+
 impl Window {
     /// A window of `size` neighbours that moves by one, without padding.
     pub fn new(size: i64) -> Self {
@@ -58,12 +75,7 @@ impl Graph {
         groups: i64,
     ) -> Result<Value> {
         let [outputs, channels] = self.check_weights(x, weights, windows, groups)?;
-        let (found, expected) = (self.length(x, 1)?, Size::from(channels) * groups);
-        let hint = self.guards.hint(&found);
-        ensure!(
-            self.guards.equal(&found, &expected),
-            "expected {expected} channels but found {hint}"
-        );
+        self.check_channels(x, Size::from(channels) * groups)?;
         let (padded, steps) =
             self.pad_for(x, windows, false, Literal::from_i64(self.dtype(x), 0))?;
 
@@ -98,60 +110,15 @@ impl Graph {
         self.add_channel_bias(result, bias)
     }
 
-    /// The transpose of [`Graph::convolution`], with `[channels, outputs / groups, kernel..]`
-    /// weights. Padding is cut from the result, and negative padding adds to it.
-    pub fn transposed_convolution(
-        &mut self,
-        mut x: Value,
-        weights: Value,
-        bias: Option<Value>,
-        windows: &[Window],
-        groups: i64,
-    ) -> Result<Value> {
-        let [channels, outputs] = self.check_weights(x, weights, windows, groups)?;
-        let (rank, channels) = (windows.len(), channels / groups);
-        // Where the stride divides the kernel, each phase of the result is a convolution of its own
-        // with every stride-th weight. Elsewhere the input is spread out with zeros.
-        let (mut phases, mut plain) = (Vec::new(), Vec::new());
-        let channel = Coordinate { offset: Size::ZERO, terms: vec![(0, channels), (2 + rank, 1)] };
-        let mut coordinates = vec![channel, Coordinate::axis(1)];
-        for (axis, window) in (2..).zip(windows) {
-            let divides = window.dilation == 1 && window.size % window.stride == 0;
-            let count = if divides { window.stride } else { 1 };
-            x = self.spread_with_zeros(x, axis, window.stride / count)?;
-            let own = Window { dilation: window.dilation, ..Window::new(window.size / count) };
-            let terms = vec![(axis, 1), (axis + rank + 1, -count)];
-            coordinates.push(Coordinate { offset: (window.size - count).into(), terms });
-            plain.push(Window { padding: [own.extent() - 1, own.extent() - 1], ..own });
-            phases.push(Size::from(count));
-        }
-        let kernel: Vec<Size> = plain.iter().map(|window| window.size.into()).collect();
-        let shape = [&[groups.into(), outputs.into()], &phases[..], &[channels.into()], &kernel];
-        let flipped = self.view(weights, coordinates, &shape.concat())?;
-        let flipped = self.flatten(flipped, 0..2 + rank)?;
-
-        let result = self.convolution(x, flipped, None, &plain, groups)?;
-        let result = self.reshape_axes(
-            result,
-            1..2,
-            &[&[Size::from(outputs) * groups], &phases[..]].concat(),
-        )?;
-        let order = (0..2).chain((2..2 + rank).flat_map(|axis| [axis + rank, axis]));
-        let mut result = self.permute(result, &Vec::from_iter(order))?;
-        for axis in 2..2 + rank {
-            result = self.flatten(result, axis..axis + 2)?;
-        }
-        let mut widths = vec![Default::default(); 2];
-        widths.extend(windows.iter().map(|window| window.padding.each_ref().map(|width| -width)));
-        let result =
-            self.border(result, &widths, Border::Fill(Literal::from_i64(self.dtype(x), 0)))?;
-        self.add_channel_bias(result, bias)
-    }
-
     /// The elements of each window combined. Padding takes no part.
     pub fn pool(&mut self, x: Value, combiner: Combiner, pooling: &Pooling) -> Result<Value> {
-        let patches = self.patches(x, pooling, combiner.identity(self.dtype(x)))?;
-        self.reduce(patches, combiner, &Vec::from_iter(self.rank(x)..self.rank(patches)))
+        let is_exact =
+            matches!(combiner, Combiner::Min | Combiner::Max) || self.dtype(x).bytes() > 2;
+        let passes = if is_exact { pooling.passes() } else { vec![pooling.clone()] };
+        passes.iter().try_fold(x, |x, pooling| {
+            let patches = self.patches(x, pooling, combiner.identity(self.dtype(x)))?;
+            self.reduce(patches, combiner, &Vec::from_iter(self.rank(x)..self.rank(patches)))
+        })
     }
 
     /// The mean of each window, in which padding counts as zeros or not at all.
@@ -274,7 +241,7 @@ impl Graph {
     }
 
     /// The lengths of the weights' first two axes, of which the groups divide the first.
-    fn check_weights(
+    pub(super) fn check_weights(
         &mut self,
         x: Value,
         weights: Value,
@@ -293,19 +260,17 @@ impl Graph {
         Ok([lengths[0], lengths[1]])
     }
 
-    fn spread_with_zeros(&mut self, x: Value, axis: usize, stride: i64) -> Result<Value> {
-        if stride == 1 {
-            return Ok(x);
-        }
-        let column = self.unsqueeze(x, &[axis + 1])?;
-        let zeros = Border::Fill(Literal::from_i64(self.dtype(x), 0));
-        let padded =
-            self.border_axis(column, axis + 1, [Size::ZERO, (stride - 1).into()], zeros)?;
-        let spread = self.flatten(padded, axis..axis + 2)?;
-        self.slice_axis(spread, axis, Size::ZERO, (self.length(x, axis)? - 1) * stride + 1, 1)
+    pub(super) fn check_channels(&mut self, x: Value, expected: Size) -> Result<()> {
+        let found = self.length(x, 1)?;
+        let hint = self.guards.hint(&found);
+        ensure!(
+            self.guards.equal(&found, &expected),
+            "expected {expected} channels but found {hint}"
+        );
+        Ok(())
     }
 
-    fn add_channel_bias(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
+    pub(super) fn add_channel_bias(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
         let Some(bias) = bias else { return Ok(x) };
         let bias = self.per_channel(bias, x)?;
         self.build(x + bias)

@@ -151,8 +151,26 @@ fn quotient<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
             let high = a.apply(LaneOp::MulHigh, reciprocal as i64);
             (((a - high) >> 1) + high) >> i64::from(shift)
         }
+        None if !a.is_wide() && a.build(|builder| builder.block.is_none()) => {
+            quotient_by_floats(a, b)
+        }
         _ => a / b,
     }
+}
+
+/// The quotient of `U32`s, for processors, which cannot divide vectors of integers.
+fn quotient_by_floats<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    let cast = |x: Term<'a>, to| {
+        x.read_as(to).like(x.build(|builder| builder.cast(x.dtype, to, x.vector)))
+    };
+    // Four roundings add less than 2^-21, so no estimate is too large, and each falls short by at most 2^-20 and a
+    // fraction. The first leaves a quotient below 2^13, and the second one below 2.
+    let divisor = cast(b, DType::F32);
+    let reciprocal = divisor.like(1.0 - 0.5_f64.powi(21)) / divisor.max(1.0);
+    let estimate = |x: Term<'a>| cast(x, DType::F32) * reciprocal;
+    let first = cast(estimate(a), DType::U32);
+    let most = first + cast(estimate(a - first * b), DType::I32).unsigned();
+    (a - most * b).less(b).select(most, most + 1).except(b.equal(0), 0)
 }
 
 fn integer_power<'a>(base: Term<'a>, exponent: Term<'a>, dtype: DType) -> Term<'a> {

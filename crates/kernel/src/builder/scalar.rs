@@ -234,6 +234,12 @@ impl Builder {
         Pointer(self.pure(Op::Advance, Kind::Pointer, &[base.0, offset.0]))
     }
 
+    /// `a ^ b`.
+    pub fn xor(&mut self, a: Scalar, b: Scalar) -> Scalar {
+        let (either, both) = (self.or(a, b), self.and(a, b));
+        self.sub(either, both)
+    }
+
     pub(super) fn times(&mut self, scalar: Scalar, factor: i64) -> Scalar {
         let (variable, constant) = self.split(scalar);
         let product = variable.filter(|_| factor != 0).map(|variable| {

@@ -15,6 +15,7 @@ mod abreast;
 mod barriers;
 mod buffering;
 mod crews;
+mod inline;
 mod outline;
 mod planning;
 mod rewriter;
@@ -22,6 +23,7 @@ mod rewriter;
 use crate::Kernel;
 use crate::block::{BlockOp, Count};
 pub use abreast::{Member, abreast};
+pub use inline::{Given, inline};
 use outline::Outline;
 
 /// What the passes know of a launch.

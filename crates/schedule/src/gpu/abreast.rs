@@ -37,7 +37,6 @@ pub(crate) fn join_independent(schedule: &mut Schedule, gpu: Gpu) {
         };
         schedule.launches.push(launch);
     }
-    drop_unused_kernels(schedule);
 }
 
 fn conflict(a: &Launch, b: &Launch) -> bool {
@@ -126,15 +125,4 @@ fn members<'k>(rank: &[Launch], kernels: &'k [Kernel]) -> Vec<Member<'k>> {
         Member { kernel: &kernels[launch.kernel], slots, first_fault }
     };
     rank.iter().map(member).collect()
-}
-
-fn drop_unused_kernels(Schedule { kernels, setup, launches, .. }: &mut Schedule) {
-    let mut used = Vec::from_iter(setup.iter().chain(&*launches).map(|launch| launch.kernel));
-    used.sort_unstable();
-    used.dedup();
-    let mut numbers = 0..;
-    kernels.retain(|_| numbers.next().is_some_and(|number| used.binary_search(&number).is_ok()));
-    for launch in setup.iter_mut().chain(launches) {
-        launch.kernel = used.partition_point(|kernel| *kernel < launch.kernel);
-    }
 }

@@ -7,9 +7,9 @@ use seamweld_fuse::{Group, Home, Nest, Store, TermId};
 use seamweld_graph::Size;
 
 use super::facts::Facts;
-use super::terms::{access, combines, is_lookup};
 use super::{Gpu, loops};
 use crate::loops::slots_read;
+use crate::terms::{access, combines, is_lookup};
 use crate::{Buffer, Context, Step, axes};
 
 /// Reading this much takes a few times as long as one more launch.

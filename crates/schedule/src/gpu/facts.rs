@@ -9,7 +9,6 @@ use seamweld_kernel::passes::{Launcher, Lowered, lower};
 use seamweld_kernel::{Binary, Builder, DType, Unary};
 
 use super::Gpu;
-use super::terms::is_half;
 use crate::axes::Axis;
 use crate::loops::{slots_read, slots_written};
 use crate::tile::Tile;
@@ -253,7 +252,7 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
                     | Operation::Unary(Unary::Sqrt | Unary::Exp | Unary::Sigmoid)
             )
     };
-    let is_rounded = |id: TermId| is_half(body.term(id).dtype);
+    let is_rounded = |id: TermId| body.term(id).dtype.is_half();
     let is_wider_source = |id: &TermId| match body.term(*id).operation {
         Operation::Load { .. } | Operation::Product(_) => {
             body.term(*id).dtype.is_float() && !is_rounded(*id)

@@ -11,13 +11,10 @@ mod loops;
 mod preparation;
 mod product;
 mod space;
-mod terms;
-
-use std::str::FromStr;
 
 use seamweld_fuse::{Body, Nest};
-use seamweld_graph::Error;
 
+use crate::Precision;
 use crate::{Context, Recipe};
 pub(crate) use abreast::join_independent;
 pub(crate) use checks::early_checks;
@@ -38,39 +35,12 @@ pub struct Gpu {
     pub precision: Precision,
 }
 
-/// The type that the operands of an `F32` contraction are rounded to. Sums stay in `F32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Precision {
-    /// Nothing is rounded.
-    #[default]
-    F32,
-    /// Ten bits of fraction.
-    Tf32,
-    /// Seven bits of fraction.
-    BF16,
-}
-
 impl Gpu {
     /// What the buffers of each of `residents` blocks on one multiprocessor may take.
     fn room(self, residents: i64) -> i64 {
         /// What the driver keeps of each block's shared memory.
         const RESERVED: i64 = 1024;
         (self.shared_bytes as i64 + RESERVED) / residents - RESERVED
-    }
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name {
-            "f32" => Ok(Self::F32),
-            "tf32" => Ok(Self::Tf32),
-            "bf16" => Ok(Self::BF16),
-            _ => Err(Error::invalid(format!(
-                "there is no precision '{name}': expected f32, tf32 or bf16"
-            ))),
-        }
     }
 }
 

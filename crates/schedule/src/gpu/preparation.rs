@@ -5,7 +5,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::DType;
 
 use super::facts::{Facts, MOST_LANES};
-use super::terms::{access, push_over};
+use crate::terms::{access, push_over};
 use crate::{Step, axes};
 
 /// A step that the host runs once. Its operands are not rearranged first, as weights that it reads often would be.

@@ -4,8 +4,8 @@ use seamweld_fuse::TermId;
 use seamweld_graph::Size;
 use seamweld_kernel::{Combiner, DType, Scalar, Vector};
 
-use super::terms::{combines, is_load};
 use crate::axes::{self, Axis, NO_VARIABLE};
+use crate::terms::{combines, is_load};
 use crate::tile::{Chunk, Output, Tile};
 
 /// The row-major points of some axes. A point is `width` elements of the last axis, which that divides.
@@ -87,11 +87,6 @@ impl Tile<'_> {
         (self.builder.div(scalar, base), self.builder.rem(scalar, base))
     }
 
-    pub(super) fn xor(&mut self, a: Scalar, b: Scalar) -> Scalar {
-        let (either, both) = (self.builder.or(a, b), self.builder.and(a, b));
-        self.builder.sub(either, both)
-    }
-
     pub(super) fn is_below(&mut self, scalar: Scalar, limit: impl Into<Size>) -> Scalar {
         let limit = self.size(&limit.into());
         self.builder.less(scalar, limit)
@@ -158,7 +153,7 @@ impl Tile<'_> {
         let thread = self.builder.thread();
         (0..count.ilog2()).fold(vector, |own, level| {
             let distance = self.builder.int(stride << level);
-            let partner = self.xor(thread, distance);
+            let partner = self.builder.xor(thread, distance);
             let theirs = self.builder.exchange(own, partner);
             self.builder.binary(combiner.binary(), dtype, own, theirs)
         })

@@ -4,12 +4,13 @@ mod order;
 mod weights;
 mod windows;
 
-use seamweld_fuse::{Body, Nest, Operation, Store, TermId, typical};
+use seamweld_fuse::{Body, Nest, Operation, TermId, typical};
 use seamweld_graph::Size;
 
 use crate::axes::{self, Axis};
+use crate::terms::stored_terms;
 use crate::tile::{Span, Tile, is_transposed, needs_wide_lanes, round_up};
-use crate::{Candidate, Context, Recipe, Step};
+use crate::{Candidate, Context, Machine, Recipe, Step};
 use order::{Lanes, Order};
 
 /// Tiles for each thread, so that one that starts late or is interrupted holds up little.
@@ -26,13 +27,16 @@ const INTERLEAVED_PIECE: i64 = 1024;
 /// From this many rows on, a strip of columns prefetches.
 const TALL_STRIP: i64 = 512;
 
+/// Past this many, a few lines of an image outgrow the L1 cache.
+const MANY_CHANNELS: i64 = 256;
+
 pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let order = order::choose(body, context);
     let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
     let body = rearranged.as_ref().unwrap_or(body);
     let most_windows = context.machine.target.vector_registers as i64 / 4 - 1;
     let step = match windows::side_by_side(body, &order, most_windows) {
-        Some(body) => step(&body, &order::choose(&body, context), context),
+        Some((body, order)) => step(&body, &order, context),
         None => step(body, &order, context),
     };
     Recipe { preparations: preparations.unwrap_or_default(), step }
@@ -58,7 +62,7 @@ fn distinct(slots: impl Iterator<Item = usize>) -> Vec<usize> {
 }
 
 fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
-    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let terms = stored_terms(body);
     let lanes = context.machine.target.vector_bytes
         / if needs_wide_lanes(body, order.along()) { 8 } else { 4 };
     let mut tile = Tile::new(body, context, lanes, slots_read(body, &terms), &slots_written(body));
@@ -77,9 +81,7 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     let candidate = context.machine.tuning.candidate;
     tile.is_cold ^= candidate == Candidate::OtherPrefetching;
     tile.is_cold &= !context.machine.tuning.is_single_buffered;
-    // Many results are parallel work enough, and need the registers.
-    tile.unroll =
-        tile.unroll.min(context.machine.target.vector_registers / 2 / outputs.len()).max(1);
+    tile.unroll = unroll(&tile, order, (cost, outputs.len()), &context.machine);
     if is_large != (candidate == Candidate::OtherStreaming)
         && matches!(body.nest, Nest::Rows { .. })
     {
@@ -120,6 +122,23 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     tile.finish(context, tiles, (elements * cost).floor_div(lanes as i64), order.describe())
 }
 
+/// How many vectors go side by side, where each takes `cost` instructions and gives `results`.
+fn unroll(tile: &Tile, order: &Order, (cost, results): (i64, usize), machine: &Machine) -> usize {
+    /// Work this light waits for memory.
+    const LIGHT: i64 = 8;
+    // Many results are parallel work enough, and need the registers.
+    let most = (machine.target.vector_registers / 2 / results).max(1);
+    let is_tall = typical(&axes::count(&order.inner), tile.symbol_count) >= TALL_STRIP;
+    let wanted = match order.column().and_then(|column| column.extent.as_constant()) {
+        // A wider strip reads longer pieces of each row.
+        Some(columns) if is_tall && cost <= LIGHT => {
+            (columns / tile.lanes()) as usize / machine.threads
+        }
+        _ => 0,
+    };
+    (1 << wanted.max(tile.unroll).ilog2()).min(most)
+}
+
 /// The height and width of a tile of about `points` points.
 fn rectangle(
     tile: &Tile,
@@ -148,6 +167,14 @@ fn rectangle(
     {
         return (row.extent.clone(), column.extent.minimum(INTERLEAVED_PIECE));
     }
+    // Windows return to their lines and weights, which stay in the L1 cache only for a strip of many channels.
+    let slides = |row: &Axis| order.inner.iter().any(|tap| windows::overlaps(tile.body, row, tap));
+    if column.extent.as_constant() > Some(MANY_CHANNELS)
+        && order.rows.len() > 1
+        && order.rows.iter().any(slides)
+    {
+        return (points.ceil_div(chunk), chunk.into());
+    }
     // A short row stays whole, so that its loop has a known length.
     let is_short = column.extent.as_constant().is_some_and(|extent| {
         extent * typical(&axes::count(&order.inner), tile.symbol_count) <= 16_384
@@ -167,7 +194,8 @@ fn exceeds_caches(body: &Body, terms: &[TermId], context: &mut Context) -> bool 
         body.stores.iter().map(|store| (store.access.at.variables(), body.term(store.value).dtype)),
     );
     let bytes = accesses.map(|(variables, dtype)| {
-        body.count(&variables.iter().collect::<Vec<_>>()) * dtype.bytes() as i64
+        body.count(&Vec::from_iter((variables - body.band.iter().collect()).iter()))
+            * dtype.bytes() as i64
     });
     let limit = context
         .machine

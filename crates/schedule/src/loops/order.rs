@@ -1,14 +1,15 @@
 //! Chooses the order of a group's loops and the axis that its lanes run along.
 
-use seamweld_fuse::{
-    Access, Affine, Body, Nest, Operation, Store, TermId, Variable, Variables, typical,
-};
+use seamweld_fuse::{Access, Affine, Body, Nest, Operation, TermId, Variable, Variables, typical};
 use seamweld_graph::{Guards, Size};
 
+use super::windows;
 use crate::Context;
 use crate::axes::{self, Axis, NO_VARIABLE};
+use crate::terms::stored_terms;
 use crate::tile::is_transposed;
 
+#[derive(Clone)]
 pub(super) struct Order {
     /// The outer axes that the lanes do not run along.
     pub rows: Vec<Axis>,
@@ -16,6 +17,7 @@ pub(super) struct Order {
     pub lanes: Lanes,
 }
 
+#[derive(Clone)]
 pub(super) enum Lanes {
     /// Along the last inner axis.
     Along,
@@ -51,7 +53,7 @@ impl Order {
 
 pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     let symbol_count = context.guards.hints().len();
-    let terms = axes::nest_terms(body, body.stores.iter().flat_map(Store::roots));
+    let terms = stored_terms(body);
     let stores: Vec<&Affine> = body.stores.iter().map(|store| &store.access.at).collect();
     let affines = [stores.clone(), axes::affines_of(body, &terms)].concat();
     let (outer, inner) = match &body.nest {
@@ -88,6 +90,11 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     };
     if let Some(staged) = rows.iter().rposition(is_staged).filter(|_| inner.is_empty()) {
         rows[staged..].rotate_left(1);
+    }
+    // With the lanes along a line, the taps that neighbouring lines share go innermost.
+    let is_shared = |tap: &Axis| rows.last().is_some_and(|row| windows::overlaps(body, row, tap));
+    if let Some(tap) = inner.iter().rposition(is_shared).filter(|_| !is_scan) {
+        inner[tap..].rotate_left(1);
     }
     Order { rows, inner, lanes: Lanes::Across(column) }
 }

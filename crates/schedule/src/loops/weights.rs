@@ -15,6 +15,7 @@ pub(super) fn can_rearrange(body: &Body, id: TermId) -> bool {
     let is_used_once = body.stores.iter().all(|store| body.fixed_slots[store.slot]);
     !is_used_once
         && conditions.is_empty()
+        && !access.at.variables().meets(body.band.iter().collect())
         && access.lookups.is_empty()
         && is_constant(&access.at.offset)
         && access
@@ -78,5 +79,6 @@ fn copy_body(body: &Body, load: &Term, slot: usize, at: &Affine, nest: Nest) -> 
         stores: vec![store],
         nest,
         fixed_slots: body.fixed_slots.clone(),
+        band: Vec::new(),
     }
 }

@@ -1,28 +1,38 @@
 //! Computes several neighbouring windows at once, as in pooling and depthwise convolution, so that they
 //! share the loads of their overlap and of their weights.
 
-use seamweld_fuse::{Affine, Body, Operation, Store, Term, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable};
 use seamweld_graph::Size;
 
 use super::order::Order;
+use crate::axes::Axis;
 use crate::tile::UNROLLED_TRIPS;
 
 /// `body` with as many neighbours side by side as divide its rows evenly, up to `most`, if its windows overlap.
-pub(super) fn side_by_side(body: &Body, order: &Order, most: i64) -> Option<Body> {
+pub(super) fn side_by_side(body: &Body, order: &Order, most: i64) -> Option<(Body, Order)> {
     let (row, tap, _) = (order.rows.last()?, order.inner.last()?, order.column()?);
-    let (extent, taps) = (row.extent.as_constant()?, tap.extent.as_constant()?);
-    let overlaps = |term: &Term| match &term.operation {
-        Operation::Load { access, .. } if access.at.variables().contains(tap.variable) => (1..taps)
-            .any(|stride| access.at.step(row.variable) == access.at.step(tap.variable) * stride),
-        _ => false,
-    };
+    let extent = row.extent.as_constant()?;
     let is_simple = row.parts.len() == 1
-        && taps <= UNROLLED_TRIPS
         && body.terms.iter().filter(|term| matches!(term.operation, Operation::Reduce(_))).count()
             == 1
         && !body.terms.iter().any(|term| matches!(term.operation, Operation::Lookup { .. }));
     let copies = (2..=most).rev().find(|copies| extent % copies == 0)?;
-    (is_simple && body.terms.iter().any(overlaps)).then(|| replicate(body, row.variable, copies))
+    (is_simple && overlaps(body, row, tap)).then(|| {
+        let mut order = order.clone();
+        order.rows.last_mut().expect("there is a row").extent = (extent / copies).into();
+        (replicate(body, row.variable, copies), order)
+    })
+}
+
+/// Whether the windows of neighbours along `row` share elements along `tap`.
+pub(super) fn overlaps(body: &Body, row: &Axis, tap: &Axis) -> bool {
+    let strides = 1..tap.extent.as_constant().filter(|taps| *taps <= UNROLLED_TRIPS).unwrap_or(0);
+    body.terms.iter().any(|term| {
+        let Operation::Load { access, .. } = &term.operation else { return false };
+        let (along, within) = (access.at.step(row.variable), access.at.step(tap.variable));
+        !within.is(0)
+            && strides.clone().any(|stride| along == &within * stride || within == &along * stride)
+    })
 }
 
 fn replicate(body: &Body, variable: Variable, copies: i64) -> Body {

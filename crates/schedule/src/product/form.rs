@@ -1,13 +1,13 @@
 //! A contraction seen as matrices: which variables count its rows, columns and depth, and in what order.
 
-use seamweld_fuse::{Affine, Body, Operation, Product, Store, TermId, Variable, typical};
+use seamweld_fuse::{Affine, Body, Operation, Product, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::ir::LaneOp;
 use seamweld_kernel::{Binary, Builder, DType, Dots, Vector};
 
 use crate::Context;
 use crate::axes::{self, Axis};
-use crate::tile::working_type;
+use crate::terms::{is_product, is_reduction, stored_terms};
 
 pub(super) struct Form {
     pub term: TermId,
@@ -44,25 +44,25 @@ impl Form {
         let mut product = roles(body, term).clone();
         let [mut lhs, mut rhs] = operands(body, term);
         let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
-        let epilogue = axes::affines_of(
-            body,
-            &axes::nest_terms(body, body.stores.iter().flat_map(Store::roots)),
-        );
+        let epilogue = axes::affines_of(body, &stored_terms(body));
         let lhs_terms = axes::nest_terms(body, [lhs]);
-        let scores = lhs_terms
-            .iter()
-            .copied()
-            .find(|id| matches!(body.term(*id).operation, Operation::Product(_)));
+        let scores = lhs_terms.iter().copied().find(|id| is_product(body, *id));
 
         // The lanes run along the columns, so a result that must be contiguous along the rows is computed
-        // transposed: a convolution into the caller's channels-first buffer, for one.
+        // transposed: a convolution into the caller's channels-first buffer, for one. So is one whose rows are
+        // interleaved, unless that is only because it is a matrix of few columns.
+        let is_narrow =
+            product.depth.len() == 1 && typical(&body.count(&product.columns), symbol_count) <= 4;
+        let longest_step = if is_narrow { 1 } else { 4 };
         let is_contiguous = |variable: &Variable| {
-            stores[0].step(*variable).is(1)
+            stores[0]
+                .step(*variable)
+                .as_constant()
+                .is_some_and(|step| (1..=longest_step).contains(&step))
                 && typical(&body.extents[variable.0], symbol_count) >= lanes / 2
         };
         // Only a first operand can have reductions, which stay in it even when its scores are stored.
-        let reduces =
-            lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Reduce(_)));
+        let reduces = lhs_terms.iter().any(|id| is_reduction(body, *id));
         if scores.is_none() && !reduces && product.rows.iter().any(is_contiguous) {
             (lhs, rhs, product.rows, product.columns) = (rhs, lhs, product.columns, product.rows);
         }
@@ -125,7 +125,7 @@ impl Form {
             lhs,
             rhs,
             dtype: body.term(rhs).dtype,
-            sums: working_type(body.term(term).dtype),
+            sums: body.term(term).dtype.working(),
             is_swapped: lhs != operands(body, term)[0],
             dots: context.machine.dots,
             batch: Vec::new(),
@@ -206,7 +206,7 @@ impl Form {
 
     /// The scratch bytes for each row of a tile.
     pub fn scratch_a_row(&self) -> Size {
-        let bytes = working_type(self.dtype).bytes() as i64;
+        let bytes = self.dtype.working().bytes() as i64;
         &self.depth_count * bytes * if self.scores.is_some() { 2 } else { 1 }
     }
 
@@ -216,10 +216,11 @@ impl Form {
             + self.scores.as_ref().map_or(Size::ZERO, |scores| scores.work_a_row())
     }
 
-    pub fn describe(&self, body: &Body) -> String {
+    pub fn describe(&self, body: &Body, has_windows: bool) -> String {
         let columns = axes::count(&self.outer_columns) * &self.column.extent;
         let kind = match (&self.scores, &self.lhs_in_place) {
             (Some(_), _) => "attention",
+            _ if has_windows => "convolution",
             (None, Some(_)) => "product",
             (None, None) => "product with computed rows",
         };
@@ -247,9 +248,8 @@ fn operands(body: &Body, term: TermId) -> [TermId; 2] {
 fn row_step(body: &Body, lhs: TermId, rows: &[Variable], depth: &[Variable]) -> Option<Size> {
     let term = body.term(lhs);
     let Operation::Load { access, conditions, .. } = &term.operation else { return None };
-    let is_plain = conditions.is_empty()
-        && access.lookups.is_empty()
-        && working_type(term.dtype) == term.dtype;
+    let is_plain =
+        conditions.is_empty() && access.lookups.is_empty() && term.dtype.working() == term.dtype;
     match [rows, depth].map(|variables| axes::merge(body, variables, &[&access.at])) {
         [rows, depth]
             if is_plain

@@ -13,7 +13,7 @@ use seamweld_kernel::{
 use super::form::Form;
 use super::pack::Matrix;
 use crate::axes;
-use crate::tile::{Output, Place, Range, Span, Tile, working_type};
+use crate::tile::{Output, Place, Range, Span, Tile};
 
 /// No finite score changes a number this low.
 const SWAMPING: f64 = -1e38;
@@ -77,8 +77,7 @@ impl Summary {
             Mask::Keeps(term, true) | Mask::Added(term) => (term, Combiner::Max),
             Mask::Keeps(term, false) => (term, Combiner::Min),
         };
-        let (dtype, padded) =
-            (working_type(tile.body.term(term).dtype), form.panels() * form.width());
+        let (dtype, padded) = (tile.body.term(term).dtype.working(), form.panels() * form.width());
         let columns = tile.allocate(&padded, dtype);
         let (length, identity) =
             (tile.size(&padded), tile.builder.constant(combiner.identity(dtype)));
@@ -181,7 +180,7 @@ pub(super) fn needed_lines(
     count: Scalar,
     live: Scalar,
 ) -> Scalar {
-    let (zero, dtype) = (tile.builder.int(0), working_type(form.dtype));
+    let (zero, dtype) = (tile.builder.int(0), form.dtype.working());
     let live = tile.builder.max(live, zero);
     let live = tile.builder.min(live, count);
     if !dtype.is_float() {

@@ -3,14 +3,16 @@
 //! A block of a panel stays in the L2 cache while all the rows go past it, and meanwhile the next block is
 //! prefetched, a little in each step. Weights therefore stream from memory behind the arithmetic.
 
-use seamweld_fuse::{Body, Store};
+use seamweld_fuse::Body;
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Binary, Builder, Cache, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Binary, Builder, Cache, DType, Pointer, Scalar, Vector};
 
 use super::form::Form;
 use super::mask::{self, Summary};
 use super::pack::{self, Ahead, Matrix};
+use super::patch::{Offsets, Patch};
 use crate::axes::{self, Axis};
+use crate::terms::stored_terms;
 use crate::tile::{CACHE_LINE, Output, Range, Span, Tile};
 
 /// The bytes of a block of a panel. Two blocks and the rows share the L2 cache. It is a constant, because
@@ -32,9 +34,41 @@ pub(super) enum Sink<'s> {
     Scores(Matrix, Option<&'s Summary>),
 }
 
+/// The first operand of a tile.
+pub(super) enum Factors<'p> {
+    /// With the depth from which on its rows are all zero, if that is known.
+    Matrix(Matrix, Option<Scalar>),
+    /// With the offset of each row.
+    Patch(&'p Patch, Offsets),
+}
+
+/// The second operand of a tile.
+#[derive(Clone, Copy)]
+pub(super) enum Panels<'p> {
+    /// All the panels, packed once.
+    Packed(Pointer),
+    /// Room for one block, which the tile packs.
+    Scratch(Pointer),
+    Patch(&'p Patch),
+}
+
+impl Panels<'_> {
+    pub fn in_scratch(tile: &mut Tile, form: &Form) -> Self {
+        let lines = form.depth_count.ceil_div(blocks(form)) + form.lanes;
+        Self::Scratch(tile.allocate(&(lines * form.width()), form.dtype))
+    }
+}
+
+fn blocks(form: &Form) -> Size {
+    form.panel_bytes().ceil_div(BLOCK_BYTES)
+}
+
 /// A block of a panel, as the inner loop reads it.
 struct Block {
     lines: Pointer,
+    dtype: DType,
+    /// Where each line is, unless they follow one another.
+    offsets: Option<Offsets>,
     depth: Range,
     is_first: Scalar,
     /// What a later block will read, and is not in the cache yet.
@@ -54,37 +88,27 @@ struct Job<'j> {
     form: &'j Form,
     rows: &'j Rows,
     sink: &'j Sink<'j>,
-    lhs: Matrix,
-    /// All the panels, or room for one block that the tile packs.
-    packed: Pointer,
-    is_packed: bool,
+    factors: &'j Factors<'j>,
+    panels: Panels<'j>,
     blocks: Size,
     /// Sums that are finished in one block need room for one strip only.
     is_one_strip: bool,
 }
 
-/// Multiplies `rows` by `panels`, which are in `weights` or else packed here.
+/// Multiplies `rows` of `factors` by a `range` of `panels`.
 pub(super) fn multiply(
     tile: &mut Tile,
     form: &Form,
-    rows: &Rows,
-    panels: Range,
-    weights: Option<Pointer>,
+    (factors, rows): (&Factors, &Rows),
+    (panels, range): (Panels, Range),
     sink: &Sink,
 ) {
-    let (lhs, live_depth) = pack::rows(tile, form, rows);
-    let blocks = form.panel_bytes().ceil_div(BLOCK_BYTES);
-    let packed = weights.unwrap_or_else(|| {
-        tile.allocate(
-            &((form.depth_count.ceil_div(&blocks) + form.lanes) * form.width()),
-            form.dtype,
-        )
-    });
+    let live_depth = if let Factors::Matrix(_, live_depth) = factors { *live_depth } else { None };
+    let blocks = blocks(form);
     let is_one_strip = blocks.is(1) && matches!(sink, Sink::Epilogue(_));
-    let job =
-        Job { form, rows, sink, lhs, packed, is_packed: weights.is_some(), blocks, is_one_strip };
-    tile.count_up(panels.length, 1, |tile, panel| {
-        let panel = tile.builder.add(panels.start, panel);
+    let job = Job { form, rows, sink, factors, panels, blocks, is_one_strip };
+    tile.count_up(range.length, 1, |tile, panel| {
+        let panel = tile.builder.add(range.start, panel);
         let Sink::Scores(scores, mask) = sink else {
             let (height, dtype) =
                 (if is_one_strip { form.height.into() } else { rows.most.clone() }, form.sums);
@@ -171,24 +195,48 @@ impl Job<'_> {
     fn block(&self, tile: &mut Tile, panel: Scalar, columns: Range, number: Scalar) -> Block {
         let (form, zero) = (self.form, tile.builder.int(0));
         let depth = tile.part(number, &self.blocks, &form.depth_count);
-        let mut lines = self.packed;
-        let ahead = if self.is_packed {
-            lines = tile.advance(lines, panel, form.panel_bytes());
-            lines = tile.advance(lines, depth.start, form.line_bytes());
-            Some(Ahead { start: tile.advance(lines, depth.length, form.line_bytes()), pitch: None })
-        } else {
-            let most = form.depth_count.ceil_div(&self.blocks);
-            pack::panel_in_scratch(tile, form, columns, depth, &most, lines);
-            let is_attention = form.scores.is_some() || matches!(self.sink, Sink::Scores(..));
-            if is_attention { None } else { pack::source_ahead(tile, form, columns, depth) }
+        let is_first = tile.builder.equal(number, zero);
+        let block = |lines, ahead| Block {
+            lines,
+            dtype: form.dtype,
+            offsets: None,
+            depth,
+            is_first,
+            ahead,
         };
-        Block { lines, depth, is_first: tile.builder.equal(number, zero), ahead }
+        match self.panels {
+            Panels::Packed(all) => {
+                let panel = tile.advance(all, panel, form.panel_bytes());
+                let lines = tile.advance(panel, depth.start, form.line_bytes());
+                let start = tile.advance(lines, depth.length, form.line_bytes());
+                let is_only = (axes::count(&form.batch) * form.panels() * &self.blocks).is(1);
+                block(lines, (!is_only).then_some(Ahead { start, pitch: None }))
+            }
+            Panels::Scratch(lines) => {
+                let most = form.depth_count.ceil_div(&self.blocks);
+                pack::panel_in_scratch(tile, form, columns, depth, &most, lines);
+                let is_attention = form.scores.is_some() || matches!(self.sink, Sink::Scores(..));
+                block(
+                    lines,
+                    (!is_attention)
+                        .then(|| pack::source_ahead(tile, form, columns, depth))
+                        .flatten(),
+                )
+            }
+            Panels::Patch(patch) => {
+                let offsets = Some(patch.steps.from(tile, depth.start));
+                Block {
+                    dtype: patch.dtype,
+                    offsets,
+                    ..block(patch.panel(tile, columns.start), None)
+                }
+            }
+        }
     }
 
     /// Branches to the inner loop for the strip's height.
     fn multiply_strip(&self, tile: &mut Tile, strip: &Strip, block: &Block, sums: &Matrix) {
         let Self { form, rows, .. } = *self;
-        let lhs = self.lhs.from(tile, strip.rows.start, block.depth.start);
         let heights = |rows: i64| {
             let strips = (rows + form.height - 1) / form.height;
             [rows / strips, (rows + strips - 1) / strips]
@@ -201,8 +249,40 @@ impl Job<'_> {
             let constant = tile.builder.int(height);
             let is_this = tile.builder.equal(strip.rows.length, constant);
             tile.when(is_this, |tile| {
-                multiply_in_registers(tile, form, height, strip, &lhs, block, sums)
+                let lhs = self.factors.of_strip(tile, strip, height, block);
+                multiply_in_registers(tile, form, strip, &lhs, block, sums)
             });
+        }
+    }
+}
+
+/// The rows of a strip, from the start of a block.
+struct StripFactors {
+    rows: Vec<Address>,
+    dtype: DType,
+    /// Where each step of depth is, unless they follow one another.
+    offsets: Option<Offsets>,
+}
+
+impl Factors<'_> {
+    fn of_strip(&self, tile: &mut Tile, strip: &Strip, height: i64, block: &Block) -> StripFactors {
+        match self {
+            Self::Matrix(matrix, _) => {
+                let matrix = matrix.from(tile, strip.rows.start, block.depth.start);
+                let rows = (0..height).map(|row| matrix.row(tile, row)).collect();
+                StripFactors { rows, dtype: matrix.dtype, offsets: None }
+            }
+            Self::Patch(patch, rows) => {
+                let (rows, offsets) =
+                    (rows.from(tile, strip.rows.start), patch.steps.from(tile, block.depth.start));
+                let row = |row| {
+                    let row = tile.builder.int(row);
+                    let offset = rows.get(&mut tile.builder, row);
+                    patch.element(tile, offset).into()
+                };
+                let rows = (0..height).map(row).collect();
+                StripFactors { rows, dtype: patch.dtype, offsets: Some(offsets) }
+            }
         }
     }
 }
@@ -249,21 +329,26 @@ fn each_strip(
 fn multiply_in_registers(
     tile: &mut Tile,
     form: &Form,
-    height: i64,
     strip: &Strip,
-    lhs: &Matrix,
+    lhs: &StripFactors,
     block: &Block,
     sums: &Matrix,
 ) {
-    let dtype = form.sums;
+    let (dtype, height) = (form.sums, lhs.rows.len() as i64);
     let (zero, start) = (tile.zero(dtype), tile.builder.int(0));
-    let lhs_rows: Vec<_> = (0..height).map(|row| lhs.row(tile, row)).collect();
     let line = |builder: &mut Builder, step| {
-        let line_bytes = builder.int(form.line_bytes());
-        let distance = builder.mul(step, line_bytes);
-        let line = Address::from(builder.advance(block.lines, distance));
+        let line = match block.offsets {
+            Some(offsets) => {
+                Address { index: Some(offsets.get(builder, step)), ..block.lines.into() }
+            }
+            None => {
+                let line_bytes = builder.int(form.line_bytes());
+                let distance = builder.mul(step, line_bytes);
+                builder.advance(block.lines, distance).into()
+            }
+        };
         let rhs: Vec<Vector> = (0..form.vectors)
-            .map(|vector| builder.load(form.dtype, line.plus(vector * form.lanes), None))
+            .map(|vector| builder.load(block.dtype, line.plus(vector * form.lanes), None))
             .collect();
         if let Some((pointer, bytes)) = strip.prefetch {
             let distance = builder.mul(step, bytes);
@@ -275,8 +360,11 @@ fn multiply_in_registers(
         }
         rhs
     };
+    let mut index = None;
     let factor = |builder: &mut Builder, step, row: usize| {
-        builder.load_splat(lhs.dtype, Address { index: Some(step), ..lhs_rows[row] })
+        index =
+            index.or_else(|| Some(lhs.offsets.map_or(step, |offsets| offsets.get(builder, step))));
+        builder.load_splat(lhs.dtype, Address { index, ..lhs.rows[row] })
     };
     let zeros = vec![zero; (height * form.vectors) as usize];
     let totals = tile.builder.sum_outer_products_by(
@@ -306,8 +394,7 @@ fn multiply_in_registers(
 }
 
 fn epilogue_rows(body: &Body, form: &Form) -> Vec<Axis> {
-    let mut affines =
-        axes::affines_of(body, &axes::nest_terms(body, body.stores.iter().flat_map(Store::roots)));
+    let mut affines = axes::affines_of(body, &stored_terms(body));
     affines.extend(body.stores.iter().map(|store| &store.access.at));
     axes::merge(body, &form.rows, &affines)
 }

@@ -6,12 +6,10 @@ use seamweld_kernel::{Address, DType, Pointer, Scalar};
 
 use super::form::Form;
 use super::mask::{self, Summary};
-use super::multiply::{self, Rows, Sink};
+use super::multiply::{self, Factors, Panels, Rows, Sink};
 use crate::axes::{self, TILE_ROW};
 use crate::loops::slots_read;
-use crate::tile::{
-    CACHE_LINE, Output, Place, Range, Span, Tile, is_transposed, round_up, working_type,
-};
+use crate::tile::{CACHE_LINE, Output, Place, Range, Span, Tile, is_transposed, round_up};
 use crate::{Context, Step};
 
 /// Rows in memory.
@@ -137,7 +135,7 @@ pub(super) fn panel_in_scratch(
 ) {
     let (body, column) = (tile.body, form.column.variable);
     let lines = axes::merge(body, &form.depth, &axes::affines_of(body, &[form.rhs]));
-    let is_plain = working_type(form.dtype) == form.dtype
+    let is_plain = form.dtype.working() == form.dtype
         && matches!(&lines[..], [line] if is_transposed(body, form.rhs, line, column, tile.symbol_count));
     if !is_plain {
         return panel(tile, form, columns, depth, most, destination);
@@ -191,10 +189,9 @@ pub(super) fn source_ahead(
     Some(Ahead { start: tile.advance(start, depth.start, line_bytes), pitch })
 }
 
-/// The tile's rows of the first operand: where they lie, or computed into scratch memory. With them comes
-/// the depth from which on they are all zero, if that is known.
-pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> (Matrix, Option<Scalar>) {
-    let (body, dtype) = (tile.body, working_type(form.dtype));
+/// The tile's rows of the first operand: where they lie, or computed into scratch memory.
+pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> Factors<'static> {
+    let (body, dtype) = (tile.body, form.dtype.working());
     if let (Some(row_step), Operation::Load { slot, access, .. }) =
         (&form.lhs_in_place, &body.term(form.lhs).operation)
     {
@@ -203,7 +200,7 @@ pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> (Matrix, Option
         let whole =
             Matrix { pointer: tile.pointer_to(origin, dtype), row_step: row_step.clone(), dtype };
         let zero = tile.builder.int(0);
-        return (whole.from(tile, rows.range.start, zero), None);
+        return Factors::Matrix(whole.from(tile, rows.range.start, zero), None);
     }
     let row_step = padded_row(&form.depth_count, dtype.bytes());
     let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
@@ -254,24 +251,19 @@ pub(super) fn rows(tile: &mut Tile, form: &Form, rows: &Rows) -> (Matrix, Option
     let matrix = Matrix { pointer, row_step, dtype };
     let live_depth = masked
         .map(|(scores, summary)| summary.live_depth(tile, scores, &matrix, rows.range.length));
-    (matrix, live_depth)
+    Factors::Matrix(matrix, live_depth)
 }
 
 /// Computes the tile's rows of the inner product of attention into scratch memory, and returns how they
 /// are addressed.
 fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows, mask: Option<&Summary>) -> Affine {
-    let dtype = working_type(form.dtype);
+    let dtype = form.dtype.working();
     let row_step = padded_row(&(form.panels() * form.width()), dtype.bytes());
     let pointer = tile.allocate(&(&rows.most * &row_step), dtype);
-    let panels = tile.whole(&form.panels());
-    multiply::multiply(
-        tile,
-        form,
-        rows,
-        panels,
-        None,
-        &Sink::Scores(Matrix { pointer, row_step: row_step.clone(), dtype }, mask),
-    );
+    let (factors, panels) = (self::rows(tile, form, rows), Panels::in_scratch(tile, form));
+    let (range, sums) =
+        (tile.whole(&form.panels()), Matrix { pointer, row_step: row_step.clone(), dtype });
+    multiply::multiply(tile, form, (&factors, rows), (panels, range), &Sink::Scores(sums, mask));
 
     let mut at = form.column.position(tile.body);
     let outer: Vec<_> = form.outer_columns.iter().flat_map(|axis| &axis.parts).copied().collect();
@@ -282,7 +274,7 @@ fn compute_scores(tile: &mut Tile, form: &Form, rows: &Rows, mask: Option<&Summa
 }
 
 /// `elements` rounded up to an odd number of cache lines, so that neighbouring rows use different sets.
-fn padded_row(elements: &Size, element_bytes: usize) -> Size {
+pub(super) fn padded_row(elements: &Size, element_bytes: usize) -> Size {
     let line = CACHE_LINE / element_bytes as i64;
     round_up(elements, 2 * line) + line
 }

@@ -4,11 +4,12 @@ use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, Comparison, DType, Pointer, Scalar, Vector};
 
+use super::padding::opposite;
 use super::{Chunk, Output, Place, Tile, Vectors};
 
 /// Whether a store with this step is quicker as a few masked ones than lane by lane.
 fn is_interleaved(step: &Size, dtype: DType) -> bool {
-    matches!(step.as_constant(), Some(2..=4)) && dtype.bytes() >= 4
+    matches!(step.as_constant(), Some(2..=4)) && dtype != DType::Bool
 }
 
 impl Tile<'_> {
@@ -117,6 +118,10 @@ impl Tile<'_> {
 
     /// The lanes of vector number `copy` in which all of `conditions` hold.
     pub(super) fn within(&mut self, conditions: &[Affine], chunk: Chunk, copy: usize) -> Vector {
+        let holding = &self.scope.holding;
+        if !holding.is_empty() && conditions.iter().any(|own| holding.contains(&opposite(own))) {
+            return self.zero(DType::Bool);
+        }
         let (zero, mut high) = (self.builder.int(0), self.builder.int(self.lanes()));
         let mut low = zero;
         let (uniform, varying): (Vec<_>, Vec<_>) =

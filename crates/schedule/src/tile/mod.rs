@@ -3,6 +3,7 @@
 mod access;
 mod evaluate;
 mod loops;
+mod padding;
 mod passes;
 mod plane;
 mod prefetch;
@@ -22,6 +23,8 @@ pub(crate) use passes::{Pass, Passes, combiner};
 pub(crate) use plane::{Span, is_transposed};
 
 pub(crate) const CACHE_LINE: i64 = 64;
+/// Vector instructions for about 4 µs, several times what it costs to share a launch with threads that are awake.
+pub(crate) const SHARED_WORK: i64 = 20_000;
 
 /// The vectors of one term over a chunk. A term that is the same in every lane has just one.
 type Vectors = SmallVec<[Vector; 4]>;
@@ -41,7 +44,7 @@ pub(crate) struct Tile<'a> {
     /// The body's slot for each of the kernel's.
     slots: Vec<usize>,
     reads: usize,
-    arguments: Vec<Size>,
+    arguments: Arguments,
     scratch_bytes: Size,
     scope: Scope,
 }
@@ -100,6 +103,24 @@ pub(crate) struct Output {
     pub is_streaming: bool,
 }
 
+/// The sizes that a kernel takes.
+#[derive(Default)]
+pub(crate) struct Arguments(pub Vec<Size>);
+
+impl Arguments {
+    /// `size` as a constant, or as one of these.
+    pub fn scalar(&mut self, builder: &mut Builder, size: &Size) -> Scalar {
+        if let Some(constant) = size.as_constant() {
+            return builder.int(constant);
+        }
+        let slot = self.0.iter().position(|own| own == size).unwrap_or_else(|| {
+            self.0.push(size.clone());
+            self.0.len() - 1
+        });
+        builder.argument(slot)
+    }
+}
+
 impl Place {
     pub fn new(pointer: Pointer, at: Affine, dtype: DType) -> Self {
         Self { pointer, access: Access { at, lookups: Vec::new() }, dtype }
@@ -114,11 +135,6 @@ impl Output {
     pub fn roots(&self) -> impl Iterator<Item = TermId> {
         self.place.access.lookups.iter().map(|(lookup, _)| *lookup).chain([self.value])
     }
-}
-
-/// The type of the lanes that hold `dtype` while it is computed on.
-pub(crate) fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 pub(crate) fn round_up(size: &Size, multiple: impl Into<Size>) -> Size {
@@ -136,8 +152,15 @@ impl<'a> Tile<'a> {
         writes: &[usize],
     ) -> Self {
         let terms = body.terms.len();
+        let mut builder = Builder::for_target(lanes, context.machine.target);
+        let positions = body
+            .band
+            .iter()
+            .enumerate()
+            .map(|(slot, own)| (*own, builder.argument(slot)))
+            .collect();
         Self {
-            builder: Builder::for_target(lanes, context.machine.target),
+            builder,
             body,
             symbol_count: context.guards.hints().len(),
             unroll: context.machine.target.vector_registers / 8,
@@ -146,10 +169,10 @@ impl<'a> Tile<'a> {
             has_masked_stores: context.machine.target == Target::AVX512,
             slots: [&reads[..], writes].concat(),
             reads: reads.len(),
-            arguments: Vec::new(),
+            arguments: Arguments(vec![Size::ZERO; body.band.len()]),
             scratch_bytes: Size::ZERO,
             scope: Scope {
-                positions: Vec::new(),
+                positions,
                 values: vec![None; terms],
                 lookups: vec![None; terms],
                 homes: vec![None; terms],
@@ -161,15 +184,13 @@ impl<'a> Tile<'a> {
 
     /// The launch of `tiles` tiles, which together take about `work` vector instructions.
     pub fn finish(self, context: &mut Context, tiles: Size, work: Size, summary: String) -> Step {
-        /// About 4 µs, several times what it costs to share a launch with threads that are awake.
-        const SHARED_WORK: i64 = 20_000;
         context.kernels.push(self.builder.finish());
         let Self { slots, reads, arguments, scratch_bytes, .. } = self;
         Step {
             kernel: context.kernels.len() - 1,
             slots,
             reads,
-            arguments,
+            arguments: arguments.0,
             tiles,
             scratch_bytes,
             parallel: work - SHARED_WORK,
@@ -187,14 +208,7 @@ impl<'a> Tile<'a> {
         if *size == Size::SATURATED {
             self.scratch_bytes = Size::SATURATED;
         }
-        if let Some(constant) = size.as_constant() {
-            return self.builder.int(constant);
-        }
-        let slot = self.arguments.iter().position(|own| own == size).unwrap_or_else(|| {
-            self.arguments.push(size.clone());
-            self.arguments.len() - 1
-        });
-        self.builder.argument(slot)
+        self.arguments.scalar(&mut self.builder, size)
     }
 
     pub fn times(&mut self, scalar: Scalar, factor: impl Into<Size>) -> Scalar {

@@ -8,8 +8,9 @@ use seamweld_graph::Size;
 use seamweld_kernel::{Binary, Combiner, DType, Pointer, Vector};
 
 use super::evaluate::nth;
-use super::{Chunk, Output, Place, Tile, Vectors, working_type};
+use super::{Chunk, Output, Place, Tile, Vectors};
 use crate::axes::{self, Axis};
+use crate::terms::{is_lookup, is_product};
 
 /// The work on one row, planned once for all the loops that it appears in.
 pub(crate) struct Passes {
@@ -38,7 +39,7 @@ impl Pass {
         self.saved
             .iter()
             .map(|(id, pointer)| {
-                Output::new(*id, place(*id, *pointer, working_type(body.term(*id).dtype)))
+                Output::new(*id, place(*id, *pointer, body.term(*id).dtype.working()))
             })
             .collect()
     }
@@ -126,10 +127,8 @@ impl Tile<'_> {
         for number in 0..plan.passes.len() {
             let is_read_back =
                 |id: TermId| first_pass[id.0].is_some() && !is_cheap(body, id, inner, along);
-            let is_computed = |id: TermId| {
-                body.term(id).variables.meets(inner)
-                    && !matches!(body.term(id).operation, Operation::Product(_))
-            };
+            let is_computed =
+                |id: TermId| body.term(id).variables.meets(inner) && !is_product(body, id);
             let mut terms = body.reachable(plan.passes[number].roots(body), |id| {
                 is_computed(id) && !is_read_back(id)
             });
@@ -144,7 +143,7 @@ impl Tile<'_> {
                         id,
                         self.allocate(
                             &(axes::count(&plan.inner) * width),
-                            working_type(body.term(id).dtype),
+                            body.term(id).dtype.working(),
                         ),
                     ));
                 }
@@ -295,22 +294,27 @@ impl Tile<'_> {
     }
 }
 
-/// Whether `id` takes at most one contiguous load and one instruction. Across rows nothing does: the
-/// rows of a strip are far apart, and would evict each other.
+/// Whether `id` takes at most one contiguous load and one instruction. Across rows that is rare: the
+/// rows of a strip are mostly far apart, and would evict each other.
 fn is_cheap(body: &Body, id: TermId, inner: Variables, along: Option<Variable>) -> bool {
+    /// The elements between two rows of a strip that still fill the sets of a cache evenly.
+    const NEAR: i64 = 128;
     let varies = |id: TermId| body.term(id).variables.meets(inner);
-    let terms = body.reachable([id], |id| {
-        varies(id) && !matches!(body.term(id).operation, Operation::Product(_))
-    });
+    let is_near = |at: &Affine| match along {
+        Some(along) => at.step(along).is(1),
+        None => {
+            at.steps().iter().any(|(_, step)| step.is(1))
+                && inner.iter().any(|own| {
+                    at.step(own).as_constant().is_some_and(|step| (2..=NEAR).contains(&step))
+                })
+        }
+    };
+    let terms = body.reachable([id], |id| varies(id) && !is_product(body, id));
     let cost =
         terms.into_iter().filter(|id| varies(*id)).map(|id| match &body.term(id).operation {
-            Operation::Load { access, .. }
-                if !along.is_some_and(|along| access.at.step(along).is(1)) =>
-            {
-                3
-            }
+            Operation::Load { access, .. } if !is_near(&access.at) => 3,
             operation => operation.cost(),
         });
     // Saving a lookup would not spare its check in a pass that hoists it.
-    cost.sum::<usize>() <= 2 || matches!(body.term(id).operation, Operation::Lookup { .. })
+    cost.sum::<usize>() <= 2 || is_lookup(body, id)
 }

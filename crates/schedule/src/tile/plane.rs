@@ -5,9 +5,9 @@
 
 use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, typical};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, DType, Pointer, Scalar};
+use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
-use super::{Chunk, Output, Place, Range, Tile, round_up, working_type};
+use super::{Chunk, Output, Passes, Place, Range, Tile, round_up};
 use crate::axes::{self, Axis};
 
 /// The part of some axes that a tile covers, as a row-major range.
@@ -42,6 +42,22 @@ impl Tile<'_> {
     /// Computes `outputs` over the rectangle, with reductions over `inner` at each point. The columns
     /// have one axis.
     pub fn plane(&mut self, outputs: &[Output], rows: &Span, columns: &Span, inner: &[Axis]) {
+        let chunk_elements = Size::from(self.lanes() * self.unroll as i64);
+        let is_whole = [&columns.axes[0].extent, &columns.most]
+            .iter()
+            .all(|length| length.exact_div(&chunk_elements).is_some());
+        self.ragged_plane(outputs, rows, columns, inner, is_whole);
+    }
+
+    /// The same for columns of any length up to their most, unless `is_whole` promises whole chunks.
+    pub fn ragged_plane(
+        &mut self,
+        outputs: &[Output],
+        rows: &Span,
+        columns: &Span,
+        inner: &[Axis],
+        is_whole: bool,
+    ) {
         let column = &columns.axes[0];
         let chunk_elements = Size::from(self.lanes() * self.unroll as i64);
         let passes = self.plan_passes(outputs, inner, &chunk_elements, None);
@@ -58,34 +74,62 @@ impl Tile<'_> {
         let staged = round_up(&rows.most, self.lanes()) * &pitch;
         let stages: Vec<_> = transposed
             .iter()
-            .map(|id| (*id, self.allocate(&staged, working_type(self.body.term(*id).dtype))))
+            .map(|id| (*id, self.allocate(&staged, self.body.term(*id).dtype.working())))
             .collect();
 
-        let is_whole = [&column.extent, &columns.most]
-            .iter()
-            .all(|length| length.exact_div(&chunk_elements).is_some());
         self.each_run(rows.axes, rows.range, |tile, row, length| {
             for (id, stage) in stages {
                 tile.stage(id, stage, &pitch, (row, length), (column.variable, columns.range));
             }
+            let (moving, distance) = lookahead(row, columns, inner, !transposed.is_empty());
+            let chunk = |tile: &mut Self, chunk| {
+                tile.looking_ahead(moving, distance, |tile| tile.run_across(&passes, chunk))
+            };
             tile.each_row_of_run(row, length, |tile| {
-                let single = tile.single();
-                tile.hoist(roots, axes::variables(inner) | column.variable.into(), single);
-                tile.sweep(
-                    column.variable,
-                    columns.range,
-                    is_whole,
-                    Vec::new(),
-                    &mut |tile, chunk, nothing| {
-                        let (moving, distance) =
-                            lookahead(row, columns, inner, !transposed.is_empty());
-                        tile.looking_ahead(moving, distance, |tile| {
-                            tile.run_across(&passes, chunk)
-                        });
-                        nothing
-                    },
-                );
+                tile.line(&passes, columns, inner, is_whole, chunk)
             });
+        });
+    }
+
+    /// Runs `work` on each chunk of the row that is bound.
+    fn line(
+        &mut self,
+        passes: &Passes,
+        columns: &Span,
+        inner: &[Axis],
+        is_whole: bool,
+        work: impl Fn(&mut Self, Chunk),
+    ) {
+        let (column, lanes) = (columns.axes[0].variable, self.lanes());
+        let reach = |length: Size| {
+            Vec::from_iter(
+                inner
+                    .iter()
+                    .map(|axis| (axis.variable, axis.extent.clone()))
+                    .chain([(column, length)]),
+            )
+        };
+        let roots = passes.first_roots(self.body);
+        let conditions = self.usual_conditions(&roots, &reach((lanes * self.unroll as i64).into()));
+        // One test serves a whole row, unless the conditions change along it.
+        let is_uniform = conditions.iter().all(|condition| condition.step(column).is(0));
+        let (of_row, of_chunk) =
+            if is_uniform { (conditions, Vec::new()) } else { (Vec::new(), conditions) };
+        let is_clear = self.hold_throughout(&of_row, &reach(Size::ONE));
+        self.split_by(&of_row, is_clear, Vec::new(), |tile, nothing| {
+            let single = tile.single();
+            tile.hoist(roots.iter().copied(), axes::variables(inner) | column.into(), single);
+            tile.sweep(column, columns.range, is_whole, nothing, &mut |tile, chunk, nothing| {
+                let conditions = if chunk.tail.is_none() { &of_chunk[..] } else { &[] };
+                let is_clear = tile.scoped(|tile| {
+                    tile.bind(column, chunk.index);
+                    tile.hold_throughout(conditions, &reach((lanes * chunk.count as i64).into()))
+                });
+                tile.split_by(conditions, is_clear, nothing, |tile, nothing| {
+                    work(tile, chunk);
+                    nothing
+                })
+            })
         });
     }
 
@@ -98,10 +142,12 @@ impl Tile<'_> {
         (row, rows): (Variable, Scalar),
         (column, columns): (Variable, Range),
     ) {
-        let (lanes, dtype) = (self.lanes(), working_type(self.body.term(id).dtype));
+        let (lanes, dtype) = (self.lanes(), self.body.term(id).dtype.working());
         let bytes = dtype.bytes() as i64;
         let (zero, one) = (self.builder.int(0), self.builder.int(1));
         let last_column = self.builder.sub(columns.length, one);
+        let reach = [(row, lanes.into()), (column, lanes.into())];
+        let conditions = self.usual_conditions(&[id], &reach[..0]);
         self.count_up(columns.length, lanes, |tile, first_column| {
             tile.bind(column, columns.start);
             tile.count_up(rows, lanes, |tile, first_row| {
@@ -112,35 +158,56 @@ impl Tile<'_> {
                     count: 1,
                     tail: Some(tile.builder.lanes_between(zero, rows_left)),
                 };
-                let mut square = Vec::new();
-                for lane in 0..lanes {
-                    let lane = tile.builder.int(lane);
-                    let position = tile.builder.add(first_column, lane);
-                    // Past the edge the last column is read again, and never used.
-                    let position = tile.builder.min(position, last_column);
-                    square.push(tile.scoped(|tile| {
-                        tile.bind(column, position);
-                        tile.looking_ahead(column, lanes, |tile| tile.vectors(id, chunk)[0])
-                    }));
-                }
                 let corner = tile.advance(stage, first_row, pitch * bytes);
-                for (lane, vector) in tile.builder.transpose(&square).into_iter().enumerate() {
-                    let line = tile.offset_by(corner, &(pitch * lane as i64), dtype);
-                    tile.builder.store(
-                        dtype,
-                        Address { index: Some(first_column), ..line },
-                        vector,
-                        None,
-                    );
-                }
+                let is_clear = tile.scoped(|tile| {
+                    tile.bind(column, first_column);
+                    tile.bind(row, first_row);
+                    tile.hold_throughout(&conditions, &reach)
+                });
+                tile.split_by(&conditions, is_clear, Vec::new(), |tile, nothing| {
+                    let square = tile.square(id, chunk, column, [first_column, last_column]);
+                    for (lane, vector) in tile.builder.transpose(&square).into_iter().enumerate() {
+                        let line = tile.offset_by(corner, &(pitch * lane as i64), dtype);
+                        tile.builder.store(
+                            dtype,
+                            Address { index: Some(first_column), ..line },
+                            vector,
+                            None,
+                        );
+                    }
+                    nothing
+                });
             });
         });
         let first_row = self.value_of(&row.into());
         let pointer = self.advance(stage, first_row, pitch * -bytes);
-        let pointer = self.advance(pointer, columns.start, -bytes);
+        let first_column = self.value_of(&column.into());
+        let first_column = self.builder.add(first_column, columns.start);
+        let pointer = self.advance(pointer, first_column, -bytes);
         let mut at = Affine::from(column);
         at.add_step(row, pitch.clone());
         self.set_home(id, Place::new(pointer, at, dtype));
+    }
+
+    /// A `chunk` of `id` for each of a vector's worth of columns. Past the last, that is read again and never used.
+    fn square(
+        &mut self,
+        id: TermId,
+        chunk: Chunk,
+        column: Variable,
+        [first, last]: [Scalar; 2],
+    ) -> Vec<Vector> {
+        let lanes = self.lanes();
+        let load = |lane| {
+            let lane = self.builder.int(lane);
+            let position = self.builder.add(first, lane);
+            let position = self.builder.min(position, last);
+            self.scoped(|tile| {
+                tile.bind(column, position);
+                tile.looking_ahead(column, lanes, |tile| tile.vectors(id, chunk)[0])
+            })
+        };
+        (0..lanes).map(load).collect()
     }
 }
 

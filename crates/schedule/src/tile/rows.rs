@@ -4,15 +4,14 @@
 //! must wait for it. So a block of short rows goes through each pass together, and the processor overlaps
 //! one row's wait with the next row's work.
 
-use std::rc::Rc;
-
-use seamweld_fuse::{Affine, Operation, TermId, Variable};
+use seamweld_fuse::{Affine, TermId, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Scalar, Vector};
 
 use super::passes::Passes;
-use super::{Chunk, Output, Place, Range, Tile, working_type};
+use super::{Chunk, Output, Place, Range, Tile};
 use crate::axes::{self, Axis, BLOCK_ROW};
+use crate::terms::is_reduction;
 
 /// The elements of a block, few enough that its operands and saved values stay in the L1 cache.
 const BLOCK_ELEMENTS: i64 = 1024;
@@ -96,7 +95,7 @@ impl Tile<'_> {
 
     /// A whole vector for each row, because a masked store would not be forwarded to its load.
     fn totals_place(&mut self, id: TermId, height: &Size) -> Place {
-        let (dtype, mut at) = (working_type(self.body.term(id).dtype), Affine::default());
+        let (dtype, mut at) = (self.body.term(id).dtype.working(), Affine::default());
         at.add_step(BLOCK_ROW, self.lanes().into());
         Place::new(self.allocate(&(height * self.lanes()), dtype), at, dtype)
     }
@@ -119,31 +118,12 @@ impl Tile<'_> {
         body: &mut impl FnMut(&mut Self, Chunk, Vec<Vector>) -> Vec<Vector>,
     ) -> Vec<Vector> {
         let range = self.whole(&axis.extent);
-        let terms = axes::nest_terms(self.body, roots.iter().copied());
-        let conditions = terms.iter().flat_map(|id| match &self.body.term(*id).operation {
-            Operation::Load { conditions, .. } | Operation::Within(conditions) => &conditions[..],
-            _ => &[],
-        });
-        let conditions: Rc<[Affine]> = conditions.cloned().collect();
-        if conditions.is_empty() || axis.extent.as_constant() < Some(LONG_ROW) {
-            return self.sweep(axis.variable, range, false, running, body);
-        }
-        let [first, last] = [Size::ZERO, &axis.extent - 1].map(|end| {
-            self.scoped(|tile| {
-                let end = tile.size(&end);
-                tile.bind(axis.variable, end);
-                tile.holds(&*conditions)
-            })
-        });
-        let (is_clear, one) = (self.builder.and(first, last), self.builder.int(1));
-        let cases = [(is_clear, conditions), (self.builder.less(is_clear, one), Rc::default())];
-        cases.into_iter().fold(running, |running, (is_so, holding)| {
-            self.builder.begin_if(is_so, &running);
-            let next = self.scoped(|tile| {
-                tile.scope.holding = holding;
-                tile.sweep(axis.variable, range, false, running, body)
-            });
-            self.builder.end_if(&next)
+        let reach = [(axis.variable, axis.extent.clone())];
+        let is_long = axis.extent.as_constant() >= Some(LONG_ROW);
+        let conditions = if is_long { self.usual_conditions(roots, &reach) } else { Vec::new() };
+        let is_clear = self.hold_throughout(&conditions, &reach);
+        self.split_by(&conditions, is_clear, running, |tile, running| {
+            tile.sweep(axis.variable, range, false, running, body)
         })
     }
 
@@ -180,8 +160,7 @@ impl Tile<'_> {
             })
         });
         let totals = pass.running.iter().zip(running.chunks(self.unroll));
-        let reductions =
-            totals.filter(|(id, _)| matches!(body.term(**id).operation, Operation::Reduce(_)));
+        let reductions = totals.filter(|(id, _)| is_reduction(body, **id));
         reductions.map(|(id, totals)| (*id, self.combine_lanes(*id, totals))).collect()
     }
 }

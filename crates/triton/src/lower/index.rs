@@ -7,7 +7,7 @@
 use std::rc::Rc;
 
 use seamweld_graph::{Binary, Comparison, Coordinate, DType, Op, Unary, Value};
-use seamweld_kernel::{Builder, Scalar, Vector};
+use seamweld_kernel::{Scalar, Vector};
 
 use super::{Home, Lowering};
 
@@ -47,11 +47,6 @@ impl Form {
     fn scalar(&self) -> Option<Scalar> {
         self.steps.is_empty().then_some(self.base)
     }
-}
-
-pub fn xor(builder: &mut Builder, a: Scalar, b: Scalar) -> Scalar {
-    let (either, both) = (builder.or(a, b), builder.and(a, b));
-    builder.sub(either, both)
 }
 
 impl Lowering<'_> {
@@ -377,7 +372,7 @@ impl Lowering<'_> {
         Some(match binary {
             Binary::And => builder.and(a, b),
             Binary::Or => builder.or(a, b),
-            Binary::Xor => xor(builder, a, b),
+            Binary::Xor => builder.xor(a, b),
             Binary::Min if is_ordered => builder.min(a, b),
             Binary::Max if is_ordered => builder.max(a, b),
             Binary::ShiftRight

@@ -7,7 +7,7 @@ use seamweld_graph::{Binary, Combiner, Comparison, Op, Value};
 use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, WARP};
 use seamweld_kernel::{Pointer, Scalar, Vector};
 
-use super::index::{Form, LANE, Point, Spot, xor};
+use super::index::{Form, LANE, Point, Spot};
 use super::nest::lane_axis;
 use super::{Home, Lowering, Team};
 use crate::facts::{element_count, is_single};
@@ -104,7 +104,7 @@ impl Lowering<'_> {
     /// The thread whose number differs from this one's in `bit`.
     pub(super) fn partner(&mut self, bit: i64) -> Scalar {
         let (thread, bit) = (self.builder.thread(), self.int(bit));
-        xor(&mut self.builder, thread, bit)
+        self.builder.xor(thread, bit)
     }
 
     pub(super) fn threads(&self) -> i64 {

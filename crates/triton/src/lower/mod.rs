@@ -227,7 +227,7 @@ impl<'p> Lowering<'p> {
         }
         let is_narrow = variant.proof == Proof::Narrow;
         let is_short = |(parameter, is_written): (&crate::Parameter, bool)| {
-            !is_written || matches!(parameter.dtype, DType::F16 | DType::BF16)
+            !is_written || parameter.dtype.is_half()
         };
         let is_coarse = program.parameters.iter().zip(program.written()).all(is_short);
         let block = |threads| Block {

@@ -11,7 +11,7 @@ use seamweld_kernel::{Pointer, Scalar, Vector};
 
 use super::Lowering;
 use super::access::Strided;
-use super::index::{Form, LANE, Point, Spot, xor};
+use super::index::{Form, LANE, Point, Spot};
 use super::tensor_cores::Side;
 use crate::facts::element_count;
 use crate::program::Access;
@@ -78,7 +78,7 @@ impl Lowering<'_> {
         let [size, eight, piece] = [size, 8, PIECE_BYTES as i64].map(|number| self.int(number));
         let (byte, turn) = (self.builder.mul(element, size), self.builder.rem(line, eight));
         let turn = self.builder.mul(turn, piece);
-        let start = Form::uniform(xor(&mut self.builder, byte, turn));
+        let start = Form::uniform(self.builder.xor(byte, turn));
         let terms = [
             (line, LINE_BYTES as i64),
             (panel, (PANEL_LINES * LINE_BYTES) as i64),

@@ -8,7 +8,7 @@ use seamweld_graph::{
 use super::Passed::{Absent, Int, Own, True};
 use super::like;
 use super::movement::reversed;
-use crate::call::{Call, working_type};
+use crate::call::Call;
 use crate::operators::Rule::{Many, One};
 use crate::operators::{DEFAULT, Row, attention, only_if};
 
@@ -70,7 +70,7 @@ fn convolution(call: &mut Call) -> Result<Vec<Value>> {
 
 fn batch_norm(call: &mut Call) -> Result<Value> {
     only_if(!call.flag(5), "it is training")?;
-    let (dtype, epsilon) = (working_type(call.dtype()), call.number(7)?);
+    let (dtype, epsilon) = (call.dtype().working(), call.number(7)?);
     let x = call.operand(0, dtype)?;
     let others = Vec::from_iter((0..call.graph.rank(x)).filter(|axis| *axis != 1));
     let per_channel = |call: &mut Call, position: usize| {
@@ -106,7 +106,7 @@ fn transposed_convolution(call: &mut Call) -> Result<Vec<Value>> {
 
 fn softplus(call: &mut Call) -> Result<Value> {
     let (x, slope, threshold) =
-        (call.operand(0, working_type(call.dtype()))?, call.number(1)?, call.number(2)?);
+        (call.operand(0, call.dtype().working())?, call.number(1)?, call.number(2)?);
     let scaled = call.graph.build(x * slope)?;
     let soft = call.graph.apply(Function::Softplus, scaled)?;
     call.graph.build(scaled.at_most(threshold).select(soft / slope, x))

@@ -8,7 +8,7 @@ use seamweld_graph::{Combiner, DType, Formula, Graph, Result, Value};
 use super::Rule::{Many, One};
 use super::linear::vector_norm;
 use super::{DEFAULT, EITHER, Row, lower};
-use crate::call::{Call, working_type};
+use crate::call::Call;
 use crate::{Argument, Expression, Instruction};
 
 const BOUNDS: &[&str] = &["default", "Tensor"];
@@ -115,18 +115,18 @@ fn reduction(
 }
 
 fn log_sum_exp(call: &mut Call) -> Result<Value> {
-    let x = call.operand(0, working_type(call.dtype()))?;
+    let x = call.operand(0, call.dtype().working())?;
     reduction(call, 1, |graph, axes| graph.log_sum_exp(x, axes))
 }
 
 fn norm(call: &mut Call) -> Result<Value> {
-    let x = call.operand(0, working_type(call.dtype()))?;
+    let x = call.operand(0, call.dtype().working())?;
     let power = if call.has(1) { call.number(1)? } else { 2.0 };
     reduction(call, 2, |graph, axes| vector_norm(graph, x, axes, power))
 }
 
 fn of_four(call: &mut Call, formula: fn([Value; 4]) -> Formula) -> Result<Value> {
-    let dtype = working_type(call.dtype());
+    let dtype = call.dtype().working();
     let [a, b, c, d] = [0, 1, 2, 3].map(|position| call.operand(position, dtype));
     call.graph.build(formula([a?, b?, c?, d?]))
 }

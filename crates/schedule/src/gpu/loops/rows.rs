@@ -15,7 +15,7 @@ use crate::axes::{self, Axis};
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::{Evaluated, Point, Space};
-use crate::gpu::terms::is_scan;
+use crate::terms::is_scan;
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
 

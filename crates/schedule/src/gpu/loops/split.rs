@@ -10,8 +10,8 @@ use seamweld_kernel::{Address, Scalar};
 use super::rows::{Row, Rows};
 use super::team::Total;
 use crate::gpu::facts::Facts;
-use crate::gpu::terms::is_scan;
-use crate::tile::{Pass, Passes, Tile, round_up, working_type};
+use crate::terms::is_scan;
+use crate::tile::{Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
 
 /// Room for a total of any type.
@@ -112,12 +112,7 @@ impl<'r> Split<'r> {
         tile.when(row.is_writer, |tile| {
             for (index, total) in totals.iter().enumerate() {
                 let address = self.address(tile, row, (launch, index), total, part);
-                tile.builder.store(
-                    working_type(total.dtype),
-                    address,
-                    total.vector,
-                    row.chunk.tail,
-                );
+                tile.builder.store(total.dtype.working(), address, total.vector, row.chunk.tail);
             }
         });
     }
@@ -136,12 +131,8 @@ impl<'r> Split<'r> {
         let (pointer, earlier) =
             (tile.builder.advance(slot, start), tile.times(part, self.rows.outer.count()));
         let point = tile.builder.add(earlier, row.number);
-        tile.advance(
-            pointer,
-            point,
-            self.rows.outer.width * working_type(total.dtype).bytes() as i64,
-        )
-        .into()
+        tile.advance(pointer, point, self.rows.outer.width * total.dtype.working().bytes() as i64)
+            .into()
     }
 
     /// The totals that a launch left for the parts before `end`, combined.
@@ -166,8 +157,7 @@ impl<'r> Split<'r> {
                         (tile.builder.less(part, end), tile.builder.min(part, last));
                     for (index, total) in totals.iter_mut().enumerate() {
                         let address = self.address(tile, row, (launch, index), total, part);
-                        let own =
-                            tile.builder.load(working_type(total.dtype), address, Some(lanes));
+                        let own = tile.builder.load(total.dtype.working(), address, Some(lanes));
                         let next = tile.builder.binary(
                             total.combiner.binary(),
                             total.dtype,

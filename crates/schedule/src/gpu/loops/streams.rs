@@ -7,7 +7,7 @@ use seamweld_kernel::{Binary, Combiner};
 use crate::Step;
 use crate::gpu::facts::Facts;
 use crate::gpu::preparation::{is_fixed, pack};
-use crate::gpu::terms::stored_terms;
+use crate::terms::stored_terms;
 
 /// The matrices of weights that the group's sums multiply by, as narrow as they are before that.
 pub(super) fn weights(body: &Body) -> Vec<TermId> {

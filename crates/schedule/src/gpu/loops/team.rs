@@ -6,7 +6,7 @@ use seamweld_kernel::{Address, Combiner, DType, Scalar, Vector};
 
 use super::THREADS;
 use crate::gpu::facts::power_of_two_above;
-use crate::tile::{Tile, combiner, working_type};
+use crate::tile::{Tile, combiner};
 
 /// Fewer threads than this leave a large card partly idle.
 pub(super) const ENOUGH_THREADS: i64 = 1 << 16;
@@ -135,7 +135,7 @@ impl Team {
         let (lanes, pitch) = (tile.builder.lanes_between(zero, end), self.rows * width);
         let mut shares = Vec::new();
         for total in &*totals {
-            let dtype = working_type(total.dtype);
+            let dtype = total.dtype.working();
             let pointer = tile.builder.shared((warps * pitch) as usize * dtype.bytes());
             let pointer = tile.advance(pointer, team, width * dtype.bytes() as i64);
             let own = Address { pointer, index: Some(tile.times(warp, pitch)), offset: 0 };

@@ -11,8 +11,8 @@ use super::squares::{Squares, swap_pairs};
 use crate::axes::{self, Axis};
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
-use crate::gpu::terms::{is_half, is_load, stored_terms};
-use crate::tile::{Tile, working_type};
+use crate::terms::{is_load, stored_terms};
+use crate::tile::Tile;
 
 /// The rows of the sums that each warp holds.
 const WARP_ROWS: i64 = 16;
@@ -61,7 +61,7 @@ fn narrow_type(body: &Body, product: TermId, terms: &[TermId]) -> Option<DType> 
     let is_stored = body.stores.iter().any(|store| store.value == product);
     let cast =
         casts.next().flatten().filter(|first| !is_stored && casts.all(|own| own == Some(*first)));
-    [Some(body.term(product).dtype), cast].into_iter().flatten().find(|dtype| is_half(*dtype))
+    [Some(body.term(product).dtype), cast].into_iter().flatten().find(|dtype| dtype.is_half())
 }
 
 impl Epilogue {
@@ -94,7 +94,7 @@ impl Epilogue {
             size,
             dtype: narrow_type(body, form.term, &terms)
                 .filter(|_| is_scarce)
-                .unwrap_or(working_type(unit.dtype)),
+                .unwrap_or(unit.dtype.working()),
             squares: None,
             together: if waits_for_memory { 4 } else { 2 },
             column_terms,
@@ -174,7 +174,7 @@ impl Epilogue {
             (self.spaces[1].width, self.squares.is_some_and(Squares::swaps_columns));
         let (column, flip) =
             (tile.times(spot.point, width), tile.builder.int((is_swapped && width == 1).into()));
-        let column = tile.xor(column, flip);
+        let column = tile.builder.xor(column, flip);
         let index = Some(tile.join(spot.line, Self::pitch(self.size[1]), column));
         let sums =
             tile.builder.load(self.dtype, Address { pointer: scratch, index, offset: 0 }, lanes);

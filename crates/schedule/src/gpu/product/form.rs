@@ -7,7 +7,7 @@ use seamweld_kernel::{Binary, DType};
 use crate::axes;
 use crate::gpu::Precision;
 use crate::gpu::facts::piece_lanes;
-use crate::gpu::terms::{is_half, is_lookup, is_product, literal};
+use crate::terms::{is_lookup, is_product, literal};
 
 /// The variables in each role, in the order in which they are counted.
 pub(super) struct Form {
@@ -75,7 +75,7 @@ impl Unit {
         let precision = if may_end_early { Precision::F32 } else { precision };
         let dtype = match dtype {
             DType::F16 | DType::BF16 | DType::F32 if may_end_early => DType::F32,
-            _ if is_half(sources[0]) && sources.iter().all(|source| *source == sources[0]) => {
+            _ if sources[0].is_half() && sources.iter().all(|source| *source == sources[0]) => {
                 sources[0]
             }
             DType::F32 if precision == Precision::BF16 => DType::BF16,
@@ -100,7 +100,7 @@ impl Unit {
     }
 
     pub fn has_tensor_cores(self) -> bool {
-        self.is_tf32 || is_half(self.dtype)
+        self.is_tf32 || self.dtype.is_half()
     }
 
     pub fn dot(self, columns: i64, depth: i64, is_transposed: [bool; 2]) -> Dot {
@@ -121,7 +121,7 @@ pub(super) fn source(body: &Body, id: TermId) -> (TermId, f64) {
     let scaled = |side: usize| Some((term.operands[1 - side], literal(body, term.operands[side])?));
     let inner = match term.operation {
         Operation::Cast
-            if term.dtype == DType::F32 && is_half(body.term(term.operands[0]).dtype) =>
+            if term.dtype == DType::F32 && body.term(term.operands[0]).dtype.is_half() =>
         {
             Some((term.operands[0], 1.0))
         }
@@ -131,7 +131,7 @@ pub(super) fn source(body: &Body, id: TermId) -> (TermId, f64) {
     let peeled = inner.map(|(inner, factor)| (source(body, inner), factor));
     match peeled {
         Some(((inner, own), factor))
-            if is_half(body.term(inner).dtype) && (1e-6..=1e6).contains(&factor.abs()) =>
+            if body.term(inner).dtype.is_half() && (1e-6..=1e6).contains(&factor.abs()) =>
         {
             (inner, own * factor)
         }

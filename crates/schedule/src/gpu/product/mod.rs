@@ -18,8 +18,7 @@ use seamweld_kernel::{Combiner, DType};
 use super::facts::Facts;
 use super::preparation::{pack, split_off};
 use super::{Precision, loops};
-use crate::gpu::terms::{is_product, stored_terms};
-use crate::tile::working_type;
+use crate::terms::{is_product, stored_terms};
 use crate::{Recipe, axes};
 use form::{Form, Unit};
 
@@ -65,8 +64,8 @@ fn in_parts(mut body: Body, mut form: Form, unit: Unit, facts: &mut Facts) -> Re
         (body.term(id).clone(), [&form.batch[..], &form.rows, &form.columns].concat());
     let variables = [&[part], &outer[..]].concat();
     body.extents.push(parts.into());
-    body.terms[id.0].dtype = working_type(whole.dtype);
-    let (partial, bytes) = split_off(&mut body, id, &variables, working_type(whole.dtype), false);
+    body.terms[id.0].dtype = whole.dtype.working();
+    let (partial, bytes) = split_off(&mut body, id, &variables, whole.dtype.working(), false);
     form.batch.insert(0, part);
     let partial = matrix::step(&partial, &form, unit, Some(part), facts);
 

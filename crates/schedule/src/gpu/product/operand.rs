@@ -273,7 +273,7 @@ impl Operand {
         }
         let (piece, within) = tile.split(spot.point, self.unit.lanes() / width);
         let (panel, piece) = tile.split(piece, (LINE_BYTES / PIECE_BYTES) as i64);
-        let piece = tile.xor(piece, spot.phase);
+        let piece = tile.builder.xor(piece, spot.phase);
         let line = if self.is_transposed {
             tile.join(panel, self.unit.line(), spot.line)
         } else {

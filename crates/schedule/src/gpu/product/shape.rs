@@ -13,7 +13,6 @@ use super::squares::Squares;
 use crate::Tuning;
 use crate::gpu::Gpu;
 use crate::gpu::facts::Facts;
-use crate::tile::working_type;
 
 /// The rows and columns of a tile, and how many tiles share a multiprocessor.
 #[derive(Clone, Copy)]
@@ -156,7 +155,7 @@ impl Problem {
             self.gpu.room(*residents) >= (3 * buffer_bytes(size)).max(epilogue_bytes)
         };
         // A thread has its sums and about 64 other registers.
-        let sums = size[1] / 2 * working_type(self.unit.dtype).bytes() as i64 / 4;
+        let sums = size[1] / 2 * self.unit.dtype.working().bytes() as i64 / 4;
         let by_registers = (1 << 16) / (epilogue::threads(size[0]) * (sums + 64));
         let residents = (1..=by_registers.min(self.rounds(size))).rev().find(fits)?;
         let most = if self.tuning.is_single_buffered { 2 } else { 12 };

@@ -137,7 +137,7 @@ impl Squares {
                 let distance = sharers * line_bytes;
                 (
                     tile.advance(block, seat, line_bytes),
-                    tile.xor(piece, phase),
+                    tile.builder.xor(piece, phase),
                     [lanes * distance, distance],
                 )
             }

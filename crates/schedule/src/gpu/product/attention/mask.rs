@@ -13,7 +13,7 @@ use seamweld_kernel::{Address, Binary, Combiner, Comparison, DType, Scalar, Unar
 use crate::axes::{self, NO_VARIABLE};
 use crate::gpu::product::form::Form;
 use crate::gpu::space::Space;
-use crate::gpu::terms::{access, constant, is_lookup, literal, push, push_over};
+use crate::terms::{access, constant, is_lookup, literal, push, push_over};
 use crate::tile::{Place, Tile};
 
 /// No finite score changes a number this low.

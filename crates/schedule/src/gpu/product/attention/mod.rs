@@ -19,9 +19,8 @@ use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
 use crate::gpu::preparation::{is_fixed, on_host};
 use crate::gpu::space::Space;
-use crate::gpu::terms::is_half;
 use crate::gpu::{Precision, loops};
-use crate::tile::{Tile, working_type};
+use crate::tile::Tile;
 use crate::{Recipe, Step};
 use mask::{Masks, Reach, Search, Summary};
 use running::Running;
@@ -123,15 +122,15 @@ fn rows(body: &Body, form: &Form, summary: Option<TermId>) -> Space {
 /// must not show it; and it is not worth it for fewer keys than one of their instructions takes.
 fn unit(body: &Body, form: &Form, operands: &[TermId], facts: &mut Facts) -> Unit {
     const FEWEST_KEYS: i64 = 16;
-    let (is_rounded, precision) = (|id: TermId| is_half(body.term(id).dtype), facts.gpu.precision);
+    let (is_rounded, precision) = (|id: TermId| body.term(id).dtype.is_half(), facts.gpu.precision);
     let dtype = Unit::new(body, operands, precision).dtype;
     let may_round = precision == Precision::BF16
         || is_rounded(source(body, form.operands[0]).0)
-        || (is_half(dtype)
+        || (dtype.is_half()
             && body.stores.iter().all(|store| is_rounded(store.value))
             && facts.context.guards.at_most(&FEWEST_KEYS.into(), &body.count(&form.depth)));
     Unit {
-        dtype: if may_round { dtype } else { working_type(dtype) },
+        dtype: if may_round { dtype } else { dtype.working() },
         is_tf32: false,
         has_squares: false,
     }
@@ -172,7 +171,7 @@ impl Shape {
 
     /// A thread has its sums, its scores, their weights and about 40 other registers.
     fn registers(&self, unit: Unit) -> i64 {
-        (self.size[1] / 2 + self.keys * 3 / 4) * working_type(unit.dtype).bytes() as i64 / 4 + 40
+        (self.size[1] / 2 + self.keys * 3 / 4) * unit.dtype.working().bytes() as i64 / 4 + 40
     }
 }
 

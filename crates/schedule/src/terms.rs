@@ -5,53 +5,53 @@ use seamweld_kernel::{DType, Literal};
 
 use crate::axes;
 
-pub(super) fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
-pub(super) fn is_load(body: &Body, id: TermId) -> bool {
+pub(crate) fn is_load(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Load { .. })
 }
 
-pub(super) fn is_lookup(body: &Body, id: TermId) -> bool {
+pub(crate) fn is_lookup(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Lookup { .. })
 }
 
-pub(super) fn is_scan(body: &Body, id: TermId) -> bool {
+pub(crate) fn is_scan(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Scan(_))
 }
 
-pub(super) fn is_product(body: &Body, id: TermId) -> bool {
+pub(crate) fn is_product(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Product(_))
 }
 
+pub(crate) fn is_reduction(body: &Body, id: TermId) -> bool {
+    matches!(body.term(id).operation, Operation::Reduce(_))
+}
+
 /// Whether it needs its operands at other points than its own.
-pub(super) fn combines(body: &Body, id: TermId) -> bool {
+pub(crate) fn combines(body: &Body, id: TermId) -> bool {
     matches!(
         body.term(id).operation,
         Operation::Reduce(_) | Operation::Scan(_) | Operation::Product(_)
     )
 }
 
-pub(super) fn literal(body: &Body, id: TermId) -> Option<f64> {
+pub(crate) fn literal(body: &Body, id: TermId) -> Option<f64> {
     let Operation::Literal(literal) = body.term(id).operation else { return None };
     Some(literal.to_f64())
 }
 
 /// The terms that the stores need, down to products but not into them.
-pub(super) fn stored_terms(body: &Body) -> Vec<TermId> {
+pub(crate) fn stored_terms(body: &Body) -> Vec<TermId> {
     axes::nest_terms(body, body.stores.iter().flat_map(Store::roots))
 }
 
-pub(super) fn access(at: Affine) -> Access {
+pub(crate) fn access(at: Affine) -> Access {
     Access { at, lookups: Vec::new() }
 }
 
-pub(super) fn constant(body: &mut Body, dtype: DType, value: f64) -> TermId {
+pub(crate) fn constant(body: &mut Body, dtype: DType, value: f64) -> TermId {
     push(body, Operation::Literal(Literal::from_f64(dtype, value)), &[], dtype)
 }
 
-pub(super) fn push(
+pub(crate) fn push(
     body: &mut Body,
     operation: Operation,
     operands: &[TermId],
@@ -61,7 +61,7 @@ pub(super) fn push(
     push_over(body, operation, operands, dtype, variables)
 }
 
-pub(super) fn push_over(
+pub(crate) fn push_over(
     body: &mut Body,
     operation: Operation,
     operands: &[TermId],
