@@ -13,6 +13,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from harness import record, record_absent
+
 LARGE, SMALL = 256 << 20, 64 << 10
 CPU_COPY, CPU_READ = "1 4 (C0->C0->C0)", "1 4 (C0->C0->N0)"
 ENGINE_COPY = "1 1 (G0->D0->G0)"
@@ -90,6 +92,7 @@ def check_cpu(ours: list[str], rounds: int, folder: Path) -> None:
         ]
         measured, independent = map(statistics.median, zip(*pairs, strict=True))
         print(f"`{line}` at 1 GiB: {measured:.1f} GB/s; an independent loop: {independent:.1f}")
+        record(f"Bandwidth, beside a plain loop: {line}", measured / independent)
 
 
 def main() -> None:
@@ -101,6 +104,8 @@ def main() -> None:
     has_gpu = "NumGpus,0" not in output(arguments.ours, OUTPUT_TO_CSV="1")
     lines = (GPU_LINES if has_gpu else []) + CPU_LINES
     programs = [arguments.ours, *([arguments.peer] if arguments.peer else [])]
+    if not arguments.peer:
+        record_absent("TransferBench, for bandwidth.py")
     with tempfile.TemporaryDirectory() as name:
         rounds = [[rates(program, lines, Path(name)) for program in programs] for _ in range(arguments.rounds)]
         print("| Line | 256 MiB, GB/s: ours, peer | 64 KiB, µs: ours, peer |\n|---|---:|---:|")
@@ -111,6 +116,9 @@ def main() -> None:
             )
             times = ", ".join(f"{SMALL / rate / 1e3:.1f}" for rate in small)
             print(f"| `{line}` | {', '.join(f'{rate:.1f}' for rate in large)} | {times} |")
+            for title, (our_rate, *peer_rates) in [("256 MiB", large), ("64 KiB", small)]:
+                for rate in peer_rates:
+                    record(f"Bandwidth: {line}, {title}", our_rate / rate)
         check_cpu(arguments.ours, 5, Path(name))
     if has_gpu:
         check_engine(arguments.ours, arguments.rounds)

@@ -4,6 +4,7 @@ A whole run takes hours on two cores. Each benchmark's own tables go to standard
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -25,6 +26,15 @@ ON_A_CPU = [
     "compiled.py",
     "mlir.py",
     "triton_speed.py",
+    "startup.py",
+    "command.py",
+    "generate.py",
+    "math_libraries.py",
+    "math_libraries.py --threads {cores}",
+    "math_python.py",
+    "math_random.py",
+    "transfer.py",
+    "bandwidth.py",
 ]
 ON_A_GPU = [
     "operators.py --device cuda --peers eager",
@@ -34,6 +44,7 @@ ON_A_GPU = [
     "generate_gpu.py",
     "triton_speed.py --device cuda",
     "math_gpu.py",
+    "transfer_gpu.py",
 ]
 # The peers are held to AVX2 too, as far as they can be: ONNX Runtime cannot.
 ONLY_AVX2 = {
@@ -41,13 +52,24 @@ ONLY_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
 }
-WITH_AVX2 = ["operators.py --peers eager", "networks.py --through torch", "compiled.py"]
+WITH_AVX2 = [
+    "operators.py --peers eager",
+    "networks.py --through torch",
+    "compiled.py",
+    "math_libraries.py",
+    "math_python.py",
+    "math_random.py",
+]
 
 
-def ratios(command: str, variables: dict[str, str]) -> tuple[list[tuple[float, str]], bool]:
+def ratios(
+    command: str, variables: dict[str, str], peers: dict[str, list[str]]
+) -> tuple[list[tuple[float, str]], bool]:
     """What one benchmark records, and whether it ran to its end."""
-    script, *words = command.split()
+    script, *words = command.format(cores=len(os.sched_getaffinity(0))).split()
+    words = peers.get(script, []) + words
     with tempfile.NamedTemporaryFile("r") as file:
         environment = os.environ | variables | {harness.RATIOS: file.name}
         done = subprocess.run([sys.executable, Path(__file__).with_name(script), *words], env=environment, stdout=2)
@@ -60,17 +82,27 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="run just the commands that hold one of these words")
     parser.add_argument("--blas", nargs="+", help="our C library and its peers, for math_libraries.py")
     parser.add_argument("--mkl", help="libmkl_rt.so, for math_random.py")
+    parser.add_argument("--llama", nargs=2, metavar=("LLAMA_BENCH", "GGUF"), help="the peer for generate.py")
+    parser.add_argument("--transferbench", help="the peer for bandwidth.py")
     settings = parser.parse_args()
+    peers = {
+        "math_libraries.py": settings.blas or [],
+        "math_random.py": [settings.mkl] if settings.mkl else [],
+        "generate.py": ["--peer", *settings.llama] if settings.llama else [],
+        "bandwidth.py": ["--peer", settings.transferbench] if settings.transferbench else [],
+    }
     commands = ON_A_CPU + (ON_A_GPU if seamweld.card_count() else [])
-    commands += [f"math_libraries.py {' '.join(settings.blas)}"] if settings.blas else []
-    commands += [f"math_random.py {settings.mkl}"] if settings.mkl else []
     runs: list[tuple[str, dict[str, str]]] = [(command, {}) for command in commands]
     runs += [(command, ONLY_AVX2) for command in WITH_AVX2 if "avx512f" in Path("/proc/cpuinfo").read_text()]
     runs = [run for run in runs if any(word in run[0] for word in settings.only or [""])]
-    outcomes = [ratios(*run) for run in runs]
+    outcomes = [ratios(*run, peers) for run in runs]
+    found = [pair for pairs, _ in outcomes for pair in pairs]
     harness.print_head("The best peer's time over ours", "case", "speed-up")
-    for ratio, case in sorted(pair for found, _ in outcomes for pair in found):
+    for ratio, case in sorted(pair for pair in found if not math.isnan(pair[0])):
         harness.print_row(case, f"{ratio:.2f}")
+    absent = {peer.removeprefix("AVX2: ") for ratio, peer in found if math.isnan(ratio)}
+    if absent := absent | (set() if seamweld.card_count() else {"a GPU"}):
+        print(f"\nAbsent, and so not timed: {'; '.join(sorted(absent))}.")
     if failed := [command for (command, _), (_, is_whole) in zip(runs, outcomes, strict=True) if not is_whole]:
         raise SystemExit(f"These did not run to their end: {'; '.join(failed)}")
 

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 
 import harness
+import numpy as np
 import seamweld
 
 PROMPT_TOKENS, NEW_TOKENS = 128, 64
@@ -57,8 +58,15 @@ def main() -> None:
             program, gguf = settings.peer
             rates[f"llama.cpp, flash attention {flash}"].append(peer_rates(program, gguf, settings.threads, flash))
     harness.print_head(f"Tokens a second, threads: {settings.threads}", "engine", "prefill", "decode")
-    for name, (_, *samples) in rates.items():
-        harness.print_row(name, *(harness.figure(statistics.median(column)) for column in zip(*samples, strict=True)))
+    medians = {name: np.median(samples, axis=0) for name, (_, *samples) in rates.items()}
+    for name, both in medians.items():
+        harness.print_row(name, *map(harness.figure, both))
+    if peers := [both for name, both in medians.items() if name not in models]:
+        for name in models:
+            for phase, ratio in zip(["prefill", "decode"], medians[name] / np.max(peers, axis=0), strict=True):
+                harness.record(f"Text generation: {name}, {phase}", ratio)
+    else:
+        harness.record_absent("llama.cpp, for generate.py")
     firsts = [first_token_seconds(settings.model, settings.threads) for _ in range(settings.rounds)]
     print(f"\nFrom the files to the first token: {statistics.median(firsts):.2f} s")
 

@@ -5,7 +5,7 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def check(label: str, actual: Sequence[Any], expected: Sequence[Any], tolerance:
             raise SystemExit(f"{label} is wrong: its relative error is {error:.2g}")
 
 
-def seconds_a_call(call: Call, count: int = 1) -> float:
+def seconds_a_call(call: Callable[[], object], count: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(count):
         call()
@@ -91,6 +91,13 @@ def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def sprint(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Each contender's least seconds a call, in brief turns. That serves for work on one thread."""
+    counts = {name: math.ceil(2e-4 / min(seconds_a_call(call) for _ in range(2))) for name, call in calls.items()}
+    turns = [{name: seconds_a_call(call, counts[name]) for name, call in calls.items()} for _ in range(3)]
+    return {name: min(turn[name] for turn in turns) for name in calls}
+
+
 def memory_bytes(field: str) -> int:
     """This process's resident memory: "VmRSS" for now, "VmHWM" for its peak."""
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
@@ -118,6 +125,12 @@ def record(case: str, speed_up: float) -> None:
     if path := os.environ.get(RATIOS):
         with Path(path).open("a") as file:
             print(speed_up, case, file=file)
+
+
+def record_absent(peer: str) -> None:
+    """Says that a peer is not here, so that nobody takes a missing ratio for a good one."""
+    print(f"Not timed beside {peer}: it is not here.")
+    record(peer, math.nan)
 
 
 class Comparison:

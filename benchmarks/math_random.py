@@ -1,42 +1,127 @@
-"""Times Philox on one core beside MKL's: python benchmarks/math_random.py libmkl_rt.so"""
+"""Times every generator and distribution on one core, from Python, beside NumPy's default generator and MKL's own.
 
+python benchmarks/math_random.py [libmkl_rt.so]
+"""
+
+import argparse
 import ctypes
-import sys
-import timeit
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import harness
 import numpy as np
 from seamweld import math as sm
 
-PHILOX, BOX_MULLER_2, ICDF = 16 << 20, 1, 2
-LENGTH = 1 << 16
+# MKL's numbers for the same algorithms.
+ALGORITHMS: dict[Any, int] = {"philox4x32x10": 16 << 20, "mrg32k3a": 3 << 20, "mcg31m1": 1 << 20, "mcg59": 4 << 20}
+FLOATS, INTEGERS = (np.float32, np.float64), (np.int32,)
 
 
-def millions_a_second(fills: list[Callable[[], object]]) -> list[float]:
-    rounds = [[timeit.timeit(fill, number=3) for fill in fills] for _ in range(200)]
-    return [3e-6 * LENGTH / min(times) for times in zip(*rounds, strict=True)]
+class Law(NamedTuple):
+    """A distribution as each library is asked for it. MKL takes a method, and then the parameters."""
+
+    dtypes: tuple[Any, ...]
+    ours: Callable[[Any, Any], object]
+    numpy: Callable[[Any, Any], object]
+    mkl: tuple[Any, ...]
+
+
+def normal(generator: Any, out: Any) -> object:
+    return generator.standard_normal(out=out, dtype=out.dtype)
+
+
+def gamma(shape: float) -> Law:
+    return Law(
+        FLOATS,
+        lambda g, out: g.gamma(out, shape),
+        lambda g, out: g.standard_gamma(shape, out=out, dtype=out.dtype),
+        ("Gamma", 0, shape, 0.0, 1.0),
+    )
+
+
+def poisson(mean: float) -> Law:
+    return Law(
+        INTEGERS, lambda g, out: g.poisson(out, mean), lambda g, out: g.poisson(mean, len(out)), ("Poisson", 0, mean)
+    )
+
+
+LAWS = {
+    "uniform": Law(
+        FLOATS,
+        lambda g, out: g.uniform(out),
+        lambda g, out: g.random(out=out, dtype=out.dtype),
+        ("Uniform", 0, 0.0, 1.0),
+    ),
+    "Gaussian": Law(FLOATS, lambda g, out: g.gaussian(out), normal, ("Gaussian", 1, 0.0, 1.0)),
+    "Gaussian, icdf": Law(FLOATS, lambda g, out: g.gaussian(out, method="icdf"), normal, ("Gaussian", 2, 0.0, 1.0)),
+    "lognormal": Law(
+        FLOATS,
+        lambda g, out: g.lognormal(out),
+        lambda g, out: g.lognormal(size=len(out)),
+        ("Lognormal", 0, 0.0, 1.0, 0.0, 1.0),
+    ),
+    "exponential": Law(
+        FLOATS,
+        lambda g, out: g.exponential(out),
+        lambda g, out: g.standard_exponential(out=out, dtype=out.dtype),
+        ("Exponential", 0, 0.0, 1.0),
+    ),
+    "gamma 0.4": gamma(0.4),
+    "gamma 3.5": gamma(3.5),
+    "beta": Law(
+        FLOATS, lambda g, out: g.beta(out, 2, 5), lambda g, out: g.beta(2, 5, len(out)), ("Beta", 0, 2.0, 5.0, 0.0, 1.0)
+    ),
+    "integers": Law(
+        INTEGERS,
+        lambda g, out: g.integers(out, 0, 1000),
+        lambda g, out: g.integers(0, 1000, len(out), np.int32),
+        ("Uniform", 0, 0, 1000),
+    ),
+    "Bernoulli": Law(
+        INTEGERS, lambda g, out: g.bernoulli(out, 0.3), lambda g, out: g.random(len(out)) < 0.3, ("Bernoulli", 0, 0.3)
+    ),
+    "geometric": Law(
+        INTEGERS, lambda g, out: g.geometric(out, 0.3), lambda g, out: g.geometric(0.3, len(out)), ("Geometric", 0, 0.3)
+    ),
+    "Poisson 3": poisson(3.0),
+    "Poisson 200": poisson(200.0),
+}
+
+
+def mkl_fill(mkl: ctypes.CDLL, algorithm: int, law: Law, out: Any) -> Callable[[], object]:
+    stream, (name, method, *parameters) = ctypes.c_void_p(), law.mkl
+    mkl.vslNewStream(ctypes.byref(stream), algorithm, 1)
+    real = ctypes.c_float if out.dtype == np.float32 else ctypes.c_double
+    typed = [real(each) if isinstance(each, float) else each for each in parameters]
+    routine = getattr(mkl, f"v{out.dtype.char.replace('f', 's')}Rng{name}")
+    fill = partial(routine, method, stream, len(out), ctypes.c_void_p(out.ctypes.data), *typed)
+    if fill():
+        raise SystemExit(f"MKL refuses {law.mkl}")
+    return fill
 
 
 def main() -> None:
-    mkl, stream = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
-    mkl.vslNewStream(ctypes.byref(stream), PHILOX, 1)
-    generator = sm.Generator(queue=sm.Queue(threads=1))
-    print(f"{'millions a second':24} {'Seamweld':>9} {'MKL':>9}")
-    for letter, real in (("s", ctypes.c_float), ("d", ctypes.c_double)):
-        out = np.empty(LENGTH, real)
-        arguments = stream, LENGTH, ctypes.c_void_p(out.ctypes.data), real(0), real(1)
-        uniform, gaussian = getattr(mkl, f"v{letter}RngUniform"), getattr(mkl, f"v{letter}RngGaussian")
-        cases: dict[str, list[Callable[[], object]]] = {
-            "uniform": [partial(generator.uniform, out), partial(uniform, 0, *arguments)],
-            "Gaussian": [partial(generator.gaussian, out), partial(gaussian, BOX_MULLER_2, *arguments)],
-            "Gaussian, icdf": [partial(generator.gaussian, out, method="icdf"), partial(gaussian, ICDF, *arguments)],
-        }
-        for name, fills in cases.items():
-            ours, theirs = millions_a_second(fills)
-            print(f"{out.dtype} {name:16} {ours:9.0f} {theirs:9.0f} {ours / theirs:6.2f}")
-            harness.record(f"Random numbers: {out.dtype} {name}", ours / theirs)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("mkl", nargs="?", type=ctypes.CDLL)
+    parser.add_argument("--lengths", nargs="+", type=int, default=[1009, 100_003])
+    settings = parser.parse_args()
+    if not settings.mkl:
+        harness.record_absent("MKL, for math_random.py")
+    for length in settings.lengths:
+        peers = ["numpy", *(["mkl"] if settings.mkl else [])]
+        table = harness.Comparison(f"Random numbers, {length} a call (ns a value)", peers, 1e-9 * length)
+        for algorithm, number in ALGORITHMS.items():
+            generator = sm.Generator(1, algorithm, queue=sm.Queue(threads=1))
+            for name, law in LAWS.items():
+                for out in (np.empty(length, dtype) for dtype in law.dtypes):
+                    fills: dict[str, Callable[[], object]] = {
+                        harness.OURS: partial(law.ours, generator, out),
+                        "numpy": partial(law.numpy, np.random.default_rng(1), out),
+                    }
+                    fills |= {"mkl": mkl_fill(settings.mkl, number, law, out)} if settings.mkl else {}
+                    table.add(f"{algorithm} {name} {out.dtype}", harness.sprint(fills))
+        table.finish()
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Each contender has its own pair of processes. A scattered read's time includes m
 """
 
 import argparse
+import importlib.util
 import multiprocessing
 import os
 import socket
@@ -17,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from harness import figure, print_head, print_row, seconds_a_call
+from harness import figure, print_head, print_row, record, record_absent, seconds_a_call
 from numpy.typing import NDArray
 
 BYTES = 512 << 20
@@ -238,16 +239,24 @@ def main() -> None:
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     isolate()
-    rounds = [[measure(name) for name in options.only] for _ in range(options.rounds)]
-    seconds = dict(zip(options.only, np.median(rounds, axis=0), strict=True))
+    names = options.only
+    for package in ("nixl", "mooncake"):
+        if not importlib.util.find_spec(package):
+            record_absent(f"{package}, for transfer.py")
+            names = [name for name in names if not name.startswith(package)]
+    rounds = [[measure(name) for name in names] for _ in range(options.rounds)]
+    seconds = dict(zip(names, np.median(rounds, axis=0), strict=True))
     print_head("Reads: GB/s, and in brackets the speed-up over the better peer", "path", *CASES)
     for name, times in seconds.items():
         rivals = [seconds[rival] for rival in RIVALS.get(name, ()) if rival in seconds]
         cells = []
-        for case, (size, count) in enumerate(CASES.values()):
+        for case, (title, (size, count)) in enumerate(CASES.items()):
             value = times[case] * 1e6 if size == 8 else size * count / times[case] / 1e9
-            ratio = f" ({min(rival[case] for rival in rivals) / times[case]:.1f}x)" if rivals else ""
-            cells.append(figure(value) + ratio)
+            cells.append(figure(value))
+            if rivals:
+                ratio = min(rival[case] for rival in rivals) / times[case]
+                cells[-1] += f" ({ratio:.1f}x)"
+                record(f"Transfers: {name}, {title}", ratio)
         print_row(name, *cells)
 
 

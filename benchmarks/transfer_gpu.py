@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import figure, print_head, print_row, seconds_a_call
+from harness import figure, print_head, print_row, record, seconds_a_call
 from seamweld import transfer
 
 BYTES, BLOCKS = 1 << 30, 4096
@@ -113,10 +113,12 @@ def main() -> None:
     print_head(title, "ours", "does", "the peer's", "by", *SIZES, "a plain copy")
     for case in CASES:
         cells, (ours, action, theirs, _) = [], case
-        for size in SIZES.values():
+        limit = initiator.limit(ours, theirs) if action == "read" else initiator.limit(theirs, ours)
+        for title, size in SIZES.items():
             path, whole, prepared = initiator.measure(case, size)
             cells.append(f"{figure(size * BLOCKS / whole / 1e9)} ({figure(size * BLOCKS / prepared / 1e9)})")
-        limit = initiator.limit(ours, theirs) if action == "read" else initiator.limit(theirs, ours)
+            label = f"GPU transfers, beside a plain copy: {ours} {action}s {theirs} by {path}, {title}"
+            record(label, size * BLOCKS / whole / 1e9 / limit)
         print_row(ours, action, theirs, path, *cells, figure(limit))
     near.send(None)
 
