@@ -27,7 +27,13 @@ impl Emitter<'_> {
             }
             Layout::Contiguous | Layout::Streaming if self.can_mask(dtype, mask) => {
                 let address = self.address(access, instruction);
-                self.load_contiguous(dtype, address, mask);
+                let Some(bytes) = self.unmasked_bytes(access, mask) else {
+                    return self.load_contiguous(dtype, address, mask);
+                };
+                // A narrower load zeroes the rest of the register.
+                let (form, result) =
+                    (low_form(bytes, [LOAD_LOW32, LOAD_LOW64, LOADPS]), self.result());
+                avx!(self.assembler, form, resized(result, bytes.max(16)), address);
             }
             Layout::Strided if mask.is_none() && dtype.bytes() == 4 => {
                 self.load_by_insertion(access, instruction)
@@ -98,7 +104,7 @@ impl Emitter<'_> {
     }
 
     /// The size of a narrower access that needs no mask, if the mask is known to be a few first lanes. Unlike a
-    /// masked store, such a one is forwarded to a later load.
+    /// masked one, such a store is forwarded to a later load, and such a load waits for no store beside it.
     fn unmasked_bytes(&self, access: Access, mask: Option<Value>) -> Option<usize> {
         let bits = self.known_bits(mask?).filter(|bits| (bits + 1).is_power_of_two())?;
         let (lanes, size) = (bits.count_ones() as usize, access.dtype.bytes());
