@@ -190,7 +190,7 @@ SQUARE = np.ones((4, 4))
         (lambda: sm.gemv(sm.banded(SQUARE, 1), SQUARE[0]), "columns must be contiguous"),
         (lambda: sm.gemv(sm.symmetric(sm.packed(SQUARE[0])), SQUARE[0]), "no packed triangle"),
         (lambda: sm.getrs(SQUARE, np.zeros(4, np.int32), SQUARE.copy()), "`pivots` holds 0"),
-        (lambda: sm.Queue("tpu"), "there is no device `tpu`"),
+        (lambda: sm.Queue("tpu"), "there is no device 'tpu'"),
         (lambda: sm.Generator(-1), "`seed` must not be negative"),
         (lambda: sm.Generator().gamma(3, shape=0), "`shape` must be positive"),
         (lambda: sm.Generator().uniform(SQUARE[:, ::2]), "`out` must be contiguous"),

@@ -4,6 +4,7 @@
 
 pub mod cuda;
 mod memory;
+mod name;
 pub mod numa;
 pub mod pci;
 mod pool;
@@ -14,6 +15,7 @@ pub use memory::{
     ALIGNMENT, Access, Block, HUGE_PAGE, OutOfMemory, Pages, populate, prefer, prefetch,
     require_memory,
 };
+pub use name::{UnknownDevice, card_named};
 pub use pool::{Pool, Seat, spin_until, with_scratch};
 pub use recycle::{Recycled, idle_bytes, release_idle_memory};
 pub use topology::{Topology, processor_name};

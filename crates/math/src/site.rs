@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use seamweld_device::Topology;
+use seamweld_device::{Topology, card_named};
 
 use crate::cpu::{Cpu, code};
 #[cfg(feature = "cuda")]
@@ -26,17 +26,17 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let device = match name.split_once(':').unwrap_or((name, "0")) {
-            ("cpu", "0") => Some(Self::Cpu),
+        #[cfg(feature = "cuda")]
+        if name == "interpreted" {
+            return Ok(Self::Interpreted);
+        }
+        match card_named(name).map_err(|unknown| Error::Unknown(unknown.to_string()))? {
+            None => Ok(Self::Cpu),
             #[cfg(feature = "cuda")]
-            ("cuda", number) => number.parse().ok().map(Self::Cuda),
-            #[cfg(feature = "cuda")]
-            ("interpreted", "0") => Some(Self::Interpreted),
-            _ => None,
-        };
-        device.ok_or_else(|| {
-            Error::Unknown(format!("there is no device `{name}`: it must be cpu, cuda or cuda:N"))
-        })
+            Some(number) => Ok(Self::Cuda(number)),
+            #[cfg(not(feature = "cuda"))]
+            Some(_) => Err(Error::Unknown(format!("`{name}` needs the feature `cuda`"))),
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use seamweld_device::card_named;
+
 use crate::Error;
 
 /// Where a model runs. It parses from `cpu`, `cuda` or `cuda:N`.
@@ -19,14 +21,8 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let device = match name {
-            "cpu" => Some(Self::Cpu),
-            "cuda" => Some(Self::Cuda(0)),
-            _ => name.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda),
-        };
-        device.ok_or_else(|| {
-            Error::invalid(format!("there is no device '{name}': expected cpu, cuda or cuda:N"))
-        })
+        let card = card_named(name).map_err(|unknown| Error::invalid(unknown.to_string()))?;
+        Ok(card.map_or(Self::Cpu, Self::Cuda))
     }
 }
 
