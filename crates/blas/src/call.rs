@@ -6,7 +6,7 @@ use seamweld_math::raw::{Cpu, Operand, View};
 use seamweld_math::{Element, Structure, Triangle};
 
 use crate::export::{Array, Choice, Int};
-use crate::service;
+use crate::{errors, threads};
 
 pub const ROW_MAJOR: c_int = 101;
 pub const COLUMN_MAJOR: c_int = 102;
@@ -41,7 +41,7 @@ pub struct Turn {
 impl Turn {
     pub const NONE: Self = Self { transposes: false, conjugates: false };
 
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, a: Operand) -> Operand {
         a.t_if(self.transposes).conj_if(self.conjugates)
     }
@@ -103,7 +103,7 @@ impl Call {
         match if matches!(self.layout, ROW_MAJOR | COLUMN_MAJOR) { body() } else { Err("layout") } {
             Ok(value) => value,
             Err(argument) => {
-                service::report(Self { ..*self }, argument);
+                errors::report(Self { ..*self }, argument);
                 T::default()
             }
         }
@@ -111,7 +111,7 @@ impl Call {
 
     #[inline]
     pub fn cpu(&self) -> Cpu {
-        Cpu::new(service::threads())
+        Cpu::new(threads::count())
     }
 
     #[inline]
@@ -203,7 +203,7 @@ impl Call {
     }
 
     /// One triangle of a square matrix, whose leading dimension is `lda`.
-    #[inline]
+    #[inline(always)]
     pub fn triangle(
         &self,
         array: Array,
@@ -215,6 +215,7 @@ impl Call {
     }
 
     /// A band with some diagonals below and above, whose leading dimension is `lda`.
+    #[inline(always)]
     pub fn band(
         &self,
         array: Array,
@@ -232,6 +233,7 @@ impl Call {
     }
 
     /// One triangle of a square band with `k` diagonals on that side.
+    #[inline(always)]
     pub fn half_band(
         &self,
         array: Array,
@@ -250,6 +252,7 @@ impl Call {
         )
     }
 
+    #[inline(always)]
     pub fn packed(
         &self,
         array: Array,

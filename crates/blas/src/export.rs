@@ -158,7 +158,7 @@ macro_rules! routine {
 
             $(#[$attribute])*
             fn body($call: &$crate::call::Call, $($name: $kind),*) -> routine!(@type $($result)?) {
-                $call.guard($(#[$attribute])* || $body)
+                $call.guard(#[inline(always)] || $body)
             }
             routine!(@stems [$($conventions)*] [$($prefixes $stem)+] [($($name: $kind),*) $($result)?]);
         };

@@ -10,7 +10,7 @@ use crate::export::{Array, Choice, Int};
 type Strided = (Array, Int);
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     fn product(&self, alpha: Number, a: &Operand, x: Strided, beta: Number, y: Strided) -> Checked {
         let [rows, columns] = a.shape();
         let (x, y) =
@@ -22,6 +22,7 @@ impl Call {
         Ok(())
     }
 
+    #[inline(always)]
     fn in_place(&self, a: &Operand, x: Strided) -> Checked {
         let x = self.stepped(x.0, a.shape()[0], x.1, "incx")?;
         match self.stem().ends_with("sv") {
@@ -32,6 +33,7 @@ impl Call {
     }
 
     /// `a` is checked last, since its leading dimension comes last.
+    #[inline(always)]
     fn update(
         &self,
         alpha: Number,
@@ -46,11 +48,13 @@ impl Call {
         Ok(())
     }
 
+    #[inline(always)]
     fn mirrored(&self, uplo: Choice, n: Int) -> Checked<((Triangle, Structure), usize)> {
         Ok(((uplo.triangle()?, self.mirror()), size(n, "n")?))
     }
 }
 
+#[inline(always)]
 fn triangular(
     [uplo, trans, diag]: [Choice; 3],
     n: Int,

@@ -109,11 +109,13 @@ impl Element {
     }
 
     /// The smallest normal number of this field.
+    #[inline]
     pub(crate) fn tiny(self) -> f64 {
         if self.real() == Self::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE }
     }
 
     /// The distance from one to the next number of this field.
+    #[inline]
     pub(crate) fn epsilon(self) -> f64 {
         if self.real() == Self::F32 { f32::EPSILON.into() } else { f64::EPSILON }
     }

@@ -5,100 +5,14 @@ use std::ops::Deref;
 use crate::cpu::middle;
 use crate::element::{ONE, ZERO};
 use crate::kernels::Scale;
-use crate::kernels::elementwise::{Action, Formula};
+use crate::kernels::elementwise::Action;
 use crate::kernels::reduce::{Measure, Reduction};
 use crate::operand::{Band, Storage};
+use crate::step::{Step, Tally};
 use crate::{Element, Number, Operand, Structure, Triangle, View};
 
 /// The order up to which a square of sums is worth making aside, since it stays in the caches.
 const LARGEST_MIRRORED: usize = 512;
-
-/// An elementwise operation, with its factors. Its target is not conjugated.
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub(crate) formula: Formula,
-    pub(crate) factors: [Number; 4],
-    pub(crate) source: View,
-    pub(crate) target: View,
-    pub(crate) band: Band,
-}
-
-impl Step {
-    /// Turns the operation so that the target's columns are as dense as they can be.
-    #[inline(always)]
-    fn new(
-        (action, scales): (Action, [Scale; 2]),
-        factors: [Number; 4],
-        [source, target]: [View; 2],
-        band: Band,
-    ) -> Self {
-        assert!(source.shape() == target.shape(), "elementwise operands have one shape");
-        assert!(source.element.parts() == target.element.parts(), "both are real or complex");
-        let (turns, flips) = (target.prefers_rows(), target.is_conjugated);
-        let (source, target) =
-            (source.t_if(turns).conj_if(flips), target.t_if(turns).conj_if(flips));
-        let is_conjugated = source.is_conjugated;
-        Self {
-            formula: Formula {
-                action,
-                source: source.element,
-                target: target.element,
-                is_conjugated,
-                scales,
-            },
-            factors: if flips { factors.map(|factor| factor.conj()) } else { factors },
-            source,
-            target,
-            band: if turns { band.t() } else { band },
-        }
-    }
-
-    /// The last arguments of its kernel, on any device: the shape, the band and the factors.
-    #[inline(always)]
-    pub(crate) fn arguments(&self) -> [i64; 12] {
-        let bits = |at: usize| self.formula.field().bits(self.factors[at]);
-        let ([a, b], [c, d], [e, f], [g, h]) = (bits(0), bits(1), bits(2), bits(3));
-        let (rows, columns) = (self.target.rows as i64, self.target.columns as i64);
-        [rows, columns, self.band.below as i64, self.band.above as i64, a, b, c, d, e, f, g, h]
-    }
-}
-
-/// The outcome of a reduction over some elements.
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub(crate) sum: Number,
-    pub(crate) rank: i64,
-    pub(crate) position: usize,
-}
-
-impl Tally {
-    /// What a kernel of `reduction` left in two parts of its field, for the elements from `first` on.
-    #[inline(always)]
-    pub(crate) fn read(reduction: Reduction, words: [u64; 2], first: usize) -> Self {
-        let is_wide = reduction.field.real() == Element::F64;
-        let bits = if is_wide { words } else { [words[0] & u64::from(u32::MAX), words[0] >> 32] };
-        if reduction.is_search() {
-            let rank = if is_wide { bits[0] as i64 } else { (bits[0] as i32).into() };
-            return Self {
-                sum: ZERO,
-                rank,
-                position: first + bits[1] as usize / reduction.element.parts(),
-            };
-        }
-        let [re, im] = bits.map(|bits| {
-            if is_wide { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() }
-        });
-        Self {
-            sum: Number::new(re, if reduction.element.is_complex() { im } else { 0.0 }),
-            ..<_>::default()
-        }
-    }
-
-    pub(crate) fn merge(self, other: Self) -> Self {
-        let wins = (self.rank, other.position) >= (other.rank, self.position);
-        Self { sum: self.sum + other.sum, ..if wins { self } else { other } }
-    }
-}
 
 /// A device's kernels, and the routines that need nothing else. Operands of the wrong shape panic.
 pub trait Engine: Copy {
@@ -129,21 +43,18 @@ pub trait Engine: Copy {
 
     /// `y = alpha x + beta y` within `band`, converting to the type of `y`. What has a zero factor is not read.
     fn combine_in(self, band: Band, alpha: Number, x: View, beta: Number, y: View) {
-        let scales = [Scale::of(alpha), Scale::of(beta)];
-        if !y.is_empty() && scales != [Scale::Zero, Scale::One] && !band.misses(y.shape()) {
-            self.step(&Step::new(
-                (Action::Combine, scales),
-                [alpha, beta, ZERO, ZERO],
-                [x, y],
-                band,
-            ));
-        }
+        combine(self, band, alpha, x, beta, y);
     }
 
     /// `y = alpha x + beta y`.
-    #[inline]
+    #[inline(always)]
     fn combine(self, alpha: Number, x: View, beta: Number, y: View) {
-        self.combine_in(Band::ALL, alpha, x, beta, y);
+        combine(self, Band::ALL, alpha, x, beta, y);
+    }
+
+    /// `y = x` within `band`.
+    fn copy_in(self, band: Band, x: View, y: View) {
+        combine(self, band, ONE, x, ZERO, y);
     }
 
     /// `y = x`.
@@ -152,16 +63,20 @@ pub trait Engine: Copy {
     }
 
     /// `x = beta x` within `band`, without reading `x` if `beta` is zero.
+    #[inline(always)]
     fn scale_in(self, band: Band, beta: Number, x: View) {
-        self.combine_in(band, ZERO, x, beta, x);
+        if beta != ONE {
+            self.combine_in(band, ZERO, x, beta, x);
+        }
     }
 
     /// `x = 0`.
     fn clear(self, x: View) {
-        self.scale_in(Band::ALL, ZERO, x);
+        self.combine(ZERO, x, ZERO, x);
     }
 
     /// `x = alpha x`. A NaN stays one even if `alpha` is zero.
+    #[inline(always)]
     fn scale(self, alpha: Number, x: View) {
         let scale = if alpha.im == 0.0 { Scale::Real } else { Scale::Complex };
         if !x.is_empty() && alpha != ONE {
@@ -183,6 +98,7 @@ pub trait Engine: Copy {
     }
 
     /// Exchanges the elements of `x` and `y`.
+    #[inline(always)]
     fn swap(self, x: View, y: View) {
         if !y.is_empty() {
             self.step(&Step::new((Action::Swap, [Scale::Zero; 2]), [ZERO; 4], [x, y], Band::ALL));
@@ -190,6 +106,7 @@ pub trait Engine: Copy {
     }
 
     /// `x, y = h[0] x + h[1] y, h[2] x + h[3] y`, where `h[0]` and `h[3]` are real.
+    #[inline(always)]
     fn rotate(self, h: [Number; 4], x: View, y: View) {
         assert!(!x.is_conjugated && !y.is_conjugated, "a rotation takes plain vectors");
         let sines = if h[1].im == 0.0 && h[2].im == 0.0 { Scale::Real } else { Scale::Complex };
@@ -230,7 +147,7 @@ pub trait Engine: Copy {
     }
 
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     fn measure(self, measure: Measure, x: View, factor: f64) -> Tally {
         if x.is_empty() {
             return Tally::default();
@@ -239,39 +156,39 @@ pub trait Engine: Copy {
     }
 
     /// The sum of the absolute values of all the parts of a vector.
+    #[inline(always)]
     fn magnitudes(self, x: View) -> f64 {
         let sum = self.measure(Measure::Magnitudes, x, 1.0).sum;
         sum.re + sum.im
     }
 
     /// The Euclidean norm of a vector. Nothing overflows or underflows on the way.
+    #[inline(always)]
     fn norm(self, x: View) -> f64 {
-        let squares = |measure, factor| {
-            let sum = self.measure(measure, x, factor).sum;
-            sum.re + sum.im
-        };
-        let (plain, tiny) = (squares(Measure::Squares, 1.0), x.element.tiny());
+        let plain = self.measure(Measure::Squares, x, 1.0).sum.l1_norm();
         // Squares that were flushed or rounded as denormals cannot matter to a sum this large.
-        let is_small = plain < tiny / x.element.epsilon();
-        if !is_small && plain != f64::INFINITY {
-            return plain.sqrt();
+        let is_small = plain < x.element.tiny() / x.element.epsilon();
+        if is_small || plain == f64::INFINITY {
+            scaled_norm(self, x, is_small)
+        } else {
+            plain.sqrt()
         }
-        let reach = if x.element.real() == Element::F32 { 90 } else { 600 };
-        let factor = 2_f64.powi(if is_small { reach } else { -reach });
-        squares(Measure::ScaledSquares, factor).sqrt() / factor
     }
 
     /// The position of a vector's first NaN, or else of its first element of the greatest magnitude.
+    #[inline(always)]
     fn greatest(self, x: View) -> usize {
         self.measure(Measure::Greatest, x, 1.0).position
     }
 
     /// The position of a vector's first NaN, or else of its first element of the least magnitude.
+    #[inline(always)]
     fn least(self, x: View) -> usize {
         self.measure(Measure::Least, x, 1.0).position
     }
 
     /// `c = alpha a b + beta c` on the part of `c` that is within `band`. With a zero `beta`, `c` is not read.
+    #[inline(always)]
     fn multiply_in(
         self,
         band: Band,
@@ -378,8 +295,8 @@ pub trait Engine: Copy {
             return self.copy(block(a.view), target);
         }
         let (own, rest) = (a.band.from(row, column), a.band.t().strict().from(row, column));
-        self.combine_in(own, ONE, block(a.view), ZERO, target);
-        let is_mirrored = matches!(a.structure, Structure::Symmetric | Structure::Hermitian);
+        self.copy_in(own, block(a.view), target);
+        let is_mirrored = a.structure.is_mirrored();
         let mirror = block(a.view.t().conj_if(a.structure == Structure::Hermitian));
         self.combine_in(rest, if is_mirrored { ONE } else { ZERO }, mirror, ZERO, target);
         let skipped = [
@@ -394,7 +311,16 @@ pub trait Engine: Copy {
         }
     }
 
+    /// All of `a`, with what is not stored.
+    #[inline(always)]
+    fn expanded(self, a: &Operand) -> Self::Temporary {
+        let whole = self.temporary(a.view.element, a.shape());
+        self.expand(a, [0, 0], *whole);
+        whole
+    }
+
     /// Zeroes the imaginary parts, if there are any.
+    #[inline(always)]
     fn make_real(self, x: View) {
         if x.element.is_complex() {
             self.clear(x.part(1));
@@ -402,6 +328,7 @@ pub trait Engine: Copy {
     }
 
     /// A column-major copy of `x`, with elements of type `element`.
+    #[inline(always)]
     fn copied_as(self, element: Element, x: View) -> Self::Temporary {
         let copy = self.temporary(element, x.shape());
         self.copy(x, *copy);
@@ -409,30 +336,46 @@ pub trait Engine: Copy {
     }
 
     /// A column-major copy of `x`.
+    #[inline(always)]
     fn copied(self, x: View) -> Self::Temporary {
         self.copied_as(x.element, x)
     }
 
     /// Calls `action` on `x`, or on a copy if `x` is conjugated or its columns are not contiguous.
-    #[inline]
+    #[inline(always)]
     fn reading<T>(self, x: View, action: impl FnOnce(View) -> T) -> T {
-        let copy = (!x.has_dense_columns() || x.is_conjugated).then(|| self.copied(x));
+        let copy = (!x.is_plain()).then(|| self.copied(x));
         action(copy.as_deref().copied().unwrap_or(x))
     }
 
     /// As [`Self::reading`], and copies back.
-    #[inline]
+    #[inline(always)]
     fn updating<T>(self, x: View, action: impl FnOnce(View) -> T) -> T {
-        self.reading(x, |dense| {
-            let outcome = action(dense);
-            if dense.start != x.start {
-                self.copy(dense, x);
-            }
-            outcome
-        })
+        let copy = (!x.is_plain()).then(|| self.copied(x));
+        let outcome = action(copy.as_deref().copied().unwrap_or(x));
+        copy.inspect(|copy| self.copy(**copy, x));
+        outcome
     }
 }
 
+/// The norm of a vector whose squares are too small or too large.
+#[cold]
+fn scaled_norm(engine: impl Engine, x: View, is_small: bool) -> f64 {
+    let reach = if x.element.real() == Element::F32 { 90 } else { 600 };
+    let factor = 2_f64.powi(if is_small { reach } else { -reach });
+    engine.measure(Measure::ScaledSquares, x, factor).sum.l1_norm().sqrt() / factor
+}
+
+/// Inlined, so that what a caller knows of the type, the shape and the factors costs nothing.
+#[inline(always)]
+fn combine(engine: impl Engine, band: Band, alpha: Number, x: View, beta: Number, y: View) {
+    let scales = [Scale::of(alpha), Scale::of(beta)];
+    if !y.is_empty() && scales != [Scale::Zero, Scale::One] && !band.misses(y.shape()) {
+        engine.step(&Step::new((Action::Combine, scales), [alpha, beta, ZERO, ZERO], [x, y], band));
+    }
+}
+
+#[inline(always)]
 fn triangular(engine: impl Engine, solves: bool, alpha: Number, a: &Operand, b: View) {
     assert!(
         a.shape() == [b.rows; 2] && a.view.element == b.element && b.element.is_field(),

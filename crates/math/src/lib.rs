@@ -40,6 +40,7 @@ mod random;
 mod rotation;
 mod routine;
 mod site;
+mod step;
 mod view;
 
 pub use api::{

@@ -35,6 +35,12 @@ impl Band {
         Self { below: self.below - shift, above: self.above + shift }
     }
 
+    /// The same elements, once the rows and the columns of a matrix of this shape are reversed.
+    #[inline]
+    pub(crate) const fn flip(self, [rows, columns]: [usize; 2]) -> Self {
+        self.from(rows, columns).t()
+    }
+
     /// Whether it holds all of a matrix of this shape.
     #[inline]
     pub(crate) const fn covers(self, [rows, columns]: [usize; 2]) -> bool {
@@ -84,6 +90,18 @@ pub enum Structure {
     Triangular,
     /// Zeros, and ones on the diagonal.
     UnitTriangular,
+}
+
+impl Structure {
+    #[inline]
+    pub(crate) const fn is_mirrored(self) -> bool {
+        matches!(self, Self::Symmetric | Self::Hermitian)
+    }
+
+    #[inline]
+    pub(crate) const fn is_triangular(self) -> bool {
+        matches!(self, Self::Triangular | Self::UnitTriangular)
+    }
 }
 
 /// A view, the part of it that is stored, and what the rest stands for.

@@ -2,25 +2,35 @@
 
 use crate::Number;
 
+/// `x.hypot(y)`, which is slow, and so is left to where the squares are out of range.
+#[inline]
+fn hypot(x: f64, y: f64) -> f64 {
+    let squares = x * x + y * y;
+    if (1e-280..1e280).contains(&squares) { squares.sqrt() } else { x.hypot(y) }
+}
+
 /// The rotation that takes `(a, b)` to `(r, 0)`, as `(r, c, s)`: `c a + s b = r` and `c b - conj(s) a = 0`.
 /// `r` has the phase of `a`, or is real if `a` is zero.
+#[inline]
 pub fn complex_givens(a: Number, b: Number) -> (Number, f64, Number) {
     if b == Number::ZERO {
         return (a, 1.0, Number::ZERO);
     }
-    let length = a.norm().hypot(b.norm());
-    let phase = if a == Number::ZERO { Number::ONE } else { a.unscale(a.norm()) };
-    (phase.scale(length), a.norm() / length, phase * b.conj().unscale(length))
+    let own = hypot(a.re, a.im);
+    let length = hypot(own, hypot(b.re, b.im));
+    let phase = if a == Number::ZERO { Number::ONE } else { a.unscale(own) };
+    (phase.scale(length), own / length, phase * b.conj().unscale(length))
 }
 
 /// The same for real numbers, as `[r, z, c, s]`. `r` has the sign of the larger, and `z` is the one number from
 /// which the BLAS can recover `c` and `s`.
+#[inline]
 pub fn real_givens(a: f64, b: f64) -> [f64; 4] {
     if b == 0.0 {
         return [a, 0.0, 1.0, 0.0];
     }
     let a_is_larger = a.abs() > b.abs();
-    let r = a.hypot(b).copysign(if a_is_larger { a } else { b });
+    let r = hypot(a, b).copysign(if a_is_larger { a } else { b });
     let (c, s) = (a / r, b / r);
     [
         r,
@@ -38,6 +48,7 @@ pub fn real_givens(a: f64, b: f64) -> [f64; 4] {
 
 /// The modified rotation that zeroes the second element of `(√d1 x1, √d2 y1)`. Returns the new `[d1, d2, x1]`, and
 /// the BLAS's five parameters: a flag, then `h11, h21, h12, h22` where the flag does not imply them.
+#[inline]
 pub fn modified_givens([d1, d2, x1]: [f64; 3], y1: f64) -> ([f64; 3], [f64; 5]) {
     const STEP: f64 = 4096.0;
     const NO_ROTATION: ([f64; 3], [f64; 5]) = ([0.0; 3], [-1.0, 0.0, 0.0, 0.0, 0.0]);
@@ -82,6 +93,7 @@ pub fn modified_givens([d1, d2, x1]: [f64; 3], y1: f64) -> ([f64; 3], [f64; 5]) 
 }
 
 /// The matrix, by rows, that five parameters stand for; `None` for the identity.
+#[inline]
 pub fn modified_matrix([flag, h11, h21, h12, h22]: [f64; 5]) -> Option<[Number; 4]> {
     let matrix = match flag {
         -2.0 => return None,
@@ -93,6 +105,7 @@ pub fn modified_matrix([flag, h11, h21, h12, h22]: [f64; 5]) -> Option<[Number; 
 }
 
 /// The matrix, by rows, of the rotation with cosine `c` and sine `s`.
+#[inline]
 pub fn givens_matrix(c: f64, s: Number) -> [Number; 4] {
     [c.into(), s, -s.conj(), c.into()]
 }

@@ -1,6 +1,8 @@
 //! The routines, and the operands that each takes.
 
+use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use crate::{Element, Error};
 
@@ -202,9 +204,12 @@ impl FromStr for Routine {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let found =
-            Self::ALL.iter().find(|routine| routine.names().split(' ').any(|own| own == name));
-        found.copied().ok_or_else(|| {
+        static BY_NAME: LazyLock<HashMap<&str, Routine>> = LazyLock::new(|| {
+            let named =
+                |&routine: &Routine| routine.names().split(' ').map(move |name| (name, routine));
+            Routine::ALL.iter().flat_map(named).collect()
+        });
+        BY_NAME.get(name).copied().ok_or_else(|| {
             Error::Unknown(format!(
                 "there is no routine `{name}`; names have no letter for the type"
             ))

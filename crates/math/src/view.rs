@@ -74,6 +74,12 @@ impl View {
         self.element
     }
 
+    /// How many elements it has.
+    #[inline]
+    pub const fn len(&self) -> usize {
+        self.rows * self.columns
+    }
+
     /// Whether it has no elements.
     #[inline]
     pub const fn is_empty(&self) -> bool {
@@ -191,7 +197,7 @@ impl View {
     }
 
     /// A matrix with contiguous columns as a real one, with a row for each part.
-    #[cfg(any(feature = "lapack", feature = "cuda"))]
+    #[cfg(feature = "cuda")]
     pub(crate) fn parts(self) -> Self {
         assert!(self.has_dense_columns(), "the parts must be evenly spaced");
         Self { rows: self.rows * self.element.parts(), row_step: 1, ..self.part(0) }
@@ -238,6 +244,12 @@ impl View {
     #[inline]
     pub(crate) fn has_dense_columns(&self) -> bool {
         self.row_step == 1 || self.rows <= 1
+    }
+
+    /// Whether a kernel can take it as it lies: its columns are contiguous, and it is not conjugated.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.has_dense_columns() && !self.is_conjugated
     }
 
     /// Whether a loop is better off with the transpose, whose columns are contiguous or closer to that.

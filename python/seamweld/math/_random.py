@@ -15,6 +15,7 @@ from seamweld.math._types import Array, flat, queue_for
 
 Algorithm: TypeAlias = Literal["philox4x32x10", "mrg32k3a", "mcg31m1", "mcg59"]
 Method: TypeAlias = Literal["box_muller", "icdf"]
+_SHAPES = (int, np.integer, tuple, list)
 
 
 def _words(number: int, name: str, most: int | None = None) -> list[int]:
@@ -58,7 +59,7 @@ class Generator:
         self._state.leapfrog(_words(first, "first", 1)[0], _words(stride, "stride", 1)[0])
 
     def _fill(self, out: Array, dtype: Any, name: str, *parameters: float) -> Array:
-        if isinstance(out, int | np.integer | tuple | list):
+        if isinstance(out, _SHAPES):
             out = np.empty(out, dtype)
         self._state.fill(queue_for(self._queue, out), flat(out, "out"), name, parameters)
         return out

@@ -61,8 +61,9 @@ def _operand(a: Array) -> Operand:
 def _structured(a: Array, triangle: Triangle, structure: str) -> Operand:
     if triangle not in ("lower", "upper"):
         raise InvalidError(f"`triangle` must be 'lower' or 'upper', not {triangle!r}")
-    operand = _operand(a)
-    return operand._replace(structure=structure, is_lower=(triangle == "lower") != operand.is_transposed)
+    if isinstance(a, Operand):
+        return a._replace(structure=structure, is_lower=(triangle == "lower") != a.is_transposed)
+    return Operand(a, structure, triangle == "lower")
 
 
 def symmetric(a: Array, triangle: Triangle = "lower") -> Operand:
@@ -109,7 +110,9 @@ def adjoint(a: Array) -> Operand:
 
 def as_hermitian(a: Array) -> Operand:
     """`a` if it has a structure, and else the Hermitian matrix of its lower triangle."""
-    return a if isinstance(a, Operand) and a.structure != "general" else hermitian(a)
+    if isinstance(a, Operand):
+        return hermitian(a) if a.structure == "general" else a
+    return Operand(a, "hermitian")
 
 
 def array_of(a: Array) -> Array:
@@ -118,7 +121,7 @@ def array_of(a: Array) -> Array:
 
 def shape_of(a: Array, name: str, axes: int = 2) -> tuple[int, ...]:
     """The shape of `a`, which must have at least so many axes."""
-    shape = tuple(getattr(a, "shape", ()))
+    shape: tuple[int, ...] = getattr(a, "shape", ())
     if len(shape) < axes:
         raise InvalidError(f"`{name}` must be a NumPy array or a DLPack tensor of at least {axes} axes")
     return shape
@@ -138,9 +141,10 @@ def real_type(a: Array) -> str:
 
 def new(like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array:
     """An array of the same library and device as `like`, with unspecified elements."""
-    like = array_of(like)
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype or like.dtype)
+    if isinstance(like, Operand):
+        return new(like.array, shape, dtype)
     roots = (kind.__module__.partition(".")[0] for kind in reversed(type(like).__mro__))
     library = next((sys.modules[root] for root in roots if hasattr(sys.modules[root], "empty")), None)
     if library is None:
@@ -163,4 +167,4 @@ def flat(array: Array, name: str) -> Array:
     """A view of a contiguous array as a vector."""
     if not (array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous):
         raise InvalidError(f"`{name}` must be contiguous")
-    return array.reshape(-1)
+    return array if array.ndim == 1 else array.reshape(-1)

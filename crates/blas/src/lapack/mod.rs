@@ -6,10 +6,14 @@ mod spectral;
 
 use seamweld_math::Element;
 use seamweld_math::raw::View;
+use smallvec::{SmallVec, smallvec};
 
 use crate::call::{Call, Checked, require};
+use crate::errors;
 use crate::export::{Array, Choice, Int};
-use crate::service;
+
+/// A small matrix takes less time than an allocation.
+type Pivots = SmallVec<[i32; 16]>;
 
 impl Choice {
     /// Which of `letters` it is.
@@ -20,13 +24,14 @@ impl Choice {
 
 impl Call {
     /// Runs a routine, and stores its `info`: what it returns, or minus the position of a wrong argument.
+    #[inline(always)]
     fn informing(&self, info: Array, routine: impl FnOnce() -> Checked<usize>) -> Checked {
         let outcome = routine();
         self.set_integer(
             info,
             0,
             outcome.map_or_else(
-                |name| -(service::position(self.symbol, name) as Int),
+                |name| -(errors::position(self.symbol, name) as Int),
                 |info| info as Int,
             ),
         );
@@ -50,12 +55,8 @@ impl Call {
         count: usize,
         action: impl FnOnce(&mut [i32]) -> usize,
     ) -> usize {
-        let (mut few, mut many) = ([0; 64], Vec::new());
-        let pivots = few.get_mut(..count).unwrap_or_else(|| {
-            many.resize(count, 0);
-            &mut many
-        });
-        let info = action(pivots);
+        let mut pivots: Pivots = smallvec![0; count];
+        let info = action(&mut pivots);
         pivots
             .iter()
             .enumerate()
@@ -64,14 +65,14 @@ impl Call {
     }
 
     /// The pivots of a square matrix, which must name its rows.
-    fn pivots(&self, ipiv: Array, order: usize) -> Checked<Vec<i32>> {
+    #[inline(always)]
+    fn pivots(&self, ipiv: Array, order: usize) -> Checked<Pivots> {
         let words = if self.symbol.is_wide { 2 } else { 1 };
         // SAFETY: the caller vouches for the array, and the low half of a wide integer comes first.
         let pivot = |index| unsafe { ipiv.0.cast::<i32>().add(index * words).read_unaligned() };
-        (0..order)
-            .map(pivot)
-            .map(|row| require((1..=order).contains(&(row as usize)), "ipiv").map(|()| row))
-            .collect()
+        let pivots: Pivots = (0..order).map(pivot).collect();
+        require(pivots.iter().all(|&row| (1..=order).contains(&(row as usize))), "ipiv")?;
+        Ok(pivots)
     }
 
     fn elements(&self, array: Array, length: usize) -> View {
@@ -83,6 +84,7 @@ impl Call {
     }
 
     /// Checks the size of `work`, and leaves the least size there. Returns whether that is all that was asked for.
+    #[inline(always)]
     fn is_query(&self, work: Array, lwork: Int, least: usize) -> Checked<bool> {
         require(lwork == -1 || lwork >= least.max(1) as Int, "lwork")?;
         self.report_size(self.elements(work, 1), least);

@@ -87,14 +87,8 @@ impl Call {
             || structure == Structure::Symmetric && !own.is_complex();
         let (fits, kind) = match parameter.structure {
             b'A' => (true, ""),
-            b'T' => (
-                matches!(structure, Structure::Triangular | Structure::UnitTriangular),
-                "triangular",
-            ),
-            b'S' => (
-                matches!(structure, Structure::Symmetric | Structure::Hermitian),
-                "symmetric or Hermitian",
-            ),
+            b'T' => (structure.is_triangular(), "triangular"),
+            b'S' => (structure.is_mirrored(), "symmetric or Hermitian"),
             b'H' => (is_hermitian, "Hermitian, or real and symmetric"),
             _ => (structure == Structure::General, "a general matrix"),
         };
@@ -158,11 +152,10 @@ impl Call {
                     "a",
                     "must hold floats, complex numbers or bytes",
                 )?;
-                require(
-                    b.element == a.element,
-                    "b",
-                    &format!("holds {}, but must hold {}", b.element, a.element),
-                )?;
+                if b.element != a.element {
+                    return self
+                        .refuse("b", format!("holds {}, but must hold {}", b.element, a.element));
+                }
                 require(
                     c.element == a.element || is_half && c.element == F32,
                     "c",

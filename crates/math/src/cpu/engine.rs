@@ -1,21 +1,25 @@
 //! The CPU as an engine, and the launches of its elementwise kernels and reductions.
 
-use std::sync::OnceLock;
+use seamweld_kernel::ir::MAX_LANES;
 
 use super::code::Kernels;
 use super::{Cpu, Temporary};
-use crate::engine::{Engine, Step, Tally};
+use crate::engine::Engine;
 use crate::kernels::elementwise::{Action, Elementwise, Walk};
 use crate::kernels::reduce::{Reduce, Reduction};
 use crate::operand::Band;
+use crate::step::{Step, Tally};
 use crate::{Element, Number, Operand, View};
 
 /// A longer vector is reduced in pieces of this many elements, which threads share.
 const PIECE: usize = 16 << 10;
+/// So few elements are transposed sooner one by one than in squares of registers.
+const MOST_BY_ELEMENTS: usize = 36;
 
 impl Engine for Cpu {
     type Temporary = Temporary;
 
+    #[inline(always)]
     fn temporary(self, element: Element, shape: [usize; 2]) -> Temporary {
         Temporary::new(element, shape)
     }
@@ -37,11 +41,14 @@ impl Engine for Cpu {
         if length <= PIECE {
             return reduce_piece(reduction, vectors, factor, 0);
         }
-        self.reduce_in_pieces(reduction, vectors, factor)
+        self.reduce_in_pieces(reduction, [{ vectors[0] }, { vectors[1] }], factor)
     }
 
+    #[inline]
     fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View) {
-        self.multiply_large(band, alpha, factors, beta, c);
+        if !Self::multiply_copies_if_small(band, alpha, factors, beta, c) {
+            self.multiply_large(band, alpha, factors, beta, c);
+        }
     }
 
     #[inline(always)]
@@ -61,10 +68,12 @@ impl Engine for Cpu {
         self.add_bytes(alpha, factors, offsets, sums);
     }
 
+    #[inline]
     fn is_block(self, _: bool, x: View) -> bool {
         x.columns <= super::triangular::largest_block(x.element) || x.rows == 1
     }
 
+    #[inline(always)]
     fn triangular_block(self, solves: bool, a: &Operand, x: View) {
         self.by_block(solves, a, x);
     }
@@ -103,9 +112,7 @@ impl Cpu {
         let whole = if cpu.threads == 1 {
             (0..count).map(piece).reduce(Tally::merge)
         } else {
-            let tallies = vec![OnceLock::new(); count];
-            cpu.each(count, &|index| _ = tallies[index].set(piece(index)));
-            tallies.into_iter().filter_map(OnceLock::into_inner).reduce(Tally::merge)
+            cpu.map(count, piece).into_iter().reduce(Tally::merge)
         };
         whole.expect("the vector is not empty")
     }
@@ -113,18 +120,48 @@ impl Cpu {
 
 #[inline(always)]
 fn launch(step: &Step) {
+    if step.source.has_dense_columns() && step.target.has_dense_columns() {
+        walk(Walk::Dense, MAX_LANES, step);
+    } else {
+        launch_scattered(&{ *step });
+    }
+}
+
+/// Finds a way to move whole vectors, by reversing both operands if that helps.
+fn launch_scattered(step: &Step) {
+    let Step { formula, mut source, mut target, mut band, .. } = *step;
+    let [rows, columns] = target.shape();
+    let is_turned =
+        source.column_step.abs() == 1 && rows.min(columns) > 2 && rows * columns > MOST_BY_ELEMENTS;
+    if matches!(formula.action, Action::Swap | Action::Rotate)
+        || !is_turned && source.row_step.abs() > 1
+    {
+        return walk(Walk::Strided, 4, step);
+    }
+    if target.row_step == -1 {
+        (source, target, band) = (source.flip(), target.flip(), band.flip([rows, columns]));
+    }
+    if source.column_step == -1 && band.covers([rows, columns]) {
+        (source, target) = (source.flip_columns(), target.flip_columns());
+    }
+    let side = (rows.min(columns) * target.element.parts()).next_power_of_two().clamp(4, MAX_LANES);
+    let (way, lanes) = match source.row_step {
+        _ if !target.has_dense_columns() => (Walk::Strided, 4),
+        1 => (Walk::Dense, MAX_LANES),
+        0 => (Walk::Repeated, MAX_LANES),
+        -1 => (Walk::Reversed, MAX_LANES),
+        _ if source.column_step == 1 => (Walk::Transposed, side),
+        _ => (Walk::Strided, 4),
+    };
+    walk(way, lanes, &Step { source, target, band, ..*step });
+}
+
+#[inline(always)]
+fn walk(walk: Walk, lanes: usize, step: &Step) {
     static KERNELS: Kernels<Elementwise> = Kernels::new();
     let Step { formula, source, target, band, .. } = *step;
-    let writes_source = matches!(formula.action, Action::Swap | Action::Rotate);
-    let walk = match () {
-        () if !target.has_dense_columns() => Walk::Strided,
-        () if source.has_dense_columns() => Walk::Dense,
-        () if writes_source => Walk::Strided,
-        () if source.row_step == 0 => Walk::Repeated,
-        () if source.column_step == 1 && source.columns > 1 => Walk::Transposed,
-        () => Walk::Strided,
-    };
-    let recipe = Elementwise { formula, walk, is_banded: !band.covers(target.shape()) };
+    let recipe =
+        Elementwise { formula, walk, is_banded: !band.covers(target.shape()), lanes: lanes as u8 };
     let mut arguments = [0; 16];
     arguments[..4].copy_from_slice([source.steps(), target.steps()].as_flattened());
     arguments[4..].copy_from_slice(&step.arguments());
@@ -135,9 +172,17 @@ fn launch(step: &Step) {
 #[inline(always)]
 fn reduce_piece(reduction: Reduction, [x, y]: [View; 2], factor: f64, first: usize) -> Tally {
     static KERNELS: Kernels<Reduce> = Kernels::new();
-    let recipe = Reduce { reduction, is_strided: !x.has_dense_columns() || !y.has_dense_columns() };
-    let arguments =
-        [x.rows as i64, x.steps()[0], y.steps()[0], reduction.field.bits(factor.into())[0]];
+    let recipe = Reduce {
+        reduction,
+        is_strided: !x.has_dense_columns() || !y.has_dense_columns(),
+        is_short: x.rows * x.element.parts() <= 4,
+    };
+    let arguments = [
+        x.rows as i64,
+        x.row_step as i64,
+        y.row_step as i64,
+        reduction.field.bits(factor.into())[0],
+    ];
     let mut words = [0_u64; 2];
     // SAFETY: the kernel reads the first column of both views, which have one shape, and writes two words.
     unsafe { KERNELS.run(recipe, [x.start, y.start, words.as_mut_ptr().cast()], &arguments) };

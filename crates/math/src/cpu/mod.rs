@@ -2,13 +2,17 @@
 //!
 //! How a sum is cut depends on its sizes alone, so results are the same for any number of threads.
 
+mod band;
 #[cfg(feature = "lapack")]
 mod batch;
 pub(crate) mod code;
+mod dispatch;
 mod engine;
 mod level2;
 mod narrow;
+mod oriented;
 mod product;
+mod small;
 mod temporary;
 mod tiles;
 mod triangular;
@@ -59,6 +63,15 @@ impl Cpu {
             work(index);
             ControlFlow::Continue(())
         });
+    }
+
+    /// What `make` gives for each number below `count`.
+    pub(crate) fn map<T: Send + Sync>(
+        self,
+        count: usize,
+        make: impl Fn(usize) -> T + Sync,
+    ) -> Vec<T> {
+        Pool::global().map(self.threads, count, make)
     }
 
     /// Cuts `0..length` at multiples of `unit` into a few ranges for each thread, and calls `work` on them.

@@ -1,18 +1,18 @@
 //! Products of matrices.
 //!
 //! Vectors run down the columns of `c`. A block of `a` is packed into panels that stay in the L2 cache, and `b` goes
-//! past it, read in place if its columns are contiguous. Small products and thin ones pack nothing.
+//! past it, read in place if its columns are contiguous. Thin products pack nothing.
 
 use std::ops::Range;
 
 use seamweld_device::Topology;
 
 use super::code::target;
-use super::tiles::{Tiles, multiply_small, tile_height};
+use super::tiles::{Tiles, tile_height};
 use super::{Cpu, Temporary, even_size, pieces};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
-use crate::kernels::tile::{Prefetch, Small, Words};
+use crate::kernels::tile::{Prefetch, Words};
 use crate::operand::Band;
 use crate::{Element, Number, Operand, View};
 
@@ -23,16 +23,16 @@ const PACKED_BYTES: usize = 4 << 20;
 
 /// The depth of a packed block. It is a constant, because it decides the order of the sums.
 const BLOCK_DEPTH: usize = 384;
-/// A longer sum is cut into blocks, which bounds its error better.
-const MOST_SMALL_DEPTH: usize = 1024;
 /// With rows of `b` this short, `a` is streamed in place, in blocks of these rows and this depth.
 const MOST_THIN_BYTES: usize = 512;
 const THIN_BLOCK: [usize; 2] = [2048, 96];
 /// An `a` of so few bytes stays in the caches as it lies. It is packed only to meet more than so many columns.
-const MOST_UNPACKED_BYTES: usize = 64 << 10;
+pub(super) const MOST_UNPACKED_BYTES: usize = 64 << 10;
 const MOST_UNPACKED_COLUMNS: usize = 128;
 /// With so few columns, a row-major `a` is not packed: the transposed product is done instead.
 const MOST_TURNED_COLUMNS: usize = 128;
+/// A row of a block whose vectors run along the depth, and all of it.
+const DOTTED_BLOCK_BYTES: [usize; 2] = [4 << 10, 32 << 10];
 
 /// `c = alpha a b + beta c` within a band.
 #[derive(Clone, Copy)]
@@ -53,60 +53,6 @@ pub(super) fn work(element: Element, [rows, columns]: [usize; 2], depth: usize) 
 }
 
 impl Cpu {
-    /// Does `count` products of a batch, if they are so small that the caches and the threads do not matter.
-    #[inline(always)]
-    pub(crate) fn multiply_if_small(
-        alpha: Number,
-        a: View,
-        b: View,
-        beta: Number,
-        c: View,
-        count: usize,
-    ) -> bool {
-        assert!([a.rows, b.columns] == c.shape() && a.columns == b.rows, "shapes differ");
-        let element = c.element;
-        let is_plain = element.is_field()
-            && a.element == element
-            && b.element == element
-            && !c.is_conjugated
-            && alpha != ZERO;
-        // Each order has its own copy of the rest, so that no view is moved.
-        is_plain
-            && match c.row_step {
-                1 => Self::multiply_columns_if_small(alpha, [&a, &b, &c], beta, count),
-                _ => {
-                    c.column_step == 1
-                        && Self::multiply_columns_if_small(
-                            alpha,
-                            [&b.t(), &a.t(), &c.t()],
-                            beta,
-                            count,
-                        )
-                }
-            }
-    }
-
-    #[inline(always)]
-    fn multiply_columns_if_small(
-        alpha: Number,
-        [a, b, c]: [&View; 3],
-        beta: Number,
-        count: usize,
-    ) -> bool {
-        let is_small = a.row_step == 1 && (1..=MOST_SMALL_DEPTH).contains(&b.rows) && !c.is_empty();
-        if is_small && c.rows <= Small::SIDE && c.columns <= Small::SIDE {
-            multiply_small(alpha, [a, b, c], beta, count);
-        } else if is_small
-            && a.rows * a.columns * c.element.bytes() <= MOST_UNPACKED_BYTES
-            && work(c.element, c.shape(), b.rows) < 2 * WORK_FOR_A_THREAD
-        {
-            Tiles { count, ..Tiles::in_place(alpha, *a, *b, beta, *c) }.run();
-        } else {
-            return false;
-        }
-        true
-    }
-
     pub(super) fn multiply_large(
         self,
         band: Band,
@@ -155,6 +101,9 @@ impl Cpu {
             return self.multiply_vector(alpha, &a, b.view, beta, c);
         }
         let cpu = self.at_most(work(c.element, c.shape(), b.view.rows) / WORK_FOR_A_THREAD);
+        if is_plain && words == Words::Plain && job.is_better_in_dots() {
+            return cpu.by_dots(if c.columns <= c.rows { job } else { job.t() });
+        }
         // Turning the result is less work than turning `a`, and `a` is then streamed once, in place.
         let is_better_turned = is_plain
             && a.is_general()
@@ -168,6 +117,28 @@ impl Cpu {
         let sums = self.temporary(c.element.join(c.element), turned.c.shape());
         cpu.in_blocks(&Job { alpha: ONE, beta: ZERO, c: *sums, ..turned });
         self.combine_in(band, alpha, sums.t_if(is_better_turned), beta, c);
+    }
+
+    /// Takes each column of `b` in turn to a block of the rows of `a`, which stays in the caches meanwhile.
+    fn by_dots(self, Job { alpha, a, b, beta, c, band, .. }: Job) {
+        let (a, b, bytes) = (a.view, b.view, c.element.bytes());
+        let depth = even_size(b.rows, DOTTED_BLOCK_BYTES[0] / bytes, 16);
+        let height = (DOTTED_BLOCK_BYTES[1] / (depth * bytes)).next_multiple_of(8);
+        self.split(c.rows, height, |rows| {
+            let sums = Temporary::new(c.element, [height, c.columns]);
+            for rows in pieces(rows, height) {
+                let sums = sums.rows(0..rows.len());
+                for steps in pieces(0..b.rows, depth) {
+                    let (a, kept) =
+                        (a.block(rows.clone(), steps.clone()).into(), f64::from(steps.start > 0));
+                    for column in 0..c.columns {
+                        let x = b.column(column).rows(steps.clone());
+                        Self::SERIAL.multiply_vector(ONE, &a, x, kept.into(), sums.column(column));
+                    }
+                }
+                Self::SERIAL.combine_in(band.from(rows.start, 0), alpha, sums, beta, c.rows(rows));
+            }
+        });
     }
 
     /// Packs `b` if it must be, a few megabytes at a time.
@@ -232,6 +203,15 @@ impl Cpu {
 }
 
 impl Job {
+    /// Whether most lanes of a tile would be idle, while the rows of `a` and the columns of `b` are whole vectors.
+    fn is_better_in_dots(&self) -> bool {
+        let (a, b, lanes) =
+            (&self.a.view, &self.b.view, target().vector_bytes / self.c.element.bytes());
+        let are_contiguous =
+            self.a.is_general() && self.b.is_general() && a.column_step == 1 && b.row_step == 1;
+        are_contiguous && b.rows >= 2 * lanes && 2 * self.c.rows.min(self.c.columns) < lanes
+    }
+
     fn t(self) -> Self {
         Self { a: self.b.t(), b: self.a.t(), c: self.c.t(), band: self.band.t(), ..self }
     }
@@ -285,73 +265,7 @@ impl Job {
                     ..tiles
                 };
             }
-            if band.covers(c.shape()) { tiles.run() } else { run_in_band(&tiles, band) }
+            if band.covers(c.shape()) { tiles.run() } else { tiles.run_in(band) }
         }
     }
-}
-
-/// The columns that are wholly in a triangle go as usual. The rest go a panel at a time, and where the diagonal
-/// crosses one, through a square on the side. That is filled in stairs, which leave out the vectors beyond the band.
-fn run_in_band(tiles: &Tiles, band: Band) {
-    let (c, height) = (tiles.c, tile_height(tiles.c.element));
-    let clamp = |column: isize| column.clamp(0, c.columns as isize) as usize;
-    let whole = |rows: &Range<usize>| {
-        clamp(rows.end as isize - 1 - band.below)..clamp(rows.start as isize + band.above + 1)
-    };
-    let shared = whole(&(0..c.rows));
-    let part = |rows: &Range<usize>, columns: Range<usize>| {
-        let columns = columns.start..columns.end.max(columns.start);
-        let offset = rows.start / height * tiles.panel_step + rows.start % height;
-        let a = View { start: tiles.a.start.wrapping_add(offset * c.element.bytes()), ..tiles.a };
-        Tiles {
-            a,
-            b: tiles.b.columns(columns.clone()),
-            c: c.block(rows.clone(), columns),
-            ..*tiles
-        }
-    };
-    part(&(0..c.rows), shared.clone()).run();
-    let square = Temporary::dense(c.element, [height; 2]);
-    let stair = target().vector_bytes / c.element.bytes();
-    for rows in pieces(0..c.rows, height) {
-        let own = whole(&rows);
-        let touched =
-            clamp(rows.start as isize - band.below)..clamp(rows.end as isize + band.above);
-        for columns in [own.start..shared.start.min(own.end), shared.end.max(own.start)..own.end] {
-            part(&rows, columns).run();
-        }
-        for columns in [touched.start..own.start, own.end..touched.end]
-            .into_iter()
-            .filter(|columns| !columns.is_empty())
-        {
-            let crossed = part(&rows, columns.clone());
-            let sums = square.block(0..rows.len(), 0..columns.len());
-            let band = band.from(rows.start, columns.start);
-            for (down, across) in stairs(band, sums.shape(), stair) {
-                let shifted = |range: &Range<usize>, by| range.start + by..range.end + by;
-                let step = part(&shifted(&down, rows.start), shifted(&across, columns.start));
-                Tiles { alpha: ONE, beta: ZERO, c: sums.block(down, across), ..step }.run();
-            }
-            Cpu::SERIAL.combine_in(band, tiles.alpha, sums, tiles.beta, crossed.c);
-        }
-    }
-}
-
-/// Blocks of rows and columns that cover what `band` has of a matrix. Their rows start at multiples of `unit`.
-fn stairs(
-    band: Band,
-    [rows, columns]: [usize; 2],
-    unit: usize,
-) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-    let clamp = move |row: isize| row.clamp(0, rows as isize) as usize;
-    let reach = move |column: usize| {
-        let top = clamp(column as isize - band.above) / unit * unit;
-        top..clamp(column as isize + band.below + 1).next_multiple_of(unit).min(rows)
-    };
-    let mut next = 0;
-    std::iter::from_fn(move || {
-        let first = Some(next).filter(|&first| first < columns)?;
-        next = (first..columns).find(|&column| reach(column) != reach(first)).unwrap_or(columns);
-        Some((reach(first), first..next))
-    })
 }

@@ -1,28 +1,34 @@
 //! Matrices that last for part of a call. Each thread keeps a few blocks, so a call in a loop allocates nothing.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ops::Deref;
 
-use seamweld_device::{ALIGNMENT, Block, OutOfMemory, Recycled};
+use seamweld_device::{ALIGNMENT, Block, Recycled};
 
 use crate::error::or_raise;
 use crate::{Element, View};
 
 /// Larger blocks go to the process's pool, which gives idle memory back.
 const LARGEST_KEPT: usize = 1 << 20;
-const MOST_KEPT: usize = 12;
 
-thread_local!(static KEPT: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) });
+/// A stack of blocks, which is as deep as temporaries have nested. Taking one moves a single pointer.
+struct Kept {
+    block: Block,
+    next: Option<Box<Kept>>,
+}
+
+thread_local!(static KEPT: Cell<Option<Box<Kept>>> = const { Cell::new(None) });
 
 /// A column-major matrix on the host, with unspecified elements at first.
 pub struct Temporary {
     view: View,
-    small: Option<Block>,
-    _large: Option<Recycled>,
+    small: Option<Box<Kept>>,
+    _large: Option<Box<Recycled>>,
 }
 
 impl Temporary {
     /// Columns start on cache lines, and are spaced so that a row does not fall into a few cache sets.
+    #[inline(always)]
     pub(crate) fn new(element: Element, [rows, columns]: [usize; 2]) -> Self {
         let mut bytes = rows
             .saturating_mul(element.bytes())
@@ -37,13 +43,14 @@ impl Temporary {
     }
 
     /// With no gap between columns.
+    #[inline(always)]
     pub(crate) fn dense(element: Element, shape: [usize; 2]) -> Self {
         let bytes = shape[0].saturating_mul(shape[1]).saturating_mul(element.bytes());
         let (mut small, mut large) = (None, None);
         let start = if bytes <= LARGEST_KEPT {
-            small.insert(or_raise(take(bytes))).as_mut_ptr()
+            small.insert(take(bytes)).block.as_mut_ptr()
         } else {
-            large.insert(or_raise(Recycled::new(bytes))).as_mut_ptr()
+            large.insert(recycled(bytes)).as_mut_ptr()
         };
         // SAFETY: the memory has this size and does not move, and the view is used only while this value lives.
         let view = unsafe { View::new(start, element, shape, [1, shape[0] as isize]) };
@@ -52,10 +59,29 @@ impl Temporary {
 }
 
 /// Temporaries nest, so each depth meets the same block again, which soon has the size that it needs.
-fn take(bytes: usize) -> Result<Block, OutOfMemory> {
-    let kept = KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
-    kept.filter(|block| block.len() >= bytes)
-        .map_or_else(|| Block::new(bytes.next_power_of_two().max(4096)), Ok)
+fn take(bytes: usize) -> Box<Kept> {
+    let pop = |stack: &Cell<Option<Box<Kept>>>| {
+        let mut top = stack.take()?;
+        stack.set(top.next.take());
+        Some(top)
+    };
+    KEPT.try_with(pop).ok().flatten().filter(|top| top.block.len() >= bytes).unwrap_or_else(|| {
+        let block = or_raise(Block::new(bytes.next_power_of_two().max(4096)));
+        Box::new(Kept { block, next: None })
+    })
+}
+
+fn keep(mut top: Box<Kept>) {
+    // A thread that is ending keeps nothing.
+    _ = KEPT.try_with(|stack| {
+        top.next = stack.take();
+        stack.set(Some(top));
+    });
+}
+
+#[cold]
+fn recycled(bytes: usize) -> Box<Recycled> {
+    Box::new(or_raise(Recycled::new(bytes)))
 }
 
 impl Deref for Temporary {
@@ -68,12 +94,10 @@ impl Deref for Temporary {
 }
 
 impl Drop for Temporary {
+    #[inline(always)]
     fn drop(&mut self) {
-        // A thread that is ending keeps nothing.
-        _ = KEPT.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
-            let has_room = kept.len() < MOST_KEPT;
-            kept.extend(self.small.take().filter(|_| has_room));
-        });
+        if let Some(block) = self.small.take() {
+            keep(block);
+        }
     }
 }

@@ -2,37 +2,13 @@
 
 use super::code::{Kernels, target};
 use crate::kernels::Scale;
-use crate::kernels::tile::{Prefetch, Product, Shape, Small, Words, runs};
+use crate::kernels::tile::{Prefetch, Product, Shape, Words, runs};
 use crate::{Element, Number, View};
 
-/// The rows of the tallest tile.
+/// The rows of the tallest tile: a power of two.
 #[inline]
 pub(super) fn tile_height(element: Element) -> usize {
     Shape::tallest(target(), element)
-}
-
-/// `c = alpha a b + beta c` for `count` problems that are at most [`Small::SIDE`] on each side, and otherwise as for
-/// [`Tiles`]. Such a product takes as long as a few dozen instructions here, so its kernel knows its shape.
-#[inline(always)]
-pub(super) fn multiply_small(alpha: Number, [a, b, c]: [&View; 3], beta: Number, count: usize) {
-    static KERNELS: Kernels<Small> = Kernels::new();
-    let (element, parts, [depth_step, b_step]) = (c.element, c.element.parts() as i64, b.steps());
-    let ([alpha_re, alpha_im], [beta_re, beta_im]) = (element.bits(alpha), element.bits(beta));
-    let recipe = Small {
-        element,
-        shape: [c.rows as u8, c.columns as u8],
-        conjugated: [a.is_conjugated, b.is_conjugated],
-        scales: [Scale::of(alpha), Scale::of(beta)],
-        is_batch: count > 1,
-    };
-    let batch_step = |view: &View| if count > 1 { view.batch_step as i64 * parts } else { 0 };
-    #[rustfmt::skip]
-    let arguments = [
-        b.rows as i64, a.steps()[1], depth_step, b_step, c.steps()[1], alpha_re, alpha_im, beta_re, beta_im,
-        count as i64, batch_step(a), batch_step(b), batch_step(c),
-    ];
-    // SAFETY: the kernel touches the elements of these views.
-    unsafe { KERNELS.run(recipe, [a.start, b.start, c.start], &arguments) };
 }
 
 /// `c = alpha a b + beta c` for views of one field, where `a` and `c` have contiguous columns.
@@ -77,7 +53,7 @@ impl Tiles {
         let height = tile_height(c.element);
         for [row, panels, rows] in runs(c.rows, height) {
             let widest = Shape::widest(target(), c.element, rows);
-            let a_offset = if row == 0 { 0 } else { row / height * self.panel_step };
+            let a_offset = (row >> height.ilog2()) * self.panel_step;
             for [column, strips, columns] in runs(c.columns, widest.columns.into()) {
                 let shape = Shape { columns: columns as u8, words: self.words, ..widest };
                 self.launch(shape, [rows, a_offset, row, column], [panels, strips]);

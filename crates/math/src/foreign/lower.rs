@@ -48,7 +48,6 @@ pub fn blas_signature(routine: Routine) -> Option<&'static str> {
         Syr2 | Her2 => "a.uplo a.rows alpha x x.inc y y.inc a a.ld",
         Spr2 | Hpr2 => "a.uplo a.rows alpha x x.inc y y.inc a",
         Gemm => "a.trans b.trans c.rows c.columns a.columns alpha a a.ld b b.ld beta c c.ld",
-
         Symm | Hemm => "side a.uplo c.rows c.columns alpha a a.ld b b.ld beta c c.ld",
         Syrk => "c.uplo a.trans c.rows a.columns alpha a a.ld beta c c.ld",
         Herk => "c.uplo a.trans c.rows a.columns ralpha a a.ld rbeta c c.ld",
@@ -184,12 +183,10 @@ impl<E: Engine> Lowered<E> {
             let has = |property: &str| {
                 signature.split(' ').any(|word| word.split_once('.') == Some((name, property)))
             };
-            let is_mirrored = matches!(a.structure, Structure::Symmetric | Structure::Hermitian)
-                && call.routine.family() != Family::Lapack;
+            let is_mirrored = a.structure.is_mirrored() && call.routine.family() != Family::Lapack;
             let allows_turn = match call.routine {
                 Routine::Syrk => !a.view.is_conjugated,
                 Routine::Herk => a.view.is_conjugated,
-
                 _ => true,
             };
             let turns = is_transposed(a)

@@ -4,12 +4,13 @@ use super::{Gpu, Temporary};
 use crate::call::{Call, Outcome};
 use crate::cpu::pieces;
 use crate::element::{ONE, ZERO};
-use crate::engine::{Engine, Step, Tally};
+use crate::engine::Engine;
 use crate::kernels::blocks::{Blocks, Cut, SQUARE, THREADS};
 use crate::kernels::reduce::Reduction;
 use crate::operand::{Band, Storage};
 use crate::queue::Request;
 use crate::routine::Family;
+use crate::step::{Step, Tally};
 use crate::{Element, Number, Operand, Routine, Structure, Triangle, View};
 
 /// The largest matrix whose rows fit the threads of a warp.

@@ -168,6 +168,7 @@ impl Blocks {
                     spread: THREADS,
                     stride: blocks * (4 * THREADS),
                     together: 1,
+                    is_alone: false,
                 };
                 stream.fill(
                     if is_wide { out.start } else { out.start + (Int::from(0) - skipped) },

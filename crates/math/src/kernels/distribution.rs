@@ -7,13 +7,11 @@ use std::f64::consts::{LN_2, TAU};
 
 use seamweld_kernel::{DType, Unary};
 
-use super::stream::philox;
-use super::{Beside, Int, Lanes, fold, provided};
+use super::rejection::{Private, log_gamma, poisson};
+use super::{Beside, Lanes, fold, interleave, provided};
 use crate::Element;
 use crate::random::Algorithm;
 
-/// The chance that so many candidates are all rejected is below 1e-24.
-const ATTEMPTS: usize = 40;
 /// Poisson's tail beyond so many terms is below 1e-30 for the means that are searched.
 const TERMS: usize = 64;
 
@@ -79,13 +77,14 @@ impl Law {
     }
 
     /// The values that four consecutive outputs give. Each word is also part of the key of the value before it, and
-    /// the fifth is only that.
+    /// the fifth is only that. If `is_abreast`, what the four do before their first branch is interleaved.
     pub fn shape(
         self,
         algorithm: Algorithm,
         element: Element,
         words: [Lanes; 5],
         parameters: &[Lanes; 4],
+        is_abreast: bool,
     ) -> [Lanes; 4] {
         let (dtype, [first, second, third, fourth]) = (self.dtype(element), *parameters);
         let unit = |word: Lanes| {
@@ -111,15 +110,35 @@ impl Law {
         } else {
             33
         });
+        let inside = |u: Lanes| u.max(gap).min(1.0 - 2.0 * gap);
+        let private = |at: usize, purpose: usize| Private {
+            key: [words[at & !1], words[at | 1]].map(|word| algorithm.high_bits(word)),
+            purpose: 2 * purpose + at % 2,
+            is_first_apart: is_abreast,
+        };
+        let begin = |purpose: usize, propose: &dyn Fn([Lanes; 4]) -> (Lanes, Lanes)| {
+            interleave(4, |at| private(at, purpose).candidate(0.into(), propose).0)
+        };
+        match self {
+            _ if !is_abreast => {}
+            Self::Quantile | Self::ExpQuantile => {
+                interleave(4, |at| central_quantile(inside(unit(words[at]).max(least)))[1])
+            }
+            Self::Gamma => begin(0, &log_gamma(third)),
+            Self::Beta => [(0, third), (1, fourth)]
+                .into_iter()
+                .for_each(|(purpose, shape)| begin(purpose, &log_gamma(shape))),
+            Self::RejectedPoisson => begin(0, &poisson(first)),
+            _ => {}
+        }
         let value = |at: usize| {
             let (u, pair) = (unit(words[at]).max(least), [words[at & !1], words[at | 1]]);
             let normal = || match self.makes_pairs() {
                 true => box_muller(unit(pair[0]).max(least), unit(pair[1]))[at % 2],
-                false => normal_quantile(u.max(gap).min(1.0 - 2.0 * gap)),
+                false => normal_quantile(inside(u)),
             };
-            let private = |purpose: usize| Private {
-                key: pair.map(|word| algorithm.high_bits(word)),
-                purpose: 2 * purpose + at % 2,
+            let gamma = |purpose: usize, shape: Lanes| {
+                private(at, purpose).first_accepted(log_gamma(shape))
             };
             let scaled = || words[at].signed().cast(first.dtype) * first + second;
             match self {
@@ -132,8 +151,11 @@ impl Law {
                     let is_kept = own.less(second);
                     let value = provided((!is_kept).any(), &[own], || {
                         vec![
-                            is_kept
-                                .select(own, Private { key, purpose: 0 }.integer(second, fourth)),
+                            is_kept.select(
+                                own,
+                                Private { key, purpose: 0, is_first_apart: false }
+                                    .integer(second, fourth),
+                            ),
                         ]
                     });
                     value[0] + first
@@ -144,14 +166,14 @@ impl Law {
                     normal().mul_add(second, first).unary(Unary::Exp).mul_add(fourth, third)
                 }
                 Self::Exponential => first.sub_product(log(u).min(0.0), second),
-                Self::Gamma => private(0).log_gamma(third).unary(Unary::Exp).mul_add(second, first),
-                Self::Beta => (private(0).log_gamma(third) - private(1).log_gamma(fourth))
+                Self::Gamma => gamma(0, third).unary(Unary::Exp).mul_add(second, first),
+                Self::Beta => (gamma(0, third) - gamma(1, fourth))
                     .unary(Unary::Sigmoid)
                     .mul_add(second, first),
                 Self::Bernoulli => (u.less(first) | first.equal(1.0)).select(1.0.beside(u), 0.0),
                 Self::Geometric => (log(u) / first).unary(Unary::Floor).min(f64::from(i32::MAX)),
                 Self::SearchedPoisson => search_poisson(u, first),
-                Self::RejectedPoisson => private(0).poisson(first),
+                Self::RejectedPoisson => private(at, 0).first_accepted(poisson(first)),
             }
             .cast(element.dtype())
         };
@@ -182,12 +204,12 @@ impl Algorithm {
     }
 }
 
-fn log(x: Lanes) -> Lanes {
+pub fn log(x: Lanes) -> Lanes {
     x.unary(Unary::Log)
 }
 
 /// Horner's rule, from the constant term up.
-fn polynomial(x: Lanes, coefficients: &[f64]) -> Lanes {
+pub fn polynomial(x: Lanes, coefficients: &[f64]) -> Lanes {
     let (highest, rest) = coefficients.split_last().expect("a polynomial has a term");
     rest.iter().rev().fold(highest.beside(x), |sum, &coefficient| sum.mul_add(x, coefficient))
 }
@@ -217,7 +239,7 @@ fn minus_twice_log(u: Lanes) -> Lanes {
 
 /// Two independent normal numbers from two uniform ones. The angle is in turns, so reducing it is exact, and within
 /// an eighth of a turn a few of Taylor's terms reach the last place.
-fn box_muller(first: Lanes, second: Lanes) -> [Lanes; 2] {
+pub fn box_muller(first: Lanes, second: Lanes) -> [Lanes; 2] {
     let (radius, terms) =
         (minus_twice_log(first).sqrt(), if first.dtype == DType::F32 { 5 } else { 9 });
     let rounder =
@@ -264,10 +286,15 @@ const QUANTILES: [[&[f64]; 2]; 2] = [
     ],
 ];
 
+/// `w`, and the first polynomial.
+fn central_quantile(u: Lanes) -> [Lanes; 2] {
+    let w = minus_twice_log(u * 4.0 * (-u + 1.0)) * 0.5;
+    [w, polynomial(w.mul_add(0.32, -1.0), QUANTILES[u.dtype.bytes() / 8][0])]
+}
+
 fn normal_quantile(u: Lanes) -> Lanes {
-    let ([centre, tail], w) =
-        (QUANTILES[u.dtype.bytes() / 8], minus_twice_log(u * 4.0 * (-u + 1.0)) * 0.5);
-    let (central, is_tail) = (polynomial(w.mul_add(0.32, -1.0), centre), w.greater(6.25));
+    let ([w, central], tail) = (central_quantile(u), QUANTILES[u.dtype.bytes() / 8][1]);
+    let is_tail = w.greater(6.25);
     let ratio = provided(is_tail.any(), &[central], || {
         vec![is_tail.select(polynomial(w.sqrt().mul_add(0.5, -2.25), tail), central)]
     });
@@ -287,85 +314,4 @@ fn search_poisson(u: Lanes, mean: Lanes) -> Lanes {
             })
         });
     found[0]
-}
-
-/// The stream of candidates of one value.
-struct Private {
-    key: [Lanes; 2],
-    purpose: usize,
-}
-
-impl Private {
-    /// The first candidate that is accepted. `propose` takes four uniform numbers, and gives one and its verdict.
-    fn first_accepted(&self, propose: impl Fn([Lanes; 4]) -> (Lanes, Lanes)) -> Lanes {
-        let (zero, word) = (Lanes::zero(Element::F64), |int: Int| Lanes::splat(DType::U32, int));
-        let outcome = fold((0, ATTEMPTS), 1, &[zero, zero], |attempt, state| {
-            let is_open = state[1].equal(0.0);
-            provided(is_open.any(), &state, || {
-                let words =
-                    philox([attempt, self.purpose.into(), 0.into(), 0.into()].map(word), self.key);
-                let (candidate, is_good) = propose(words.map(|word| {
-                    (word.signed().cast(DType::F64) + 0.5).mul_add(0.5_f64.powi(32), 0.5)
-                }));
-                vec![
-                    (is_open & is_good).select(candidate, state[0]),
-                    is_good.select(1.0.beside(zero), state[1]),
-                ]
-            })
-        });
-        outcome[0]
-    }
-
-    /// An integer below `count`. Each gets `1 / scale` words, and the words that are left over are rejected.
-    fn integer(&self, count: Lanes, scale: Lanes) -> Lanes {
-        self.first_accepted(|uniforms| {
-            let candidates = uniforms.map(|u| (u * 2_f64.powi(32) * scale).unary(Unary::Floor));
-            let first = |earlier: Lanes, later| earlier.less(count).select(earlier, later);
-            let candidate = candidates.into_iter().reduce(first).expect("there are four");
-            (candidate, candidate.less(count))
-        })
-    }
-
-    /// The logarithm of a gamma variate, by Marsaglia and Tsang's method. A shape below one is raised by one, and
-    /// made up for by a power of a uniform number.
-    fn log_gamma(&self, shape: Lanes) -> Lanes {
-        let is_small = shape.less(1.0);
-        let (d, power) = (
-            is_small.select(shape + 1.0, shape) - 1.0 / 3.0,
-            is_small.select(shape.recip().min(1e300), 0.0),
-        );
-        self.first_accepted(|[first, second, test, boost]| {
-            let normal = box_muller(first, second)[0];
-            let step = normal * (d * 9.0).sqrt().recip();
-            let (log_cube, excess) =
-                (step.unary(Unary::Log1p) * 3.0, step * (step * (step + 3.0) + 3.0));
-            let bound = (log_cube - excess).mul_add(d, normal * normal * 0.5);
-            (
-                log(boost).mul_add(power, log_cube + log(d)),
-                step.greater(-1.0) & log(test).less(bound),
-            )
-        })
-    }
-
-    /// Hörmann's transformed rejection (1993), for a mean of ten or more.
-    fn poisson(&self, mean: Lanes) -> Lanes {
-        let b = mean.sqrt().mul_add(2.53, 0.931);
-        let (a, hat) = (b.mul_add(0.02483, -0.059), (b - 3.4).recip().mul_add(1.1328, 1.1239));
-        self.first_accepted(|[u, v, ..]| {
-            let (centred, edge) = (u - 0.5, -(u - 0.5).abs() + 0.5);
-            let count = (a * 2.0 / edge + b).mul_add(centred, mean + 0.43).unary(Unary::Floor);
-            let density = count.mul_add(log(mean), -mean) - log_factorial(count);
-            (count, count.greater(-0.5) & log(v * hat / (a / (edge * edge) + b)).less(density))
-        })
-    }
-}
-
-/// Stirling's series, eight steps further on, where three terms are enough.
-fn log_factorial(count: Lanes) -> Lanes {
-    let (x, steps) = (
-        count + 9.0,
-        (2..=8).fold(count + 1.0, |product, step| product * (count + f64::from(step))),
-    );
-    let series = polynomial((x * x).recip(), &[1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0]) / x;
-    (x - 0.5).mul_add(log(x), series - x) + 0.5 * TAU.ln() - log(steps)
 }

@@ -3,7 +3,8 @@
 use seamweld_kernel::{Builder, Kernel, Target, Unary};
 
 use super::{
-    Factor, Int, Lanes, Place, Recipe, Scale, along, arguments, buffer, lanes, repeat, write,
+    Factor, Int, Lanes, Place, Recipe, Scale, along, arguments, buffer, in_groups, lanes, repeat,
+    when, write,
 };
 use crate::Element;
 
@@ -90,6 +91,8 @@ impl Formula {
 pub enum Walk {
     /// Its columns are contiguous too.
     Dense,
+    /// Its columns are contiguous, but run backwards.
+    Reversed,
     /// Each column repeats one element.
     Repeated,
     /// Its rows are contiguous.
@@ -106,6 +109,8 @@ pub struct Elementwise {
     pub walk: Walk,
     /// Whether anything lies outside the band.
     pub is_banded: bool,
+    /// The most lanes that are of use.
+    pub lanes: u8,
 }
 
 struct Matrices {
@@ -123,28 +128,25 @@ struct Matrices {
 impl Recipe for Elementwise {
     fn write(self, target: Target) -> Kernel {
         let widest = target.vector_bytes / self.formula.field().real().bytes();
-        write(
-            Builder::for_target(if self.walk == Walk::Strided { 4 } else { widest }, target),
-            || {
-                let places = [self.formula.source, self.formula.target].map(buffer);
-                let [x_row, x_column, y_row, y_column, rows, columns, below, above] = arguments();
-                let matrices = Matrices {
-                    recipe: self,
-                    places,
-                    rows,
-                    columns,
-                    row_steps: [x_row, y_row],
-                    column_steps: [x_column, y_column],
-                    below,
-                    above,
-                    factors: self.formula.factors(),
-                };
-                match self.walk {
-                    Walk::Transposed => matrices.by_squares(),
-                    _ => repeat((0, columns), 1, |column| matrices.column(column)),
-                }
-            },
-        )
+        write(Builder::for_target(widest.min(self.lanes.into()), target), || {
+            let places = [self.formula.source, self.formula.target].map(buffer);
+            let [x_row, x_column, y_row, y_column, rows, columns, below, above] = arguments();
+            let matrices = Matrices {
+                recipe: self,
+                places,
+                rows,
+                columns,
+                row_steps: [x_row, y_row],
+                column_steps: [x_column, y_column],
+                below,
+                above,
+                factors: self.formula.factors(),
+            };
+            match self.walk {
+                Walk::Transposed => matrices.by_squares(),
+                _ => repeat((0, columns), 1, |column| matrices.column(column)),
+            }
+        })
     }
 }
 
@@ -162,15 +164,29 @@ impl Matrices {
         let (parts, (start, end)) = (formula.target.parts(), self.rows_of(column, column));
         let [x, y] = [0, 1].map(|side| self.places[side] + column * self.column_steps[side]);
         if walk == Walk::Strided {
-            return repeat((start, end), 1, |row| {
-                let (x, y) = (x.at(row * self.row_steps[0]), y.at(row * self.row_steps[1]));
-                formula.apply(self.factors, || x.splat(), [x, y], Some(Lanes::between(0, parts)));
+            return in_groups((start, end), 4, |first, count| {
+                let starts = [x + first * self.row_steps[0], y + first * self.row_steps[1]];
+                for row in 0..count {
+                    let [x, y] = [0, 1].map(|side| starts[side].at(self.row_steps[side] * row));
+                    let mask = Some(Lanes::between(0, parts));
+                    let read = || if parts == 1 { x.splat() } else { x.load(mask) };
+                    formula.apply(self.factors, read, [x, y], mask);
+                }
             });
         }
         let repeated = (walk == Walk::Repeated).then(|| x.splat());
         along((start * parts, end * parts), 4, &[], |piece, _| {
+            let reversed = || {
+                let (last, rest) = (lanes() - parts, end * parts - piece.at);
+                let mask = piece.mask.map(|_| Lanes::between(Int::from(lanes()) - rest, lanes()));
+                let elements = x.at(piece.at * -1 - last).load(mask);
+                elements.shuffle(elements, |lane| lane ^ last)
+            };
             let (x, y) = (x.at(piece.at), y.at(piece.at));
-            let read = || repeated.unwrap_or_else(|| x.load(piece.mask));
+            let read = || match walk {
+                Walk::Reversed => reversed(),
+                _ => repeated.unwrap_or_else(|| x.load(piece.mask)),
+            };
             formula.apply(self.factors, read, [x, y], piece.mask);
         });
     }
@@ -178,40 +194,45 @@ impl Matrices {
     /// Goes along a few of the source's rows at a time, so that its lines are read whole and in order.
     fn by_squares(&self) {
         let side = lanes() / self.recipe.formula.target.parts();
-        repeat((0, self.rows), side, |row| {
-            if self.recipe.is_banded {
-                let end = (row + side + self.above).min(self.columns);
-                let start = (row - self.below).max(0);
-                return repeat((start, end), side, |column| self.square(row, column, true));
-            }
-            let whole = self.rows.less(row + side).choose(0, self.columns / side * side);
-            repeat((0, whole), side, |column| self.square(row, column, false));
-            repeat((whole, self.columns), side, |column| self.square(row, column, true));
-        });
+        if self.recipe.is_banded {
+            return repeat((0, self.rows), side, |row| {
+                let touched =
+                    ((row - self.below).max(0), (row + side + self.above).min(self.columns));
+                repeat(touched, side, |column| self.square(row, column, [true; 2]));
+            });
+        }
+        // At each edge the masks are the same all along, which is most of a thin matrix.
+        let [rows, columns] = [self.rows, self.columns].map(|length| length / side * side);
+        let strip = |row: Int, is_short: bool| {
+            repeat((0, columns), side, |column| self.square(row, column, [is_short, false]));
+            when(columns.less(self.columns), || self.square(row, columns, [is_short, true]));
+        };
+        repeat((0, rows), side, |row| strip(row, false));
+        when(rows.less(self.rows), || strip(rows, true));
     }
 
-    fn square(&self, row: Int, column: Int, is_partial: bool) {
+    /// A square that may lack some rows, and some columns.
+    fn square(&self, row: Int, column: Int, [is_short, is_narrow]: [bool; 2]) {
         let (formula, [x, y]) = (self.recipe.formula, self.places);
         let parts = formula.target.parts();
-        let mask = is_partial.then(|| Lanes::between(0, (self.columns - column) * parts));
+        let mask = is_narrow.then(|| Lanes::between(0, (self.columns - column) * parts));
         let corner = x + row * self.row_steps[0] + column * parts;
         let lines = (0..lanes() / parts).map(|line| {
-            let line = if is_partial { (self.rows - row - 1).min(line) } else { line.into() };
+            let line = if is_short { (self.rows - row - 1).min(line) } else { line.into() };
             corner.at(line * self.row_steps[0]).load(mask).cast(formula.field().dtype())
         });
         let corner = y + column * self.column_steps[1] + row * parts;
         for (line, elements) in Lanes::transpose(&lines.collect::<Vec<_>>()).into_iter().enumerate()
         {
-            let y = corner.at(self.column_steps[1] * line);
-            let mask = is_partial.then(|| {
+            let mask = is_short.then(|| {
                 let (start, end) = self.rows_of(column + line, column + line);
-                let end = (column + line).less(self.columns).choose(end, 0);
-                Lanes::between(
-                    if self.recipe.is_banded { (start - row) * parts } else { start },
-                    (end - row) * parts,
-                )
+                let start = if self.recipe.is_banded { (start - row) * parts } else { start };
+                Lanes::between(start, (end - row) * parts)
             });
-            formula.apply(self.factors, || elements, [x, y], mask);
+            let is_there =
+                if is_narrow && line > 0 { (column + line).less(self.columns) } else { 1.into() };
+            let y = corner.at(self.column_steps[1] * line);
+            when(is_there, || formula.apply(self.factors, || elements, [x, y], mask));
         }
     }
 }

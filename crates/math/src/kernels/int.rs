@@ -115,8 +115,18 @@ impl Place {
         if self.element.is_complex() { Lanes::complex(part(0), part(1)) } else { part(0) }
     }
 
+    /// Elements that are `step` parts apart, in a kernel of four lanes.
+    pub fn gather(self, step: Int) -> Lanes {
+        let (parts, real) = (self.element.parts(), Self { element: self.element.real(), ..self });
+        let part = |lane: usize| real.at(step * (lane / parts) + lane % parts).splat();
+        // Any lane of a splat will do, and these patterns are one instruction each.
+        let pattern = if real.element.bytes() == 8 { [0, 4, 2, 6] } else { [0, 4, 1, 5] };
+        let [low, high] =
+            [0, 2].map(|first| part(first).shuffle(part(first + 1), |lane| pattern[lane]));
+        Lanes::new(low.shuffle(high, |lane| lane / 2 * 4 + lane).vector, self.element)
+    }
+
     /// Stores the first element of `lanes`.
-    #[cfg(feature = "lapack")]
     pub fn store_one(self, lanes: Lanes) {
         self.store(lanes, Some(Lanes::between(0, self.element.parts())));
     }

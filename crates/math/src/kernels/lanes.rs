@@ -5,7 +5,7 @@ use std::ops;
 use seamweld_kernel::{Binary, Builder, Combiner, Comparison, DType, Literal, Unary, Vector};
 
 use super::{Int, arguments, build, lanes};
-use crate::{Element, Number};
+use crate::Element;
 
 /// A vector, and how its lanes are read.
 #[derive(Clone, Copy)]
@@ -192,6 +192,12 @@ impl Lanes {
         1.0.beside(self).widened(self) / self
     }
 
+    /// One where an element is zero.
+    #[cfg(feature = "lapack")]
+    pub fn or_one(self) -> Self {
+        self.magnitude().equal(0.0).select(1.0.beside(self).widened(self), self)
+    }
+
     pub fn min(self, other: impl Beside) -> Self {
         self.binary(Binary::Min, other)
     }
@@ -334,6 +340,21 @@ impl Lanes {
         self.shuffle(self, |lane| lane | 1).read_as(self.dtype)
     }
 
+    /// Adds the products with each part of `factor` to a sum of its own. That needs no shuffle of `self`, and the two
+    /// sums do not wait for each other.
+    pub fn add_by_parts(self, factor: Self, sums: &mut [Self], mask: Option<Self>) {
+        for (part, sum) in sums[..factor.parts()].iter_mut().enumerate() {
+            let factor = if part == 0 { factor.re() } else { factor.im() };
+            *sum = self.mul_add(factor, *sum).within(mask, *sum);
+        }
+    }
+
+    /// The sum of products that such sums stand for, if the first factors are conjugated or not.
+    pub fn join_parts(sums: &[Self], is_conjugated: bool) -> Self {
+        let part = |part: usize| sums[part].conj_if(is_conjugated);
+        if sums.len() == 1 { part(0) } else { part(0) + part(1).times_i() }
+    }
+
     /// Real numbers in all the lanes of each element, as elements like `pattern`.
     pub fn widened(self, pattern: Self) -> Self {
         if pattern.is_complex { Self::complex(self, 0.0.beside(self)) } else { self }
@@ -377,54 +398,5 @@ impl Lanes {
     fn negate_part(self, part: usize) -> Self {
         let signs = [part == 0, part == 1].map(|flips| if flips { -0.0 } else { 0.0 }.beside(self));
         self ^ Self::complex(signs[0], signs[1])
-    }
-}
-
-/// What a kernel may assume of a factor.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(u8)]
-pub enum Scale {
-    /// What it multiplies is not even read.
-    Zero,
-    One,
-    Real,
-    Complex,
-}
-
-impl Scale {
-    #[inline]
-    pub fn of(number: Number) -> Self {
-        match (number.re, number.im) {
-            (0.0, 0.0) => Self::Zero,
-            (1.0, 0.0) => Self::One,
-            (_, 0.0) => Self::Real,
-            _ => Self::Complex,
-        }
-    }
-
-    /// The factor that is the call's next argument.
-    pub fn argument(self, element: Element) -> Factor {
-        let value = Lanes::argument(if self == Self::Complex { element } else { element.real() });
-        Factor { scale: self, value }
-    }
-}
-
-/// A factor such as alpha, in a kernel.
-#[derive(Clone, Copy)]
-pub struct Factor {
-    scale: Scale,
-    pub value: Lanes,
-}
-
-impl Factor {
-    /// `sum` plus this times what `term` gives. `None` is zero.
-    pub fn add_to(self, sum: Option<Lanes>, term: impl FnOnce() -> Lanes) -> Option<Lanes> {
-        match (self.scale, sum) {
-            (Scale::Zero, _) => sum,
-            (Scale::One, None) => Some(term()),
-            (Scale::One, Some(sum)) => Some(sum + term()),
-            (_, None) => Some(term() * self.value),
-            (_, Some(sum)) => Some(term().mul_add(self.value, sum)),
-        }
     }
 }

@@ -4,7 +4,7 @@
 //! number of kernels is bounded. Addresses and strides count parts: a complex number
 //! is two, side by side in memory and in the lanes.
 //!
-//! While [`write`] runs, this thread has a builder, to which the operators of [`Int`] and [`Lanes`] append.
+//! While [`write()`] runs, this thread has a builder, to which the operators of [`Int`] and [`Lanes`] append.
 
 #![forbid(unsafe_code)]
 
@@ -15,23 +15,37 @@ pub mod blocks;
 #[cfg(feature = "rng")]
 pub mod distribution;
 pub mod elementwise;
+mod factor;
+#[cfg(feature = "lapack")]
+pub mod indefinite;
 mod int;
 mod lanes;
 #[cfg(feature = "lapack")]
 pub mod panel;
+pub mod recurrence;
 pub mod reduce;
+#[cfg(feature = "lapack")]
+pub mod reflect;
+#[cfg(feature = "rng")]
+mod rejection;
+#[cfg(feature = "lapack")]
+pub mod rotate;
+pub mod stored;
 #[cfg(feature = "rng")]
 pub mod stream;
+pub mod strip;
 pub mod sweep;
 pub mod tile;
+pub mod triangular;
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
 use seamweld_kernel::{Builder, Kernel, Target};
 
+pub use factor::{Factor, Scale};
 pub use int::{Int, Place};
-pub use lanes::{Beside, Factor, Lanes, Scale};
+pub use lanes::{Beside, Lanes};
 
 use crate::Element;
 
@@ -87,7 +101,7 @@ pub fn write(builder: Builder, body: impl FnOnce()) -> Kernel {
     DRAFT.take().expect("kernels are written one at a time").builder.finish()
 }
 
-/// As [`write`], with vectors of `element` that fill the registers of `target`.
+/// As [`write()`], with vectors of `element` that fill the registers of `target`.
 pub fn write_for(target: Target, element: Element, body: impl FnOnce()) -> Kernel {
     write(Builder::for_target(target.vector_bytes / element.real().bytes(), target), body)
 }
@@ -144,8 +158,28 @@ pub fn repeat(range: (impl Into<Int>, impl Into<Int>), step: usize, body: impl F
     });
 }
 
+/// Covers a range with groups of `width`, and then of one.
+pub fn fold_groups(
+    (start, end): (Int, Int),
+    width: usize,
+    carried: &[Lanes],
+    mut body: impl FnMut(Int, usize, &mut [Lanes]),
+) -> Vec<Lanes> {
+    let whole = start + (end - start).max(0) / width * width;
+    let runs = [((start, whole), width), ((whole, end), 1)];
+    runs.into_iter().fold(carried.to_vec(), |carried, (range, width)| {
+        fold(range, width, &carried, |at, mut carried| {
+            body(at, width, &mut carried);
+            carried
+        })
+    })
+}
+
+pub fn in_groups(range: (Int, Int), width: usize, body: impl Fn(Int, usize)) {
+    fold_groups(range, width, &[], |at, width, _| body(at, width));
+}
+
 /// What `body` returns if `condition` holds, and else `otherwise`.
-#[cfg(any(feature = "rng", feature = "cuda"))]
 pub fn provided(
     condition: Int,
     otherwise: &[Lanes],
@@ -156,7 +190,6 @@ pub fn provided(
     Lanes::like_each(otherwise, build(|builder| builder.end_if(&values)))
 }
 
-#[cfg(any(feature = "rng", feature = "cuda"))]
 pub fn when(condition: Int, body: impl FnOnce()) {
     provided(condition, &[], || {
         body();
@@ -164,11 +197,35 @@ pub fn when(condition: Int, body: impl FnOnce()) {
     });
 }
 
+/// Writes what `body` computes for each number below `count`, which has no loop or condition, with their instructions
+/// in turns. Whoever computes the same later finds it done.
+#[cfg(feature = "rng")]
+pub fn interleave(count: usize, body: impl Fn(usize) -> Lanes) {
+    let exchange = |builder: &mut Builder| build(|own| std::mem::swap(own, builder));
+    let mut builder = Builder::new(lanes());
+    exchange(&mut builder);
+    builder.interleave(count, |builder, index| {
+        exchange(builder);
+        let result = body(index);
+        exchange(builder);
+        result.vector
+    });
+    exchange(&mut builder);
+}
+
 /// Ends the kernel with `detail` unless some lane of `mask` is set.
 #[cfg(feature = "lapack")]
 pub fn require_any(mask: Lanes, detail: Int) {
     let holds = mask.any();
     build(|builder| builder.check(holds.0, 0, detail.0));
+}
+
+/// Joins a power of two of vectors in a tree.
+pub fn in_pairs(mut all: Vec<Lanes>, join: impl Fn(Lanes, Lanes) -> Lanes) -> Lanes {
+    while all.len() > 1 {
+        all = all.chunks(2).map(|pair| join(pair[0], pair[1])).collect();
+    }
+    all[0]
 }
 
 /// One vector's worth of a line.
@@ -201,4 +258,18 @@ pub fn along(
         body(Piece { at, mask: Some(Lanes::between(0, end - at)), copy: 0 }, &mut carried);
         carried
     })
+}
+
+/// As [`along`], for a line of `element`s that is stored to. The rest goes in halves, quarters and so on of a vector,
+/// whose stores need no mask. A masked store would keep the next line's loads waiting, if that starts within its width.
+pub fn along_exactly((start, end): (Int, Int), element: Element, body: impl Fn(Piece)) {
+    let (width, length) = (lanes(), (end - start).max(0));
+    let after = |size: usize| start + length / size * size;
+    repeat((start, after(2 * width)), 2 * width, |at| {
+        [at, at + width].into_iter().for_each(|at| body(Piece { at, mask: None, copy: 0 }));
+    });
+    for size in (element.parts().ilog2()..=width.ilog2()).rev().map(|level| 1_usize << level) {
+        let mask = Some(Lanes::between(0, size));
+        when(length & size, || body(Piece { at: after(2 * size), mask, copy: 0 }));
+    }
 }

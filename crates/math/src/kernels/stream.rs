@@ -27,6 +27,8 @@ pub struct Share {
     pub stride: Int,
     /// How many rounds are made at once. Only Philox can make several.
     pub together: usize,
+    /// Whether it has too few neighbours to hide its waits, as on a CPU.
+    pub is_alone: bool,
 }
 
 impl Stream {
@@ -48,7 +50,13 @@ impl Stream {
         let parameters = arguments().map(|bits| Lanes::splat(dtype, bits));
         let rounds = ((end + 3) / 4 - share.first + share.stride - 1) / share.stride;
         let store = |passed: Int, words: [Lanes; 5]| {
-            let values = in_order(self.law.shape(self.algorithm, self.element, words, &parameters));
+            let values = in_order(self.law.shape(
+                self.algorithm,
+                self.element,
+                words,
+                &parameters,
+                share.is_alone,
+            ));
             let at = |vector: usize| (share.first + passed + vector * share.spread) * 4;
             let is_whole = (skipped - 1).less(at(0)) & (at(3) + lanes() - 1).less(end);
             when(is_whole, || {
@@ -82,8 +90,13 @@ impl Recipe for Stream {
                     Law::Bits | Law::HighBits | Law::Uniform | Law::ClampedUniform | Law::Bernoulli
                 );
             let together = if waits { 1 + target.vector_registers / 16 } else { 1 };
-            let share =
-                Share { first: 0.into(), spread: lanes() / 4, stride: lanes().into(), together };
+            let share = Share {
+                first: 0.into(),
+                spread: lanes() / 4,
+                stride: lanes().into(),
+                together,
+                is_alone: true,
+            };
             self.fill(buffer(self.element), arguments(), share);
         })
     }

@@ -1,15 +1,17 @@
 //! Level 2: one pass over the columns of a matrix, however it is stored. The vectors are contiguous.
 //!
 //! Columns go in groups. What a group has outside its own square on the diagonal is done in vectors, and that
-//! square an element at a time.
+//! square an element at a time, so a band must have three diagonals beside the main one, and seven to be solved with.
 
 use seamweld_kernel::{Kernel, Target};
 
+use super::stored::{Form, Stored};
 use super::{
-    Int, Lanes, Piece, Place, Recipe, along, arguments, buffer, fold, lanes, repeat, write_for,
+    Int, Lanes, Piece, Place, Recipe, along, along_exactly, arguments, buffer, fold, in_groups,
+    in_pairs, lanes, provided, repeat, when, write_for,
 };
+use crate::Structure;
 use crate::operand::Storage;
-use crate::{Element, Structure};
 
 /// What a sweep does.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,107 +23,75 @@ pub enum Job {
     Solve,
     /// `a += alpha x yᵀ`, or `yᴴ` if `a` is Hermitian.
     Update,
+    /// `a += alpha x yᴴ`
+    UpdateByAdjoint,
     /// An update, and its mirror image.
     UpdateTwice,
 }
 
-/// Buffers: a, x and y. Arguments: the first and the end column, the rows, the step between columns, the diagonals
-/// below and above, and alpha.
+/// Buffers: a, x and y. Arguments: those of a [`Stored`] matrix, the first and the end column, and alpha.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Sweep {
     pub job: Job,
-    pub element: Element,
-    pub structure: Structure,
-    pub storage: Storage,
-    pub is_lower: bool,
-    /// Whether the transpose of what is stored is meant.
-    pub is_transposed: bool,
-    pub is_conjugated: bool,
+    pub form: Form,
 }
 
 struct Pass {
-    recipe: Sweep,
-    a: Place,
+    a: Stored,
     x: Place,
     y: Place,
-    rows: Int,
-    column_step: Int,
-    below: Int,
-    above: Int,
     alpha: Lanes,
 }
 
 impl Recipe for Sweep {
     fn write(self, target: Target) -> Kernel {
-        write_for(target, self.element, || {
-            let [a, x, y] = [self.element; 3].map(buffer);
-            let [first, end, rows, column_step, below, above] = arguments();
-            let alpha = Lanes::argument(self.element);
-            let pass = Pass { recipe: self, a, x, y, rows, column_step, below, above, alpha };
-            if matches!(self.job, Job::Update | Job::UpdateTwice) {
-                return repeat((first, end), 1, |column| pass.update(column));
+        let Self { job, form: form @ Form { element, .. } } = self;
+        write_for(target, element, || {
+            let (a, [x, y], [first, end]) =
+                (Stored::new(form), [element; 2].map(buffer), arguments());
+            let pass = Pass { a, x, y, alpha: Lanes::argument(element) };
+            if matches!(job, Job::Update | Job::UpdateByAdjoint | Job::UpdateTwice) {
+                return repeat((first, end), 1, |column| pass.update(column, job));
             }
-            let most = match (self.storage, self.structure) {
-                (Storage::Full, Structure::General) => {
-                    target.vector_registers / 4 / self.element.parts()
-                }
-                _ => 4,
-            };
-            let group = most.min(lanes() / self.element.parts());
-            // A group's square must lie within the band.
-            let whole = (below + above + 1)
-                .less(group)
-                .choose(first, first + (end - first) / group * group);
-            let is_backward = self.job == Job::Solve && self.is_lower == self.is_transposed;
-            for (range, width) in [((first, whole), group), ((whole, end), 1)] {
-                repeat(range, width, |at| match self.job {
-                    Job::Solve if is_backward => pass.solve(end - at - width, width, true),
-                    Job::Solve => pass.solve(at, width, false),
-                    _ => pass.multiply(at, width),
-                });
-            }
+            let most =
+                if form.is_whole() { target.vector_registers / 4 / element.parts() } else { 4 };
+            let is_backward = job == Job::Solve && form.is_lower == form.is_transposed;
+            in_groups((first, end), most.min(lanes() / element.parts()), |at, width| match job {
+                Job::Solve if is_backward => pass.solve(end - at - width, width, true),
+                Job::Solve => pass.solve(at, width, false),
+                _ => pass.multiply(at, width),
+            });
         })
     }
 }
 
 impl Pass {
     fn parts(&self) -> usize {
-        self.recipe.element.parts()
-    }
-
-    /// Where row 0 of a column is, or would be.
-    fn column(&self, column: Int) -> Place {
-        let (start, packed) = (column * self.column_step, column * (column + 1) / 2 * self.parts());
-        self.a
-            + match self.recipe.storage {
-                Storage::Packed if self.recipe.is_lower => start - packed,
-                Storage::Packed => start + packed,
-                _ => start,
-            }
+        self.a.form.element.parts()
     }
 
     /// The stored rows of a column.
     fn rows_of(&self, column: Int) -> (Int, Int) {
-        if (self.recipe.structure, self.recipe.storage) == (Structure::General, Storage::Full) {
-            return (0.into(), self.rows);
+        if self.a.form.is_whole() {
+            return (0.into(), self.a.rows);
         }
-        ((column - self.above).max(0), (column + self.below + 1).min(self.rows))
+        ((column - self.a.above).max(0), (column + self.a.below + 1).min(self.a.rows))
     }
 
     /// The mask of the rows from `top` on that the band has in a column of the group at `first`.
     fn in_band(&self, top: Int, first: Int, column: usize) -> Lanes {
-        let integers = Lanes::zero(self.recipe.element).signed().dtype;
+        let integers = Lanes::zero(self.a.form.element).signed().dtype;
         let rows = (Lanes::indices(integers) >> i64::from(self.parts().ilog2())) - column as i64;
         // Clamped, so that the edges of any band fit the lanes.
         let reach = Int::from(2 * lanes());
         let edge = |row: Int| Lanes::splat(integers, (row - top).min(reach).max(reach * -1));
-        rows.greater(edge(first - self.above - 1)) & rows.less(edge(first + self.below + 1))
+        rows.greater(edge(first - self.a.above - 1)) & rows.less(edge(first + self.a.below + 1))
     }
 
     /// An element of the matrix that is meant, in the square of the group at `first`, unless it is a zero or a
     /// unit diagonal's one.
     fn entry(&self, first: Int, row: usize, column: usize) -> Option<Lanes> {
-        let Sweep { structure, is_lower, is_transposed, is_conjugated, .. } = self.recipe;
+        let Form { structure, is_lower, is_transposed, is_conjugated, .. } = self.a.form;
         let (mut row, mut column) = if is_transposed { (column, row) } else { (row, column) };
         let is_mirrored = row != column && (row > column) != is_lower;
         match structure {
@@ -131,46 +101,62 @@ impl Pass {
             _ if is_mirrored => (row, column) = (column, row),
             _ => {}
         }
-        let entry = self.column(first + column).at((first + row) * self.parts()).splat();
+        let entry = self.a.column(first + column).at((first + row) * self.parts()).splat();
         Some(match structure {
             Structure::Hermitian if row == column => entry.re(),
             _ => entry.conj_if(is_conjugated ^ (is_mirrored && structure == Structure::Hermitian)),
         })
     }
 
-    /// Goes over the group's rows outside its square. Adds its columns times `factors` to `y`, if there are any;
-    /// and gives the columns' products with `other`, if there is one.
-    fn outside(&self, first: Int, width: usize, factors: &[Lanes], other: Option<Place>) -> Lanes {
-        let Sweep { element, structure, is_lower, is_conjugated, .. } = self.recipe;
+    /// Goes over the group's rows outside its square, but for the `gap` next to it. Adds its columns times `factors`
+    /// to `y`, if there are any; and gives the columns' products with `other`, if there is one.
+    fn outside(
+        &self,
+        (first, width, gap): (Int, usize, Int),
+        factors: &[Lanes],
+        other: Option<Place>,
+    ) -> Lanes {
+        let Form { element, structure, is_lower, is_conjugated, .. } = self.a.form;
         let (own, last) = (self.rows_of(first), self.rows_of(first + (width - 1)));
         let (start, end) = match structure {
             Structure::General => own,
-            _ if is_lower => (first + width, own.1),
-            _ => (last.0, first),
+            _ if is_lower => (first + width + gap, own.1),
+            _ => (last.0, first - gap),
         };
-        let columns: Vec<_> = (0..width).map(|column| self.column(first + column)).collect();
-        let unroll = if width < 8 && other.is_some() && !element.is_complex() { 2 } else { 1 };
-        let zeros = vec![Lanes::zero(element); width * unroll];
+        let columns: Vec<_> = (0..width).map(|column| self.a.column(first + column)).collect();
+        // With factors too, there are no registers for the sums of both parts.
+        let each = if factors.is_empty() { element.parts() } else { 1 };
+        let unroll =
+            if width * each < 8 && other.is_some() && each == element.parts() { 2 } else { 1 };
+        let zeros = vec![Lanes::zero(element); width * unroll * each];
         // Each column may have a mask of its own, within the piece's.
         let visit = |piece: Piece, masks: &[Option<Lanes>], sums: &mut [Lanes]| {
             let other = other.map(|other| other.at(piece.at).load(piece.mask));
             let mut y = (!factors.is_empty()).then(|| self.y.at(piece.at).load(piece.mask));
             for (index, (column, &mask)) in columns.iter().zip(masks).enumerate() {
-                let (a, sum) = (
-                    column.at(piece.at).load(mask.or(piece.mask)),
-                    &mut sums[piece.copy * width + index],
-                );
+                let a = column.at(piece.at).load(mask.or(piece.mask));
+                let sums = &mut sums[(piece.copy * width + index) * each..];
                 y = y.map(|y| a.conj_if(is_conjugated).mul_add(factors[index], y).within(mask, y));
-                let a = a.conj_if(is_conjugated ^ (structure == Structure::Hermitian));
-                *sum = other.map_or(*sum, |other| a.mul_add(other, *sum).within(mask, *sum));
+                match other {
+                    Some(other) if factors.is_empty() => a.add_by_parts(other, sums, mask),
+                    Some(other) => {
+                        let a = a.conj_if(is_conjugated ^ (structure == Structure::Hermitian));
+                        sums[0] = a.mul_add(other, sums[0]).within(mask, sums[0]);
+                    }
+                    None => {}
+                }
             }
             y.inspect(|&y| self.y.at(piece.at).store(y, piece.mask));
         };
         let (parts, unmasked) = (self.parts(), vec![None; width]);
         let whole = |(start, end): (Int, Int), sums: &[Lanes]| {
-            along((start * parts, end * parts), unroll, sums, |piece, sums| {
-                visit(piece, &unmasked, sums)
-            })
+            let range = (start * parts, end * parts);
+            // The rows that a masked store would span are the next to be solved for.
+            if other.is_none() && structure.is_triangular() && !is_lower {
+                along_exactly(range, element, |piece| visit(piece, &unmasked, &mut sums.to_vec()));
+                return sums.to_vec();
+            }
+            along(range, unroll, sums, |piece, sums| visit(piece, &unmasked, sums))
         };
         let ragged = |(top, bottom): (Int, Int), sums: &[Lanes]| {
             fold((top, bottom), lanes() / parts, sums, |top, mut sums| {
@@ -185,7 +171,7 @@ impl Pass {
         // In a band, the rows that only some of the columns reach share vectors with their neighbours. A load that
         // overlapped an earlier store in part would wait until that is in the cache.
         let is_ragged = |side: bool| {
-            self.recipe.storage == Storage::Banded
+            self.a.form.storage == Storage::Banded
                 && width > 1
                 && (side || structure == Structure::General)
         };
@@ -200,6 +186,10 @@ impl Pass {
         } else {
             whole((start, end), &sums)
         };
+        let sums: Vec<_> = sums
+            .chunks(each)
+            .map(|sums| Lanes::join_parts(sums, is_conjugated && each > 1))
+            .collect();
         let sum = |column: usize| {
             (1..unroll).fold(sums[column], |sum, copy| sum + sums[copy * width + column])
         };
@@ -207,17 +197,17 @@ impl Pass {
     }
 
     fn multiply(&self, first: Int, width: usize) {
-        let Sweep { structure, is_transposed, .. } = self.recipe;
-        let is_mirrored = matches!(structure, Structure::Symmetric | Structure::Hermitian);
+        let Form { structure, is_transposed, .. } = self.a.form;
+        let is_mirrored = structure.is_mirrored();
         let (spreads, gathers) = (is_mirrored || !is_transposed, is_mirrored || is_transposed);
         let x = |column: usize| self.x.at((first + column) * self.parts()).splat();
         let factors: Vec<_> = (0..width).filter(|_| spreads).map(|at| x(at) * self.alpha).collect();
-        let mut sums = self.outside(first, width, &factors, gathers.then_some(self.x));
+        let mut sums = self.outside((first, width, 0.into()), &factors, gathers.then_some(self.x));
         if structure != Structure::General {
             let xs: Vec<_> = (0..width).map(x).collect();
             let own = (0..width).map(|row| {
                 let is_unit = structure == Structure::UnitTriangular;
-                let start = if is_unit { xs[row] } else { Lanes::zero(self.recipe.element) };
+                let start = if is_unit { xs[row] } else { Lanes::zero(self.a.form.element) };
                 (0..width).fold(start, |sum, column| {
                     self.entry(first, row, column).map_or(sum, |a| xs[column].mul_add(a, sum))
                 })
@@ -234,9 +224,24 @@ impl Pass {
         let (y, mask) = self.group_of_y(first, width);
         let mut xs: Vec<_> =
             (0..width).map(|at| self.y.at((first + at) * self.parts()).splat()).collect();
-        if self.recipe.is_transposed {
-            let sums = self.outside(first, width, &[], Some(self.y));
+        // The next group waits for this one only through the square between them, so that is done apart, in accesses
+        // that are forwarded. Complex numbers have enough other work to fill the wait.
+        let near = if self.a.form.is_lower { first + width } else { first - width };
+        let has_near = match width > 1 && self.parts() == 1 {
+            true => Int::from(-1).less(near) & (near + width - 1).less(self.a.rows),
+            false => 0.into(),
+        };
+        let (group, beside) =
+            ((first, width, has_near * width), |at: usize| self.a.column(first + at));
+        if self.a.form.is_transposed {
+            let sums = self.outside(group, &[], Some(self.y));
             xs.iter_mut().enumerate().for_each(|(index, x)| *x = *x - sums.broadcast(index));
+            xs = provided(has_near, &xs, || {
+                let known: Vec<_> = (0..width).map(|row| self.y.at(near + row).splat()).collect();
+                let term = |at: usize, row: usize| beside(at).at(near + row).splat() * known[row];
+                let terms = |at: usize| (0..width).map(move |row| term(at, row)).collect();
+                (0..width).map(|at| xs[at] - in_pairs(terms(at), |a, b| a + b)).collect()
+            });
         }
         for step in 0..width {
             let column = if is_backward { width - 1 - step } else { step };
@@ -247,8 +252,14 @@ impl Pass {
             }
         }
         y.store(self.side_by_side(xs.iter().copied()), mask);
-        if !self.recipe.is_transposed {
-            self.outside(first, width, &xs.iter().map(|&x| -x).collect::<Vec<_>>(), None);
+        if !self.a.form.is_transposed {
+            when(has_near, || {
+                let terms = (0..width).map(|at| beside(at).at(near).load(mask) * xs[at]).collect();
+                self.y
+                    .at(near)
+                    .store(self.y.at(near).load(mask) - in_pairs(terms, |a, b| a + b), mask);
+            });
+            self.outside(group, &xs.iter().map(|&x| -x).collect::<Vec<_>>(), None);
         }
     }
 
@@ -264,16 +275,18 @@ impl Pass {
         splats.enumerate().reduce(later).expect("a group has a column").1
     }
 
-    fn update(&self, column: Int) {
-        let (a, parts) = (self.column(column), self.parts());
-        let is_hermitian = self.recipe.structure == Structure::Hermitian;
-        let mirrored = |vector: Place| vector.at(column * parts).splat().conj_if(is_hermitian);
+    fn update(&self, column: Int, job: Job) {
+        let (a, parts) = (self.a.column(column), self.parts());
+        let is_hermitian = self.a.form.structure == Structure::Hermitian;
+        let mirrored = |vector: Place| {
+            vector.at(column * parts).splat().conj_if(is_hermitian ^ (job == Job::UpdateByAdjoint))
+        };
         let mut terms = vec![(self.x, mirrored(self.y) * self.alpha)];
-        if self.recipe.job == Job::UpdateTwice {
+        if job == Job::UpdateTwice {
             terms.push((self.y, mirrored(self.x) * self.alpha.conj_if(is_hermitian)));
         }
         let (start, end) = self.rows_of(column);
-        along((start * parts, end * parts), 2, &[], |piece, _| {
+        along_exactly((start * parts, end * parts), a.element, |piece| {
             let sum =
                 terms.iter().fold(a.at(piece.at).load(piece.mask), |sum, (vector, factor)| {
                     vector.at(piece.at).load(piece.mask).mul_add(*factor, sum)
@@ -281,7 +294,8 @@ impl Pass {
             a.at(piece.at).store(sum, piece.mask);
         });
         if is_hermitian && parts == 2 {
-            a.at(column * parts).store(Lanes::zero(a.element), Some(Lanes::between(1, 2)));
+            let real = Place { element: a.element.real(), ..a };
+            real.at(column * parts + 1).store_one(Lanes::zero(real.element));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Products and triangular solves, a tile of registers at a time.
+//! Products, a tile of registers at a time.
 //!
 //! A tile is a few vectors tall. Its *lines* are the columns of the first operand, which must be contiguous; its
 //! *factors* are elements of the second, which may lie anywhere. A complex factor counts as two real ones, whose
@@ -64,9 +64,9 @@ pub struct Operands {
 }
 
 /// The runs of equal pieces that make up `length`: where each starts, how many pieces it has, and their size.
-#[inline]
+#[inline(always)]
 pub fn runs(length: usize, size: usize) -> impl DoubleEndedIterator<Item = [usize; 3]> {
-    let count = length / size;
+    let count = if length < size { 0 } else { length / size };
     let run = |run: [usize; 3]| (run[1] * run[2] > 0).then_some(run);
     run([0, count, size]).into_iter().chain(run([count * size, 1, length - count * size]))
 }
@@ -80,7 +80,7 @@ impl Shape {
 
     /// The widest tile of `rows` rows. Its sums, a line and a factor fill the registers; and each column takes a
     /// general register, which allows eight.
-    #[inline]
+    #[inline(always)]
     pub fn widest(target: &Target, element: Element, rows: usize) -> Self {
         let (bytes, part_bytes) = (rows * element.bytes(), element.real().bytes());
         let vector_bytes = bytes.next_power_of_two().clamp(4 * part_bytes, target.vector_bytes);
@@ -97,13 +97,13 @@ impl Shape {
     }
 
     /// The mask of the last vector of a tile of `rows` rows.
-    fn mask(self, rows: Int) -> Option<Lanes> {
+    pub fn mask(self, rows: Int) -> Option<Lanes> {
         let before = usize::from(self.vectors - 1) * lanes();
         self.is_masked.then(|| Lanes::between(0, rows * self.element.parts() - before))
     }
 
     /// The places and masks of the vectors of one column.
-    fn column(self, start: Place, mask: Option<Lanes>) -> Vec<(Place, Option<Lanes>)> {
+    pub fn column(self, start: Place, mask: Option<Lanes>) -> Vec<(Place, Option<Lanes>)> {
         let vectors = usize::from(self.vectors);
         let vector = |index| (start + index * lanes(), mask.filter(|_| index + 1 == vectors));
         (0..vectors).map(vector).collect()
@@ -337,74 +337,9 @@ impl Product {
 }
 
 /// Runs `body` inside `loops`, with the places that they lead to and the index of the innermost.
-fn nest(loops: &[[Int; 4]], places: [Place; 3], trip: Int, body: &dyn Fn([Place; 3], Int)) {
+pub fn nest(loops: &[[Int; 4]], places: [Place; 3], trip: Int, body: &dyn Fn([Place; 3], Int)) {
     let Some(([trips, steps @ ..], inner)) = loops.split_last() else { return body(places, trip) };
     repeat((0, *trips), 1, |trip| {
         nest(inner, [0, 1, 2].map(|side| places[side] + trip * steps[side]), trip, body);
     });
-}
-
-/// `x = x / u` or `x = x u` for an upper triangle `u`, on some strips of columns of a panel that is one tile tall.
-/// A solve needs the columns before them solved, and a product needs them untouched.
-///
-/// Buffers: x and u. Arguments: the rows, the first column, the strips, x's step between columns, and both of u's.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Triangular {
-    pub shape: Shape,
-    pub solves: bool,
-    pub is_unit: bool,
-    pub is_conjugated: bool,
-}
-
-impl Recipe for Triangular {
-    fn write(self, target: Target) -> Kernel {
-        let (shape, width) = (self.shape, usize::from(self.shape.columns));
-        write(Builder::for_target(shape.lanes.into(), target), || {
-            let [x, u] = [shape.element; 2].map(buffer);
-            let [rows, first, strips, line_step, row_step, column_step] = arguments();
-            let (mask, conjugated) = (shape.mask(rows), [false, self.is_conjugated]);
-            repeat((0, strips), 1, |trip| {
-                let start = first + if self.solves { trip } else { strips - trip - 1 } * width;
-                let (factors, factor_steps) = (u + start * column_step, [row_step, column_step]);
-                let operands =
-                    Operands { lines: x, line_step, factors, factor_steps, conjugated, mask };
-                let totals = shape.product(&operands, start, None);
-                let factor = |row: usize, column: usize| {
-                    let place = (factors + column_step * column).at((start + row) * row_step);
-                    place.splat().conj_if(self.is_conjugated)
-                };
-                let places = |column: usize| shape.column(x + (start + column) * line_step, mask);
-                self.finish(totals, factor, places);
-            });
-        })
-    }
-}
-
-impl Triangular {
-    /// Applies the strip's own triangle of `u`, given the product with what is above it.
-    fn finish(
-        self,
-        mut totals: Vec<Vec<Lanes>>,
-        factor: impl Fn(usize, usize) -> Lanes,
-        places: impl Fn(usize) -> Vec<(Place, Option<Lanes>)>,
-    ) {
-        for column in 0..totals.len() {
-            let diagonal = (!self.is_unit).then(|| factor(column, column));
-            let scale = diagonal.map(|by| if self.solves { by.recip() } else { by });
-            let scaled = |x: Lanes| scale.map_or(x, |scale| x * scale);
-            let mut sources = Vec::new();
-            for ((place, mask), &total) in places(column).into_iter().zip(&totals[column]) {
-                let x = place.load(mask);
-                let result = if self.solves { scaled(x - total) } else { scaled(x) + total };
-                place.store(result, mask);
-                sources.push(if self.solves { result } else { x });
-            }
-            for (later, totals) in totals.iter_mut().enumerate().skip(column + 1) {
-                let factor = factor(column, later);
-                for (total, source) in totals.iter_mut().zip(&sources) {
-                    *total = source.mul_add(factor, *total);
-                }
-            }
-        }
-    }
 }

@@ -10,11 +10,18 @@ use crate::{Operand, Structure, Triangle, View};
 
 /// The largest matrix that is not halved.
 const LARGEST_BLOCK: usize = 64;
+/// The same for an inverse, whose blocks are worked on as whole squares.
+const LARGEST_INVERTED: usize = 32;
 
 /// The view whose lower triangle is stored. For an upper triangle, that is the conjugate of the matrix.
 fn stored_lower(a: &Operand) -> View {
     assert!(a.view.rows == a.view.columns, "the matrix must be square");
     View { is_conjugated: false, ..a.view.t_if(a.stored() == Triangle::Upper) }
+}
+
+/// The `l` of `l lᴴ`, whichever triangle [`Cpu::cholesky`] left it in.
+pub(super) fn lower_factor(a: &Operand) -> Operand {
+    lower(if a.stored() == Triangle::Lower { a.view } else { a.view.adjoint() })
 }
 
 /// The blocks on the diagonal of a halved matrix, and the one below.
@@ -51,7 +58,7 @@ impl Cpu {
 
     /// `potrs`: solves with the factor that [`Self::cholesky`] left in `a`.
     pub fn solve_cholesky(self, a: &Operand, b: View) {
-        let factor = lower(if a.stored() == Triangle::Lower { a.view } else { a.view.adjoint() });
+        let factor = lower_factor(a);
         self.solve(ONE, &factor, b);
         self.solve(ONE, &factor.adjoint(), b);
     }
@@ -78,13 +85,13 @@ impl Cpu {
 
     /// Inverts the lower triangle in place.
     pub(super) fn invert_lower(self, a: View) {
-        if a.rows <= LARGEST_BLOCK {
+        if a.rows <= LARGEST_INVERTED {
             // Solving `x a = 1` from the right keeps `x`'s columns contiguous.
             let inverse = self.temporary(a.element, a.shape());
             let inverse = inverse.t_if(a.has_dense_columns());
             self.set_identity(inverse);
             self.solve(ONE, &lower(a), inverse);
-            return self.combine_in(Band::LOWER, ONE, inverse, ZERO, a);
+            return self.copy_in(Band::LOWER, inverse, a);
         }
         let [first, last, below] = halves(a);
         self.solve(-ONE, &lower(first).t(), below.t());
@@ -95,9 +102,8 @@ impl Cpu {
 
     /// Replaces a lower triangle `l` with that of `lᴴ l`.
     fn square_lower(self, a: View) {
-        if a.rows <= LARGEST_BLOCK {
-            let factor = self.temporary(a.element, a.shape());
-            self.expand(&lower(a), [0, 0], *factor);
+        if a.rows <= LARGEST_INVERTED {
+            let factor = self.expanded(&lower(a));
             return self.update(ONE, factor.adjoint(), None, ZERO, &hermitian(a));
         }
         let [first, last, below] = halves(a);

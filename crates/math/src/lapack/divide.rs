@@ -1,9 +1,8 @@
 //! The eigenvectors of a tridiagonal matrix by Cuppen's division, which leaves most of the work to products. They
 //! are orthogonal because they are built from Gu and Eisenstat's recomputed weights.
 
-use std::sync::OnceLock;
-
-use super::iterate::{Follower, ascending, diagonalise};
+use super::follower::Follower;
+use super::iterate::{ascending, diagonalise};
 use crate::cpu::{Cpu, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
@@ -11,7 +10,7 @@ use crate::rotation::givens_matrix;
 use crate::{Element, View};
 
 /// The largest matrix that goes to the QR iteration.
-const LARGEST_BLOCK: usize = 32;
+pub(super) const MOST_UNDIVIDED: usize = 32;
 /// Enough for bisection alone to find a root, although interpolation takes about four.
 const MOST_STEPS: usize = 400;
 
@@ -46,16 +45,16 @@ impl Root {
 impl Cpu {
     /// Leaves the eigenvalues of a normalised matrix in `d`, ascending, and its eigenvectors in `q`, which holds
     /// zeros at first. Returns whether it converged.
-    pub(super) fn divide(self, d: &mut [f64], e: &mut [f64], q: View) -> bool {
-        if d.len() <= LARGEST_BLOCK {
-            self.fill(ONE, q.diagonal());
-            return diagonalise(d, e, Follower::new(self, q));
+    pub(super) fn divide(self, d: &mut [f64], e: &mut [f64], epsilon: f64, q: View) -> bool {
+        if d.len() <= MOST_UNDIVIDED {
+            return diagonalise(d, e, epsilon, Follower::new(self, Some(q)));
         }
         let half = middle(d.len());
         let coupling = e[half - 1];
         d[half - 1..=half].iter_mut().for_each(|x| *x -= coupling.abs());
-        let converged = self.divide(&mut d[..half], &mut e[..half - 1], q.block(0..half, 0..half))
-            & self.divide(&mut d[half..], &mut e[half..], q.from(half, half));
+        let converged =
+            self.divide(&mut d[..half], &mut e[..half - 1], epsilon, q.block(0..half, 0..half))
+                & self.divide(&mut d[half..], &mut e[half..], epsilon, q.from(half, half));
         self.merge(d, q, half, coupling);
         converged
     }
@@ -73,8 +72,8 @@ impl Cpu {
         let of_kept = |values: &[f64]| kept.iter().map(|&at| values[at]).collect();
         let secular = Secular { poles: of_kept(d), z: of_kept(&z), rho };
         let cpu = self.at_most(kept.len() / 64);
-        let roots = cpu.collect(kept.len(), |index| secular.root(index));
-        let weights = cpu.collect(kept.len(), |index| secular.weight(index, &roots));
+        let roots = cpu.map(kept.len(), |index| secular.root(index));
+        let weights = cpu.map(kept.len(), |index| secular.weight(index, &roots));
 
         // Sorting the old vectors by their support leaves a block of zeros out of each half of the product.
         let mut grouped: Vec<_> = (0..kept.len()).collect();
@@ -157,12 +156,6 @@ impl Cpu {
             kept.push(next);
         }
         (kept, deflated)
-    }
-
-    fn collect<T: Send + Sync>(self, count: usize, make: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
-        self.each(count, &|index| _ = results[index].set(make(index)));
-        results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 }
 

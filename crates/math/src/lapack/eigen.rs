@@ -1,15 +1,22 @@
 //! Symmetric and Hermitian eigenproblems.
 
-use super::iterate::{Follower, diagonalise, normalise};
-use super::{Reflectors, hermitian, lower, reals};
-use crate::cpu::{Cpu, pieces};
+use super::cholesky::lower_factor;
+use super::divide::MOST_UNDIVIDED;
+use super::follower::Follower;
+use super::iterate::{diagonalise, normalise};
+use super::unblocked::Padded;
+use super::{Reflectors, hermitian, reals};
+use crate::cpu::{Cpu, Temporary, pieces};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
+use crate::kernels::reflect::Job;
 use crate::operand::Band;
-use crate::{Element, Operand, Pencil, Structure, Triangle, View};
+use crate::{Element, Number, Operand, Pencil, Structure, Triangle, View};
 
 /// How many columns are reduced before the rest is brought up to date.
 const BLOCK: usize = 32;
+/// Once the rest has so few elements, it is reduced without blocks. It is then still wider than a block.
+const MOST_UNBLOCKED: usize = 40 << 10;
 
 impl Cpu {
     /// `sytrd` and `hetrd`: `a = q t qᴴ`, where `t` has the real diagonal `d`, and `e` beside it.
@@ -21,41 +28,48 @@ impl Cpu {
         );
         let [a, d, e, taus] =
             [a.view, d, e, taus].map(|view| if is_upper { view.flip() } else { view });
-        self.updating_lower(a, false, |a| {
-            // Each reflector's vector is followed by the one that it pairs with, and `swapped` has them the other way.
-            let [pairs, swapped] = [(); 2].map(|()| self.temporary(a.element, [order, 2 * BLOCK]));
-            for block in pieces(0..e.rows, BLOCK) {
-                let [pairs, swapped] = [*pairs, *swapped];
-                for (done, at) in block.clone().enumerate() {
-                    taus.set(
-                        at,
-                        0,
-                        self.reduce_column(
-                            a.from(at, at),
-                            [pairs.from(at, 0), swapped.from(at, 0)],
-                            done,
-                        ),
-                    );
-                }
-                let [left, right] =
-                    [pairs, swapped].map(|view| view.block(block.end..order, 0..2 * block.len()));
-                self.multiply_in(
-                    Band::LOWER,
-                    -ONE,
-                    &left.into(),
-                    &right.adjoint().into(),
-                    ONE,
-                    a.from(block.end, block.end),
-                );
+        let is_small = |done: usize| a.from(done, done).len() <= MOST_UNBLOCKED;
+        let blocked = (0..order).step_by(BLOCK).find(|&done| is_small(done)).unwrap_or(0);
+        if blocked > 0 {
+            self.updating_lower(a, false, |a| self.reduce_blocks(a, taus.rows(0..blocked)));
+        }
+        if order > 0 {
+            let rest = a.from(blocked, blocked);
+            let padded = Padded::new(a.element, rest.shape());
+            Self::SERIAL.expand(&hermitian(rest), [0, 0], padded.view);
+            padded.reduce(Job::Tridiagonalise, taus.from(blocked, 0), None);
+            Self::SERIAL.copy_in(Band::LOWER, padded.view, rest);
+        }
+        for at in 0..order {
+            a.set(at, at, a.get(at, at).re);
+            d.set(at, 0, a.get(at, at));
+        }
+        (0..e.rows).for_each(|at| e.set(at, 0, a.get(at + 1, at)));
+    }
+
+    /// Reduces a column for each of `taus`.
+    fn reduce_blocks(self, a: View, taus: View) {
+        // Each reflector's vector is followed by the one that it pairs with, and `swapped` has them the other way.
+        let both = [(); 2].map(|()| self.temporary(a.element, [a.rows, 2 * BLOCK]));
+        let from = |row: usize| both.each_ref().map(|vectors| vectors.from(row, 0));
+        for block in pieces(0..taus.rows, BLOCK) {
+            for (done, at) in block.clone().enumerate() {
+                taus.set(at, 0, self.reduce_column(a.from(at, at), from(at), done));
             }
-            self.make_real(a.diagonal());
-            self.copy(a.diagonal().part(0), d);
-            self.copy(a.from(order.min(1), 0).diagonal().part(0), e);
-        });
+            let ([pairs, swapped], rest) = (from(block.end), a.from(block.end, block.end));
+            self.multiply_in(
+                Band::LOWER,
+                -ONE,
+                &pairs.into(),
+                &swapped.adjoint().into(),
+                ONE,
+                rest,
+            );
+        }
     }
 
     /// Reduces the first column of `a - pairs swappedᴴ`, where `done` pairs are filled, and fills the next.
-    fn reduce_column(self, a: View, [pairs, swapped]: [View; 2], done: usize) -> crate::Number {
+    fn reduce_column(self, a: View, [pairs, swapped]: [View; 2], done: usize) -> Number {
         let [known, mirrored] = [pairs, swapped].map(|view| view.columns(0..2 * done));
         self.multiply_vector(-ONE, &known.into(), mirrored.row(0).conj(), ONE, a.column(0));
         let tau = self.reflector(a.column(0).from(1, 0));
@@ -78,10 +92,8 @@ impl Cpu {
         self.eigen_in(*self.written_out(a), values, wants_vectors.then_some(a.view))
     }
 
-    fn written_out(self, a: &Operand) -> crate::cpu::Temporary {
-        let full = self.temporary(a.view.element, a.shape());
-        self.expand(&Operand { structure: Structure::Hermitian, ..*a }, [0, 0], *full);
-        full
+    fn written_out(self, a: &Operand) -> Temporary {
+        self.expanded(&Operand { structure: Structure::Hermitian, ..*a })
     }
 
     /// `a` is whole, has contiguous columns, and is overwritten.
@@ -100,18 +112,21 @@ impl Cpu {
         self.tridiagonalise(&hermitian(a), values, *beside, *taus);
         let (mut d, mut e) = (reals(values), reals(*beside));
         let scale = normalise(&mut d, &mut e);
-        let converged = match vectors {
-            None => diagonalise(&mut d, &mut e, Follower::new(self, a.rows(0..0))),
-            Some(vectors) => {
-                let real = self.temporary(Element::F64, a.shape());
-                self.clear(*real);
-                let converged = self.divide(&mut d, &mut e, *real);
-                self.make_real(vectors);
-                self.copy(*real, vectors.part(0));
-                self.reflect(&Reflectors::of_tridiagonal(&hermitian(a), *taus), vectors);
+        let (epsilon, real) = (a.element.epsilon(), vectors.map(|vectors| vectors.part(0)));
+        let converged = match real {
+            Some(real) if order > MOST_UNDIVIDED => {
+                let wide = self.temporary(Element::F64, a.shape());
+                self.clear(*wide);
+                let converged = self.divide(&mut d, &mut e, epsilon, *wide);
+                self.copy(*wide, real);
                 converged
             }
+            _ => diagonalise(&mut d, &mut e, epsilon, Follower::new(self, real)),
         };
+        if let Some(vectors) = vectors {
+            self.make_real(vectors);
+            self.reflect(&Reflectors::of_tridiagonal(&hermitian(a), *taus), vectors);
+        }
         d.iter().enumerate().for_each(|(at, value)| values.set(at, 0, value * scale / factor));
         if converged { 0 } else { order }
     }
@@ -129,7 +144,7 @@ impl Cpu {
         if info != 0 {
             return values.rows + info;
         }
-        let factor = lower(if b.stored() == Triangle::Lower { b.view } else { b.view.adjoint() });
+        let factor = lower_factor(b);
         let standard = self.written_out(a);
         for side in [*standard, standard.adjoint()] {
             match pencil {

@@ -2,11 +2,15 @@
 
 use super::{first_zero, run_panel, unit_lower, upper};
 use crate::View;
+use crate::cpu::code::target;
 use crate::cpu::{Cpu, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::panel::Task;
 use crate::operand::Band;
+
+/// From so many vectors on, a column is tall.
+const TALL_VECTORS: usize = 6;
 
 impl Cpu {
     /// `getrf`: `a = p l u`.
@@ -20,16 +24,21 @@ impl Cpu {
 
     fn eliminate(self, a: View, pivots: &mut [i32]) {
         let ([rows, columns], steps) = (a.shape(), pivots.len());
-        if steps <= 1 || columns <= 8 || columns <= 24 && rows <= 24 {
+        if columns <= 8 || columns <= 24 && rows <= 24 {
+            let is_tall = rows * a.element.bytes() > TALL_VECTORS * target().vector_bytes;
+            let task = if is_tall { Task::TallLu } else { Task::Lu };
             // SAFETY: no half is empty, and there is a pivot for each step.
-            unsafe { run_panel(Task::Lu, a, pivots.as_mut_ptr().cast(), 0) };
+            unsafe { run_panel(task, a, pivots.as_mut_ptr().cast(), 0) };
             return;
         }
-        let half = middle(steps);
+        let half = if columns > 2 * steps { steps } else { middle(steps) };
         let (left, right) = (a.columns(0..half), a.columns(half..columns));
         self.eliminate(left, &mut pivots[..half]);
         self.interchange(right, &pivots[..half], 0, false);
         self.solve(ONE, &unit_lower(left.rows(0..half)), right.rows(0..half));
+        if half == steps {
+            return;
+        }
         self.multiply(-ONE, left.from(half, 0), right.rows(0..half), ONE, right.from(half, 0));
         self.eliminate(right.from(half, 0), &mut pivots[half..]);
         pivots[half..].iter_mut().for_each(|pivot| *pivot += half as i32);
@@ -92,7 +101,7 @@ impl Cpu {
         let info = first_zero(a);
         if info == 0 {
             let (factor, below) = (self.temporary(a.element, a.shape()), Band::LOWER.strict());
-            self.combine_in(below, ONE, a, ZERO, *factor);
+            self.copy_in(below, a, *factor);
             self.scale_in(below, ZERO, a);
             self.invert_lower(a.t());
             self.solve(ONE, &unit_lower(*factor).t(), a.t());

@@ -4,16 +4,21 @@
 //! view. Results have LAPACK's formats, and a routine that can fail returns its `info`: 0, or a position from 1.
 
 mod bidiagonal;
+mod block;
 mod cholesky;
 mod divide;
 mod eigen;
+mod follower;
 mod householder;
 mod indefinite;
 mod iterate;
+mod least_squares;
 mod lu;
+mod reflectors;
 mod svd;
+mod unblocked;
 
-pub use householder::Reflectors;
+pub use reflectors::Reflectors;
 
 use crate::cpu::Cpu;
 use crate::cpu::code::Kernels;
@@ -27,12 +32,10 @@ use crate::{Operand, Structure, Triangle, View};
 ///
 /// # Safety
 /// `other` must be what the task asks for.
+#[inline(always)]
 unsafe fn run_panel(task: Task, panel: View, other: *mut u8, first: usize) -> Option<usize> {
     static KERNELS: Kernels<Panel> = Kernels::new();
-    assert!(
-        panel.has_dense_columns() && !panel.is_conjugated && panel.element.is_field(),
-        "it is no panel"
-    );
+    assert!(panel.is_plain() && panel.element.is_field(), "it is no panel");
     let arguments = [panel.rows as i64, panel.columns as i64, panel.steps()[1], first as i64];
     // SAFETY: the kernel touches the panel, and the caller vouches for the rest.
     let fault = unsafe {
@@ -72,25 +75,29 @@ fn reals(x: View) -> Vec<f64> {
 impl Cpu {
     fn set_identity(self, a: View) {
         self.clear(a);
-        self.fill(ONE, a.diagonal());
+        (0..a.rows.min(a.columns)).for_each(|index| a.set(index, index, ONE));
     }
 
     /// As [`Engine::updating`], for the lower triangle alone. The other is neither read nor written.
     fn updating_lower<T>(self, a: View, must_copy: bool, action: impl FnOnce(View) -> T) -> T {
-        if !must_copy && a.has_dense_columns() && !a.is_conjugated {
+        if !must_copy && a.is_plain() {
             return action(a);
         }
         let copy = self.temporary(a.element, a.shape());
-        self.combine_in(Band::LOWER, ONE, a, 0.0.into(), *copy);
+        self.copy_in(Band::LOWER, a, *copy);
         let outcome = action(*copy);
-        self.combine_in(Band::LOWER, ONE, *copy, 0.0.into(), a);
+        self.copy_in(Band::LOWER, *copy, a);
         outcome
     }
 
     /// Scales `a` by a power of two if its size is so extreme that squares would leave the range. Returns that
     /// factor, or `None` if `a` holds a NaN or an infinity.
     fn moderate(self, a: View) -> Option<f64> {
-        let (lines, mut largest) = (a.t_if(a.prefers_rows()), 0_f64);
+        let (mut lines, mut largest) = (a.t_if(a.prefers_rows()), 0_f64);
+        if lines.row_step == 1 && lines.column_step == lines.rows as isize {
+            lines = View { rows: lines.len(), columns: 1, ..lines };
+        }
+        lines = lines.t_if(lines.rows < lines.columns.min(16));
         for line in (0..lines.columns).filter(|_| !a.is_empty()).map(|column| lines.column(column))
         {
             let entry = line.get(self.greatest(line), 0);

@@ -1,6 +1,7 @@
 //! The singular value decomposition.
 
-use super::iterate::{Follower, normalise, singular_values};
+use super::follower::Follower;
+use super::iterate::{normalise, singular_values};
 use super::{Reflectors, reals, upper};
 use crate::View;
 use crate::cpu::Cpu;
@@ -25,10 +26,9 @@ impl Cpu {
             self.svd_of_tall(*a, values, u, vt)
         } else {
             // A triangle is cheaper to reduce than all these rows.
-            let (taus, r) =
-                (self.temporary(a.element, [order, 1]), self.temporary(a.element, [order; 2]));
+            let taus = self.temporary(a.element, [order, 1]);
             self.qr(*a, *taus);
-            self.expand(&upper(a.rows(0..order)), [0, 0], *r);
+            let r = self.expanded(&upper(a.rows(0..order)));
             let converged =
                 self.svd_of_tall(*r, values, u.block(0..order, 0..order.min(u.columns)), vt);
             self.reflect(&Reflectors::of_qr(*a, *taus), u);
@@ -49,17 +49,15 @@ impl Cpu {
         let (mut d, mut e) = (reals(values), reals(*beside));
         let scale = normalise(&mut d, &mut e);
         let sides = [u, vt.adjoint()];
-        let rotated = sides.map(|side| self.temporary(real, [order, order.min(side.columns)]));
-        rotated.iter().for_each(|vectors| self.set_identity(**vectors));
-        let converged =
-            singular_values(&mut d, &mut e, [0, 1].map(|side| Follower::new(self, *rotated[side])));
+        let leading = sides.map(|side| (!side.is_empty()).then(|| side.block(0..order, 0..order)));
+        let followers =
+            leading.map(|vectors| Follower::new(self, vectors.map(|vectors| vectors.part(0))));
+        let converged = singular_values(&mut d, &mut e, real.epsilon(), followers);
         d.iter().enumerate().for_each(|(at, value)| values.set(at, 0, value * scale));
         for (side, vectors) in
             sides.into_iter().enumerate().filter(|(_, vectors)| !vectors.is_empty())
         {
-            let leading = vectors.block(0..order, 0..order);
-            self.make_real(leading);
-            self.copy(*rotated[side], leading.part(0));
+            self.make_real(vectors.block(0..order, 0..order));
             let count = if side == 0 { order } else { a.rows };
             self.reflect(
                 &Reflectors::of_bidiagonal(a, taus.column(side), count, side == 1),

@@ -24,6 +24,14 @@ impl Modulus {
     pub const fn value(self) -> u64 {
         (1 << self.bits) - self.deficit
     }
+
+    /// The remainder of a sum of a few products of residues. A wide division would take several times as long.
+    fn reduce(self, x: u128) -> u64 {
+        let fold =
+            |x: u128| (x >> self.bits) * u128::from(self.deficit) + (x & ((1 << self.bits) - 1));
+        let near = fold(fold(x)) as u64;
+        if near < self.value() { near } else { near - self.value() }
+    }
 }
 
 impl Algorithm {
@@ -81,16 +89,27 @@ pub enum Position {
 
 /// For each component, `matrix` times the first `columns` columns of `other`.
 fn multiply(algorithm: Algorithm, matrix: &Residues, other: &Residues, columns: usize) -> Residues {
+    // Each has its own copy of the arithmetic, which knows its moduli and its order.
+    match algorithm {
+        Algorithm::Mrg32k3a => product(Algorithm::Mrg32k3a, matrix, other, columns),
+        Algorithm::Mcg31m1 => product(Algorithm::Mcg31m1, matrix, other, columns),
+        _ => product(Algorithm::Mcg59, matrix, other, columns),
+    }
+}
+
+#[inline(always)]
+fn product(algorithm: Algorithm, matrix: &Residues, other: &Residues, columns: usize) -> Residues {
     let ((moduli, order), mut product) =
         (algorithm.recurrence().expect("it is linear"), Residues::default());
     for (component, modulus) in moduli.iter().enumerate() {
-        for at in 0..order * columns.min(order) {
+        for (column, row) in
+            (0..columns.min(order)).flat_map(|column| (0..order).map(move |row| (column, row)))
+        {
             let term = |step: usize| {
-                u128::from(matrix[component][step * order + at % order])
-                    * u128::from(other[component][at / order * order + step])
+                u128::from(matrix[component][step * order + row])
+                    * u128::from(other[component][column * order + step])
             };
-            product[component][at] =
-                ((0..order).map(term).sum::<u128>() % u128::from(modulus.value())) as u64;
+            product[component][column * order + row] = modulus.reduce((0..order).map(term).sum());
         }
     }
     product
@@ -117,7 +136,10 @@ fn raise(
 }
 
 fn power(algorithm: Algorithm, matrix: Residues, power: u128) -> Residues {
-    raise(algorithm, matrix, power - 1, matrix, 3)
+    (0..power.ilog2()).rev().fold(matrix, |result, bit| {
+        let square = multiply(algorithm, &result, &result, 3);
+        if power >> bit & 1 == 1 { multiply(algorithm, &square, &matrix, 3) } else { square }
+    })
 }
 
 impl Position {

@@ -7,7 +7,9 @@ use crate::support::*;
 suite!(
     vectors,
     extreme_norms,
+    first_extremes,
     matrix_and_vector,
+    unstored_zeros,
     outer_products,
     products,
     structured_products,
@@ -23,7 +25,9 @@ const DIAGONALS: [Structure; 2] = [Structure::Triangular, Structure::UnitTriangu
 fn vectors<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (beta, b)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.25));
-    for (length, steps) in pairs(bench.cases(3, &[0, 1, 531, 37, 70_001]), [[1, 1], [-2, 3]]) {
+    for (length, steps) in
+        pairs(bench.cases(3, &[0, 1, 531, 2, 37, 70_001]), [[1, 1], [-2, 3], [1, -1]])
+    {
         let [x, y] = [(); 2].map(|()| Dense::random::<T>(length, 1));
         let (mut first, mut second) =
             (bench.vector::<T>(&x, steps[0]), bench.vector::<T>(&y, steps[1]));
@@ -79,6 +83,39 @@ fn extreme_norms<T: Field>(bench: &Bench) {
     }
 }
 
+fn first_extremes<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu || bench.backend != "native" {
+        return;
+    }
+    let spikes = [(0.0, f64::INFINITY), (f64::NAN, f64::NAN)];
+    for ((first, step), (least, greatest)) in pairs(pairs([0, 77, 300, 697], [1, 3]), spikes) {
+        let position = |spike: f64| {
+            let is_spike = |row: usize| row >= first && (row - first).is_multiple_of(3);
+            let x = Dense::new(700, 1, |row, _| if is_spike(row) { spike } else { 1.0 }.into());
+            let x = bench.vector::<T>(&x, step);
+            [bench.queue.iamin(x.get()).unwrap(), bench.queue.iamax(x.get()).unwrap()]
+        };
+        assert_eq!([position(least)[0], position(greatest)[1]], [first; 2]);
+    }
+}
+
+/// What is outside a triangle passes on no NaN of the vector.
+fn unstored_zeros<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu || bench.backend != "native" {
+        return;
+    }
+    for (rows, (triangle, order)) in pairs([6, 12, 37, 300], pairs(TRIANGLES, LAYOUTS)) {
+        let a = bench.matrix::<T>(&Dense::definite::<T>(rows), order);
+        let start =
+            Dense::new(rows, 1, |row, _| if row == rows / 2 { f64::NAN } else { 1.0 }.into());
+        let mut x = bench.vector::<T>(&start, 1);
+        bench.queue.trmv(a.get().triangular(triangle), x.get_mut()).unwrap();
+        let is_reached =
+            |row: usize| row == rows / 2 || (row > rows / 2) == (triangle == Triangle::Lower);
+        assert!(x.read().elements.iter().enumerate().all(|(row, x)| x.is_nan() == is_reached(row)));
+    }
+}
+
 /// The storage of a band of `a`, with NaN wherever nothing is stored.
 fn bands<'a, T: Field>(
     bench: &'a Bench,
@@ -124,6 +161,10 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
             }
         }
     };
+    for shape in bench.cases(0, &[[7, 3001], [30, 1201]]) {
+        let wide = Dense::random::<T>(shape[0], shape[1]);
+        check(bench.matrix::<T>(&wide, Order::ColumnMajor).get(), &wide, 1, false);
+    }
     let has_bands = bench.has::<T>(&[Routine::Gbmv], 1);
     let in_band = |a: &Dense, [below, above]: [usize; 2]| {
         a.map(
@@ -133,11 +174,11 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
         )
     };
     for ((rows, step), order) in
-        pairs(bench.cases(1, &[(7, -1), (1, 1), (0, 1), (45, 2), (531, 1)]), LAYOUTS)
+        pairs(bench.cases(1, &[(7, -1), (1, 1), (0, 1), (11, 1), (45, 2), (531, 1)]), LAYOUTS)
     {
         let general = Dense::random::<T>(rows, rows + 5);
         check(bench.matrix::<T>(&general, order).get(), &general, step, false);
-        for diagonals in [[20, 3], [2, 1], [0, 37]].into_iter().filter(|_| has_bands) {
+        for diagonals in [[20, 3], [2, 1], [0, 37], [200, 90]].into_iter().filter(|_| has_bands) {
             let stored = bands::<T>(bench, &general, order, diagonals);
             let leading = diagonals[0] + diagonals[1] + 2;
             check(
@@ -166,26 +207,29 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
                     && !solves
                     && (structure == Structure::Hermitian || !T::ELEMENT.is_complex())
             {
-                let diagonals = if triangle == Triangle::Lower { [19, 0] } else { [0, 19] };
-                let (stored, list) = (
-                    bands::<T>(bench, &square, order, diagonals),
-                    bench.vector::<T>(&packed(&square, order, triangle), 1),
-                );
-                let band = Matrix::banded(&stored.buffer, order, square.shape, diagonals, 21);
-                if rows > 0 || bench.device == Device::Cpu {
+                if rows == 0 && bench.device != Device::Cpu {
+                    continue;
+                }
+                for count in [0, 2, 8, 9, 19] {
+                    let diagonals =
+                        if triangle == Triangle::Lower { [count, 0] } else { [0, count] };
+                    let stored = bands::<T>(bench, &square, order, diagonals);
+                    let band =
+                        Matrix::banded(&stored.buffer, order, square.shape, diagonals, count + 2);
                     check(
                         structured(band, triangle, structure),
-                        &in_band(&meant, [19, 19]),
-                        step,
-                        solves,
-                    );
-                    check(
-                        Matrix::packed(&list.buffer, order, rows, triangle, structure),
-                        &meant,
+                        &in_band(&meant, [count; 2]),
                         step,
                         solves,
                     );
                 }
+                let list = bench.vector::<T>(&packed(&square, order, triangle), 1);
+                check(
+                    Matrix::packed(&list.buffer, order, rows, triangle, structure),
+                    &meant,
+                    step,
+                    solves,
+                );
             }
         }
     }
@@ -247,6 +291,8 @@ fn products<T: Field>(bench: &Bench) {
         [67, 29, 41],
         [700, 9, 300],
         [130, 141, 530],
+        [3, 2, 2500],
+        [301, 3, 70],
         [1100, 70, 33],
         [400, 390, 50],
     ];
@@ -322,7 +368,8 @@ fn structured_products<T: Field>(bench: &Bench) {
 fn triangles_of_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (real, r)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.0));
-    for ([rows, depth], structure) in pairs(bench.cases(1, &[[5, 3], [70, 280], [610, 7]]), MIRRORS)
+    for ([rows, depth], structure) in
+        pairs(bench.cases(1, &[[5, 3], [3, 1100], [70, 280], [610, 7]]), MIRRORS)
     {
         let [left, right] = [(); 2].map(|()| Dense::random::<T>(rows, depth));
         let mirror = |matrix: &Dense| {
@@ -375,7 +422,7 @@ fn triangular_solves<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (inverse, _)) =
         (&bench.queue, scalar::<T>(2.0, 0.0), scalar::<T>(0.5, 0.0));
     for (([rows, others], side), (triangle, structure)) in pairs(
-        pairs(bench.cases(1, &[[34, 2], [3, 1], [270, 71]]), SIDES),
+        pairs(bench.cases(1, &[[34, 2], [3, 1], [5, 6], [7, 901], [270, 71]]), SIDES),
         pairs(TRIANGLES, DIAGONALS),
     ) {
         let (square, other) =

@@ -10,6 +10,7 @@ suite!(
     small_batches,
     indefinite,
     qr,
+    extreme_reflectors,
     least_squares,
     tridiagonal,
     eigenvalues,
@@ -18,7 +19,8 @@ suite!(
 );
 
 const ORDERS: [usize; 4] = [7, 1, 33, 150];
-const SHAPES: [[usize; 2]; 6] = [[7, 7], [1, 4], [40, 19], [90, 150], [140, 131], [300, 70]];
+const SHAPES: [[usize; 2]; 8] =
+    [[7, 7], [1, 4], [40, 19], [3, 70], [20, 450], [90, 150], [140, 131], [300, 70]];
 
 fn pivots(bench: &Bench, count: usize) -> Buffer<i32> {
     bench.queue.upload(&vec![0; count]).unwrap()
@@ -268,6 +270,31 @@ fn qr<T: Field>(bench: &Bench) {
     }
 }
 
+/// Columns whose squares overflow, underflow, or are zero below the diagonal.
+fn extreme_reflectors<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu || bench.backend != "native" {
+        return;
+    }
+    let reach = 2_f64.powi(if T::ELEMENT.real() == Element::F32 { 110 } else { 1000 });
+    let plain = Dense::random::<T>(40, 6)
+        .map(|row, column, x| if column == 0 && row > 0 { Number::ZERO } else { x });
+    let factored = |scale: f64| {
+        let (mut a, mut taus) = (
+            bench.matrix::<T>(&(&plain * Number::from(scale)), Order::ColumnMajor),
+            bench.blank::<T>(6),
+        );
+        bench.queue.geqrf(a.get_mut(), taus.get_mut()).unwrap();
+        [a.read().map(|row, column, x| if row <= column { x / scale } else { x }), taus.read()]
+    };
+    let expected = factored(1.0);
+    assert_eq!(expected[1].at(0, 0) == Number::ZERO, !T::ELEMENT.is_complex());
+    for (actual, expected) in
+        [reach, reach.recip()].into_iter().flat_map(factored).zip(expected.iter().cycle())
+    {
+        bench.assert_close::<T>(&actual, expected, 40);
+    }
+}
+
 fn least_squares<T: Field>(bench: &Bench) {
     for ([rows, columns], transpose) in
         pairs([[9, 4], [30, 170], [200, 70]], [Transpose::No, Transpose::Adjoint])
@@ -295,7 +322,7 @@ fn least_squares<T: Field>(bench: &Bench) {
 
 fn tridiagonal<T: Field>(bench: &Bench) {
     let queue = &bench.queue;
-    for (rows, (triangle, order)) in pairs([7, 2, 80], pairs(TRIANGLES, LAYOUTS))
+    for (rows, (triangle, order)) in pairs([7, 2, 80, 241], pairs(TRIANGLES, LAYOUTS))
         .into_iter()
         .filter(|_| bench.has::<T>(&[Routine::Sytrd], 1))
     {
@@ -401,9 +428,10 @@ fn eigenvalues<T: Field>(bench: &Bench) {
 
 fn bidiagonal<T: Field>(bench: &Bench) {
     let queue = &bench.queue;
-    for ([rows, columns], order) in pairs([[7, 7], [70, 45], [45, 70]], LAYOUTS)
-        .into_iter()
-        .filter(|_| bench.has::<T>(&[Routine::Gebrd], 1))
+    for ([rows, columns], order) in
+        pairs([[7, 7], [70, 45], [45, 70], [330, 170], [150, 301]], LAYOUTS)
+            .into_iter()
+            .filter(|_| bench.has::<T>(&[Routine::Gebrd], 1))
     {
         let (a, rank) = (Dense::random::<T>(rows, columns), rows.min(columns));
         let (mut left, [mut q_taus, mut p_taus]) =

@@ -1,67 +1,11 @@
-//! What a BLAS offers beside arithmetic: its error handlers and its number of threads.
+//! Wrong arguments, their handlers, and failures of the machine.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io::Write;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 
-use seamweld_device::Topology;
 use seamweld_math::Error;
 
 use crate::call::{Call, Symbol};
-
-/// The first of these that holds a positive number sets the number of threads.
-const THREAD_VARIABLES: [&str; 6] = [
-    "SEAMWELD_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "OMP_NUM_THREADS",
-];
-
-/// The loader runs this, so that no call pays for the compiler's tables, and no `fork` finds them half built.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn prepare() {
-        seamweld_math::raw::prepare();
-    }
-    prepare
-};
-
-/// Zero until it is first needed.
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-
-#[inline]
-pub fn threads() -> usize {
-    #[cold]
-    fn from_environment() -> usize {
-        // Every routine asks for its threads before it does any work.
-        seamweld_math::raw::set_last_resort(abort);
-        // OpenMP takes a list, with a number for each level of nesting.
-        let setting = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok();
-        let wanted = THREAD_VARIABLES.into_iter().filter_map(setting).find(|&count| count > 0);
-        let threads = wanted.unwrap_or(Topology::get().cores).min(Topology::get().threads);
-        THREADS.store(threads, Relaxed);
-        threads
-    }
-    match THREADS.load(Relaxed) {
-        0 => from_environment(),
-        threads => threads,
-    }
-}
-
-/// Sets the most threads that a call uses. Zero goes back to the environment's setting.
-#[unsafe(no_mangle)]
-extern "C" fn seamweld_set_num_threads(threads: c_int) {
-    seamweld_math::raw::set_last_resort(abort);
-    THREADS.store((threads.max(0) as usize).min(Topology::get().threads), Relaxed);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn seamweld_get_num_threads() -> c_int {
-    threads() as c_int
-}
 
 fn say(message: std::fmt::Arguments) {
     // With nowhere to write, there is nobody to tell.
@@ -70,7 +14,7 @@ fn say(message: std::fmt::Arguments) {
 
 /// No routine can report a failure of the machine, and to return would leave a wrong result. A panic, which would be
 /// a bug, also ends the process when it reaches an exported function.
-fn abort(error: &Error) -> ! {
+pub fn abort(error: &Error) -> ! {
     say(format_args!("libseamweld_blas cannot go on: {error}"));
     std::process::abort()
 }
@@ -147,7 +91,7 @@ fn program_handler(before: &str, after: &str) -> *mut c_void {
             libc::dladdr(address, &mut info);
             info.dli_fbase
         };
-        let own = library(THREADS.as_ptr().cast());
+        let own = library(program_handler as *const c_void);
         if own == library(libc::getauxval(libc::AT_PHDR) as *const c_void) {
             // In a static link, the linker has chosen already.
             return if before.ends_with("cblas_") { cblas_xerbla as _ } else { xerbla_ as _ };
@@ -178,36 +122,7 @@ unsafe extern "C" fn cblas_xerbla(position: c_int, name: *const c_char) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lsame_(a: &u8, b: &u8) -> c_int {
-    a.eq_ignore_ascii_case(b).into()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn scabs1_([re, im]: &[f32; 2]) -> f32 {
-    re.abs() + im.abs()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dcabs1_([re, im]: &[f64; 2]) -> f64 {
-    re.abs() + im.abs()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cblas_scabs1(number: &[f32; 2]) -> f32 {
-    scabs1_(number)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cblas_dcabs1(number: &[f64; 2]) -> f64 {
-    dcabs1_(number)
-}
-
-#[unsafe(no_mangle)]
 unsafe extern "C" fn xerbla_array_(name: *const u8, length: &c_int, position: &c_int) {
     // SAFETY: the name has that length.
     unsafe { xerbla_(name, position, (*length).max(0) as usize) };
 }
-
-/// Programs that were built against Netlib's CBLAS may refer to this. Nothing here does.
-#[unsafe(export_name = "RowMajorStrg")]
-static ROW_MAJOR_FLAG: AtomicI32 = AtomicI32::new(0);
