@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-TYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
+TYPES: dict[str, Any] = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
 
 LEVEL_1 = {
     "?axpy": "n alpha x x",
@@ -120,7 +120,7 @@ class Case:
     def random(self, count: int) -> Any:
         return np.resize(random_numbers(TYPES[self.letter]).view(TYPES[self.letter])[:count], count)
 
-    def matrix(self, kind: str, rows: int, columns: int) -> Any:
+    def matrix(self, kind: str, rows: int, columns: int) -> list[Any]:
         leading = rows + self.sizes["pad"]
         elements = np.ones(leading * columns, TYPES[self.letter]) if kind == "O" else self.random(leading * columns)
         if kind == "D":
