@@ -2,6 +2,7 @@
 //! NaN, infinities and signed zeros too.
 
 mod algebra;
+mod bitonic;
 mod codes;
 mod dilated;
 mod join;

@@ -4,11 +4,10 @@
 //! through a bitonic network. All of them order pairs of an integer key and a position, so the result is stable.
 
 use seamweld_graph::{
-    Binary, Combiner, DType, Elementwise, Error, Formula, Graph, Literal, Op, Pick, Size, Value,
-    ensure,
+    Combiner, DType, Elementwise, Error, Formula, Graph, Literal, Op, Pick, Size, Value, ensure,
 };
 
-use super::{copy, filled, is_zero, with_operands};
+use super::{bitonic, copy, filled, is_zero, with_operands};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -86,27 +85,45 @@ fn first(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
     if count.is(1) {
         let position = graph.arg_extreme(keys, Combiner::Min, 1, false)?;
         graph.unsqueeze(position, &[1]).and_then(|position| graph.cast(position, DType::I32))
-    } else if graph.guards.at_most(&length, &LONGEST_COUNTED.into()) {
-        by_counting(graph, keys, count)
-    } else if graph.guards.at_most(&(count * 8), &length) {
+    } else if !is_short(graph, &length) && graph.guards.at_most(&(count * 32), &length) {
         by_groups(graph, keys, count)
     } else {
-        by_network(graph, keys, count)
+        let positions = positions(graph, &length, 1, 2)?;
+        by_comparing(graph, [keys, positions], count)
     }
 }
 
-fn precedes([key, position]: [Value; 2], [other_key, other_position]: [Value; 2]) -> Formula {
+fn is_short(graph: &mut Graph, length: &Size) -> bool {
+    graph.guards.at_most(length, &LONGEST_COUNTED.into())
+}
+
+/// The positions of the `count` least `pairs` of each row.
+fn by_comparing(graph: &mut Graph, pairs: [Value; 2], count: &Size) -> Result<Value> {
+    match is_short(graph, &graph.length(pairs[0], 1)?) {
+        true => by_counting(graph, pairs, count),
+        false => bitonic::least(graph, pairs, count),
+    }
+}
+
+pub(super) fn precedes(
+    [key, position]: [Value; 2],
+    [other_key, other_position]: [Value; 2],
+) -> Formula {
     key.less(other_key) | (key.equals(other_key) & position.less(other_position))
 }
 
-fn positions(graph: &mut Graph, length: &Size, axis: usize, rank: usize) -> Result<Value> {
+pub(super) fn positions(
+    graph: &mut Graph,
+    length: &Size,
+    axis: usize,
+    rank: usize,
+) -> Result<Value> {
     graph.positions(length, axis, rank).and_then(|positions| graph.cast(positions, DType::I32))
 }
 
-fn by_counting(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
-    let length = graph.length(keys, 1)?;
-    let down = [graph.unsqueeze(keys, &[2])?, positions(graph, &length, 1, 3)?];
-    let across = [graph.unsqueeze(keys, &[1])?, positions(graph, &length, 2, 3)?];
+fn by_counting(graph: &mut Graph, [keys, places]: [Value; 2], count: &Size) -> Result<Value> {
+    let down = [graph.unsqueeze(keys, &[2])?, graph.unsqueeze(places, &[2])?];
+    let across = [graph.unsqueeze(keys, &[1])?, graph.unsqueeze(places, &[1])?];
     let ranks = graph.sum(precedes(down, across).cast(DType::I32), &[1])?;
     let is_here = graph.unsqueeze(ranks, &[2])?.equals(positions(graph, count, 2, 3)?);
     graph.sum(is_here.select(down[1], 0), &[1])
@@ -122,51 +139,18 @@ fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
     let least = graph.reduce(grouped, Combiner::Min, &[2])?;
     graph.guards.at_most(count, &groups);
     let chosen = first(graph, least, count)?;
-    // In their own order, so that ties among the candidates still go to the earlier position.
-    let chosen =
-        first(graph, chosen, count).and_then(|order| graph.take_along(chosen, 1, order))?;
     let (picks, index) =
         ([Pick::Axis(0), Pick::Index(0), Pick::Axis(2)], graph.unsqueeze(chosen, &[2])?);
     let candidates =
         graph.gather(grouped, &picks, &[index], &[rows, count.clone(), width.into()])?;
-    let best =
-        graph.flatten(candidates, 1..3).and_then(|candidates| first(graph, candidates, count))?;
-    let group = graph.build(best / width).and_then(|group| graph.take_along(chosen, 1, group))?;
-    graph.build(group * width + (best & (width - 1)))
+    let places = index * width + positions(graph, &width.into(), 2, 3)?;
+    let places = graph.build(places)?;
+    let pairs = [graph.flatten(candidates, 1..3)?, graph.flatten(places, 1..3)?];
+    by_comparing(graph, pairs, count)
 }
 
-/// The network runs with the bits of each position reversed. Its frequent steps, between near neighbours, then
-/// exchange long runs of memory.
-fn by_network(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
-    let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
-    let bits = (graph.guards.hint(&length) - 1).ilog2() + 1;
-    let shape = [rows.clone(), (1_i64 << bits).into()];
-    graph.guards.less(&(1_i64 << (bits - 1)).into(), &length);
-    let start = positions(graph, &shape[1], 1, 2)?;
-    let mut pairs = [padded(graph, keys, shape[1].clone())?, graph.broadcast(start, &shape)?];
-    for (run, step) in (1..=bits).flat_map(|run| (0..run).rev().map(move |step| (run, step))) {
-        let halves =
-            [rows.clone(), (1_i64 << step).into(), 2.into(), (1_i64 << (bits - 1 - step)).into()];
-        let (is_upper, inner) =
-            (positions(graph, &halves[2], 2, 4)?, positions(graph, &halves[3], 3, 4)?);
-        let descends = (inner & ((1_i64 << (bits - run)) / 2)).differs(0);
-        let own = [graph.reshape(pairs[0], &halves)?, graph.reshape(pairs[1], &halves)?];
-        let other = [graph.flip(own[0], 2)?, graph.flip(own[1], 2)?];
-        let keeps = graph.build(precedes(own, other) ^ is_upper.differs(0) ^ descends)?;
-        pairs = [graph.select(keeps, own[0], other[0])?, graph.select(keeps, own[1], other[1])?];
-    }
-    let (mut place, mut reversed) = (positions(graph, count, 0, 1)?, Formula::from(0));
-    let one = graph.literal(Literal::from_i64(DType::I32, 1))?;
-    for _ in 0..bits {
-        reversed = graph.build(reversed * 2 + (place & 1))?.into();
-        place = graph.binary(Binary::ShiftRight, place, one)?;
-    }
-    let (sorted, places) = (graph.reshape(pairs[1], &shape)?, graph.build(reversed)?);
-    graph.take(sorted, 1, places)
-}
-
-/// Rows of `length`, whose new keys come after all the others.
-fn padded(graph: &mut Graph, keys: Value, length: Size) -> Result<Value> {
+/// Rows of `length`, whose new elements come after all the others.
+pub(super) fn padded(graph: &mut Graph, keys: Value, length: Size) -> Result<Value> {
     let (extra, last) =
         (length - graph.length(keys, 1)?, Combiner::Min.identity(graph.dtype(keys)));
     graph.pad(keys, &[Size::ZERO; 2], &[Size::ZERO, extra], last)

@@ -32,12 +32,13 @@ fn check(dtype: DType, shape: &[usize], axis: usize, count: i64, options: &Optio
     }
 }
 
-const WAYS: [(&[usize], usize, i64); 7] = [
+const WAYS: [(&[usize], usize, i64); 8] = [
     (&[3, 37], 1, 37),
     (&[20, 3, 2], 0, 7),
     (&[2, 1000], 1, 1),
     (&[2, 3001], 1, 9),
     (&[300, 2], 0, 300),
+    (&[3, 600], 1, 23),
     (&[5, 0], 1, 0),
     (&[5, 1], 1, 1),
 ];
@@ -54,6 +55,7 @@ fn every_type_sorts_stably_with_nan_highest() {
 fn long_rows_sort() {
     check(DType::F32, &[5000], 0, 5000, &Options::default());
     check(DType::F32, &[2, 50_257], 1, 700, &Options::default());
+    check(DType::I64, &[3, 20_011], 1, 64, &Options::default());
 }
 
 #[test]
