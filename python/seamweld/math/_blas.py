@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from seamweld._types import InvalidError
 from seamweld.math import _core
-from seamweld.math._core import Queue
+from seamweld.math._core import Queue, run
 from seamweld.math._types import (
     Array,
     Side,
@@ -14,16 +14,10 @@ from seamweld.math._types import (
     as_hermitian,
     flat,
     new,
-    queue_for,
     shape_of,
     transposed,
     type_name,
 )
-
-
-def _write(queue: Queue | None, routine: str, operands: tuple[Array, ...], *factors: complex) -> Array:
-    queue_for(queue, operands[0])._run(routine, operands, factors)
-    return array_of(operands[-1])
 
 
 def _result(like: Array, shape: tuple[int, ...], beta: complex, name: str, dtype: str | None = None) -> Array:
@@ -39,32 +33,32 @@ def _product_shape(a: Array, b: Array) -> tuple[int, ...]:
 
 def axpy(x: Array, y: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """y += alpha x"""
-    return _write(queue, "axpy", (x, y), alpha, 1)
+    return run(queue, "axpy", (x, y), (alpha, 1))
 
 
 def axpby(x: Array, y: Array, alpha: complex = 1, beta: complex = 1, *, queue: Queue | None = None) -> Array:
     """y = alpha x + beta y"""
-    return _write(queue, "axpby", (x, y), alpha, beta)
+    return run(queue, "axpby", (x, y), (alpha, beta))
 
 
 def copy(x: Array, y: Array, *, queue: Queue | None = None) -> Array:
     """y = x"""
-    return _write(queue, "copy", (x, y))
+    return run(queue, "copy", (x, y))
 
 
 def scal(x: Array, alpha: complex, *, queue: Queue | None = None) -> Array:
     """x *= alpha"""
-    return _write(queue, "scal", (x,), alpha)
+    return run(queue, "scal", (x,), (alpha,))
 
 
 def swap(x: Array, y: Array, *, queue: Queue | None = None) -> None:
     """Exchanges the elements of x and y."""
-    _write(queue, "swap", (x, y))
+    run(queue, "swap", (x, y))
 
 
 def rot(x: Array, y: Array, c: float, s: complex, *, queue: Queue | None = None) -> None:
     """x, y = c x + s y, c y - conj(s) x"""
-    _write(queue, "rot", (x, y), float(c), s, -s.conjugate(), float(c))
+    run(queue, "rot", (x, y), (float(c), s, -s.conjugate(), float(c)))
 
 
 def rotg(a: complex, b: complex) -> tuple[complex, float, complex]:
@@ -81,38 +75,43 @@ def rotmg(d1: float, d2: float, x1: float, y1: float) -> tuple[list[float], list
 
 def rotm(x: Array, y: Array, parameters: Sequence[float], *, queue: Queue | None = None) -> None:
     """Applies the modified rotation that rotmg gave."""
-    _write(queue, "rotm", (x, y), *(_core.modified_matrix(parameters) or (1, 0, 0, 1)))
+    run(queue, "rotm", (x, y), tuple(_core.modified_matrix(parameters) or (1, 0, 0, 1)))
 
 
 def dot(x: Array, y: Array, *, queue: Queue | None = None) -> complex:
     """The sum of the products. Pass conj(x) for the inner product of complex vectors."""
-    value = queue_for(queue, x)._run("dot", (x, y))[0]
-    return value if type_name(array_of(x).dtype).startswith("complex") else value.real
+    result: complex = run(queue, "dot", (x, y))
+    return result
 
 
 def sdsdot(x: Array, y: Array, bias: float = 0, *, queue: Queue | None = None) -> float:
     """bias plus the sum of the products of float32 vectors, in float64."""
-    return bias + queue_for(queue, x)._run("sdsdot", (x, y))[0].real
+    result: float = bias + run(queue, "sdsdot", (x, y))
+    return result
 
 
 def asum(x: Array, *, queue: Queue | None = None) -> float:
     """The sum of the absolute values of the real and imaginary parts."""
-    return queue_for(queue, x)._run("asum", (x,))[0].real
+    result: float = run(queue, "asum", (x,))
+    return result
 
 
 def nrm2(x: Array, *, queue: Queue | None = None) -> float:
     """The Euclidean norm. Nothing overflows or underflows on the way."""
-    return queue_for(queue, x)._run("nrm2", (x,))[0].real
+    result: float = run(queue, "nrm2", (x,))
+    return result
 
 
 def iamax(x: Array, *, queue: Queue | None = None) -> int:
     """The position of the first element with the greatest |re| + |im|."""
-    return queue_for(queue, x)._run("iamax", (x,))[1]
+    result: int = run(queue, "iamax", (x,))
+    return result
 
 
 def iamin(x: Array, *, queue: Queue | None = None) -> int:
     """The position of the first element with the least |re| + |im|."""
-    return queue_for(queue, x)._run("iamin", (x,))[1]
+    result: int = run(queue, "iamin", (x,))
+    return result
 
 
 def gemv(
@@ -122,32 +121,32 @@ def gemv(
     if y is None:
         shape = shape_of(a, "a")
         y = _result(a, (*(shape[:-2] or shape_of(x, "x", 1)[:-1]), shape[-2]), beta, "y")
-    return _write(queue, "gemv", (a, x, y), alpha, beta)
+    return run(queue, "gemv", (a, x, y), (alpha, beta))
 
 
 def trmv(a: Array, x: Array, *, queue: Queue | None = None) -> Array:
     """x = a x for a triangular `a`, which may be banded or packed."""
-    return _write(queue, "trmv", (a, x))
+    return run(queue, "trmv", (a, x))
 
 
 def trsv(a: Array, x: Array, *, queue: Queue | None = None) -> Array:
     """x = a⁻¹ x for a triangular `a`, which may be banded or packed."""
-    return _write(queue, "trsv", (a, x))
+    return run(queue, "trsv", (a, x))
 
 
 def ger(x: Array, y: Array, a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """a += alpha x yᵀ. Pass conj(y) for yᴴ."""
-    return _write(queue, "ger", (x, y, a), alpha, 1)
+    return run(queue, "ger", (x, y, a), (alpha, 1))
 
 
 def syr(x: Array, a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """a += alpha x xᵀ for a symmetric `a`, or alpha x xᴴ for a Hermitian one. It may be packed."""
-    return _write(queue, "syr", (x, as_hermitian(a)), alpha, 1)
+    return run(queue, "syr", (x, as_hermitian(a)), (alpha, 1))
 
 
 def syr2(x: Array, y: Array, a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """As syr, for alpha x yᵀ and its mirror image."""
-    return _write(queue, "syr2", (x, y, as_hermitian(a)), alpha, 1)
+    return run(queue, "syr2", (x, y, as_hermitian(a)), (alpha, 1))
 
 
 def gemm(
@@ -160,8 +159,7 @@ def gemm(
     if c is None:
         shape = _product_shape(a, b)
         c = _result(a, shape, beta, "c", "int32" if type_name(array_of(a).dtype).endswith("int8") else None)
-    queue_for(queue, a)._run("gemm", (a, b, c), (alpha, beta))
-    return array_of(c)
+    return run(queue, "gemm", (a, b, c), (alpha, beta))
 
 
 def gemm_bias(
@@ -178,56 +176,53 @@ def gemm_bias(
     """c = alpha (a - offsets[0]) (b - offsets[1]) + beta c + bias, from bytes to int32. `bias` is broadcast."""
     c = _result(a, _product_shape(a, b), beta, "c", "int32") if c is None else c
     bias = transposed(bias) if len(shape_of(bias, "bias", 0)) == 1 else bias
-    queue_for(queue, a)._run("gemm_bias", (a, b, c, bias), (alpha, beta, *offsets))
+    run(queue, "gemm_bias", (a, b, c, bias), (alpha, beta, *offsets))
     return array_of(c)
 
 
 def gemmt(a: Array, b: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """As gemm, on the triangle that `c` stores."""
-    return _write(queue, "gemmt", (a, b, as_hermitian(c)), alpha, beta)
+    return run(queue, "gemmt", (a, b, as_hermitian(c)), (alpha, beta))
 
 
 def syrk(a: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """c = alpha a aᵀ + beta c for a symmetric `c`, or with aᴴ for a Hermitian one."""
-    return _write(queue, "syrk", (a, as_hermitian(c)), alpha, beta)
+    return run(queue, "syrk", (a, as_hermitian(c)), (alpha, beta))
 
 
 def syr2k(a: Array, b: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """As syrk, for alpha a bᵀ and its mirror image."""
-    return _write(queue, "syr2k", (a, b, as_hermitian(c)), alpha, beta)
+    return run(queue, "syr2k", (a, b, as_hermitian(c)), (alpha, beta))
 
 
 def trmm(a: Array, b: Array, alpha: complex = 1, side: Side = "left", *, queue: Queue | None = None) -> Array:
     """b = alpha a b or alpha b a for a triangular `a`."""
-    queue_for(queue, a)._run("trmm", (a, b), (alpha,), (side, "no", 0, False))
-    return array_of(b)
+    return run(queue, "trmm", (a, b), (alpha,), (side, "no", 0, False))
 
 
 def trsm(a: Array, b: Array, alpha: complex = 1, side: Side = "left", *, queue: Queue | None = None) -> Array:
     """b = alpha a⁻¹ b or alpha b a⁻¹ for a triangular `a`."""
-    queue_for(queue, a)._run("trsm", (a, b), (alpha,), (side, "no", 0, False))
-    return array_of(b)
+    return run(queue, "trsm", (a, b), (alpha,), (side, "no", 0, False))
 
 
 def dgmm(x: Array, a: Array, c: Array = None, side: Side = "left", *, queue: Queue | None = None) -> Array:
     """c = diag(x) a or a diag(x)"""
     c = new(a, shape_of(a, "a")) if c is None else c
-    queue_for(queue, a)._run("dgmm", (x, a, c), None, (side, "no", 0, False))
-    return array_of(c)
+    return run(queue, "dgmm", (x, a, c), None, (side, "no", 0, False))
 
 
 def omatcopy(a: Array, b: Array = None, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """b = alpha a"""
-    return _write(queue, "omatcopy", (a, new(a, shape_of(a, "a")) if b is None else b), alpha)
+    return run(queue, "omatcopy", (a, new(a, shape_of(a, "a")) if b is None else b), (alpha,))
 
 
 def omatadd(
     a: Array, b: Array, c: Array = None, alpha: complex = 1, beta: complex = 1, *, queue: Queue | None = None
 ) -> Array:
     """c = alpha a + beta b"""
-    return _write(queue, "omatadd", (a, b, new(a, shape_of(a, "a")) if c is None else c), alpha, beta)
+    return run(queue, "omatadd", (a, b, new(a, shape_of(a, "a")) if c is None else c), (alpha, beta))
 
 
 def imatcopy(a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """Stores alpha a row by row in the memory of `a`, which must be contiguous. Pass transposed(a) to transpose."""
-    return _write(queue, "imatcopy", (a, flat(array_of(a), "a").reshape(shape_of(a, "a"))), alpha)
+    return run(queue, "imatcopy", (a, flat(array_of(a), "a").reshape(shape_of(a, "a"))), (alpha,))

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-__all__ = ["Queue", "State", "device_of", "givens", "modified_givens", "modified_matrix"]
+__all__ = ["Queue", "State", "givens", "modified_givens", "modified_matrix", "run"]
 
 @final
 class Queue:
@@ -13,24 +13,24 @@ class Queue:
     def backend_of(self, routine: str, dtype: Any = None, order: int = 1000) -> str:
         """The name of the back end that serves a routine, such as "gemm", for a type and a number of rows."""
 
-    def _run(
-        self,
-        routine: str,
-        operands: tuple[Any, ...],
-        factors: tuple[complex, ...] | None = None,
-        options: tuple[str, str, int, bool] | None = None,
-        infos: Any = None,
-    ) -> tuple[complex, int]: ...
-
 @final
 class State:
     def __new__(cls, algorithm: str, seed: Sequence[int]) -> State: ...
     def copy(self) -> State: ...
     def skip_ahead(self, words: Sequence[int]) -> None: ...
     def leapfrog(self, first: int, stride: int) -> None: ...
-    def fill(self, queue: Queue, out: Any, name: str, parameters: Sequence[float]) -> None: ...
+    def fill(self, queue: Queue | None, out: Any, name: str, parameters: tuple[float, ...]) -> None: ...
 
-def device_of(value: Any) -> int | None: ...
+def run(
+    queue: Queue | None,
+    routine: str,
+    operands: tuple[Any, ...],
+    factors: tuple[complex, ...] | None = None,
+    options: tuple[str, str, int, bool] | None = None,
+    infos: Any = None,
+) -> Any:
+    """Runs a routine. Returns the number that it gives, or else the array of its last operand."""
+
 def givens(a: complex, b: complex, is_complex: bool) -> tuple[complex, float, complex]: ...
 def modified_givens(d1: float, d2: float, x1: float, y1: float) -> tuple[list[float], list[float]]: ...
 def modified_matrix(parameters: Sequence[float]) -> list[complex] | None: ...

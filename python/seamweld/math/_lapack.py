@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Literal
 
 from seamweld._types import InvalidError
-from seamweld.math._core import Queue
+from seamweld.math._core import Queue, run
 from seamweld.math._types import (
     Array,
     Side,
@@ -18,7 +18,6 @@ from seamweld.math._types import (
     array_of,
     as_hermitian,
     new,
-    queue_for,
     real_type,
     shape_of,
 )
@@ -40,8 +39,7 @@ def _run(
     number: int = 0,
     flag: bool = False,
 ) -> Array:
-    queue_for(queue, operands[0])._run(routine, operands, None, (side, transpose, number, flag), infos)
-    return array_of(operands[-1])
+    return run(queue, routine, operands, None, (side, transpose, number, flag), infos)
 
 
 def getrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:

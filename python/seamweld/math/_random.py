@@ -11,7 +11,7 @@ import numpy as np
 
 from seamweld._types import InvalidError
 from seamweld.math._core import Queue, State
-from seamweld.math._types import Array, flat, queue_for
+from seamweld.math._types import Array, flat
 
 Algorithm: TypeAlias = Literal["philox4x32x10", "mrg32k3a", "mcg31m1", "mcg59"]
 Method: TypeAlias = Literal["box_muller", "icdf"]
@@ -61,7 +61,7 @@ class Generator:
     def _fill(self, out: Array, dtype: Any, name: str, *parameters: float) -> Array:
         if isinstance(out, _SHAPES):
             out = np.empty(out, dtype)
-        self._state.fill(queue_for(self._queue, out), flat(out, "out"), name, parameters)
+        self._state.fill(self._queue, out if out.ndim == 1 else flat(out, "out"), name, parameters)
         return out
 
     def uniform(self, out: Array, low: float = 0, high: float = 1, *, accurate: bool = False) -> Array:

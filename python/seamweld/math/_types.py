@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from seamweld._types import Error, InvalidError
-from seamweld.math._core import Queue, device_of
+from seamweld.math._core import Queue
 
 Array: TypeAlias = Any
 """A NumPy array or a DLPack tensor, with any strides. A further leading axis makes it a batch."""
@@ -154,17 +154,13 @@ def new(like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array:
 
 
 @functools.cache
-def _default_queue(card: int | None) -> Queue:
+def default_queue(card: int | None) -> Queue:
+    """The queue of a call that names none, by the card that its first operand is on."""
     return Queue("cpu" if card is None else f"cuda:{card}")
-
-
-def queue_for(queue: Queue | None, a: Array) -> Queue:
-    """`queue`, or the native one of the device that `a` is on."""
-    return queue or _default_queue(device_of(a))
 
 
 def flat(array: Array, name: str) -> Array:
     """A view of a contiguous array as a vector."""
     if not (array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous):
         raise InvalidError(f"`{name}` must be contiguous")
-    return array if array.ndim == 1 else array.reshape(-1)
+    return array.reshape(-1)

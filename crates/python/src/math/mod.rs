@@ -4,6 +4,7 @@
 mod operand;
 mod queue;
 mod random;
+mod run;
 
 use pyo3::prelude::*;
 use seamweld_math::Error;
@@ -12,9 +13,11 @@ use seamweld_math::Error;
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use super::queue::{Queue, device_of, givens, modified_givens, modified_matrix};
+    use super::queue::{Queue, givens, modified_givens, modified_matrix};
     #[pymodule_export]
     use super::random::State;
+    #[pymodule_export]
+    use super::run::run;
 }
 
 /// The exception for an error.

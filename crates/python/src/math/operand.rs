@@ -3,7 +3,7 @@
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple};
 use seamweld::DType;
 use seamweld::cuda::Stream;
 use seamweld_math::raw::{Argument, Operand, View};
@@ -15,12 +15,13 @@ use crate::dlpack::{self, CUDA, Exchange, HOST_DEVICES, Tensor};
 use crate::error::invalid;
 
 /// The fields of `seamweld.math.Operand`.
-type Description<'py> = (Bound<'py, PyAny>, String, bool, bool, bool, Option<(usize, usize)>, bool);
+type Description<'py> =
+    (Bound<'py, PyAny>, Bound<'py, PyString>, bool, bool, bool, Option<(usize, usize)>, bool);
 
 /// An array's memory, and what keeps it alive.
 pub struct Borrowed<'py> {
     start: *mut u8,
-    element: Element,
+    pub element: Element,
     /// Each axis's length and step.
     axes: SmallVec<[(usize, isize); 3]>,
     card: Option<usize>,
@@ -90,22 +91,15 @@ impl<'py> Borrowed<'py> {
             invalid(format!("`{name}` has a type that no routine takes: {dtype}"))
         })?;
         let bytes = element.bytes() as isize;
-        if array
-            .shape()
-            .iter()
-            .zip(array.strides())
-            .any(|(&length, step)| length > 1 && step % bytes != 0)
-        {
-            return Err(invalid(format!(
-                "`{name}` has a stride that is not a whole number of elements"
-            )));
+        let mut axes = SmallVec::new();
+        for (&length, &step) in array.shape().iter().zip(array.strides()) {
+            if length > 1 && step & (bytes - 1) != 0 {
+                return Err(invalid(format!(
+                    "`{name}` has a stride that is not a whole number of elements"
+                )));
+            }
+            axes.push((length, step >> bytes.ilog2()));
         }
-        let axes = array
-            .shape()
-            .iter()
-            .zip(array.strides())
-            .map(|(&length, step)| (length, step / bytes))
-            .collect();
         let is_writable = known.is_writable();
         Ok(Self {
             start,
@@ -225,7 +219,7 @@ fn described(
     view: View,
     (_, structure, is_lower, is_transposed, is_conjugated, band, is_packed): Description,
 ) -> Result<Operand, &'static str> {
-    let structure = match &*structure {
+    let structure = match structure.to_str().unwrap_or_default() {
         "general" => Structure::General,
         "symmetric" => Structure::Symmetric,
         "hermitian" => Structure::Hermitian,

@@ -1,12 +1,11 @@
-//! Queues, and the one method that runs any routine.
+//! Queues, and the device that an array is on.
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::sync::PyOnceLock;
 use seamweld::cuda::{Card, Stream};
-use seamweld_math::raw::{self, Argument, Call};
-use seamweld_math::{Device, Element, Number, Pencil, Routine, Side, Transpose};
-use smallvec::SmallVec;
+use seamweld_math::raw;
+use seamweld_math::{Device, Element, Number};
 
 use super::operand::{Borrowed, array_of};
 use super::raise;
@@ -21,6 +20,31 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// `chosen`, or the native queue of the device that `value` is on.
+    pub(super) fn or_default<'py>(
+        chosen: Option<Bound<'py, Self>>,
+        value: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, Self>> {
+        static DEFAULT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static HOST: PyOnceLock<Py<Queue>> = PyOnceLock::new();
+        let py = value.py();
+        if let Some(queue) = chosen {
+            return Ok(queue);
+        }
+        let default = |card: Option<i32>| -> PyResult<Bound<Self>> {
+            Ok(DEFAULT
+                .import(py, "seamweld.math._types", "default_queue")?
+                .call1((card,))?
+                .cast_into()?)
+        };
+        match device_of(value)? {
+            None => {
+                Ok(HOST.get_or_try_init(py, || default(None).map(Bound::unbind))?.bind(py).clone())
+            }
+            card => default(card),
+        }
+    }
+
     /// The stream that the library of `value` now works on, if the queue is on a card.
     pub(super) fn stream_for(&self, value: &Bound<PyAny>) -> PyResult<Option<Stream>> {
         let Some(card) = self.card else { return Ok(None) };
@@ -97,92 +121,10 @@ impl Queue {
             .map(String::from)
             .map_err(raise)
     }
-
-    /// Runs a routine, and returns its sum and its position. `options` are the side, the transposition, and the
-    /// routine's own number and flag.
-    #[pyo3(signature = (routine, operands, factors = None, options = None, infos = None))]
-    fn _run(
-        &self,
-        routine: &str,
-        operands: &Bound<PyTuple>,
-        factors: Option<&Bound<PyTuple>>,
-        options: Option<(String, String, usize, bool)>,
-        infos: Option<&Bound<PyAny>>,
-    ) -> PyResult<(Number, usize)> {
-        let routine: Routine = routine.parse().map_err(raise)?;
-        if operands.len() != routine.operands().count() {
-            return Err(invalid(format!(
-                "the routine takes {} operands",
-                routine.operands().count()
-            )));
-        }
-        let stream = self.stream_for(&operands.get_item(0)?)?;
-        let (mut arguments, mut memories) =
-            (SmallVec::<[Argument; 6]>::new(), SmallVec::<[Borrowed; 6]>::new());
-        let parameters: SmallVec<[_; 6]> =
-            routine.operands().chain(infos.map(|_| ("infos", true))).collect();
-        for (slot, (value, &parameter)) in
-            operands.iter().chain(infos.cloned()).zip(&parameters).enumerate()
-        {
-            let (argument, memory) = Borrowed::argument(
-                &value,
-                parameter,
-                slot < operands.len() && routine.takes_vector(slot),
-                stream,
-            )?;
-            let clashes = |&earlier: &usize| {
-                (parameter.1 || parameters[earlier].1) && argument.may_overlap(&arguments[earlier])
-            };
-            if let Some(earlier) = (0..slot).find(clashes).filter(|_| routine != Routine::Imatcopy)
-            {
-                return Err(invalid(format!(
-                    "`{}` may overlap `{}`, and one is written; pass a copy",
-                    parameter.0, parameters[earlier].0
-                )));
-            }
-            arguments.push(argument);
-            memories.push(memory);
-        }
-        let mut call = Call::new(routine, &arguments[..operands.len()]);
-        call.infos = arguments.get(operands.len()).copied();
-        for (factor, value) in call.factors.iter_mut().zip(factors.into_iter().flatten()) {
-            *factor = value.extract()?;
-        }
-        options.map(|options| set_options(&mut call, options)).transpose()?;
-        self.submit(operands.py(), stream, &memories, |queue| queue.run(call))
-            .map(|outcome| (outcome.value, outcome.position))
-    }
-}
-
-fn set_options(
-    call: &mut Call,
-    (side, transpose, number, flag): (String, String, usize, bool),
-) -> PyResult<()> {
-    call.side = match &*side {
-        "left" => Side::Left,
-        "right" => Side::Right,
-        _ => return Err(invalid(format!("`side` must be 'left' or 'right', not '{side}'"))),
-    };
-    call.transpose = match &*transpose {
-        "no" => Transpose::No,
-        "yes" => Transpose::Yes,
-        "adjoint" => Transpose::Adjoint,
-        _ => {
-            return Err(invalid(format!(
-                "`transpose` must be 'no', 'yes' or 'adjoint', not '{transpose}'"
-            )));
-        }
-    };
-    let pencils = [Pencil::AxLambdaBx, Pencil::AbxLambdaX, Pencil::BaxLambdaX];
-    call.pencil =
-        pencils.into_iter().find(|&pencil| pencil as usize == number).unwrap_or(call.pencil);
-    (call.reduced_length, call.wants_vectors) = (number, flag);
-    Ok(())
 }
 
 /// The number of the card that an array or an `Operand` is on, or `None` for the host.
-#[pyfunction]
-pub fn device_of(value: &Bound<PyAny>) -> PyResult<Option<i32>> {
+fn device_of(value: &Bound<PyAny>) -> PyResult<Option<i32>> {
     let array = array_of(value)?;
     if array.is_instance_of::<numpy::PyUntypedArray>() {
         return Ok(None);

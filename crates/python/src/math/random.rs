@@ -3,7 +3,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use seamweld_math::{Algorithm, Distribution, Generator};
+use smallvec::SmallVec;
 
 use super::operand::Borrowed;
 use super::queue::Queue;
@@ -51,14 +53,18 @@ impl State {
         py.detach(|| self.lock().leapfrog(first, stride)).map_err(raise)
     }
 
-    fn fill(
+    fn fill<'py>(
         &self,
-        queue: &Queue,
-        out: &Bound<PyAny>,
+        queue: Option<Bound<'py, Queue>>,
+        out: &Bound<'py, PyAny>,
         name: &str,
-        parameters: Vec<f64>,
+        parameters: &Bound<PyTuple>,
     ) -> PyResult<()> {
         use Distribution::*;
+        let parameters = parameters
+            .iter()
+            .map(|value| value.extract())
+            .collect::<PyResult<SmallVec<[f64; 4]>>>()?;
         let distribution = match (name, &parameters[..]) {
             ("uniform", &[low, high]) => Uniform { low, high },
             ("uniform accurate", &[low, high]) => UniformAccurate { low, high },
@@ -80,9 +86,10 @@ impl State {
             ("uniform bits", []) => UniformBits,
             _ => return Err(invalid(format!("there is no distribution and method '{name}'"))),
         };
-        let stream = queue.stream_for(out)?;
+        let queue = Queue::or_default(queue, out)?;
+        let stream = queue.get().stream_for(out)?;
         let (argument, memory) = Borrowed::argument(out, ("out", true), true, stream)?;
-        queue.submit(out.py(), stream, &[memory], |queue| {
+        queue.get().submit(out.py(), stream, &[memory], |queue| {
             queue.generate_into(&mut self.lock(), distribution, argument)
         })
     }
