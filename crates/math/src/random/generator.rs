@@ -1,5 +1,7 @@
 //! Generators: their seeds, and the arithmetic of moving along their streams. The streams are those of oneMKL.
 
+use std::sync::OnceLock;
+
 use crate::{Element, Error, Result};
 
 /// A kind of generator.
@@ -115,17 +117,16 @@ fn product(algorithm: Algorithm, matrix: &Residues, other: &Residues, columns: u
     product
 }
 
-/// `matrix` to a power, times `columns` columns of `start`.
+/// `matrix` to a power, times the first column of `start`.
 fn raise(
     algorithm: Algorithm,
     mut matrix: Residues,
     mut power: u128,
     mut start: Residues,
-    columns: usize,
 ) -> Residues {
     while power > 0 {
         if power & 1 == 1 {
-            start = multiply(algorithm, &matrix, &start, columns);
+            start = multiply(algorithm, &matrix, &start, 1);
         }
         power >>= 1;
         if power > 0 {
@@ -133,6 +134,34 @@ fn raise(
         }
     }
     start
+}
+
+/// MRG32k3a's step, to each power of two. It has no leapfrog, so that step never changes.
+fn doublings(step: &Residues) -> &'static [Residues] {
+    static ALL: OnceLock<Vec<Residues>> = OnceLock::new();
+    let square = |matrix: &Residues| Some(multiply(Algorithm::Mrg32k3a, matrix, matrix, 3));
+    ALL.get_or_init(|| {
+        std::iter::successors(Some(*step), square).take(u128::BITS as usize).collect()
+    })
+}
+
+/// The state after `power` steps from `start`.
+fn advance(algorithm: Algorithm, step: &Residues, power: u128, start: Residues) -> Residues {
+    if algorithm != Algorithm::Mrg32k3a {
+        return raise(algorithm, *step, power, start);
+    }
+    let bits = (0..u128::BITS - power.leading_zeros()).filter(|bit| power >> bit & 1 == 1);
+    bits.fold(start, |start, bit| multiply(algorithm, &doublings(step)[bit as usize], &start, 1))
+}
+
+/// `step` to a positive power.
+fn power_of_step(algorithm: Algorithm, step: &Residues, exponent: usize) -> Residues {
+    match algorithm {
+        Algorithm::Mrg32k3a if exponent.is_power_of_two() => {
+            doublings(step)[exponent.ilog2() as usize]
+        }
+        _ => power(algorithm, *step, exponent as u128),
+    }
 }
 
 fn power(algorithm: Algorithm, matrix: Residues, power: u128) -> Residues {
@@ -154,7 +183,7 @@ impl Position {
                 }
             }
             Self::Linear { algorithm, state, step } => {
-                Self::Linear { algorithm, state: raise(algorithm, step, outputs, state, 1), step }
+                Self::Linear { algorithm, state: advance(algorithm, &step, outputs, state), step }
             }
         }
     }
@@ -178,14 +207,16 @@ impl Position {
                 );
             }
             Self::Linear { algorithm, state, step } => {
-                let ((moduli, order), block) =
-                    (algorithm.recurrence().expect("it is linear"), power(algorithm, step, 4));
+                let ((moduli, order), block) = (
+                    algorithm.recurrence().expect("it is linear"),
+                    power_of_step(algorithm, &step, 4),
+                );
                 let square = order * order;
                 for (residues, length) in [
                     (state, order),
                     (step, square),
                     (block, square),
-                    (power(algorithm, block, stride as u128), square),
+                    (power_of_step(algorithm, &step, 4 * stride), square),
                 ] {
                     arguments.extend(
                         residues[..moduli.len()]
@@ -283,7 +314,7 @@ impl Generator {
                 let mut unit = power(*algorithm, *step, 1 << 64);
                 for &word in higher {
                     unit = power(*algorithm, unit, 1 << 64);
-                    *state = raise(*algorithm, unit, word.into(), *state, 1);
+                    *state = raise(*algorithm, unit, word.into(), *state);
                 }
             }
         }
