@@ -147,17 +147,19 @@ routine! {
 
     #[inline(always)]
     [fortran c] [s d] rotmg(call, d1: Array, d2: Array, x1: Array, y1: Real, parameters: Array) {
-        let (places, parameters) = ([d1, d2, x1].map(|place| call.reals(place, 1)), call.reals(parameters, 5));
-        let (values, all) = raw::modified_givens(places.map(|place| place.get(0, 0).re), y1);
-        places.iter().zip(values).for_each(|(place, value)| place.set(0, 0, value));
+        let (d1, d2, x1, parameters) = (call.reals(d1, 1), call.reals(d2, 1), call.reals(x1, 1), call.reals(parameters, 5));
+        let (values, all) = raw::modified_givens([d1.get(0, 0).re, d2.get(0, 0).re, x1.get(0, 0).re], y1);
+        d1.set(0, 0, values[0]);
+        d2.set(0, 0, values[1]);
+        x1.set(0, 0, values[2]);
         // What the flag implies is left as it was.
-        let stored: &[usize] = match all[0] {
-            -2.0 => &[0],
-            0.0 => &[0, 2, 3],
-            1.0 => &[0, 1, 4],
-            _ => &[0, 1, 2, 3, 4],
-        };
-        stored.iter().for_each(|&at| parameters.set(at, 0, all[at]));
+        let (has_diagonal, has_corners) = (all[0].abs() == 1.0, matches!(all[0], 0.0 | -1.0));
+        let is_stored = [true, has_diagonal, has_corners, has_corners, has_diagonal];
+        for at in 0..5 {
+            if is_stored[at] {
+                parameters.set(at, 0, all[at]);
+            }
+        }
         Ok(())
     }
 }

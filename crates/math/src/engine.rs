@@ -11,13 +11,34 @@ use crate::operand::{Band, Storage};
 use crate::step::{Step, Tally};
 use crate::{Element, Number, Operand, Structure, Triangle, View};
 
-/// The order up to which a square of sums is worth making aside, since it stays in the caches.
-const LARGEST_MIRRORED: usize = 512;
+/// The ways to add the two terms of `syr2k`.
+#[derive(Clone, Copy)]
+pub enum Terms {
+    /// A triangle of each, one after the other.
+    Apart,
+    /// One as a whole square on the side, which is the work of two triangles, but packs each factor once and wastes
+    /// nothing on the diagonal.
+    Mirrored,
+    /// As one product of twice the depth, which goes over the result once.
+    Joined,
+}
+
+impl Terms {
+    /// A square of sums is worth making aside while it stays in the caches.
+    #[inline]
+    pub(crate) fn mirrored_if_cached([order, depth]: [usize; 2]) -> Self {
+        if order <= 512.min(4 * depth) { Self::Mirrored } else { Self::Apart }
+    }
+}
 
 /// A device's kernels, and the routines that need nothing else. Operands of the wrong shape panic.
 pub trait Engine: Copy {
     /// A matrix of the device's own.
     type Temporary: Deref<Target = View>;
+
+    /// How `alpha a bᵀ` and its mirror image are best added.
+    #[doc(hidden)]
+    fn terms_of(self, a: &View) -> Terms;
 
     /// A column-major matrix with unspecified elements.
     fn temporary(self, element: Element, shape: [usize; 2]) -> Self::Temporary;
@@ -256,19 +277,28 @@ pub trait Engine: Copy {
                 c.view,
             );
         };
-        match b {
+        match b.map(|b| (b, if alpha == ZERO { Terms::Apart } else { self.terms_of(&a) })) {
             None => add(alpha, a, a, beta),
-            // One term mirrors the other. A whole square is the work of two triangles, but packs each factor once
-            // and wastes nothing on the diagonal.
-            Some(b) if alpha != ZERO && a.rows <= LARGEST_MIRRORED.min(4 * a.columns) => {
+            Some((b, Terms::Apart)) => {
+                add(alpha, a, b, beta);
+                add(if is_hermitian { alpha.conj() } else { alpha }, b, a, ONE);
+            }
+            Some((b, Terms::Mirrored)) => {
                 let term = self.temporary(c.view.element, c.shape());
                 self.multiply(alpha, a, b.t().conj_if(is_hermitian), ZERO, *term);
                 self.combine_in(c.band, ONE, *term, beta, c.view);
                 self.combine_in(c.band, ONE, term.t().conj_if(is_hermitian), ONE, c.view);
             }
-            Some(b) => {
-                add(alpha, a, b, beta);
-                add(if is_hermitian { alpha.conj() } else { alpha }, b, a, ONE);
+            Some((b, Terms::Joined)) => {
+                // `[alpha a, b]` and `[b, alpha a]` share their `b`.
+                let (all, depth) = (self.temporary(a.element, [a.rows, 3 * a.columns]), a.columns);
+                let part = |first: usize, count: usize| {
+                    all.columns(first * depth..(first + count) * depth)
+                };
+                self.combine(alpha, a, ZERO, part(0, 1));
+                self.copy(b, part(1, 1));
+                self.copy(part(0, 1), part(2, 1));
+                add(ONE, part(0, 2), part(1, 2), beta);
             }
         }
         if is_hermitian && (beta != ONE || alpha != ZERO && !a.is_empty()) {

@@ -48,9 +48,8 @@ pub fn real_givens(a: f64, b: f64) -> [f64; 4] {
 
 /// The modified rotation that zeroes the second element of `(√d1 x1, √d2 y1)`. Returns the new `[d1, d2, x1]`, and
 /// the BLAS's five parameters: a flag, then `h11, h21, h12, h22` where the flag does not imply them.
-#[inline]
+#[inline(always)]
 pub fn modified_givens([d1, d2, x1]: [f64; 3], y1: f64) -> ([f64; 3], [f64; 5]) {
-    const STEP: f64 = 4096.0;
     const NO_ROTATION: ([f64; 3], [f64; 5]) = ([0.0; 3], [-1.0, 0.0, 0.0, 0.0, 0.0]);
     let (p1, p2) = (d1 * x1, d2 * y1);
     if d1 < 0.0 {
@@ -70,18 +69,9 @@ pub fn modified_givens([d1, d2, x1]: [f64; 3], y1: f64) -> ([f64; 3], [f64; 5]) 
     }
     let (weights, x) = if keeps_order { ([d1, d2], x1) } else { ([d2, d1], y1) };
     let (mut weights, mut x) = (weights.map(|weight| weight / determinant), x * determinant);
-    let mut is_rescaled = false;
-    for (row, weight) in weights.iter_mut().enumerate() {
-        while weight.is_finite()
-            && *weight != 0.0
-            && (weight.abs() <= STEP.powi(-2) || weight.abs() >= STEP.powi(2))
-        {
-            let factor = if weight.abs() < 1.0 { STEP.recip() } else { STEP };
-            *weight /= factor * factor;
-            rows[row] = rows[row].map(|entry| entry * factor);
-            x *= if row == 0 { factor } else { 1.0 };
-            is_rescaled = true;
-        }
+    let is_rescaled = is_extreme(weights[0]) || is_extreme(weights[1]);
+    if is_rescaled {
+        (weights, x, rows) = rescaled(weights, x, rows);
     }
     let [[h11, h12], [h21, h22]] = rows;
     let parameters = match (is_rescaled, keeps_order) {
@@ -90,6 +80,33 @@ pub fn modified_givens([d1, d2, x1]: [f64; 3], y1: f64) -> ([f64; 3], [f64; 5]) 
         (false, false) => [1.0, h11, 0.0, 0.0, h22],
     };
     ([weights[0], weights[1], x], parameters)
+}
+
+/// The factor by which the BLAS keeps the square roots of a modified rotation's weights in range.
+const STEP: f64 = 4096.0;
+
+#[inline]
+fn is_extreme(weight: f64) -> bool {
+    (weight.abs() <= STEP.powi(-2) || weight.abs() >= STEP.powi(2))
+        && weight.is_finite()
+        && weight != 0.0
+}
+
+#[cold]
+fn rescaled(
+    mut weights: [f64; 2],
+    mut x: f64,
+    mut rows: [[f64; 2]; 2],
+) -> ([f64; 2], f64, [[f64; 2]; 2]) {
+    for (row, weight) in weights.iter_mut().enumerate() {
+        while is_extreme(*weight) {
+            let factor = if weight.abs() < 1.0 { STEP.recip() } else { STEP };
+            *weight /= factor * factor;
+            rows[row] = rows[row].map(|entry| entry * factor);
+            x *= if row == 0 { factor } else { 1.0 };
+        }
+    }
+    (weights, x, rows)
 }
 
 /// The matrix, by rows, that five parameters stand for; `None` for the identity.

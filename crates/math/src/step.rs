@@ -1,5 +1,7 @@
 //! What an engine's elementwise kernels are asked to do, and what its reductions answer.
 
+use std::ops::Range;
+
 use crate::element::ZERO;
 use crate::kernels::Scale;
 use crate::kernels::elementwise::{Action, Formula};
@@ -44,6 +46,17 @@ impl Step {
             source,
             target,
             band: if turns { band.t() } else { band },
+        }
+    }
+
+    /// The same on some rows of some columns.
+    #[inline(always)]
+    pub(crate) fn block(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        Self {
+            band: self.band.from(rows.start, columns.start),
+            source: self.source.block(rows.clone(), columns.clone()),
+            target: self.target.block(rows, columns),
+            ..*self
         }
     }
 

@@ -266,13 +266,14 @@ impl View {
         [self.row_step as i64 * parts, self.column_step as i64 * parts]
     }
 
+    #[inline(always)]
     fn address(&self, row: usize, column: usize) -> *mut u8 {
         assert!(row < self.rows && column < self.columns, "the element is out of range");
         self.moved(row as isize * self.row_step + column as isize * self.column_step).start
     }
 
     /// One element of a field, in the host's memory.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize, column: usize) -> Number {
         let address = self.address(row, column);
         // SAFETY: the element belongs to the view, and has this type.
@@ -289,7 +290,7 @@ impl View {
     }
 
     /// Changes one element of a field, in the host's memory.
-    #[inline]
+    #[inline(always)]
     pub fn set(&self, row: usize, column: usize, number: impl Into<Number>) {
         let (address, number) = (self.address(row, column), number.into());
         let number = if self.is_conjugated { number.conj() } else { number };

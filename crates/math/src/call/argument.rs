@@ -77,6 +77,9 @@ impl Argument {
     /// Whether two of its elements share a place. Each axis must step over all the shorter steps.
     pub(super) fn overlaps(&self) -> bool {
         let View { rows, columns, row_step, column_step, batch_step, .. } = self.operand.memory();
+        if self.count.is_none() && row_step == 1 && (columns == 1 || column_step >= rows as isize) {
+            return false;
+        }
         let mut axes =
             [(row_step, rows), (column_step, columns), (batch_step, self.count.unwrap_or(1))];
         axes.sort_unstable_by_key(|(step, _)| step.unsigned_abs());

@@ -25,7 +25,8 @@ impl Tiles {
     #[inline(always)]
     fn part(&self, rows: &Range<usize>, columns: Range<usize>) -> Self {
         let (element, height) = (self.c.element, tile_height(self.c.element));
-        let offset = (rows.start >> height.ilog2()) * self.panel_step + (rows.start & (height - 1));
+        let offset = (rows.start >> height.ilog2()) * self.panel_step.unwrap_or(height)
+            + (rows.start & (height - 1));
         let a = View { start: self.a.start.wrapping_add(offset * element.bytes()), ..self.a };
         Self {
             a,

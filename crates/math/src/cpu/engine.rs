@@ -1,12 +1,14 @@
 //! The CPU as an engine, and the launches of its elementwise kernels and reductions.
 
+use seamweld_device::ALIGNMENT;
 use seamweld_kernel::ir::MAX_LANES;
 
 use super::code::Kernels;
 use super::{Cpu, Temporary};
-use crate::engine::Engine;
+use crate::engine::{Engine, Terms};
 use crate::kernels::elementwise::{Action, Elementwise, Walk};
 use crate::kernels::reduce::{Reduce, Reduction};
+use crate::kernels::tiny;
 use crate::operand::Band;
 use crate::step::{Step, Tally};
 use crate::{Element, Number, Operand, View};
@@ -15,9 +17,28 @@ use crate::{Element, Number, Operand, View};
 const PIECE: usize = 16 << 10;
 /// So few elements are transposed sooner one by one than in squares of registers.
 const MOST_BY_ELEMENTS: usize = 36;
+/// In a deeper product, a second pass over the result hardly shows.
+const MOST_JOINED: usize = 64;
+/// From this size on, a vector's stores are worth a second launch that aligns them.
+const LEAST_ALIGNED_BYTES: usize = 24 << 10;
+/// A strided element takes as long as so many bytes of a contiguous vector.
+const STRIDED_BYTES: usize = 16;
+/// Beyond the L2 cache, vectors that straddle two lines stream up to a third slower than half vectors do.
+const LEAST_FAR_BYTES: usize = 4 << 20;
+const FAR_VECTOR_BYTES: usize = 32;
 
 impl Engine for Cpu {
     type Temporary = Temporary;
+
+    #[inline]
+    fn terms_of(self, a: &View) -> Terms {
+        let [order, depth] = a.shape();
+        match Terms::mirrored_if_cached(a.shape()) {
+            Terms::Mirrored if order.max(depth) <= tiny::SIDE / a.element.parts() => Terms::Apart,
+            Terms::Apart if depth <= MOST_JOINED => Terms::Joined,
+            terms => terms,
+        }
+    }
 
     #[inline(always)]
     fn temporary(self, element: Element, shape: [usize; 2]) -> Temporary {
@@ -26,27 +47,26 @@ impl Engine for Cpu {
 
     #[inline(always)]
     fn step(self, step: &Step) {
-        let View { rows, columns, row_step, element, .. } = step.target;
-        let cpu = self.streaming(2 * rows * columns * element.bytes());
-        // With a step of zero, each element is worked on after the one before.
-        if cpu.threads == 1 || row_step == 0 || step.source.row_step == 0 {
-            return launch(step);
+        if step.target.len() * step.target.element.bytes() < LEAST_ALIGNED_BYTES {
+            return launch(MAX_LANES, step);
         }
-        cpu.share(&{ *step });
+        self.long_step(&{ *step });
     }
 
     #[inline(always)]
     fn reduce(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
         let length = vectors[0].rows;
         if length <= PIECE {
-            return reduce_piece(reduction, vectors, factor, 0);
+            return reduce_piece(reduction, vectors, factor, (0, MAX_LANES));
         }
         self.reduce_in_pieces(reduction, [{ vectors[0] }, { vectors[1] }], factor)
     }
 
     #[inline]
     fn product(self, band: Band, alpha: Number, factors: [&Operand; 2], beta: Number, c: View) {
-        if !Self::multiply_copies_if_small(band, alpha, factors, beta, c) {
+        if !Self::multiply_if_tiny(band, alpha, factors, beta, c)
+            && !Self::multiply_copies_if_small(band, alpha, factors, beta, c)
+        {
             self.multiply_large(band, alpha, factors, beta, c);
         }
     }
@@ -80,33 +100,44 @@ impl Engine for Cpu {
 }
 
 impl Cpu {
-    fn share(self, step: &Step) {
-        let [rows, columns] = step.target.shape();
-        let by_columns = columns >= 32 * self.threads || columns > rows;
-        self.split(if by_columns { columns } else { rows }, 16, |range| {
+    fn long_step(self, step: &Step) {
+        let (Step { source, target, .. }, bytes) =
+            (step, step.target.len() * step.target.element.bytes());
+        let is_far = bytes >= LEAST_FAR_BYTES && source.element == target.element;
+        let lanes = if is_far {
+            (FAR_VECTOR_BYTES / target.element.real().bytes()).min(MAX_LANES)
+        } else {
+            MAX_LANES
+        };
+        let cpu = self.streaming(2 * bytes);
+        // With a step of zero, each element is worked on after the one before.
+        if cpu.threads == 1 || target.row_step == 0 || source.row_step == 0 {
+            return launch_aligned(lanes, step);
+        }
+        let [rows, columns] = target.shape();
+        let by_columns = columns >= 32 * cpu.threads || columns > rows;
+        cpu.split(if by_columns { columns } else { rows }, 16, |range| {
             let (rows, columns) = if by_columns { (0..rows, range) } else { (range, 0..columns) };
-            let [source, target] =
-                [step.source, step.target].map(|view| view.block(rows.clone(), columns.clone()));
-            launch(&Step {
-                source,
-                target,
-                band: step.band.from(rows.start, columns.start),
-                ..*step
-            });
+            launch_aligned(lanes, &step.block(rows, columns));
         });
     }
 
     fn reduce_in_pieces(self, reduction: Reduction, vectors: [View; 2], factor: f64) -> Tally {
         let length = vectors[0].rows;
-        let (count, cpu) =
-            (length.div_ceil(PIECE), self.streaming(length * reduction.element.bytes()));
+        let is_dense = vectors.iter().all(View::has_dense_columns);
+        let each = if is_dense { reduction.element.bytes() } else { STRIDED_BYTES };
+        let (count, cpu) = (length.div_ceil(PIECE), self.streaming(length * each));
+        let is_far =
+            length * reduction.element.bytes() >= LEAST_FAR_BYTES && !reduction.is_search();
+        let lanes =
+            if is_far { FAR_VECTOR_BYTES / reduction.element.real().bytes() } else { MAX_LANES };
         let piece = |index: usize| {
             let rows = index * PIECE..length.min((index + 1) * PIECE);
             reduce_piece(
                 reduction,
                 vectors.map(|vector| vector.rows(rows.clone())),
                 factor,
-                rows.start,
+                (rows.start, lanes),
             )
         };
         let whole = if cpu.threads == 1 {
@@ -118,10 +149,25 @@ impl Cpu {
     }
 }
 
+/// Does the start of a vector apart, so that no later store straddles two cache lines.
+fn launch_aligned(lanes: usize, step: &Step) {
+    let Step { source, target, .. } = step;
+    let head = target.start.addr().wrapping_neg() % ALIGNMENT / target.element.bytes();
+    if target.columns > 1
+        || target.row_step != 1
+        || source.row_step != 1
+        || !(1..target.rows).contains(&head)
+    {
+        return launch(lanes, step);
+    }
+    walk(Walk::Dense, lanes, &step.block(0..head, 0..1));
+    walk(Walk::Dense, lanes, &step.block(head..target.rows, 0..1));
+}
+
 #[inline(always)]
-fn launch(step: &Step) {
+fn launch(lanes: usize, step: &Step) {
     if step.source.has_dense_columns() && step.target.has_dense_columns() {
-        walk(Walk::Dense, MAX_LANES, step);
+        walk(Walk::Dense, lanes, step);
     } else {
         launch_scattered(&{ *step });
     }
@@ -170,12 +216,20 @@ fn walk(walk: Walk, lanes: usize, step: &Step) {
 }
 
 #[inline(always)]
-fn reduce_piece(reduction: Reduction, [x, y]: [View; 2], factor: f64, first: usize) -> Tally {
+fn reduce_piece(
+    reduction: Reduction,
+    [x, y]: [View; 2],
+    factor: f64,
+    (first, lanes): (usize, usize),
+) -> Tally {
     static KERNELS: Kernels<Reduce> = Kernels::new();
+    let is_strided = !x.has_dense_columns() || !y.has_dense_columns();
+    let is_short = x.rows * x.element.parts() <= 4;
     let recipe = Reduce {
         reduction,
-        is_strided: !x.has_dense_columns() || !y.has_dense_columns(),
-        is_short: x.rows * x.element.parts() <= 4,
+        is_strided,
+        is_short,
+        lanes: if is_strided || is_short { 4 } else { lanes as u8 },
     };
     let arguments = [
         x.rows as i64,

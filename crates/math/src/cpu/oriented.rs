@@ -56,8 +56,22 @@ impl Oriented {
             Storage::Banded => {
                 (band.below + band.above) as usize * view.element.bytes() <= even / 2
             }
-            _ => view.rows * view.element.bytes() <= even && self.bytes() <= MOST_SLIGHT_BYTES,
+            _ => {
+                view.rows * view.element.bytes() <= even
+                    && (self.bytes() <= MOST_SLIGHT_BYTES || self.column_lanes() > 0)
+            }
         }
+    }
+
+    /// As [`Strips::column_lanes`].
+    #[inline(always)]
+    fn column_lanes(&self) -> usize {
+        let Operand { view, storage, .. } = &self.stored;
+        let is_short = self.is_transposed
+            && self.stored.is_general()
+            && *storage == Storage::Full
+            && view.rows * view.element.bytes() <= target().vector_bytes;
+        if is_short { (view.rows * view.element.parts()).next_power_of_two().max(4) } else { 0 }
     }
 
     /// The form and the first arguments of a kernel that takes these vectors too.
@@ -97,7 +111,11 @@ impl Oriented {
         let (view, (form, [rows, step, below, above])) =
             (&self.stored.view, self.describe([&x, &y]));
         let ([a, b], [c, d]) = (form.element.bits(alpha), form.element.bits(beta));
-        let recipe = Strips { form, scales: [Scale::of(alpha), Scale::of(beta)] };
+        let recipe = Strips {
+            form,
+            scales: [Scale::of(alpha), Scale::of(beta)],
+            column_lanes: self.column_lanes() as u8,
+        };
         let arguments = [rows, step, below, above, view.columns as i64, a, b, c, d];
         // SAFETY: as for a sweep.
         unsafe { KERNELS.run(recipe, [view.start, x.start, y.start], &arguments) };

@@ -52,6 +52,12 @@ pub(super) fn work(element: Element, [rows, columns]: [usize; 2], depth: usize) 
     (rows * columns).saturating_mul(depth * element.bytes() * element.parts())
 }
 
+/// Whether `c` has so few rows that its transpose is sooner made, from the contiguous rows of `b`.
+#[inline(always)]
+pub(super) fn fills_lanes_turned(b: &View, c: &View) -> bool {
+    b.column_step == 1 && c.rows * c.element.parts() <= 8 && c.columns >= 64 && b.rows >= 16
+}
+
 impl Cpu {
     pub(super) fn multiply_large(
         self,
@@ -104,12 +110,7 @@ impl Cpu {
         if is_plain && words == Words::Plain && job.is_better_in_dots() {
             return cpu.by_dots(if c.columns <= c.rows { job } else { job.t() });
         }
-        // Turning the result is less work than turning `a`, and `a` is then streamed once, in place.
-        let is_better_turned = is_plain
-            && a.is_general()
-            && a.view.column_step == 1
-            && !a.view.has_dense_columns()
-            && c.columns <= MOST_TURNED_COLUMNS.min(b.view.rows / 2).min(c.rows / 2);
+        let is_better_turned = is_plain && job.is_better_turned();
         if c.has_dense_columns() && c.element.is_field() && !is_better_turned {
             return cpu.in_blocks(&job);
         }
@@ -209,7 +210,21 @@ impl Job {
             (&self.a.view, &self.b.view, target().vector_bytes / self.c.element.bytes());
         let are_contiguous =
             self.a.is_general() && self.b.is_general() && a.column_step == 1 && b.row_step == 1;
-        are_contiguous && b.rows >= 2 * lanes && 2 * self.c.rows.min(self.c.columns) < lanes
+        // Joining the lanes of a dot takes about as long as three more vectors.
+        are_contiguous
+            && b.rows >= 2 * lanes
+            && 2 * self.c.rows.min(self.c.columns) * (b.rows + 3 * lanes) < lanes * b.rows
+    }
+
+    /// Whether the transposed product reads its first operand in place, and saves more than turning the result takes:
+    /// the turning of a larger `a`, or the idle lanes of a few rows.
+    fn is_better_turned(&self) -> bool {
+        let (a, b, [rows, columns]) = (&self.a.view, &self.b.view, self.c.shape());
+        let spares_turning = self.a.is_general()
+            && a.column_step == 1
+            && !a.has_dense_columns()
+            && columns <= MOST_TURNED_COLUMNS.min(b.rows / 2).min(rows / 2);
+        spares_turning || self.b.is_general() && fills_lanes_turned(b, &self.c)
     }
 
     fn t(self) -> Self {
@@ -260,7 +275,7 @@ impl Job {
                 }
                 tiles = Tiles {
                     a: *packed,
-                    panel_step: height * own.len(),
+                    panel_step: Some(height * own.len()),
                     prefetch: Prefetch::Factors,
                     ..tiles
                 };

@@ -18,8 +18,8 @@ pub(super) struct Tiles {
     pub beta: Number,
     /// The first panel of `a`, which is as tall as a tile.
     pub a: View,
-    /// Elements from one panel to the next.
-    pub panel_step: usize,
+    /// Elements from one panel to the next, unless `a` is not packed.
+    pub panel_step: Option<usize>,
     pub b: View,
     pub c: View,
     /// If `a` is streamed from memory, each of its panels meets all of `b` in turn. Otherwise each strip of `b` meets
@@ -34,12 +34,11 @@ impl Tiles {
     /// A product whose first operand is read where it lies.
     #[inline(always)]
     pub fn in_place(alpha: Number, a: View, b: View, beta: Number, c: View) -> Self {
-        let panel_step = tile_height(c.element);
         Self {
             alpha,
             beta,
             a,
-            panel_step,
+            panel_step: None,
             b,
             c,
             prefetch: Prefetch::Nothing,
@@ -50,15 +49,28 @@ impl Tiles {
 
     pub fn run(&self) {
         let Self { c, .. } = self;
-        let height = tile_height(c.element);
+        let height = self.height();
         for [row, panels, rows] in runs(c.rows, height) {
             let widest = Shape::widest(target(), c.element, rows);
-            let a_offset = (row >> height.ilog2()) * self.panel_step;
+            let a_offset = self.panel_step.map_or(row, |step| (row >> height.ilog2()) * step);
             for [column, strips, columns] in runs(c.columns, widest.columns.into()) {
                 let shape = Shape { columns: columns as u8, words: self.words, ..widest };
                 self.launch(shape, [rows, a_offset, row, column], [panels, strips]);
             }
         }
+    }
+
+    /// The rows of a tile. One of three vectors has more columns than one of four, which may save a narrow last strip
+    /// or a short last panel.
+    fn height(&self) -> usize {
+        let (Self { c, .. }, vector_bytes) = (self, target().vector_bytes);
+        let (tallest, sums) = (tile_height(c.element), c.columns * c.element.parts());
+        let vectors = (c.rows * c.element.bytes() + vector_bytes - 1) >> vector_bytes.ilog2();
+        let saves = sums <= 16 && sums.div_ceil(8) < sums.div_ceil(6) || matches!(vectors, 5 | 9);
+        let can = self.panel_step.is_none()
+            && tallest * c.element.bytes() == 4 * vector_bytes
+            && vectors > 4;
+        if can && saves { tallest / 4 * 3 } else { tallest }
     }
 
     #[inline(always)]
@@ -78,7 +90,8 @@ impl Tiles {
         let head = [rows as i64, b.rows as i64, a.steps()[1], depth_step, b_step, c_step];
         arguments[..6].copy_from_slice(&head);
         arguments[6..10].copy_from_slice(&[alpha_re, alpha_im, beta_re, beta_im]);
-        let down = [panels as i64, self.panel_step as i64 * parts, 0, rows as i64 * parts];
+        let down =
+            [panels as i64, self.panel_step.unwrap_or(rows) as i64 * parts, 0, rows as i64 * parts];
         let width = i64::from(shape.columns);
         let across = [strips as i64, 0, b_step * width, c_step * width];
         let [a_batch, b_batch, c_batch] = [a, b, c].map(|view| view.batch_step as i64 * parts);

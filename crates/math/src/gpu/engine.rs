@@ -4,7 +4,7 @@ use super::{Gpu, Temporary};
 use crate::call::{Call, Outcome};
 use crate::cpu::pieces;
 use crate::element::{ONE, ZERO};
-use crate::engine::Engine;
+use crate::engine::{Engine, Terms};
 use crate::kernels::blocks::{Blocks, Cut, SQUARE, THREADS};
 use crate::kernels::reduce::Reduction;
 use crate::operand::{Band, Storage};
@@ -42,6 +42,10 @@ impl Engine for Gpu {
 
     fn temporary(self, element: Element, shape: [usize; 2]) -> Temporary {
         self.allocate(element, shape)
+    }
+
+    fn terms_of(self, a: &View) -> Terms {
+        Terms::mirrored_if_cached(a.shape())
     }
 
     fn step(self, step: &Step) {

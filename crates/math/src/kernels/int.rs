@@ -117,13 +117,16 @@ impl Place {
 
     /// Elements that are `step` parts apart, in a kernel of four lanes.
     pub fn gather(self, step: Int) -> Lanes {
-        let (parts, real) = (self.element.parts(), Self { element: self.element.real(), ..self });
-        let part = |lane: usize| real.at(step * (lane / parts) + lane % parts).splat();
+        if self.element.is_complex() {
+            let [low, high] = [0, 1].map(|at| self.at(step * at).load(Some(Lanes::between(0, 2))));
+            return low.shuffle(high, |lane| lane / 2 * 2 + lane);
+        }
+        let part = |lane: usize| self.at(step * lane).splat();
         // Any lane of a splat will do, and these patterns are one instruction each.
-        let pattern = if real.element.bytes() == 8 { [0, 4, 2, 6] } else { [0, 4, 1, 5] };
+        let pattern = if self.element.bytes() == 8 { [0, 4, 2, 6] } else { [0, 4, 1, 5] };
         let [low, high] =
             [0, 2].map(|first| part(first).shuffle(part(first + 1), |lane| pattern[lane]));
-        Lanes::new(low.shuffle(high, |lane| lane / 2 * 4 + lane).vector, self.element)
+        low.shuffle(high, |lane| lane / 2 * 4 + lane)
     }
 
     /// Stores the first element of `lanes`.

@@ -30,12 +30,17 @@ pub mod reflect;
 mod rejection;
 #[cfg(feature = "lapack")]
 pub mod rotate;
+#[cfg(feature = "lapack")]
+pub mod secular;
 pub mod stored;
 #[cfg(feature = "rng")]
 pub mod stream;
 pub mod strip;
 pub mod sweep;
 pub mod tile;
+pub mod tiny;
+#[cfg(feature = "lapack")]
+pub mod tiny_factor;
 pub mod triangular;
 
 use std::cell::RefCell;

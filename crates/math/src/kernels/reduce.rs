@@ -220,16 +220,17 @@ impl Walk<'_> {
 pub struct Reduce {
     pub reduction: Reduction,
     pub is_strided: bool,
-    /// Whether four lanes serve, since they are sooner joined.
+    /// Whether the vector has only a few elements.
     pub is_short: bool,
+    /// The most lanes that are of use. Fewer are sooner joined, and a strided vector takes four.
+    pub lanes: u8,
 }
 
 impl Recipe for Reduce {
     fn write(self, target: Target) -> Kernel {
-        let Self { reduction, is_strided, is_short } = self;
+        let Self { reduction, is_strided, is_short, lanes } = self;
         let Reduction { measure, element, field } = reduction;
-        let width =
-            if is_strided || is_short { 4 } else { target.vector_bytes / field.real().bytes() };
+        let width = (target.vector_bytes / field.real().bytes()).min(lanes.into());
         write(Builder::for_target(width, target), || {
             let (vectors, out) = ([element; 2].map(buffer), buffer(field.real()));
             let ([length, steps @ ..], parts) = (arguments::<3>(), element.parts());

@@ -3,12 +3,12 @@
 //! A [sweep](super::sweep) adds each few columns to the result in memory, and waits for its own stores where they are
 //! short. This has no such wait, and can work in place, but it masks every load and reads a symmetric matrix twice.
 
-use seamweld_kernel::{Kernel, Target};
+use seamweld_kernel::{Builder, Kernel, Target};
 
 use super::stored::{Form, Stored};
 use super::{
     Beside, Int, Lanes, Place, Recipe, Scale, arguments, buffer, fold, fold_groups, lanes, repeat,
-    write_for,
+    write,
 };
 use crate::Structure;
 
@@ -20,6 +20,8 @@ use crate::Structure;
 pub struct Strips {
     pub form: Form,
     pub scales: [Scale; 2],
+    /// If the transpose of a whole matrix is meant, and so many lanes hold a column; and else zero.
+    pub column_lanes: u8,
 }
 
 struct Product {
@@ -34,7 +36,9 @@ struct Product {
 impl Recipe for Strips {
     fn write(self, target: Target) -> Kernel {
         let Form { element, structure, is_lower, is_transposed, .. } = self.form;
-        write_for(target, element, || {
+        let widest = target.vector_bytes / element.real().bytes();
+        let width = if self.column_lanes == 0 { widest } else { self.column_lanes.into() };
+        write(Builder::for_target(width, target), || {
             let (a, [x, y], [columns]) =
                 (Stored::new(self.form), [element; 2].map(buffer), arguments());
             let ([alpha, beta], parts) =
@@ -48,6 +52,7 @@ impl Recipe for Strips {
                 let mask = Some(Lanes::between(0, (length - top) * parts));
                 let mut total = match is_transposed {
                     _ if structure.is_mirrored() => product.of_rows(top) + product.of_columns(top),
+                    true if self.column_lanes > 0 => product.of_short_columns(top),
                     true => product.of_columns(top),
                     false => product.of_rows(top),
                 };
@@ -136,6 +141,17 @@ impl Product {
             Lanes::join_parts(&sums[column * self.parts..][..self.parts], form.is_conjugated)
         });
         (a + b) + (c + d)
+    }
+
+    /// As [`Self::of_columns`] with no loop, where each column is one vector. The last may come several times.
+    fn of_short_columns(&self, left: Int) -> Lanes {
+        let mask = Some(Lanes::between(0, self.a.rows * self.parts));
+        let x = self.x.load(mask);
+        let product = |column: usize| {
+            let column = self.a.column((left + column).min(self.columns - 1));
+            column.load(mask).conj_if(self.a.form.is_conjugated) * x
+        };
+        Lanes::sum_each(&(0..self.height).map(product).collect::<Vec<_>>())
     }
 
     /// The products of `x` with the stored columns from `left` on.

@@ -1,10 +1,11 @@
 //! Positive definite and triangular matrices.
 
-use super::{first_zero, hermitian, lower, run_panel};
+use super::{first_zero, hermitian, is_tiny, lower, run_panel, run_tiny};
 use crate::cpu::{Cpu, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::panel::Task;
+use crate::kernels::tiny_factor::Job;
 use crate::operand::Band;
 use crate::{Operand, Structure, Triangle, View};
 
@@ -37,6 +38,9 @@ impl Cpu {
     }
 
     fn cholesky_lower(self, a: View) -> usize {
+        if is_tiny(a) {
+            return run_tiny(Job::Cholesky, a, &mut []).map_or(0, |index| index + 1);
+        }
         if a.rows <= LARGEST_BLOCK {
             let is_spread = a.rows > 16 && a.column_step as usize * a.element.bytes() > 1024;
             // SAFETY: this task uses no second buffer.
@@ -67,7 +71,9 @@ impl Cpu {
     pub fn invert_cholesky(self, a: &Operand) -> usize {
         let a = stored_lower(a);
         let info = first_zero(a);
-        if info == 0 {
+        if info == 0 && is_tiny(a) {
+            run_tiny(Job::InvertCholesky, a, &mut []);
+        } else if info == 0 {
             self.invert_lower(a);
             self.square_lower(a);
         }

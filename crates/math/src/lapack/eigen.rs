@@ -11,7 +11,7 @@ use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::reflect::Job;
 use crate::operand::Band;
-use crate::{Element, Number, Operand, Pencil, Structure, Triangle, View};
+use crate::{Number, Operand, Pencil, Structure, Triangle, View};
 
 /// How many columns are reduced before the rest is brought up to date.
 const BLOCK: usize = 32;
@@ -115,10 +115,9 @@ impl Cpu {
         let (epsilon, real) = (a.element.epsilon(), vectors.map(|vectors| vectors.part(0)));
         let converged = match real {
             Some(real) if order > MOST_UNDIVIDED => {
-                let wide = self.temporary(Element::F64, a.shape());
-                self.clear(*wide);
-                let converged = self.divide(&mut d, &mut e, epsilon, *wide);
-                self.copy(*wide, real);
+                let q = self.zeros(real.element, a.shape());
+                let converged = self.divide_tridiagonal(&mut d, &mut e, *q);
+                self.copy(*q, real);
                 converged
             }
             _ => diagonalise(&mut d, &mut e, epsilon, Follower::new(self, real)),

@@ -146,13 +146,19 @@ pub(super) fn diagonalise(
 }
 
 /// Leaves the singular values of a normalised upper bidiagonal matrix in `d`, descending. Returns whether it
-/// converged.
+/// converged. The matrix may have one more column than `rows`, whose element of `d` is zero and whose vector stays last.
 pub(super) fn singular_values(
     d: &mut [f64],
     e: &mut [f64],
+    rows: usize,
     epsilon: f64,
     [mut left, mut right]: [Option<Follower>; 2],
 ) -> bool {
+    let columns = d.len();
+    if columns > rows {
+        split_at_zero(d, e, rows, (0..rows).rev(), |at, turn| turn.follow(&mut right, [at, rows]));
+    }
+    let d = &mut d[..rows];
     let converged = deflate(d, e, epsilon, |first, d, e| {
         match d.iter().position(|x| x.abs() <= f64::EPSILON.powi(2)) {
             Some(zero) if zero < e.len() => {
@@ -169,11 +175,12 @@ pub(super) fn singular_values(
             }),
         }
     });
-    for (vectors, takes_signs) in [(left, false), (right, true)] {
+    for (vectors, is_right) in [(left, false), (right, true)] {
         if let Some(vectors) = vectors {
             let order = ascending(&d.iter().map(|value| -value.abs()).collect::<Vec<_>>());
-            let sign = |from: usize| if takes_signs { d[from].signum() } else { 1.0 };
-            vectors.finish(order.into_iter().map(|from| (from, sign(from))));
+            let sign = |from: usize| if is_right { d[from].signum() } else { 1.0 };
+            let extra = (rows..columns).filter(|_| is_right).map(|from| (from, 1.0));
+            vectors.finish(order.into_iter().map(|from| (from, sign(from))).chain(extra));
         }
     }
     d.iter_mut().for_each(|value| *value = value.abs());

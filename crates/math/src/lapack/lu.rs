@@ -1,12 +1,14 @@
 //! Gaussian elimination with partial pivoting. Pivots count from 1: row `i` was exchanged with row `pivots[i] - 1`.
 
-use super::{first_zero, run_panel, unit_lower, upper};
+use super::{first_zero, is_tiny, run_panel, run_tiny, unit_lower, upper};
 use crate::View;
 use crate::cpu::code::target;
 use crate::cpu::{Cpu, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::panel::Task;
+use crate::kernels::tiny;
+use crate::kernels::tiny_factor::Job;
 use crate::operand::Band;
 
 /// From so many vectors on, a column is tall.
@@ -16,7 +18,9 @@ impl Cpu {
     /// `getrf`: `a = p l u`.
     pub fn lu(self, a: View, pivots: &mut [i32]) -> usize {
         assert!(pivots.len() == a.rows.min(a.columns), "there is a pivot for each step");
-        if !a.is_empty() {
+        if is_tiny(a) {
+            run_tiny(Job::Lu, a, pivots);
+        } else if !a.is_empty() {
             self.updating(a, |a| self.eliminate(a, pivots));
         }
         first_zero(a)
@@ -99,7 +103,15 @@ impl Cpu {
     /// `getri`: replaces the factors in `a` with the inverse.
     pub fn invert_lu(self, a: View, pivots: &[i32]) -> usize {
         let info = first_zero(a);
-        if info == 0 {
+        if info == 0 && is_tiny(a) {
+            let mut places: [i32; tiny::SIDE] = std::array::from_fn(|column| column as i32);
+            let places = &mut places[..a.rows];
+            pivots
+                .iter()
+                .enumerate()
+                .for_each(|(row, &pivot)| places.swap(row, pivot as usize - 1));
+            run_tiny(Job::InvertLu, a, places);
+        } else if info == 0 {
             let (factor, below) = (self.temporary(a.element, a.shape()), Band::LOWER.strict());
             self.copy_in(below, a, *factor);
             self.scale_in(below, ZERO, a);

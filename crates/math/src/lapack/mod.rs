@@ -14,19 +14,23 @@ mod indefinite;
 mod iterate;
 mod least_squares;
 mod lu;
+mod merge;
 mod reflectors;
+mod secular;
 mod svd;
 mod unblocked;
 
 pub use reflectors::Reflectors;
 
-use crate::cpu::Cpu;
 use crate::cpu::code::Kernels;
+use crate::cpu::{Cpu, Temporary};
 use crate::element::ONE;
 use crate::engine::Engine;
 use crate::kernels::panel::{Panel, Task};
+use crate::kernels::tiny;
+use crate::kernels::tiny_factor::{Job, Square};
 use crate::operand::Band;
-use crate::{Operand, Structure, Triangle, View};
+use crate::{Element, Operand, Structure, Triangle, View};
 
 /// Does `task` on `panel` from column or pivot `first` on, and returns where it ended early, if it did.
 ///
@@ -41,6 +45,26 @@ unsafe fn run_panel(task: Task, panel: View, other: *mut u8, first: usize) -> Op
     let fault = unsafe {
         KERNELS.run(Panel { task, element: panel.element }, [panel.start, other], &arguments)
     };
+    fault.map(|fault| fault.detail as usize)
+}
+
+fn is_tiny(a: View) -> bool {
+    a.rows == a.columns && (1..=tiny::SIDE).contains(&a.rows)
+}
+
+/// Does `job` on a tiny matrix, and returns where it ended early, if it did.
+#[inline(always)]
+fn run_tiny(job: Job, a: View, integers: &mut [i32]) -> Option<usize> {
+    static KERNELS: Kernels<Square> = Kernels::new();
+    let is_inside = |&column: &i32| (0..a.rows).contains(&(column as usize));
+    let fits = match job {
+        Job::Cholesky | Job::InvertCholesky => true,
+        _ => integers.len() == a.rows && (job == Job::Lu || integers.iter().all(is_inside)),
+    };
+    assert!(fits && is_tiny(a) && a.element.is_field(), "it is no tiny problem");
+    let recipe = Square { job, element: a.element, order: a.rows as u8 };
+    // SAFETY: the kernel touches the matrix, and the integers that were just checked.
+    let fault = unsafe { KERNELS.run(recipe, [a.start, integers.as_mut_ptr().cast()], &a.steps()) };
     fault.map(|fault| fault.detail as usize)
 }
 
@@ -73,6 +97,12 @@ fn reals(x: View) -> Vec<f64> {
 }
 
 impl Cpu {
+    fn zeros(self, element: Element, shape: [usize; 2]) -> Temporary {
+        let zeros = self.temporary(element, shape);
+        self.clear(*zeros);
+        zeros
+    }
+
     fn set_identity(self, a: View) {
         self.clear(a);
         (0..a.rows.min(a.columns)).for_each(|index| a.set(index, index, ONE));

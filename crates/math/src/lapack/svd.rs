@@ -1,11 +1,12 @@
 //! The singular value decomposition.
 
+use super::divide::MOST_UNDIVIDED;
 use super::follower::Follower;
 use super::iterate::{normalise, singular_values};
 use super::{Reflectors, reals, upper};
-use crate::View;
 use crate::cpu::Cpu;
 use crate::engine::Engine;
+use crate::{Element, View};
 
 impl Cpu {
     /// `gesvd`: `a = u diag(values) vt`, with the values descending. `u` has no columns, one for each value, or is
@@ -50,9 +51,12 @@ impl Cpu {
         let scale = normalise(&mut d, &mut e);
         let sides = [u, vt.adjoint()];
         let leading = sides.map(|side| (!side.is_empty()).then(|| side.block(0..order, 0..order)));
-        let followers =
-            leading.map(|vectors| Follower::new(self, vectors.map(|vectors| vectors.part(0))));
-        let converged = singular_values(&mut d, &mut e, real.epsilon(), followers);
+        let converged = self.svd_of_bidiagonal(
+            &mut d,
+            &mut e,
+            real,
+            leading.map(|side| side.map(|vectors| vectors.part(0))),
+        );
         d.iter().enumerate().for_each(|(at, value)| values.set(at, 0, value * scale));
         for (side, vectors) in
             sides.into_iter().enumerate().filter(|(_, vectors)| !vectors.is_empty())
@@ -63,6 +67,33 @@ impl Cpu {
                 &Reflectors::of_bidiagonal(a, taus.column(side), count, side == 1),
                 vectors,
             );
+        }
+        converged
+    }
+
+    /// Leaves the singular values of a normalised matrix in `d`, descending. Returns whether it converged.
+    fn svd_of_bidiagonal(
+        self,
+        d: &mut [f64],
+        e: &mut [f64],
+        real: Element,
+        sides: [Option<View>; 2],
+    ) -> bool {
+        let order = d.len();
+        // Rotations of narrow numbers cost half as much, and the secular equations no less.
+        if order * real.bytes() <= MOST_UNDIVIDED * size_of::<f64>()
+            || sides.iter().all(Option::is_none)
+        {
+            let followers = sides.map(|vectors| Follower::new(self, vectors));
+            return singular_values(d, e, order, real.epsilon(), followers);
+        }
+        let (u, v) = (sides[0].map(|_| self.zeros(real, [order; 2])), self.zeros(real, [order; 2]));
+        let converged = self.divide_bidiagonal(d, e, order, u.as_deref().copied(), *v);
+        d.reverse();
+        for (ascending, side) in [u, Some(v)].iter().zip(sides) {
+            if let (Some(ascending), Some(side)) = (ascending, side) {
+                self.copy(ascending.flip_columns(), side);
+            }
         }
         converged
     }

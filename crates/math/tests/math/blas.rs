@@ -6,6 +6,7 @@ use crate::support::*;
 
 suite!(
     vectors,
+    long_vectors,
     extreme_norms,
     first_extremes,
     matrix_and_vector,
@@ -71,6 +72,29 @@ fn vectors<T: Field>(bench: &Bench) {
         first.assert_is(&combined(a, &y, b, &x), 0);
         queue.copy(second.get(), first.get_mut()).unwrap();
         first.assert_is(&y, 0);
+    }
+}
+
+/// Beyond the caches, from several places in a cache line. Small integers make the results exact.
+fn long_vectors<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu {
+        return;
+    }
+    let (length, number) =
+        ((4 << 20) / size_of::<T>() + 37, |x: usize| T::from_number((x as f64).into()));
+    let x: Vec<T> = (0..length).map(|at| number(at % 3)).collect();
+    for skipped in [0, 1, 3] {
+        let mut y = vec![number(1); skipped + length + 1];
+        bench.queue.axpy(number(2), &x[..], &mut y[skipped..][..length]).unwrap();
+        let expected = |at: usize| {
+            if (skipped..skipped + length).contains(&at) { 1 + (at - skipped) % 3 * 2 } else { 1 }
+        };
+        assert!(y.iter().enumerate().all(|(at, y)| y.number() == number(expected(at)).number()));
+        let sum: usize = (0..length).map(|at| at % 3 * expected(at + skipped)).sum();
+        assert_eq!(
+            bench.queue.dot(&x[..], &y[skipped..][..length]).unwrap().number(),
+            number(sum).number()
+        );
     }
 }
 
@@ -161,9 +185,11 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
             }
         }
     };
-    for shape in bench.cases(0, &[[7, 3001], [30, 1201]]) {
+    for shape in bench.cases(0, &[[7, 3001], [30, 1201], [2, 77]]) {
         let wide = Dense::random::<T>(shape[0], shape[1]);
-        check(bench.matrix::<T>(&wide, Order::ColumnMajor).get(), &wide, 1, false);
+        let stored = bench.matrix::<T>(&wide, Order::ColumnMajor);
+        check(stored.get(), &wide, 1, false);
+        check(stored.get().adjoint(), &wide.adjoint(), 1, false);
     }
     let has_bands = bench.has::<T>(&[Routine::Gbmv], 1);
     let in_band = |a: &Dense, [below, above]: [usize; 2]| {
@@ -293,6 +319,10 @@ fn products<T: Field>(bench: &Bench) {
         [130, 141, 530],
         [3, 2, 2500],
         [301, 3, 70],
+        [5, 6, 4],
+        [3, 150, 20],
+        [75, 7, 37],
+        [37, 37, 37],
         [1100, 70, 33],
         [400, 390, 50],
     ];
@@ -344,9 +374,10 @@ fn products<T: Field>(bench: &Bench) {
 
 fn structured_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a)) = (&bench.queue, scalar::<T>(0.5, -2.0));
-    for (([rows, others], side), (triangle, structure)) in
-        pairs(pairs(bench.cases(1, &[[6, 3], [290, 75]]), SIDES), pairs(TRIANGLES, MIRRORS))
-    {
+    for (([rows, others], side), (triangle, structure)) in pairs(
+        pairs(bench.cases(1, &[[6, 3], [37, 21], [290, 75]]), SIDES),
+        pairs(TRIANGLES, MIRRORS),
+    ) {
         let (square, other) = (
             Dense::random::<T>(rows, rows).only(triangle, f64::NAN),
             Dense::random::<T>(rows, others),

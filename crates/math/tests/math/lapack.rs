@@ -5,6 +5,7 @@ use seamweld_math::*;
 use crate::support::*;
 
 suite!(
+    hard_singular_values,
     lu,
     cholesky,
     small_batches,
@@ -18,9 +19,19 @@ suite!(
     singular_values
 );
 
-const ORDERS: [usize; 4] = [7, 1, 33, 150];
-const SHAPES: [[usize; 2]; 8] =
-    [[7, 7], [1, 4], [40, 19], [3, 70], [20, 450], [90, 150], [140, 131], [300, 70]];
+const ORDERS: [usize; 7] = [7, 1, 2, 5, 6, 33, 150];
+const SHAPES: [[usize; 2]; 10] = [
+    [7, 7],
+    [3, 3],
+    [6, 6],
+    [1, 4],
+    [40, 19],
+    [3, 70],
+    [20, 450],
+    [90, 150],
+    [140, 131],
+    [300, 70],
+];
 
 fn pivots(bench: &Bench, count: usize) -> Buffer<i32> {
     bench.queue.upload(&vec![0; count]).unwrap()
@@ -493,5 +504,43 @@ fn singular_values<T: Field>(bench: &Bench) {
         );
         assert!(values.read().elements.is_sorted_by_key(|value| -value.re));
         alone.assert_is(&values.read(), rank);
+    }
+}
+
+/// Bidiagonal matrices whose halves have equal, tiny or zero values, or hardly touch.
+fn hard_singular_values<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu || bench.backend != "native" {
+        return;
+    }
+    let patterns: [fn(f64) -> [f64; 2]; 8] = [
+        |_| [0.0, 0.0],
+        |_| [1.0, 0.0],
+        |_| [0.0, 1.0],
+        |_| [1.0, 1.0],
+        |_| [1.0, 1e-7],
+        |at| [0.4_f64.powf(at), 0.4_f64.powf(at)],
+        |at| [at % 3.0, at % 5.0],
+        |at| [(at % 21.0 - 10.0).abs(), if at % 21.0 == 20.0 { 1e-9 } else { 1.0 }],
+    ];
+    for (rows, pattern) in pairs([33, 147], patterns) {
+        let a = Dense::new(rows, rows, |row, column| {
+            pattern(row as f64).get(column.wrapping_sub(row)).copied().unwrap_or(0.0).into()
+        });
+        let placed = |matrix: &Dense| bench.matrix::<T>(matrix, Order::ColumnMajor);
+        let [mut u, mut vt, mut u_alone] = [(); 3].map(|()| placed(&Dense::nan(rows, rows)));
+        let mut values = bench.blank::<T::Real>(rows);
+        bench
+            .queue
+            .gesvd(placed(&a).get_mut(), values.get_mut(), Some(u_alone.get_mut()), None)
+            .unwrap();
+        bench
+            .queue
+            .gesvd(placed(&a).get_mut(), values.get_mut(), Some(u.get_mut()), Some(vt.get_mut()))
+            .unwrap();
+        let (u, vt, values) = (u.read(), vt.read(), values.read());
+        [&u, &vt].into_iter().for_each(|vectors| assert_orthonormal::<T>(bench, vectors));
+        bench.assert_close::<T>(&(&(&u * &values.on_diagonal(a.shape, [0, 0])) * &vt), &a, 16);
+        assert!(values.elements.is_sorted_by_key(|value| -value.re));
+        u_alone.assert_is(&u, 0);
     }
 }
