@@ -178,6 +178,8 @@ SQUARE = np.ones((4, 4))
         (lambda: sm.gemm(SQUARE, SQUARE[:3]), "`b` is 3 by 4, but must be 4 by 4"),
         (lambda: sm.gemm(SQUARE, SQUARE.astype(np.float32)), "`b` holds f32, but must hold f64"),
         (lambda: sm.gemm(SQUARE, SQUARE, SQUARE.T), "`c` may overlap `a`"),
+        (lambda: sm.gemm(SQUARE, SQUARE[0]), "`b` must be .* at least 2 axes"),
+        (lambda: sm.axpy(SQUARE[0], None), "`y` must be a NumPy array"),
         (lambda: sm.gemm(SQUARE, SQUARE, beta=1), "`beta` must be zero"),
         (lambda: sm.gemm(SQUARE, SQUARE, alpha=1j), "must be real"),
         (lambda: sm.gemm([[1.0]], SQUARE), "`a` must be a NumPy array"),

@@ -16,19 +16,13 @@ from seamweld.math._types import (
     new,
     shape_of,
     transposed,
-    type_name,
 )
 
 
-def _result(like: Array, shape: tuple[int, ...], beta: complex, name: str, dtype: str | None = None) -> Array:
-    if beta != 0:
+def _factors(alpha: complex, beta: complex, result: Array, name: str) -> tuple[complex, complex]:
+    if result is None and beta != 0:
         raise InvalidError(f"`beta` must be zero unless `{name}` is given")
-    return new(like, shape, dtype)
-
-
-def _product_shape(a: Array, b: Array) -> tuple[int, ...]:
-    left, right = shape_of(a, "a"), shape_of(b, "b")
-    return (*(left[:-2] or right[:-2]), left[-2], right[-1])
+    return alpha, beta
 
 
 def axpy(x: Array, y: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
@@ -118,10 +112,7 @@ def gemv(
     a: Array, x: Array, y: Array = None, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None
 ) -> Array:
     """y = alpha a x + beta y. With a structured, banded or packed `a`, this is gbmv, symv, hpmv and the rest."""
-    if y is None:
-        shape = shape_of(a, "a")
-        y = _result(a, (*(shape[:-2] or shape_of(x, "x", 1)[:-1]), shape[-2]), beta, "y")
-    return run(queue, "gemv", (a, x, y), (alpha, beta))
+    return run(queue, "gemv", (a, x) if y is None else (a, x, y), _factors(alpha, beta, y, "y"))
 
 
 def trmv(a: Array, x: Array, *, queue: Queue | None = None) -> Array:
@@ -156,10 +147,7 @@ def gemm(
 
     16-bit floats give their own type or float32, and bytes give int32 or float32.
     """
-    if c is None:
-        shape = _product_shape(a, b)
-        c = _result(a, shape, beta, "c", "int32" if type_name(array_of(a).dtype).endswith("int8") else None)
-    return run(queue, "gemm", (a, b, c), (alpha, beta))
+    return run(queue, "gemm", (a, b) if c is None else (a, b, c), _factors(alpha, beta, c, "c"))
 
 
 def gemm_bias(
@@ -174,9 +162,12 @@ def gemm_bias(
     queue: Queue | None = None,
 ) -> Array:
     """c = alpha (a - offsets[0]) (b - offsets[1]) + beta c + bias, from bytes to int32. `bias` is broadcast."""
-    c = _result(a, _product_shape(a, b), beta, "c", "int32") if c is None else c
+    factors = (*_factors(alpha, beta, c, "c"), *offsets)
+    if c is None:
+        left, right = shape_of(a, "a"), shape_of(b, "b")
+        c = new(a, (*(left[:-2] or right[:-2]), left[-2], right[-1]), "int32")
     bias = transposed(bias) if len(shape_of(bias, "bias", 0)) == 1 else bias
-    run(queue, "gemm_bias", (a, b, c, bias), (alpha, beta, *offsets))
+    run(queue, "gemm_bias", (a, b, c, bias), factors)
     return array_of(c)
 
 
@@ -213,14 +204,14 @@ def dgmm(x: Array, a: Array, c: Array = None, side: Side = "left", *, queue: Que
 
 def omatcopy(a: Array, b: Array = None, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """b = alpha a"""
-    return run(queue, "omatcopy", (a, new(a, shape_of(a, "a")) if b is None else b), (alpha,))
+    return run(queue, "omatcopy", (a,) if b is None else (a, b), (alpha,))
 
 
 def omatadd(
     a: Array, b: Array, c: Array = None, alpha: complex = 1, beta: complex = 1, *, queue: Queue | None = None
 ) -> Array:
     """c = alpha a + beta b"""
-    return run(queue, "omatadd", (a, b, new(a, shape_of(a, "a")) if c is None else c), (alpha, beta))
+    return run(queue, "omatadd", (a, b) if c is None else (a, b, c), (alpha, beta))
 
 
 def imatcopy(a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:

@@ -29,7 +29,7 @@ def run(
     options: tuple[str, str, int, bool] | None = None,
     infos: Any = None,
 ) -> Any:
-    """Runs a routine. Returns the number that it gives, or else the array of its last operand."""
+    """Runs a routine, and makes its last operand if that is left out. Returns its number, or else that array."""
 
 def givens(a: complex, b: complex, is_complex: bool) -> tuple[complex, float, complex]: ...
 def modified_givens(d1: float, d2: float, x1: float, y1: float) -> tuple[list[float], list[float]]: ...

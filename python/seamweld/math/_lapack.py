@@ -44,7 +44,7 @@ def _run(
 
 def getrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """a = p l u. Returns the pivots."""
-    return _run(queue, "getrf", a, _vector(a, "int32"), infos=infos)
+    return _run(queue, "getrf", a, infos=infos)
 
 
 def getrs(a: Array, pivots: Array, b: Array, transpose: Transpose = "no", *, queue: Queue | None = None) -> Array:
@@ -80,7 +80,7 @@ def potri(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array
 
 def sytrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Bunch and Kaufman's factorisation of a symmetric or Hermitian `a`. Returns the pivots."""
-    return _run(queue, "sytrf", as_hermitian(a), _vector(a, "int32"), infos=infos)
+    return _run(queue, "sytrf", as_hermitian(a), infos=infos)
 
 
 def trtrs(a: Array, b: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
@@ -95,12 +95,12 @@ def gels(a: Array, b: Array, transpose: Transpose = "no", *, infos: Array = None
 
 def geqrf(a: Array, *, queue: Queue | None = None) -> Array:
     """a = q r, with q as reflectors. Returns their taus."""
-    return _run(queue, "geqrf", a, _vector(a))
+    return _run(queue, "geqrf", a)
 
 
 def gerqf(a: Array, *, queue: Queue | None = None) -> Array:
     """a = r q, with q as reflectors. Returns their taus."""
-    return _run(queue, "gerqf", a, _vector(a))
+    return _run(queue, "gerqf", a)
 
 
 def orgqr(a: Array, taus: Array, *, queue: Queue | None = None) -> Array:
@@ -158,7 +158,7 @@ def orgbr(a: Array, taus: Array, reduced_length: int, side: Side = "left", *, qu
 
 def syevd(a: Array, vectors: bool = True, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Returns the eigenvalues of a Hermitian `a`, ascending. It is overwritten, by the eigenvectors if `vectors`."""
-    return _run(queue, "syevd", as_hermitian(a), _vector(a, real_type(a)), flag=vectors, infos=infos)
+    return _run(queue, "syevd", as_hermitian(a), flag=vectors, infos=infos)
 
 
 def sygvd(
@@ -173,8 +173,7 @@ def sygvd(
     """As syevd, for a x = λ b x, a b x = λ x or b a x = λ x. `b` is positive definite, and is left factored."""
     if kind not in (1, 2, 3):
         raise InvalidError(f"`kind` must be 1, 2 or 3, not {kind!r}")
-    operands = as_hermitian(a), as_hermitian(b), _vector(a, real_type(a))
-    return _run(queue, "sygvd", *operands, number=kind, flag=vectors, infos=infos)
+    return _run(queue, "sygvd", as_hermitian(a), as_hermitian(b), number=kind, flag=vectors, infos=infos)
 
 
 def gesvd(

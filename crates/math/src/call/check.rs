@@ -6,6 +6,35 @@ use crate::routine::{Family, Parameter};
 use crate::{Element, Number, Operand, Result, Routine, Structure, View};
 
 impl Call {
+    /// The type and the shape of a routine's last operand, and the length of its batch, given those before it.
+    ///
+    /// # Panics
+    /// If none is given, or all are.
+    pub fn last_operand(
+        routine: Routine,
+        given: &[Argument],
+    ) -> (Element, [usize; 2], Option<usize>) {
+        let (mut sizes, mut parameters) = (Sizes::default(), routine.parameters().iter().flatten());
+        for (argument, parameter) in given.iter().zip(&mut parameters) {
+            (0..2).for_each(|axis| {
+                _ = sizes.of(parameter.shape[axis], argument.operand.shape()[axis])
+            });
+        }
+        let (last, own) =
+            (parameters.next().expect("one is missing"), given[0].operand.view.element);
+        let element = match last.element {
+            b'R' => own.real(),
+            b'P' => Element::I32,
+            b'?' if matches!(own, Element::I8 | Element::U8) => Element::I32,
+            _ => own,
+        };
+        (
+            element,
+            last.shape.map(|letter| sizes.of(letter, 0)),
+            given.iter().find_map(|argument| argument.count),
+        )
+    }
+
     /// Checks everything but the operands' contents, and settles the routine and the size of the batch.
     pub(crate) fn check(&mut self, card: Option<usize>) -> Result<()> {
         self.routine = self.specialised();

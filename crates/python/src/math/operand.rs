@@ -1,8 +1,13 @@
 //! From arrays and tensors to operands. Nothing is copied.
 
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use std::ffi::c_int;
+
+use numpy::{
+    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use seamweld::DType;
 use seamweld::cuda::Stream;
@@ -13,6 +18,19 @@ use smallvec::SmallVec;
 use crate::array::Array;
 use crate::dlpack::{self, CUDA, Exchange, HOST_DEVICES, Tensor};
 use crate::error::invalid;
+
+/// NumPy's names for the types of matrices.
+pub const TYPE_NAMES: [(&str, Element); 9] = [
+    ("float32", Element::F32),
+    ("float64", Element::F64),
+    ("complex64", Element::C32),
+    ("complex128", Element::C64),
+    ("float16", Element::F16),
+    ("bfloat16", Element::BF16),
+    ("int8", Element::I8),
+    ("uint8", Element::U8),
+    ("int32", Element::I32),
+];
 
 /// The fields of `seamweld.math.Operand`.
 type Description<'py> =
@@ -36,7 +54,41 @@ pub fn array_of<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     value.cast::<PyTuple>().map_or_else(|_| Ok(value.clone()), |fields| fields.get_item(0))
 }
 
+/// An array of the library and the device of `like`, with unspecified elements of its type or of another.
+pub fn new_like<'py>(
+    like: &Bound<'py, PyAny>,
+    shape: &[usize],
+    other: Option<Element>,
+) -> PyResult<Bound<'py, PyAny>> {
+    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (py, name) = (
+        like.py(),
+        other.and_then(|element| TYPE_NAMES.iter().find(|own| own.1 == element)).map(|own| own.0),
+    );
+    let Ok(array) = like.cast::<PyUntypedArray>() else {
+        return NEW.import(py, "seamweld.math._types", "new")?.call1((
+            like,
+            PyTuple::new(py, shape)?,
+            name,
+        ));
+    };
+    let dtype = name.map_or_else(|| Ok(array.dtype()), |name| PyArrayDescr::new(py, name))?;
+    // SAFETY: NumPy only reads the shape, takes over our reference to the type, and returns a new array or null.
+    unsafe {
+        let (axes, lengths) = (shape.len() as c_int, shape.as_ptr().cast_mut().cast());
+        Bound::from_owned_ptr_or_err(
+            py,
+            PY_ARRAY_API.PyArray_Empty(py, axes, lengths, dtype.into_dtype_ptr(), 0),
+        )
+    }
+}
+
 impl<'py> Borrowed<'py> {
+    pub fn axis_count(&self) -> usize {
+        self.axes.len()
+    }
+
+    #[inline(always)]
     fn of(
         value: &Bound<'py, PyAny>,
         (name, is_written): (&str, bool),
@@ -76,6 +128,7 @@ impl<'py> Borrowed<'py> {
         })
     }
 
+    #[inline(always)]
     fn of_array(array: &Bound<'py, PyUntypedArray>, name: &str) -> PyResult<Self> {
         let known = Array::view(array.as_any(), name)?.expect("it is an array");
         let (dtype, start) = (array.dtype(), known.bytes().cast());
@@ -151,6 +204,7 @@ impl<'py> Borrowed<'py> {
     }
 
     /// The last axis or two as a view, and the length of the one before, which is the batch.
+    #[inline(always)]
     fn view(&self, name: &str, is_vector: bool) -> PyResult<(View, Option<usize>)> {
         let ([rows, columns], batch) = match (&self.axes[..], is_vector) {
             ([], _) => ([(1, 1); 2], None),
@@ -175,6 +229,7 @@ impl<'py> Borrowed<'py> {
     }
 
     /// An array or an `Operand` as a call's argument, which is valid while the second result lives.
+    #[inline(always)]
     pub fn argument(
         value: &Bound<'py, PyAny>,
         (name, is_written): (&str, bool),

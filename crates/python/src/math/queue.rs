@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use seamweld::cuda::{Card, Stream};
 use seamweld_math::raw;
-use seamweld_math::{Device, Element, Number};
+use seamweld_math::{Device, Number};
 
-use super::operand::{Borrowed, array_of};
+use super::operand::{Borrowed, TYPE_NAMES, array_of};
 use super::raise;
 use crate::dlpack::{CUDA, Exchange};
 use crate::error::invalid;
@@ -102,17 +102,7 @@ impl Queue {
     ) -> PyResult<String> {
         let name: String =
             py.import("seamweld.math._types")?.call_method1("type_name", (dtype,))?.extract()?;
-        let types = [
-            ("float32", Element::F32),
-            ("float64", Element::F64),
-            ("complex64", Element::C32),
-            ("complex128", Element::C64),
-            ("float16", Element::F16),
-            ("bfloat16", Element::BF16),
-            ("int8", Element::I8),
-            ("uint8", Element::U8),
-        ];
-        let (_, element) = types
+        let (_, element) = TYPE_NAMES
             .into_iter()
             .find(|(own, _)| *own == name)
             .ok_or_else(|| invalid(format!("no routine takes {name}")))?;

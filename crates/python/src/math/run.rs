@@ -9,7 +9,7 @@ use seamweld_math::raw::{Argument, Call};
 use seamweld_math::{Number, Pencil, Routine, Side, Transpose};
 use smallvec::SmallVec;
 
-use super::operand::{Borrowed, array_of};
+use super::operand::{Borrowed, array_of, new_like};
 use super::queue::Queue;
 use super::raise;
 use crate::error::invalid;
@@ -17,7 +17,7 @@ use crate::error::invalid;
 /// The side, the transposition, and the routine's own number and flag.
 type Options<'py> = (Bound<'py, PyString>, Bound<'py, PyString>, usize, bool);
 
-/// Runs a routine. Returns the number that it gives, or else the array of its last operand.
+/// Runs a routine, and makes its last operand if that is left out. Returns its number, or else that array.
 #[pyfunction]
 #[pyo3(signature = (queue, routine, operands, factors = None, options = None, infos = None))]
 pub fn run<'py>(
@@ -30,8 +30,9 @@ pub fn run<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, routine, count) =
         (operands.py(), routine.parse::<Routine>().map_err(raise)?, operands.len());
-    if count != routine.operands().count() {
-        return Err(invalid(format!("the routine takes {} operands", routine.operands().count())));
+    let wanted = routine.operands().count();
+    if count == 0 || ![wanted - 1, wanted].contains(&count) {
+        return Err(invalid(format!("the routine takes {wanted} operands")));
     }
     let first = operands.get_item(0)?;
     let queue = Queue::or_default(queue, &first)?;
@@ -40,9 +41,14 @@ pub fn run<'py>(
     for (slot, (value, parameter)) in operands.iter().zip(routine.operands()).enumerate() {
         borrowed.push(routine, &value, parameter, routine.takes_vector(slot), stream)?;
     }
+    let mut last = operands.get_item(count - 1)?;
+    if let Some(parameter) = routine.operands().nth(count) {
+        last = borrowed.make_last(routine, operands)?;
+        borrowed.push(routine, &last, parameter, routine.takes_vector(count), stream)?;
+    }
     infos.map(|infos| borrowed.push(routine, infos, ("infos", true), false, stream)).transpose()?;
-    let mut call = Call::new(routine, &borrowed.arguments[..count]);
-    call.infos = borrowed.arguments.get(count).copied();
+    let mut call = Call::new(routine, &borrowed.arguments[..wanted]);
+    call.infos = borrowed.arguments.get(wanted).copied();
     for (factor, value) in call.factors.iter_mut().zip(factors.into_iter().flatten()) {
         *factor = number(&value)?;
     }
@@ -56,7 +62,7 @@ pub fn run<'py>(
             outcome.value.re.into_bound_py_any(py)
         }
         Routine::Iamax | Routine::Iamin => outcome.position.into_bound_py_any(py),
-        _ => array_of(&operands.get_item(count - 1)?),
+        _ => array_of(&last),
     }
 }
 
@@ -70,6 +76,33 @@ struct Operands<'py> {
 }
 
 impl<'py> Operands<'py> {
+    /// An array for the routine's last operand, of the same library and device as the first.
+    fn make_last(
+        &self,
+        routine: Routine,
+        given: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        for (slot, value) in given.iter().enumerate() {
+            if self.memories[slot].axis_count() < 2
+                && !routine.takes_vector(slot)
+                && !value.is_instance_of::<PyTuple>()
+            {
+                let name = self.parameters[slot].0;
+                return Err(invalid(format!(
+                    "`{name}` must be a NumPy array or a DLPack tensor of at least 2 axes"
+                )));
+            }
+        }
+        let (element, [rows, columns], count) = Call::last_operand(routine, &self.arguments);
+        let axes = [count, Some(rows), (!routine.takes_vector(given.len())).then_some(columns)];
+        let shape: SmallVec<[usize; 3]> = axes.into_iter().flatten().collect();
+        new_like(
+            &array_of(&given.get_item(0)?)?,
+            &shape,
+            (element != self.memories[0].element).then_some(element),
+        )
+    }
+
     #[inline]
     fn push(
         &mut self,
