@@ -15,11 +15,9 @@ pub struct Native;
 
 impl Backend for Native {
     fn server(&self, request: Request) -> Result<Option<&str>> {
-        let is_built = match request.routine.family() {
-            Family::Lapack => cfg!(feature = "lapack"),
-            Family::Random => cfg!(feature = "rng"),
-            _ => true,
-        };
+        let family = request.routine.family();
+        let is_built = (cfg!(feature = "lapack") || family != Family::Lapack)
+            && (cfg!(feature = "rng") || family != Family::Random);
         let is_here = match request.site {
             Site::Cpu(_) => true,
             #[cfg(feature = "cuda")]

@@ -2,6 +2,7 @@
 
 use super::Cpu;
 use crate::call::{Call, Outcome};
+#[cfg(feature = "lapack")]
 use crate::engine::Engine;
 use crate::native::run_blas;
 use crate::routine::Family;

@@ -4,10 +4,10 @@ use seamweld_device::ALIGNMENT;
 use seamweld_kernel::ir::MAX_LANES;
 
 use super::code::Kernels;
-use super::{Cpu, Temporary};
+use super::{Cpu, Temporary, streaming_lanes};
 use crate::engine::{Engine, Terms};
 use crate::kernels::elementwise::{Action, Elementwise, Walk};
-use crate::kernels::reduce::{Reduce, Reduction};
+use crate::kernels::reduce::{Measure, Reduce, Reduction};
 use crate::kernels::tiny;
 use crate::operand::Band;
 use crate::step::{Step, Tally};
@@ -23,9 +23,6 @@ const MOST_JOINED: usize = 64;
 const LEAST_ALIGNED_BYTES: usize = 24 << 10;
 /// A strided element takes as long as so many bytes of a contiguous vector.
 const STRIDED_BYTES: usize = 16;
-/// Beyond the L2 cache, vectors that straddle two lines stream up to a third slower than half vectors do.
-const LEAST_FAR_BYTES: usize = 4 << 20;
-const FAR_VECTOR_BYTES: usize = 32;
 
 impl Engine for Cpu {
     type Temporary = Temporary;
@@ -103,9 +100,11 @@ impl Cpu {
     fn long_step(self, step: &Step) {
         let (Step { source, target, .. }, bytes) =
             (step, step.target.len() * step.target.element.bytes());
-        let is_far = bytes >= LEAST_FAR_BYTES && source.element == target.element;
-        let lanes = if is_far {
-            (FAR_VECTOR_BYTES / target.element.real().bytes()).min(MAX_LANES)
+        let lanes = if source.element == target.element {
+            streaming_lanes(
+                target.element,
+                if source.start == target.start { bytes } else { 2 * bytes },
+            )
         } else {
             MAX_LANES
         };
@@ -127,10 +126,14 @@ impl Cpu {
         let is_dense = vectors.iter().all(View::has_dense_columns);
         let each = if is_dense { reduction.element.bytes() } else { STRIDED_BYTES };
         let (count, cpu) = (length.div_ceil(PIECE), self.streaming(length * each));
-        let is_far =
-            length * reduction.element.bytes() >= LEAST_FAR_BYTES && !reduction.is_search();
-        let lanes =
-            if is_far { FAR_VECTOR_BYTES / reduction.element.real().bytes() } else { MAX_LANES };
+        let streamed = length
+            * each
+            * match reduction.measure {
+                Measure::Dot | Measure::ConjugateDot => 2,
+                // A search is bound by its arithmetic.
+                _ => usize::from(!reduction.is_search()),
+            };
+        let lanes = streaming_lanes(reduction.element, streamed);
         let piece = |index: usize| {
             let rows = index * PIECE..length.min((index + 1) * PIECE);
             reduce_piece(

@@ -20,11 +20,28 @@ mod triangular;
 use std::ops::{ControlFlow, Range};
 
 use seamweld_device::Pool;
+use seamweld_kernel::ir::MAX_LANES;
+
+use crate::Element;
 
 pub use temporary::Temporary;
 
 /// The bytes that a thread should stream for its help to pay.
 const BYTES_FOR_A_THREAD: usize = 128 << 10;
+
+/// Over so many bytes, vectors that straddle two cache lines stream up to a third slower than half vectors do.
+const LEAST_FAR_BYTES: usize = 12 << 20;
+const FAR_VECTOR_BYTES: usize = 32;
+
+/// The most lanes with which to stream `bytes` of `element`s.
+#[inline]
+fn streaming_lanes(element: Element, bytes: usize) -> usize {
+    if bytes < LEAST_FAR_BYTES {
+        MAX_LANES
+    } else {
+        (FAR_VECTOR_BYTES / element.real().bytes()).min(MAX_LANES)
+    }
+}
 
 /// The native routines, on up to a number of threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

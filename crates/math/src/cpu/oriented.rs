@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::code::{Kernels, target};
+use super::streaming_lanes;
 use crate::kernels::Scale;
 use crate::kernels::stored::Form;
 use crate::kernels::strip::Strips;
@@ -51,7 +52,12 @@ impl Oriented {
         let Operand { view, band, storage, structure } = &self.stored;
         // The bytes of a column at which they are as fast, as measured with AVX-512 and with AVX2.
         let even = target().vector_registers * target().vector_bytes / 8;
-        let even = if self.is_transposed || structure.is_mirrored() { even } else { 3 * even };
+        let even = match self.is_transposed {
+            // In place, a sweep needs a copy too.
+            true if structure.is_triangular() && *storage != Storage::Banded => 2 * even,
+            false if !structure.is_mirrored() => 3 * even,
+            _ => even,
+        };
         match storage {
             Storage::Banded => {
                 (band.below + band.above) as usize * view.element.bytes() <= even / 2
@@ -94,13 +100,20 @@ impl Oriented {
     pub fn sweep(&self, job: Job, columns: Range<usize>, alpha: Number, [x, y]: [View; 2]) {
         static KERNELS: Kernels<Sweep> = Kernels::new();
         let (form, [rows, step, below, above]) = self.describe([&x, &y]);
+        // The lanes would decide the order of a sum, which must not depend on a thread's share.
+        let streamed = if matches!(job, Job::Multiply | Job::Solve) { 0 } else { self.bytes() };
+        let lanes = streaming_lanes(form.element, streamed) as u8;
         let [re, im] = form.element.bits(alpha);
         let arguments =
             [rows, step, below, above, columns.start as i64, columns.end as i64, re, im];
         // SAFETY: the kernel touches the stored elements of these columns, and the vectors, which are contiguous
         // and whose lengths the callers have checked.
         unsafe {
-            KERNELS.run(Sweep { job, form }, [self.stored.view.start, x.start, y.start], &arguments)
+            KERNELS.run(
+                Sweep { job, form, lanes },
+                [self.stored.view.start, x.start, y.start],
+                &arguments,
+            )
         };
     }
 

@@ -1,10 +1,10 @@
 //! Work on each pair of elements of two matrices: copies, conversions, packing, sums, swaps and rotations.
 
-use seamweld_kernel::{Builder, Kernel, Target, Unary};
+use seamweld_kernel::{Kernel, Target, Unary};
 
 use super::{
     Factor, Int, Lanes, Place, Recipe, Scale, along, arguments, buffer, in_groups, lanes, repeat,
-    when, write,
+    when, write_within,
 };
 use crate::Element;
 
@@ -127,8 +127,7 @@ struct Matrices {
 
 impl Recipe for Elementwise {
     fn write(self, target: Target) -> Kernel {
-        let widest = target.vector_bytes / self.formula.field().real().bytes();
-        write(Builder::for_target(widest.min(self.lanes.into()), target), || {
+        write_within(target, self.formula.field(), self.lanes, || {
             let places = [self.formula.source, self.formula.target].map(buffer);
             let [x_row, x_column, y_row, y_column, rows, columns, below, above] = arguments();
             let matrices = Matrices {
@@ -198,7 +197,12 @@ impl Matrices {
             return repeat((0, self.rows), side, |row| {
                 let touched =
                     ((row - self.below).max(0), (row + side + self.above).min(self.columns));
-                repeat(touched, side, |column| self.square(row, column, [true; 2]));
+                repeat(touched, side, |column| {
+                    let is_whole = (row + side - 1).less(self.rows.min(column + self.below + 1))
+                        & (column + side - 1).less(self.columns.min(row + self.above + 1));
+                    when(is_whole, || self.square(row, column, [false; 2]));
+                    when(is_whole.equal(0), || self.square(row, column, [true; 2]));
+                });
             });
         }
         // At each edge the masks are the same all along, which is most of a thin matrix.

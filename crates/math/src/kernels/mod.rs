@@ -107,8 +107,15 @@ pub fn write(builder: Builder, body: impl FnOnce()) -> Kernel {
 }
 
 /// As [`write()`], with vectors of `element` that fill the registers of `target`.
+#[cfg(feature = "lapack")]
 pub fn write_for(target: Target, element: Element, body: impl FnOnce()) -> Kernel {
-    write(Builder::for_target(target.vector_bytes / element.real().bytes(), target), body)
+    write_within(target, element, u8::MAX, body)
+}
+
+/// As [`write()`], with as many lanes of `element` as the registers of `target` hold, up to `most`.
+pub fn write_within(target: Target, element: Element, most: u8, body: impl FnOnce()) -> Kernel {
+    let widest = target.vector_bytes / element.real().bytes();
+    write(Builder::for_target(widest.min(most.into()), target), body)
 }
 
 fn with_draft<T>(action: impl FnOnce(&mut Draft) -> T) -> T {

@@ -1,9 +1,10 @@
 //! Sums and searches over a vector, or over two.
 
-use seamweld_kernel::{Builder, Combiner, Kernel, Target};
+use seamweld_kernel::{Combiner, Kernel, Target};
 
 use super::{
-    Beside, Int, Lanes, Piece, Recipe, arguments, buffer, fold, in_pairs, lanes, provided, write,
+    Beside, Int, Lanes, Piece, Recipe, arguments, buffer, fold, in_pairs, lanes, provided,
+    write_within,
 };
 use crate::Element;
 
@@ -230,8 +231,7 @@ impl Recipe for Reduce {
     fn write(self, target: Target) -> Kernel {
         let Self { reduction, is_strided, is_short, lanes } = self;
         let Reduction { measure, element, field } = reduction;
-        let width = (target.vector_bytes / field.real().bytes()).min(lanes.into());
-        write(Builder::for_target(width, target), || {
+        write_within(target, field, lanes, || {
             let (vectors, out) = ([element; 2].map(buffer), buffer(field.real()));
             let ([length, steps @ ..], parts) = (arguments::<3>(), element.parts());
             let load = |side: usize, piece: Piece| match (is_strided, piece.mask) {

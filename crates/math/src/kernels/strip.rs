@@ -3,12 +3,12 @@
 //! A [sweep](super::sweep) adds each few columns to the result in memory, and waits for its own stores where they are
 //! short. This has no such wait, and can work in place, but it masks every load and reads a symmetric matrix twice.
 
-use seamweld_kernel::{Builder, Kernel, Target};
+use seamweld_kernel::{Kernel, Target};
 
 use super::stored::{Form, Stored};
 use super::{
     Beside, Int, Lanes, Place, Recipe, Scale, arguments, buffer, fold, fold_groups, lanes, repeat,
-    write,
+    write_within,
 };
 use crate::Structure;
 
@@ -36,9 +36,8 @@ struct Product {
 impl Recipe for Strips {
     fn write(self, target: Target) -> Kernel {
         let Form { element, structure, is_lower, is_transposed, .. } = self.form;
-        let widest = target.vector_bytes / element.real().bytes();
-        let width = if self.column_lanes == 0 { widest } else { self.column_lanes.into() };
-        write(Builder::for_target(width, target), || {
+        let most = if self.column_lanes == 0 { u8::MAX } else { self.column_lanes };
+        write_within(target, element, most, || {
             let (a, [x, y], [columns]) =
                 (Stored::new(self.form), [element; 2].map(buffer), arguments());
             let ([alpha, beta], parts) =

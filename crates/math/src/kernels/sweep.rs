@@ -8,7 +8,7 @@ use seamweld_kernel::{Kernel, Target};
 use super::stored::{Form, Stored};
 use super::{
     Int, Lanes, Piece, Place, Recipe, along, along_exactly, arguments, buffer, fold, in_groups,
-    in_pairs, lanes, provided, repeat, when, write_for,
+    in_pairs, lanes, provided, repeat, when, write_within,
 };
 use crate::Structure;
 use crate::operand::Storage;
@@ -34,6 +34,8 @@ pub enum Job {
 pub struct Sweep {
     pub job: Job,
     pub form: Form,
+    /// The most lanes that are of use.
+    pub lanes: u8,
 }
 
 struct Pass {
@@ -45,8 +47,8 @@ struct Pass {
 
 impl Recipe for Sweep {
     fn write(self, target: Target) -> Kernel {
-        let Self { job, form: form @ Form { element, .. } } = self;
-        write_for(target, element, || {
+        let Self { job, form: form @ Form { element, .. }, .. } = self;
+        write_within(target, element, self.lanes, || {
             let (a, [x, y], [first, end]) =
                 (Stored::new(form), [element; 2].map(buffer), arguments());
             let pass = Pass { a, x, y, alpha: Lanes::argument(element) };

@@ -26,6 +26,10 @@ const MOST_ARGUMENTS: usize = 66;
 #[derive(Clone, Copy)]
 pub struct Draw {
     pub(crate) generator: Generator,
+    #[cfg_attr(
+        not(feature = "vendor"),
+        expect(dead_code, reason = "only cuRAND is asked for it by name")
+    )]
     pub distribution: Distribution,
     law: Law,
     parameters: [f64; 4],

@@ -81,7 +81,7 @@ fn long_vectors<T: Field>(bench: &Bench) {
         return;
     }
     let (length, number) =
-        ((4 << 20) / size_of::<T>() + 37, |x: usize| T::from_number((x as f64).into()));
+        ((6 << 20) / size_of::<T>() + 37, |x: usize| T::from_number((x as f64).into()));
     let x: Vec<T> = (0..length).map(|at| number(at % 3)).collect();
     for skipped in [0, 1, 3] {
         let mut y = vec![number(1); skipped + length + 1];
