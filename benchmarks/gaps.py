@@ -31,6 +31,7 @@ ON_A_CPU = [
     "generate.py",
     "math_libraries.py",
     "math_libraries.py --threads {cores}",
+    "math_batches.py",
     "math_python.py",
     "math_random.py",
     "transfer.py",
@@ -53,12 +54,14 @@ ONLY_AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "OPENBLAS_CORETYPE": "Haswell",
+    "BLIS_ARCH_TYPE": "haswell",
 }
 WITH_AVX2 = [
     "operators.py --peers eager",
     "networks.py --through torch",
     "compiled.py",
     "math_libraries.py",
+    "math_batches.py",
     "math_python.py",
     "math_random.py",
 ]
@@ -71,7 +74,9 @@ def ratios(
     script, *words = command.format(cores=len(os.sched_getaffinity(0))).split()
     words = peers.get(script, []) + words
     with tempfile.NamedTemporaryFile("r") as file:
-        environment = os.environ | variables | {harness.RATIOS: file.name}
+        # Some machines set these for all programs, which would hold OpenBLAS below its best.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+        environment = inherited | variables | {harness.RATIOS: file.name}
         done = subprocess.run([sys.executable, Path(__file__).with_name(script), *words], env=environment, stdout=2)
         lines = (line.rstrip().split(" ", 1) for line in file)
         return [(float(ratio), f"AVX2: {case}" if variables else case) for ratio, case in lines], not done.returncode
@@ -80,13 +85,14 @@ def ratios(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run just the commands that hold one of these words")
-    parser.add_argument("--blas", nargs="+", help="our C library and its peers, for math_libraries.py")
+    parser.add_argument("--blas", nargs="+", help="our C library and its peers, for the math benchmarks")
     parser.add_argument("--mkl", help="libmkl_rt.so, for math_random.py")
     parser.add_argument("--llama", nargs=2, metavar=("LLAMA_BENCH", "GGUF"), help="the peer for generate.py")
     parser.add_argument("--transferbench", help="the peer for bandwidth.py")
     settings = parser.parse_args()
     peers = {
         "math_libraries.py": settings.blas or [],
+        "math_batches.py": (settings.blas or [])[1:],
         "math_random.py": [settings.mkl] if settings.mkl else [],
         "generate.py": ["--peer", *settings.llama] if settings.llama else [],
         "bandwidth.py": ["--peer", settings.transferbench] if settings.transferbench else [],

@@ -2,9 +2,11 @@
 
 The run moves itself into a network namespace that has only loopback, since Mooncake listens on every interface.
 Each contender has its own pair of processes. A scattered read's time includes making its request from block numbers.
+UCX's shared memory stands in for the card of `rdma`, so that row shows only what our side of it costs.
 """
 
 import argparse
+import ctypes.util
 import importlib.util
 import multiprocessing
 import os
@@ -58,7 +60,8 @@ class Seamweld(Contender):
         from seamweld import transfer
 
         self.array = transfer.zeros(BYTES) if path == "mapped" else np.zeros(BYTES, np.uint8)
-        self.path, self.engine = path, transfer.Engine(name)
+        settings: dict[str, Any] = {"encrypt": False, "ucx": {"TLS": "sysv"}} if path == "rdma" else {}
+        self.path, self.engine = path, transfer.Engine(name, **settings)
         self.local, self.card = self.engine.register(self.array, "data"), self.engine.ticket
 
     def prepare(self, size: int, ours: Array, theirs: Array) -> Read:
@@ -158,6 +161,7 @@ CONTENDERS: dict[str, tuple[Callable[[str, str], Contender], str]] = {
     "mapped": (Seamweld, "mapped"),
     "attach": (Seamweld, "attach"),
     "local": (Seamweld, "local"),
+    "rdma": (Seamweld, "rdma"),
     "seamweld.nixl": (Nixl, "seamweld"),
     "nixl": (Nixl, "any"),
     "nixl-no-attach": (Nixl, "no-attach"),
@@ -170,7 +174,7 @@ CONTENDERS: dict[str, tuple[Callable[[str, str], Contender], str]] = {
 # Whom each of ours is compared with. `local` is taken only where cross-memory attach is forbidden, to NIXL too.
 RIVALS = {
     **dict.fromkeys(["mapped", "attach", "seamweld.nixl"], ("nixl", "mooncake-tcp")),
-    "local": ("nixl-no-attach", "nixl-tcp", "mooncake-tcp"),
+    **dict.fromkeys(["local", "rdma"], ("nixl-no-attach", "nixl-tcp", "mooncake-tcp")),
     **dict.fromkeys(["tcp", "tls"], ("nixl-tcp", "mooncake-tcp")),
 }
 
@@ -244,6 +248,9 @@ def main() -> None:
         if not importlib.util.find_spec(package):
             record_absent(f"{package}, for transfer.py")
             names = [name for name in names if not name.startswith(package)]
+    if not ctypes.util.find_library("ucp"):
+        record_absent("UCX, for transfer.py")
+        names = [name for name in names if name != "rdma"]
     rounds = [[measure(name) for name in names] for _ in range(options.rounds)]
     seconds = dict(zip(names, np.median(rounds, axis=0), strict=True))
     print_head("Reads: GB/s, and in brackets the speed-up over the better peer", "path", *CASES)

@@ -1,4 +1,4 @@
-//! Times batches of small matrices on one thread, beside a loop over the best of some libraries. With none, it times
+//! Times batches of small matrices on one thread, beside a loop over the best of some LAPACKs. With none, it times
 //! new shapes.
 //!
 //!     cargo run --release -p seamweld-math --example small -- libopenblas.so.0 libmkl_rt.so
@@ -29,6 +29,16 @@ type Gemm<T> = unsafe extern "C" fn(
 );
 type Potrf<T> = unsafe extern "C" fn(&u8, Int, *mut T, Int, *mut i32);
 type Getrf<T> = unsafe extern "C" fn(Int, Int, *mut T, Int, *mut i32, *mut i32);
+
+/// A Fortran routine, which has a prefix in PyPI's OpenBLAS.
+///
+/// # Safety
+/// `F` must be its type.
+unsafe fn find<F: Copy>(library: &Library, letter: char, name: &str) -> Option<F> {
+    // SAFETY: as the caller promises.
+    let find = |prefix| unsafe { library.get::<F>(&format!("{prefix}{letter}{name}_")) }.ok();
+    ["", "scipy_"].into_iter().find_map(find).map(|symbol| *symbol)
+}
 
 /// The seconds that `work` takes on a fresh copy of `start`.
 fn time<T: Copy>(start: &[T], data: &mut [T], mut work: impl FnMut(&mut [T])) -> f64 {
@@ -81,9 +91,13 @@ fn measure<T: Field>(letter: char, peers: &[Library], order: usize) -> [[f64; 2]
         for peer in peers {
             // SAFETY: these are the standard symbols, and each call gets whole matrices.
             unsafe {
-                let gemm = *peer.get::<Gemm<T>>(&format!("{letter}gemm_")).unwrap();
-                let potrf = *peer.get::<Potrf<T>>(&format!("{letter}potrf_")).unwrap();
-                let getrf = *peer.get::<Getrf<T>>(&format!("{letter}getrf_")).unwrap();
+                let (Some(gemm), Some(potrf), Some(getrf)) = (
+                    find::<Gemm<T>>(peer, letter, "gemm"),
+                    find::<Potrf<T>>(peer, letter, "potrf"),
+                    find::<Getrf<T>>(peer, letter, "getrf"),
+                ) else {
+                    continue;
+                };
                 for (routine, start) in [&general, &definite, &general].into_iter().enumerate() {
                     record(
                         routine,
@@ -157,7 +171,7 @@ fn main() {
     if peers.is_empty() {
         return new_shapes();
     }
-    println!("ns a matrix {:>21}{:>21}{:>21}", "product", "Cholesky", "LU");
+    println!("ns a matrix {:>22}{:>22}{:>22}", "product", "Cholesky", "LU");
     let mut logarithms = Vec::new();
     for (letter, order) in ['s', 'd']
         .into_iter()
@@ -168,7 +182,7 @@ fn main() {
         } else {
             measure::<f64>(letter, &peers, order)
         };
-        let cells = times.map(|[ours, best]| format!("{ours:8.1}{best:8.0}{:4.1}x", best / ours));
+        let cells = times.map(|[ours, best]| format!("{ours:8.1}{best:8.1}{:5.1}x", best / ours));
         println!("{letter} {order:<10}{}", cells.concat());
         logarithms.push(times.map(|[ours, best]| (best / ours).ln()));
     }
