@@ -108,6 +108,11 @@ GRADIENTS = {
     "depthwise": (lambda x, w: F.conv1d(x, w, groups=4), [(2, 4, 30), (4, 1, 5)]),
     "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1, 1, 2), [IMAGE, (4, 3, 3, 4)]),
     "max pool": (lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True), [IMAGE]),
+    "wide max pool": (lambda x: F.max_pool2d(x, 5, 1, 2), [IMAGE]),
+    "sparse max pool": (lambda x: F.max_pool2d(x[0], (2, 1), (3, 2), (1, 0), (2, 1)), [IMAGE]),
+    "reflection": (lambda x: F.pad(x, (1, 7, 0, 3), "reflect"), [IMAGE]),
+    "repeated edges": (lambda x: F.pad(x, (11, 0, 2, 3), "replicate"), [IMAGE]),
+    "resizing": (lambda x: F.interpolate(x, (13, 5), mode="bilinear"), [(2, 19, 9, 8)]),
     "average pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), [IMAGE]),
     "adaptive pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 11)), [IMAGE]),
     "attention": (lambda q, k, v: attention(q, k, v, is_causal=True), [HEADS] * 3),
@@ -132,6 +137,12 @@ def test_a_backward_pass_is_native(name, dynamic):
     weights = torch.randn_like(results[1])
     ours, theirs = ([result, *torch.autograd.grad(result, inputs, weights)] for result in results)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_a_global_pool_of_channels_last_images_trains_natively():
+    x = torch.randn(IMAGE).contiguous(memory_format=torch.channels_last).requires_grad_()
+    pooled, weights = compiled(lambda x: F.adaptive_avg_pool2d(x, 1))(x), torch.randn(2, 4, 1, 1)
+    torch.testing.assert_close(torch.autograd.grad(pooled, x, weights)[0], weights.expand(IMAGE) / 72)
 
 
 def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient():

@@ -1,5 +1,6 @@
 //! What `seamweld run` prints.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -37,20 +38,7 @@ impl Report<'_> {
         let Self { target, threads, kernels, load, compile, first_call, calls, .. } = self;
         let mut text = String::new();
         if !self.profile.is_empty() {
-            let total: Duration = self.profile.iter().map(|launch| launch.time).sum();
-            writeln!(text, "launch         µs   share  kernel   tiles  threads")?;
-            for (index, LaunchTime { summary, kernel, tiles, threads, time }) in
-                self.profile.iter().enumerate()
-            {
-                let (microseconds, share) =
-                    (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total));
-                writeln!(
-                    text,
-                    "{index:6} {microseconds:10.1} {share:6.1}% {:>7} {tiles:7} {threads:8}  {}",
-                    format!("k{kernel}"),
-                    one_line(summary)
-                )?;
-            }
+            self.write_profile(&mut text)?;
         }
         for (name, tensor) in &self.outputs {
             let first: Vec<String> =
@@ -78,6 +66,31 @@ impl Report<'_> {
             calls[0]
         )?;
         Ok(text)
+    }
+
+    /// A row for each launch. Those that repeat, as in a loop, share one.
+    fn write_profile(&self, text: &mut String) -> Result<()> {
+        let total: Duration = self.profile.iter().map(|launch| launch.time).sum();
+        let mut repeats = HashMap::<_, Vec<usize>>::new();
+        for (index, LaunchTime { summary, kernel, tiles, .. }) in self.profile.iter().enumerate() {
+            repeats.entry((summary, kernel, tiles)).or_default().push(index);
+        }
+        let mut rows = Vec::from_iter(repeats.into_values());
+        rows.sort();
+        writeln!(text, "launch  times         µs   share  kernel   tiles  threads")?;
+        for launches in rows {
+            let LaunchTime { summary, kernel, tiles, threads, .. } = &self.profile[launches[0]];
+            let time: Duration = launches.iter().map(|index| self.profile[*index].time).sum();
+            let (microseconds, share) =
+                (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total));
+            let (first, times, kernel) = (launches[0], launches.len(), format!("k{kernel}"));
+            write!(
+                text,
+                "{first:6} {times:6} {microseconds:10.1} {share:6.1}% {kernel:>7} {tiles:7} {threads:8}"
+            )?;
+            writeln!(text, "  {}", one_line(summary))?;
+        }
+        Ok(())
     }
 
     fn json(&self) -> serde_json::Value {

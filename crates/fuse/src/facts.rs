@@ -15,6 +15,8 @@ pub(crate) const LAUNCH_COST: f64 = 32_768.0;
 /// Past this many columns, or this depth, a chain of two products is not attention: its tiles would
 /// each recompute the first product.
 const ATTENTION_WIDTH: i64 = 512;
+/// From this many elements on, an operand with no batch is likely to be a layer's weights.
+const LARGE_WEIGHTS: i64 = 1 << 14;
 
 #[derive(Clone, Default)]
 pub(crate) struct Facts {
@@ -133,7 +135,12 @@ fn is_cheap_to_select(graph: &Graph, concat: &Node, cost: usize, facts: &[Facts]
 }
 
 /// Whether the contraction `value` takes row-wise work on another product of two computed values.
-pub(crate) fn is_attention(graph: &Graph, value: Value, facts: &[Facts]) -> bool {
+pub(crate) fn is_attention(
+    graph: &Graph,
+    value: Value,
+    facts: &[Facts],
+    products: Products,
+) -> bool {
     let is_narrow =
         |axes: &[Size]| count(axes).as_constant().is_some_and(|count| count <= ATTENTION_WIDTH);
     let computed_rhs = |value: Value| match graph.node(value) {
@@ -144,9 +151,14 @@ pub(crate) fn is_attention(graph: &Graph, value: Value, facts: &[Facts]) -> bool
         }
         _ => None,
     };
-    let scores = facts[graph.node(value).operands[0].index()].product;
-    computed_rhs(value).is_some_and(|(_, columns)| is_narrow(columns))
-        && scores.and_then(computed_rhs).is_some_and(|(depth, _)| is_narrow(depth))
+    let (node, mixed) = (graph.node(value), &facts[graph.node(value).operands[0].index()]);
+    // Each tile of a processor would pack the weights of both layers again.
+    let is_perceptron = matches!(node.op, Op::Contract { batch: 0, .. })
+        && mixed.reduction.is_none()
+        && count(graph.shape(node.operands[1])).as_constant() >= Some(LARGE_WEIGHTS);
+    !(is_perceptron && products.is_processor())
+        && computed_rhs(value).is_some_and(|(_, columns)| is_narrow(columns))
+        && mixed.product.and_then(computed_rhs).is_some_and(|(depth, _)| is_narrow(depth))
 }
 
 pub(crate) fn own_cost(node: &Node) -> usize {

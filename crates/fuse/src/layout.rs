@@ -2,10 +2,12 @@
 //!
 //! A value is laid out as its producer finds cheapest to write: the axis that the producer runs along
 //! goes innermost. A convolution therefore writes channels last, unless they are few, and what follows it keeps them there.
+//! Only a reader that is tied to the caller's layout, and cannot transpose, has its way.
 
-use seamweld_graph::Size;
+use seamweld_graph::{Graph, Size};
 
-use crate::{Affine, Body, Nest, Operation, Products, Variable, typical};
+use crate::grouping::{Definition, Draft, Grouping};
+use crate::{Affine, Body, Home, Nest, Operation, Products, Variable, Variables, typical};
 
 pub(crate) fn row_major(shape: &[Size]) -> Vec<Size> {
     strides(shape, None)
@@ -22,6 +24,66 @@ fn strides(shape: &[Size], innermost: Option<usize>) -> Vec<Size> {
         step = step * &shape[axis];
     }
     strides
+}
+
+/// Lays out what reductions and gathers read like the input or output that they walk beside it.
+pub(crate) fn follow_readers(graph: &Graph, grouping: &mut Grouping) {
+    let mut wanted = Vec::new();
+    for draft in grouping.drafts.iter().filter(|draft| !draft.has_product()) {
+        if draft.regions[0].inner.is_none() && !draft.has_lookups() {
+            continue;
+        }
+        let Some(along) = callers_variable(graph, grouping, draft) else { continue };
+        for (storage, at) in loads(grouping, draft) {
+            wanted.extend(
+                at.iter().position(|own| own.step(along).is(1)).map(|axis| (storage, axis)),
+            );
+        }
+    }
+    for (storage, axis) in wanted {
+        let storage = &mut grouping.storage[storage];
+        if storage.strides.is_empty()
+            && storage.band_axes.is_empty()
+            && matches!(storage.home, Home::Arena)
+        {
+            storage.strides = strides(graph.shape(storage.value), Some(axis));
+        }
+    }
+}
+
+/// The variable that is contiguous in an input or an output which `draft` touches at every point.
+fn callers_variable(graph: &Graph, grouping: &Grouping, draft: &Draft) -> Option<Variable> {
+    const SHORTEST: i64 = 4;
+    let writes = draft.writes.iter().map(|write| (write.storage, resolved(draft, &write.at)));
+    writes.chain(loads(grouping, draft)).find_map(|(storage, at)| {
+        let storage = &grouping.storage[storage];
+        let is_whole = at.iter().map(Affine::variables).collect::<Variables>()
+            == draft.outer(0) | draft.inner(0);
+        if !is_whole || !matches!(storage.home, Home::Input(_) | Home::Output(_)) {
+            return None;
+        }
+        let length =
+            |own: &Variable| typical(&draft.domain.extents()[own.0], graph.symbol_names().len());
+        let address = Affine::dot(&at, &storage.strides);
+        let contiguous =
+            address.steps().iter().filter(|(_, step)| step.is(1)).map(|(variable, _)| *variable);
+        contiguous.max_by_key(length).filter(|own| length(own) >= SHORTEST)
+    })
+}
+
+fn loads<'a>(
+    grouping: &'a Grouping,
+    draft: &'a Draft,
+) -> impl Iterator<Item = (usize, Vec<Affine>)> {
+    let loads = draft.instances.iter().filter(|own| matches!(own.definition, Definition::Load));
+    loads
+        .filter_map(|own| Some((grouping.storage_of[own.value.index()]?, resolved(draft, &own.at))))
+}
+
+fn resolved(draft: &Draft, at: &[Affine]) -> Vec<Affine> {
+    let mut at = at.to_vec();
+    at.iter_mut().for_each(|coordinate| draft.domain.resolve(coordinate));
+    at
 }
 
 /// The strides of a value of `shape` that `body` writes at `at`.

@@ -133,6 +133,7 @@ pub fn fuse(
     }
     if products.is_processor() && !products.fusion.is_off {
         bands::find(&graph, &mut grouping, &mut guards);
+        layout::follow_readers(&graph, &mut grouping);
     }
     let groups = lower::lower(&graph, &mut grouping, products, &mut guards);
     graph.guards = guards;

@@ -250,8 +250,8 @@ impl Context {
 
 /// How to run any group with a given body.
 struct Recipe {
-    /// Steps that each fill one more slot of this many bytes, after the body's own. Those of the processor
-    /// rearrange constants, once; those of a GPU run on every call.
+    /// Steps that each fill one more slot of this many bytes, after the body's own. Those in which the processor
+    /// rearranges constants run once, and the others on every call.
     preparations: Vec<(Step, Size)>,
     step: Step,
 }
@@ -318,9 +318,13 @@ impl Schedule {
         let mut buffers = group.slots.clone();
         for (step, bytes) in &recipe.preparations {
             buffers.push(self.buffers.len());
-            let (home, launches) = match kernels[step.kernel].block {
-                None => (Home::Prepared, &mut self.setup),
-                Some(_) => (Home::Arena, &mut self.launches),
+            let is_once = kernels[step.kernel].block.is_none()
+                && step.slots[..step.reads]
+                    .iter()
+                    .all(|slot| group.body.fixed_slots.get(*slot) != Some(&false));
+            let (home, launches) = match is_once {
+                true => (Home::Prepared, &mut self.setup),
+                false => (Home::Arena, &mut self.launches),
             };
             let launch = step.launch(group, &buffers, Vec::new());
             let (reads, writes) = launch.buffers.split_at(launch.reads);

@@ -13,7 +13,7 @@ from torch.nn import _reduction, functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seamweld.torch._program import OPERATORS
-from seamweld.torch._traced import inverse, memory_order, operator_name
+from seamweld.torch._traced import inverse, is_dense, memory_order, operator_name
 
 aten = torch.ops.aten
 
@@ -58,6 +58,7 @@ def decompositions() -> dict[Any, Any]:
     for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
         target = getattr(aten.linspace, overload)
         table[target] = functools.partial(_evenly_spaced, table[target])
+    table[aten.as_strided_scatter.default] = _overwritten
     table[_attention_backward] = _without_totals
     for kind in ("flash", "efficient", "cudnn"):
         for suffix, rule in (("", _card_attention), ("_backward", _card_attention_backward)):
@@ -114,6 +115,15 @@ def _likelihood_backward(general: Callable[..., Any], *arguments: Any) -> Any:
     each = torch.where(is_counted, -(each if weight is None else each * weight[chosen]), 0)
     classes = torch.arange(x.shape[1], dtype=torch.int32, device=x.device)
     return torch.where(classes == chosen.int()[:, None], each[:, None], 0)
+
+
+def _overwritten(flat: Any, source: Any, shape: Any, strides: Any, offset: Any = None) -> Any:
+    """The backward pass of `as_strided` that fills its storage, as after a global pool of channels-last images."""
+    is_whole = statically_known_true(flat.numel() == source.numel()) and statically_known_true((offset or 0) == 0)
+    if not (is_whole and flat.dim() == 1 and flat.is_contiguous()):
+        return NotImplemented
+    window = torch.empty_strided(shape, strides, device="meta")
+    return source.permute(memory_order(window)).flatten().clone() if is_dense(window) else NotImplemented
 
 
 def _without_totals(*arguments: Any, **keywords: Any) -> Any:

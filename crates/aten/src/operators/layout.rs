@@ -50,6 +50,12 @@ pub(super) const ROWS: &[Row] = &[
     ("replication_pad1d", DEFAULT, One(|call| pad(call, Border::Edge))),
     ("replication_pad2d", DEFAULT, One(|call| pad(call, Border::Edge))),
     ("replication_pad3d", DEFAULT, One(|call| pad(call, Border::Edge))),
+    ("reflection_pad1d_backward", DEFAULT, One(|call| pad_backward(call, Border::Reflect))),
+    ("reflection_pad2d_backward", DEFAULT, One(|call| pad_backward(call, Border::Reflect))),
+    ("reflection_pad3d_backward", DEFAULT, One(|call| pad_backward(call, Border::Reflect))),
+    ("replication_pad1d_backward", DEFAULT, One(|call| pad_backward(call, Border::Edge))),
+    ("replication_pad2d_backward", DEFAULT, One(|call| pad_backward(call, Border::Edge))),
+    ("replication_pad3d_backward", DEFAULT, One(|call| pad_backward(call, Border::Edge))),
     ("slice_scatter", DEFAULT, One(replace_slice)),
     ("select_scatter", DEFAULT, One(replace_position)),
     ("diagonal_scatter", DEFAULT, One(replace_diagonal)),
@@ -261,21 +267,35 @@ fn pad_with_value(call: &mut Call) -> Result<Value> {
     pad(call, Border::Fill(fill))
 }
 
-/// The widths come in pairs, from the last axis backwards.
 pub(super) fn pad(call: &mut Call, border: Border) -> Result<Value> {
-    let (x, sizes) = (call.tensor(0)?, call.sizes(1)?);
+    let widths = widths(call, 1, border)?;
+    call.graph.border(call.tensor(0)?, &widths, border)
+}
+
+fn pad_backward(call: &mut Call, border: Border) -> Result<Value> {
+    let (gradient, widths) = (call.operand(0, call.dtype().working())?, widths(call, 2, border)?);
+    let mut padded =
+        widths.into_iter().enumerate().filter(|(_, pair)| !pair.iter().all(|own| own.is(0)));
+    padded.try_fold(gradient, |gradient, (axis, pair)| {
+        call.graph.border_gradient(gradient, axis, pair, border)
+    })
+}
+
+/// The border's widths for each axis. They come in pairs, from the last axis backwards.
+fn widths(call: &mut Call, position: usize, border: Border) -> Result<Vec<[Size; 2]>> {
+    let sizes = call.sizes(position)?;
     let is_cropped = sizes.iter().any(|width| call.graph.guards.less(width, &Size::ZERO));
     only_if(
         matches!(border, Border::Fill(_)) || !is_cropped,
         "it crops what it reflects or repeats",
     )?;
-    let mut widths = vec![[Size::ZERO; 2]; call.graph.rank(x)];
+    let mut widths = vec![[Size::ZERO; 2]; call.graph.rank(call.tensor(0)?)];
     widths
         .iter_mut()
         .rev()
         .zip(sizes.chunks_exact(2))
         .for_each(|(widths, pair)| widths.clone_from_slice(pair));
-    call.graph.border(x, &widths, border)
+    Ok(widths)
 }
 
 fn full(call: &mut Call, shape: &[Size]) -> Result<Value> {

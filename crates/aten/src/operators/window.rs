@@ -1,8 +1,6 @@
 //! Convolution and pooling, forward and backward.
 
-use seamweld_graph::{
-    Combiner, DType, Elementwise, Formula, Literal, Pooling, Result, Size, Value, Window,
-};
+use seamweld_graph::{Combiner, DType, Elementwise, Formula, Pooling, Result, Size, Value, Window};
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
@@ -85,7 +83,7 @@ fn convolution_backward(call: &mut Call) -> Result<Vec<Value>> {
         graph.sum(gradient, &Vec::from_iter((0..shape.len()).filter(|axis| *axis != 1)))?;
     if !is_transposed {
         return Ok(vec![
-            graph.convolution_input_gradient(gradient, weights, &shape[2..], &windows, groups)?,
+            graph.convolution_input_gradient(gradient, weights, x, &windows, groups)?,
             graph.convolution_weights_gradient(x, gradient, &windows, groups)?,
             of_bias,
         ]);
@@ -143,24 +141,31 @@ fn average_pool(call: &mut Call, rank: usize) -> Result<Value> {
 }
 
 fn max_pool_backward(call: &mut Call, rank: usize) -> Result<Value> {
-    let (dtype, shape) = (call.dtype().working(), call.shape(call.tensor(1)?));
-    let plane = shape.len().saturating_sub(rank)..shape.len();
-    let zeros = call.graph.full(&shape, Literal::from_i64(dtype, 0))?;
-    let [zeros, gradient, positions] = [zeros, call.operand(0, dtype)?, call.tensor(7)?]
-        .map(|x| call.graph.flatten(x, plane.clone()));
-    let sums =
-        call.graph.put_along(zeros?, plane.start, positions?, gradient?, Some(Combiner::Sum))?;
-    call.graph.reshape(sums, &shape)
+    let sizes = each_axis(call, 2, rank, &[1])?;
+    let pooling =
+        Pooling { windows: windows(call, &sizes, [3, 4], Some(5))?, round_up: call.flag(6) };
+    let results = batched(call, rank, |call, gradient| {
+        let (gradient, shape) = (call.graph.widen(gradient)?, batched_input(call, rank)?);
+        let positions = call.graph.reshape(call.tensor(7)?, &call.shape(gradient))?;
+        Ok(vec![call.graph.max_pool_gradient(gradient, positions, &shape, &pooling)?])
+    });
+    Ok(results?[0])
+}
+
+/// The shape of the input of a pooling's backward pass, with a batch axis.
+fn batched_input(call: &mut Call, rank: usize) -> Result<Vec<Size>> {
+    let mut shape = call.shape(call.tensor(1)?);
+    if shape.len() == rank + 1 {
+        shape.insert(0, Size::ONE);
+    }
+    Ok(shape)
 }
 
 fn average_pool_backward(call: &mut Call, rank: usize) -> Result<Value> {
     let sizes = each_axis(call, 2, rank, &[1])?;
     let pooling = Pooling { windows: windows(call, &sizes, [3, 4], None)?, round_up: call.flag(5) };
     let results = batched(call, rank, |call, gradient| {
-        let (gradient, mut shape) = (call.graph.widen(gradient)?, call.shape(call.tensor(1)?));
-        if shape.len() == rank + 1 {
-            shape.insert(0, Size::ONE);
-        }
+        let (gradient, shape) = (call.graph.widen(gradient)?, batched_input(call, rank)?);
         let count = match call.has(7) {
             true => call.number(7)?.into(),
             false => call.graph.window_counts(&shape, gradient, &pooling, call.flag(6))?,

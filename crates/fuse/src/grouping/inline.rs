@@ -241,16 +241,17 @@ impl Grouper<'_> {
         });
         let (depth, depth_at) = draft.domain.axes(&self.graph.shape(lhs)[rows_end..]);
 
-        let lhs_region = if region == 0 && is_attention(self.graph, value, self.facts) {
-            Region {
-                role: Role::Scores,
-                outer: [&batch[..], &rows].concat(),
-                inner: Some(depth.clone()),
-                product: None,
-            }
-        } else {
-            operand_region(Role::Operand, [&batch, &rows, &depth])
-        };
+        let lhs_region =
+            if region == 0 && is_attention(self.graph, value, self.facts, self.products) {
+                Region {
+                    role: Role::Scores,
+                    outer: [&batch[..], &rows].concat(),
+                    inner: Some(depth.clone()),
+                    product: None,
+                }
+            } else {
+                operand_region(Role::Operand, [&batch, &rows, &depth])
+            };
         let rhs_role =
             if self.facts[rhs.index()].is_static { Role::Weights } else { Role::Operand };
         let rhs_region = operand_region(rhs_role, [&batch, &depth, &columns]);

@@ -191,6 +191,7 @@ impl Grouper<'_> {
         let is_alone = others.last().is_none_or(|other| other.draft != site.draft);
         let is_in_body =
             draft.instances[site.instance].region == 0 && draft.regions[0].role == Role::Body;
+        let draft_reduces = draft.regions[0].inner.is_some();
         // A reshape in this group may be reading the storage already.
         if !is_alone
             || !is_in_body
@@ -200,10 +201,23 @@ impl Grouper<'_> {
             return None;
         }
         self.fits(value, site).ok()?;
+        if draft_reduces && self.is_sole_epilogue(value) {
+            return None;
+        }
         self.claim_rows(value, site);
         self.result.drafts[site.draft]
             .covers(site.instance, self.graph.shape(value))
             .then_some(site)
+    }
+
+    /// Whether `value` is an output, which a product could write and thereby never be stored itself.
+    fn is_sole_epilogue(&self, value: Value) -> bool {
+        let home = self.result.storage_of[value.index()].map(|own| &self.result.storage[own].home);
+        self.products.is_processor()
+            && matches!(home, Some(Home::Output(_)))
+            && self.facts[value.index()]
+                .product
+                .is_some_and(|own| self.facts[own.index()].users == 1)
     }
 
     /// Horizontal fusion: a place for `value` in the latest group, if that is independent of it and has

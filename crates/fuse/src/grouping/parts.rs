@@ -18,15 +18,18 @@ impl Grouper<'_> {
 
     /// Whether a concatenation is so large that a launch for each part costs less than choosing among them.
     pub(super) fn has_long_parts(&self, value: Value) -> bool {
-        const FEWEST_ELEMENTS: i64 = 1 << 15;
+        const FEWEST_A_PART: i64 = 1 << 15;
+        /// Parts that take turns in shorter runs would each pass over all of the result.
+        const SHORTEST_RUN: i64 = 1 << 10;
         let (node, symbol_count) = (self.graph.node(value), self.graph.symbol_names().len());
         let Op::Concat { axis } = node.op else {
             unreachable!("the caller matched a concatenation")
         };
-        let is_long = |part: &Value| {
-            typical(&count(&self.graph.shape(*part)[axis..]), symbol_count) >= FEWEST_ELEMENTS
-        };
-        self.products.is_processor() && node.operands.iter().all(is_long)
+        let a_part =
+            |axes: &[Size]| typical(&count(axes), symbol_count) / node.operands.len() as i64;
+        self.products.is_processor()
+            && a_part(&node.shape) >= FEWEST_A_PART
+            && a_part(&node.shape[axis..]) >= SHORTEST_RUN
     }
 
     /// Has the producer of each part write straight into its place. Parts of one shape share a group, and

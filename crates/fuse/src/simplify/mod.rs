@@ -10,6 +10,7 @@ mod narrow;
 mod packed;
 mod quantized;
 mod reductions;
+mod scatter;
 mod shares;
 mod sort;
 mod views;
@@ -113,6 +114,9 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
         }
         Op::Reshape => Some(views::reshape(graph, node.operands[0], &node.shape)?),
         Op::Gather(picks) => views::constant_gather(graph, node, picks),
+        Op::Scatter { .. } if leeway.products.is_processor() => {
+            scatter::channels_last(graph, node)?
+        }
         Op::Binary(binary) => algebra::binary(graph, node, *binary)?,
         Op::Cast => {
             algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))

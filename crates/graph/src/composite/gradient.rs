@@ -1,25 +1,29 @@
-//! The backward passes of convolution, pooling and attention.
+//! The backward passes of convolution, pooling, borders and attention.
 
 use crate::{
-    Attended, DType, Elementwise, Formula, Graph, Literal, Pooling, Result, Size, Value, Window,
+    Attended, Border, Combiner, Coordinate, DType, Elementwise, Formula, Graph, Literal, Op,
+    Pooling, Result, Size, Value, Window,
 };
 
 impl Graph {
-    /// What a convolution's input gets of its result's `gradient`. The input has these spatial `lengths`.
+    /// What a convolution's input gets of its result's `gradient`. The input has the shape of `x`.
     pub fn convolution_input_gradient(
         &mut self,
         gradient: Value,
         weights: Value,
-        lengths: &[Size],
+        x: Value,
         windows: &[Window],
         groups: i64,
     ) -> Result<Value> {
-        let mut windows = windows.to_vec();
-        for (axis, (window, length)) in (2..).zip(windows.iter_mut().zip(lengths)) {
+        let (mut windows, shape) = (windows.to_vec(), self.shape(x).to_vec());
+        for (axis, (window, length)) in (2..).zip(windows.iter_mut().zip(shape.iter().skip(2))) {
             let reach = (self.length(gradient, axis)? - 1) * window.stride + window.extent();
             window.padding[1] = reach - &window.padding[0] - length;
         }
-        self.transposed_convolution(gradient, weights, None, &windows, groups)
+        // The gradient is likely to be used beside `x`.
+        let is_channels_last = matches!(&self.node(x).op, Op::View(coordinates)
+            if coordinates.last().and_then(Coordinate::as_axis) == Some(1));
+        self.spread_windows(gradient, weights, &windows, groups, !is_channels_last)
     }
 
     /// What the weights of a convolution of `x` get of its result's `gradient`.
@@ -59,9 +63,103 @@ impl Graph {
         let kernel = [1, 1].into_iter().chain(pooling.windows.iter().map(|window| window.size));
         let one = Literal::from_i64(self.dtype(gradient), 1);
         let ones = self.full(&Vec::from_iter(kernel.map(Size::from)), one)?;
-        let sums =
-            self.convolution_input_gradient(planes, ones, &shape[2..], &pooling.windows, 1)?;
+        let like = self.full(&[&self.shape(planes)[..2], &shape[2..]].concat(), one)?;
+        let sums = self.convolution_input_gradient(planes, ones, like, &pooling.windows, 1)?;
         self.reshape(sums, shape)
+    }
+
+    /// Each element of `gradient` added at its one of `positions` within a plane, in a result of this `shape`.
+    pub fn max_pool_gradient(
+        &mut self,
+        gradient: Value,
+        positions: Value,
+        shape: &[Size],
+        pooling: &Pooling,
+    ) -> Result<Value> {
+        /// With more windows over an element, adding at each position is quicker than asking each window.
+        const MOST_ASKED: i64 = 16;
+        let zero = Literal::from_i64(self.dtype(gradient), 0);
+        let reaches = pooling.windows.iter().map(reach).collect::<Option<Vec<_>>>();
+        let asked = |reaches: &Vec<[i64; 2]>| {
+            reaches.iter().map(|[back, on]| back + on + 1).fold(1, i64::saturating_mul)
+        };
+        if let Some(reaches) = reaches.filter(|own| asked(own) <= MOST_ASKED) {
+            return self.ask_windows([gradient, positions], shape, &pooling.windows, &reaches);
+        }
+        let zeros = self.full(shape, zero)?;
+        let [zeros, gradient, positions] =
+            [zeros, gradient, positions].map(|x| self.flatten(x, 2..shape.len()));
+        let sums = self.put_along(zeros?, 2, positions?, gradient?, Some(Combiner::Sum))?;
+        self.reshape(sums, shape)
+    }
+
+    /// The same, where element `step * stride + phase` asks the windows that reach it, near window `step`.
+    fn ask_windows(
+        &mut self,
+        operands: [Value; 2],
+        shape: &[Size],
+        windows: &[Window],
+        reaches: &[[i64; 2]],
+    ) -> Result<Value> {
+        let (rank, mut widths) = (2 + 2 * windows.len(), vec![Default::default(); 2]);
+        let (mut coordinates, mut lengths) =
+            (vec![Coordinate::axis(0), Coordinate::axis(1)], shape[..2].to_vec());
+        let (mut taps, mut own) = (Vec::new(), Formula::from(0));
+        for (axis, (window, &[back, on])) in (2..).zip(windows.iter().zip(reaches)) {
+            let (step, steps) = (lengths.len(), shape[axis].ceil_div(window.stride));
+            widths.push([back.into(), &steps + on - self.length(operands[0], axis)?]);
+            coordinates.push(Coordinate {
+                offset: Size::ZERO,
+                terms: vec![(step, 1), (rank + taps.len(), 1)],
+            });
+            let whole = rank + windows.len();
+            own = own * &shape[axis]
+                + self.positions(&steps, step, whole)? * window.stride
+                + self.positions(window.stride, step + 1, whole)?;
+            lengths.extend([steps, window.stride.into()]);
+            taps.push(Size::from(back + on + 1));
+        }
+        let [gradient, positions] = operands.map(|x| {
+            let padded =
+                self.border(x, &widths, Border::Fill(Literal::from_i64(self.dtype(x), 0)))?;
+            self.view(padded, coordinates.clone(), &[&lengths[..], &taps].concat())
+        });
+        let mut sums = self.sum(
+            positions?.equals(own).select(gradient?, 0),
+            &Vec::from_iter(rank..rank + taps.len()),
+        )?;
+        for (axis, length) in shape.iter().enumerate().skip(2) {
+            sums = self.flatten(sums, axis..axis + 2)?;
+            sums = self.slice_axis(sums, axis, Size::ZERO, length.clone(), 1)?;
+        }
+        Ok(sums)
+    }
+
+    /// What a tensor gets of the `gradient` of itself with a reflected or repeated border along `axis`.
+    pub fn border_gradient(
+        &mut self,
+        gradient: Value,
+        axis: usize,
+        [before, after]: [Size; 2],
+        border: Border,
+    ) -> Result<Value> {
+        let length = self.length(gradient, axis)? - &before - &after;
+        let parts = self.split(gradient, axis, &[before, length.clone(), after])?;
+        let (mut sum, zeros) = (parts[1], Border::Fill(Literal::from_i64(self.dtype(gradient), 0)));
+        for (side, part) in [parts[0], parts[2]].into_iter().enumerate() {
+            let (folded, gap) = match border {
+                Border::Reflect => (self.flip(part, axis)?, Size::ONE),
+                _ => (
+                    self.sum(part, &[axis]).and_then(|total| self.unsqueeze(total, &[axis]))?,
+                    Size::ZERO,
+                ),
+            };
+            let mut widths = [gap.clone(), &length - gap - self.length(folded, axis)?];
+            widths.rotate_left(side);
+            let placed = self.border_axis(folded, axis, widths, zeros)?;
+            sum = self.build(sum + placed)?;
+        }
+        Ok(sum)
     }
 
     /// The sums of `count` spans that cover `axis` evenly, and overlap where `count` does not divide it.
@@ -138,4 +236,13 @@ impl Graph {
         let groups = self.unflatten(product, last - 2, self.length(like, last - 2)?)?;
         self.sum(groups, &[last - 1])
     }
+}
+
+/// How many windows before and after the one at its own step may cover an element.
+fn reach(window: &Window) -> Option<[i64; 2]> {
+    let (before, extent) = (window.padding[0].as_constant()?, window.extent().as_constant()?);
+    Some([
+        (extent - 1 - before).max(0) / window.stride,
+        (before + window.stride - 1) / window.stride,
+    ])
 }

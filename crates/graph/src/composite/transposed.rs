@@ -1,5 +1,7 @@
 //! Transposed convolution. Element `step * stride + phase` of a result takes every stride-th weight, from `phase` on.
 
+use std::ops::Range;
+
 use crate::{Border, Coordinate, Graph, Literal, Result, Size, Value, Window};
 
 /// Storing a product and reading it back takes about as long as this many of its multiplications.
@@ -27,57 +29,98 @@ impl Graph {
         windows: &[Window],
         groups: i64,
     ) -> Result<Value> {
-        let [inputs, outputs] = self.check_weights(x, weights, windows, groups)?;
-        self.check_channels(x, inputs.into())?;
-        let channels = Channels { groups, inputs: inputs / groups, outputs };
-        let phases = match self.suits_convolution(x, windows, channels) {
-            true => self.phases_by_convolution(x, weights, windows, channels),
-            false => self.phases_by_overlapping(x, weights, windows, channels),
-        }?;
-        let whole = self.interleave_phases(phases, groups * outputs >= FEWEST_INTERLEAVED)?;
-        let mut widths = vec![Default::default(); 2];
-        widths.extend(windows.iter().map(|window| {
-            let [before, after] = &window.padding;
-            [-before, -after - overhang(window)]
-        }));
-        let result = self.border(whole, &widths, self.zeros_like(x))?;
+        let result = self.spread_windows(x, weights, windows, groups, false)?;
         self.add_channel_bias(result, bias)
     }
 
-    /// Whether each phase has as many weights, and the zeros around `x` would cost less than storing products.
-    fn suits_convolution(&self, x: Value, windows: &[Window], channels: Channels) -> bool {
-        let divides = |window: &Window| {
-            window.stride == 1 || (window.dilation == 1 && window.size % window.stride == 0)
-        };
-        let growth = |(window, length): (&Window, &Size)| {
-            let border = (window.size / window.stride - 1) as f64;
-            length.as_constant().map_or(1.0, |length| 1.0 + border / length as f64)
-        };
-        let waste = windows.iter().zip(&self.shape(x)[2..]).map(growth).product::<f64>() - 1.0;
-        windows.iter().all(divides) && waste * channels.inputs as f64 <= STORED_PRODUCT
-    }
-
-    /// `[batch, steps.., groups, phases.., outputs]`, where each phase is more outputs of one convolution.
-    fn phases_by_convolution(
+    /// The same without a bias. `is_planar` says that its users keep their channels first.
+    pub(super) fn spread_windows(
         &mut self,
         x: Value,
         weights: Value,
         windows: &[Window],
+        groups: i64,
+        is_planar: bool,
+    ) -> Result<Value> {
+        let [inputs, outputs] = self.check_weights(x, weights, windows, groups)?;
+        self.check_channels(x, inputs.into())?;
+        let channels = Channels { groups, inputs: inputs / groups, outputs };
+        let is_convolution = self.suits_convolution(x, windows, channels);
+        let phases = match is_convolution {
+            true => self.phases_by_convolutions([x, weights], windows, channels, &[]),
+            false => self.phases_by_overlapping(x, weights, windows, channels),
+        }?;
+        let interleaved = if is_planar { outputs } else { groups * outputs };
+        let whole = self.interleave_phases(phases, interleaved >= FEWEST_INTERLEAVED)?;
+        let mut widths = vec![Default::default(); 2];
+        widths.extend(windows.iter().map(|window| {
+            let ([before, after], [first, last]) =
+                (&window.padding, if is_convolution { skipped(window) } else { [0, 0] });
+            [-before + first, -after + last - overhang(window)]
+        }));
+        self.border(whole, &widths, self.zeros_like(x))
+    }
+
+    /// Whether each phase has weights, and the zeros around `x` would cost less than storing products.
+    fn suits_convolution(&self, x: Value, windows: &[Window], channels: Channels) -> bool {
+        let covers = |window: &Window| {
+            window.stride == 1 || (window.dilation == 1 && window.size >= window.stride)
+        };
+        let growth = |(window, length): (&Window, &Size)| {
+            let border = (most_taps(window) - 1 - skipped(window).iter().sum::<i64>()) as f64;
+            length.as_constant().map_or(1.0, |length| 1.0 + border / length as f64)
+        };
+        let waste = windows.iter().zip(&self.shape(x)[2..]).map(growth).product::<f64>() - 1.0;
+        windows.iter().all(covers) && waste * channels.inputs as f64 <= STORED_PRODUCT
+    }
+
+    /// `[batch, steps.., groups, phases.., outputs]`, for the phases that are `chosen` along the first axes.
+    /// Phases with as many weights share a convolution.
+    fn phases_by_convolutions(
+        &mut self,
+        operands: [Value; 2],
+        windows: &[Window],
         channels: Channels,
+        chosen: &[Range<i64>],
+    ) -> Result<Value> {
+        let Some(Window { size, stride, .. }) = windows.get(chosen.len()) else {
+            return self.convolution_of_phases(operands, windows, channels, chosen);
+        };
+        let kinds =
+            [0..size % stride, size % stride..*stride].into_iter().filter(|own| !own.is_empty());
+        let parts = kinds.map(|own| {
+            self.phases_by_convolutions(operands, windows, channels, &[chosen, &[own]].concat())
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, 2 + windows.len() + chosen.len())
+    }
+
+    /// The same for a box of `phases`, each of which is more outputs of one convolution.
+    fn convolution_of_phases(
+        &mut self,
+        [x, weights]: [Value; 2],
+        windows: &[Window],
+        channels: Channels,
+        phases: &[Range<i64>],
     ) -> Result<Value> {
         let (Channels { groups, inputs, outputs }, rank) = (channels, windows.len());
         let input = Coordinate { offset: Size::ZERO, terms: vec![(0, inputs), (2 + rank, 1)] };
         let (mut coordinates, mut plain) = (vec![input, Coordinate::axis(1 + rank)], Vec::new());
-        for (phase, window) in (1..).zip(windows) {
-            let terms = vec![(phase, 1), (phase + rank + 2, -window.stride)];
-            coordinates.push(Coordinate { offset: (window.size - window.stride).into(), terms });
-            let own =
-                Window { dilation: window.dilation, ..Window::new(window.size / window.stride) };
-            plain.push(Window { padding: [own.extent() - 1, own.extent() - 1], ..own });
+        for (axis, (window, phases)) in (1..).zip(windows.iter().zip(phases)) {
+            let taps = (window.size - 1 - phases.start) / window.stride + 1;
+            let (last, terms) = (
+                phases.start + (taps - 1) * window.stride,
+                vec![(axis, 1), (axis + rank + 2, -window.stride)],
+            );
+            coordinates.push(Coordinate { offset: last.into(), terms });
+            let ([before, after], border) =
+                (skipped(window), |taps: i64| Size::from(taps - 1) * window.dilation);
+            let padding = [border(taps) - before, border(most_taps(window)) - after];
+            plain.push(Window { size: taps, stride: 1, dilation: window.dilation, padding });
         }
-        let strides = windows.iter().map(|window| window.stride);
+        let counts = phases.iter().map(|own| own.end - own.start);
         let filters =
-            Vec::from_iter([groups].into_iter().chain(strides).chain([outputs]).map(Size::from));
+            Vec::from_iter([groups].into_iter().chain(counts).chain([outputs]).map(Size::from));
         let depth = [inputs].into_iter().chain(plain.iter().map(|window| window.size));
         let shape = Vec::from_iter(filters.iter().cloned().chain(depth.map(Size::from)));
         let flipped = self.view(weights, coordinates, &shape)?;
@@ -159,7 +202,19 @@ impl Graph {
     }
 }
 
+/// The weights of the first phase.
+fn most_taps(window: &Window) -> i64 {
+    (window.size - 1) / window.stride + 1
+}
+
 /// How far the last phases reach past the window.
 fn overhang(window: &Window) -> Size {
     window.extent().ceil_div(window.stride) * window.stride - window.extent()
+}
+
+/// How much of the padding on each side a convolution need not compute at all.
+fn skipped(window: &Window) -> [i64; 2] {
+    let border =
+        window.extent().as_constant().filter(|_| window.stride == 1).map_or(0, |own| own - 1);
+    window.padding.each_ref().map(|own| own.as_constant().map_or(0, |own| own.min(border).max(0)))
 }

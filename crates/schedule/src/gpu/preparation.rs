@@ -8,9 +8,9 @@ use super::facts::{Facts, MOST_LANES};
 use crate::terms::{access, push_over};
 use crate::{Step, axes};
 
-/// A step that the host runs once. Its operands are not rearranged first, as weights that it reads often would be.
+/// A step that the host runs once. Like any work on constants alone, it needs no operand rearranged first.
 pub(super) fn on_host(mut body: Body, facts: &mut Facts) -> Step {
-    body.fixed_slots.fill(false);
+    body.fixed_slots.fill(true);
     crate::loops::schedule(&body, facts.context).step
 }
 

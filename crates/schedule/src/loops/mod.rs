@@ -35,7 +35,9 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
     let body = rearranged.as_ref().unwrap_or(body);
     let most_windows = context.machine.target.vector_registers as i64 / 4 - 1;
-    let step = match windows::side_by_side(body, &order, most_windows) {
+    let step = match windows::in_turns(body, &order)
+        .or_else(|| windows::side_by_side(body, &order, most_windows))
+    {
         Some((body, order)) => step(&body, &order, context),
         None => step(body, &order, context),
     };
@@ -87,15 +89,10 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     {
         outputs.iter_mut().for_each(|output| output.is_streaming = true);
     }
-    let tile_elements = match body.nest {
-        Nest::Serial(_) => elements.clone(),
-        _ => {
-            let even_share = elements.ceil_div(context.machine.threads as i64 * TILES_A_THREAD);
-            let best =
-                even_share.maximum(SMALLEST_TILE * lanes as i64 / cost).minimum(LARGEST_TILE);
-            context.machine.tuning.scaled(&best, slots_read(body, &terms).len() + outputs.len())
-        }
-    };
+    let even_share = elements.ceil_div(context.machine.threads as i64 * TILES_A_THREAD);
+    let best = even_share.maximum(SMALLEST_TILE * lanes as i64 / cost).minimum(LARGEST_TILE);
+    let tile_elements =
+        context.machine.tuning.scaled(&best, slots_read(body, &terms).len() + outputs.len());
     let points = tile_elements.ceil_div(&row_length);
     let (row_count, index) = (axes::count(&order.rows), tile.builder.tile());
     let tiles = match &order.lanes {
@@ -105,7 +102,12 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
             row_count.ceil_div(&points)
         }
         Lanes::Across(column) => {
-            let (height, width) = rectangle(&tile, &terms, order, column, &points);
+            let (height, width) = match body.nest {
+                Nest::Serial(_) => {
+                    collision_free(&tile, order, column, &points, context.machine.threads)
+                }
+                _ => rectangle(&tile, &terms, order, column, &points),
+            };
             let column_blocks = column.extent.ceil_div(&width);
             let (row_block, column_block) = tile.divide(index, &column_blocks);
             let rows = Span {
@@ -148,9 +150,6 @@ fn rectangle(
     points: &Size,
 ) -> (Size, Size) {
     let chunk = tile.lanes() * tile.unroll as i64;
-    if let Nest::Serial(_) = tile.body.nest {
-        return (axes::count(&order.rows), column.extent.clone());
-    }
     let is_staged = |row: &Axis| {
         terms
             .iter()
@@ -181,6 +180,23 @@ fn rectangle(
     });
     let width = if is_short { column.extent.clone() } else { round_up(points, chunk) };
     (points.ceil_div(&column.extent), width)
+}
+
+/// The same for a scatter, whose tile has all the points that may write one element.
+fn collision_free(
+    tile: &Tile,
+    order: &Order,
+    column: &Axis,
+    points: &Size,
+    threads: usize,
+) -> (Size, Size) {
+    let (apart, ordered) =
+        order.rows.split_at(order.rows.partition_point(|row| order::is_apart(tile.body, row)));
+    let height = round_up(&points.ceil_div(&column.extent), axes::count(ordered));
+    // Each strip of columns reads and checks all the indices again.
+    let strips = Size::from(threads).ceil_div(axes::count(apart));
+    let width = round_up(&column.extent.ceil_div(strips), tile.lanes() * tile.unroll as i64);
+    (height, width.minimum(&column.extent))
 }
 
 /// Whether the group moves more bytes than stay in the caches, so that its results would not either.

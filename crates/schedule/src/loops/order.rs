@@ -99,16 +99,22 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     Order { rows, inner, lanes: Lanes::Across(column) }
 }
 
-/// A scatter keeps its order. Its last axis goes into the lanes if they cannot collide.
+/// Whether points that differ along `axis` never write one element of a scatter's result.
+pub(super) fn is_apart(body: &Body, axis: &Axis) -> bool {
+    !body.stores[0].access.at.step(axis.variable).is(0)
+}
+
+/// A scatter keeps its order. Its last axis goes into the lanes if they cannot collide, and have one index.
 fn serial(body: &Body, mut rows: Vec<Axis>) -> Order {
-    let Access { at, lookups } = &body.stores[0].access;
-    let is_distinct = |axis: &mut Axis| {
-        !at.step(axis.variable).is(0)
+    let lookups = &body.stores[0].access.lookups;
+    let suits_lanes = |axis: &mut Axis| {
+        is_apart(body, axis)
             && lookups
                 .iter()
                 .all(|(lookup, _)| !body.term(*lookup).variables.contains(axis.variable))
     };
-    let column = rows.pop_if(is_distinct).unwrap_or_else(Axis::none);
+    let column = rows.pop_if(suits_lanes).unwrap_or_else(Axis::none);
+    rows.sort_by_key(|axis| !is_apart(body, axis));
     Order { rows, inner: Vec::new(), lanes: Lanes::Across(column) }
 }
 
@@ -173,13 +179,13 @@ impl Model<'_> {
                 Operation::Reduce(_) | Operation::Scan(_) => {
                     repeats(inner) + if is_inner { COMBINE } else { 0.0 }
                 }
-                Operation::Load { slot, access, .. } => {
+                Operation::Load { access, .. } => {
                     let is_staged = self.inner.is_empty()
                         && self.outer.iter().any(|row| {
                             is_transposed(self.body, *id, row, axis.variable, self.symbol_count)
                         });
-                    let is_rearranged = self.body.fixed_slots[*slot]
-                        && super::weights::can_rearrange(self.body, *id);
+                    let is_rearranged =
+                        super::weights::can_rearrange(self.body, *id, self.symbol_count);
                     let cost = self.access_cost(access, axis, busy_lanes);
                     repeats(term.variables)
                         * if is_rearranged {

@@ -1,19 +1,34 @@
-//! Rearranges weights, once, that a kernel would otherwise gather on every call, such as the filters of a
-//! depthwise convolution.
+//! Rearranges weights that a kernel would otherwise gather again and again, such as the filters of a depthwise
+//! convolution: once if they are constant, and otherwise before each launch.
 
-use seamweld_fuse::{Access, Affine, Body, Nest, Operation, Store, Term, TermId};
+use seamweld_fuse::{
+    Access, Affine, Body, Nest, Operation, Store, Term, TermId, Variables, typical,
+};
 use seamweld_graph::Size;
 
 use super::order::{self, Order};
 use crate::axes;
 use crate::{Context, Step};
 
-/// Whether the load `id` reads a box of constant shape with no conditions.
-pub(super) fn can_rearrange(body: &Body, id: TermId) -> bool {
-    let Operation::Load { access, conditions, .. } = &body.term(id).operation else { return false };
+/// Whether the load `id` reads a box of constant shape with no conditions, and does so many times.
+pub(super) fn can_rearrange(body: &Body, id: TermId, symbol_count: usize) -> bool {
+    /// With fewer gathers of each element, or in all, a launch would not pay.
+    const FEWEST_READS: [i64; 2] = [32, 1 << 15];
+    let term = body.term(id);
+    let Operation::Load { slot, access, conditions } = &term.operation else { return false };
     let is_constant = |size: &Size| size.as_constant().is_some();
     let is_used_once = body.stores.iter().all(|store| body.fixed_slots[store.slot]);
+    let count = |variables: Variables| {
+        typical(&body.count(&Vec::from_iter(variables.iter())), symbol_count)
+    };
+    let is_reread = || {
+        let all = body.terms.iter().map(|own| own.variables).collect();
+        body.band.is_empty()
+            && count(all - term.variables) >= FEWEST_READS[0]
+            && count(all) >= FEWEST_READS[1]
+    };
     !is_used_once
+        && (body.fixed_slots[*slot] || is_reread())
         && conditions.is_empty()
         && !access.at.variables().meets(body.band.iter().collect())
         && access.lookups.is_empty()
@@ -36,12 +51,11 @@ pub(super) fn rearrange(
     let loop_variables: Vec<_> = loops.flat_map(|axis| &axis.parts).copied().collect();
     let mut rearranged = None;
     for (index, term) in body.terms.iter().enumerate() {
-        let Operation::Load { slot, access, .. } = &term.operation else { continue };
+        let Operation::Load { access, .. } = &term.operation else { continue };
         let step = access.at.step(along);
-        if !body.fixed_slots[*slot]
-            || step.is(0)
+        if step.is(0)
             || step.is(1)
-            || !can_rearrange(body, TermId(index))
+            || !can_rearrange(body, TermId(index), context.guards.hints().len())
         {
             continue;
         }

@@ -1,27 +1,51 @@
 //! Computes several neighbouring windows at once, as in pooling and depthwise convolution, so that they
-//! share the loads of their overlap and of their weights.
+//! share the loads of their overlap and of their weights; or several rows, so that they share their stores.
 
 use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable};
 use seamweld_graph::Size;
 
 use super::order::Order;
 use crate::axes::Axis;
-use crate::tile::UNROLLED_TRIPS;
+use crate::tile::{MOST_INTERLEAVED, UNROLLED_TRIPS};
 
 /// `body` with as many neighbours side by side as divide its rows evenly, up to `most`, if its windows overlap.
 pub(super) fn side_by_side(body: &Body, order: &Order, most: i64) -> Option<(Body, Order)> {
-    let (row, tap, _) = (order.rows.last()?, order.inner.last()?, order.column()?);
+    let (row, tap) = (order.rows.last()?, order.inner.last()?);
+    // In the gradient of a filter, its taps are the rows.
+    let slides = (order.column().is_some() && overlaps(body, row, tap)) || overlaps(body, tap, row);
     let extent = row.extent.as_constant()?;
     let is_simple = row.parts.len() == 1
         && body.terms.iter().filter(|term| matches!(term.operation, Operation::Reduce(_))).count()
             == 1
-        && !body.terms.iter().any(|term| matches!(term.operation, Operation::Lookup { .. }));
+        && !has_lookups(body);
     let copies = (2..=most).rev().find(|copies| extent % copies == 0)?;
-    (is_simple && overlaps(body, row, tap)).then(|| {
+    (is_simple && slides).then(|| {
         let mut order = order.clone();
         order.rows.last_mut().expect("there is a row").extent = (extent / copies).into();
         (replicate(body, row.variable, copies), order)
     })
+}
+
+/// `body` with the rows side by side whose elements take turns in memory, as the phases of an upsampled line do.
+pub(super) fn in_turns(body: &Body, order: &Order) -> Option<(Body, Order)> {
+    /// More would take long to compile.
+    const MOST_TERMS: i64 = 256;
+    let at = &body.stores[0].access.at;
+    let turns = at
+        .step(order.column()?.variable)
+        .as_constant()
+        .filter(|own| (2..=MOST_INTERLEAVED).contains(own))?;
+    let fills_gaps =
+        |row: &Axis| row.parts.len() == 1 && row.extent.is(turns) && at.step(row.variable).is(1);
+    let place = order.rows.iter().position(fills_gaps)?;
+    (!has_lookups(body) && turns * body.terms.len() as i64 <= MOST_TERMS).then(|| {
+        let mut order = order.clone();
+        (replicate(body, order.rows.remove(place).variable, turns), order)
+    })
+}
+
+fn has_lookups(body: &Body) -> bool {
+    body.terms.iter().any(|term| matches!(term.operation, Operation::Lookup { .. }))
 }
 
 /// Whether the windows of neighbours along `row` share elements along `tap`.

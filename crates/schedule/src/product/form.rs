@@ -5,6 +5,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::ir::LaneOp;
 use seamweld_kernel::{Binary, Builder, DType, Dots, Vector};
 
+use super::sides::Sides;
 use crate::Context;
 use crate::axes::{self, Axis};
 use crate::terms::{is_product, is_reduction, stored_terms};
@@ -19,6 +20,8 @@ pub(super) struct Form {
     pub sums: DType,
     /// Whether the operands have changed places.
     pub is_swapped: bool,
+    /// Whether the epilogue has its lanes along the rows.
+    pub is_turned: bool,
     pub dots: Dots,
     pub batch: Vec<Axis>,
     pub rows: Vec<Variable>,
@@ -48,22 +51,11 @@ impl Form {
         let lhs_terms = axes::nest_terms(body, [lhs]);
         let scores = lhs_terms.iter().copied().find(|id| is_product(body, *id));
 
-        // The lanes run along the columns, so a result that must be contiguous along the rows is computed
-        // transposed: a convolution into the caller's channels-first buffer, for one. So is one whose rows are
-        // interleaved, unless that is only because it is a matrix of few columns.
-        let is_narrow =
-            product.depth.len() == 1 && typical(&body.count(&product.columns), symbol_count) <= 4;
-        let longest_step = if is_narrow { 1 } else { 4 };
-        let is_contiguous = |variable: &Variable| {
-            stores[0]
-                .step(*variable)
-                .as_constant()
-                .is_some_and(|step| (1..=longest_step).contains(&step))
-                && typical(&body.extents[variable.0], symbol_count) >= lanes / 2
-        };
         // Only a first operand can have reductions, which stay in it even when its scores are stored.
         let reduces = lhs_terms.iter().any(|id| is_reduction(body, *id));
-        if scores.is_none() && !reduces && product.rows.iter().any(is_contiguous) {
+        let users = [stores.clone(), epilogue].concat();
+        let sides = Sides { body, product: &product, users: &users, lanes, symbol_count };
+        if scores.is_none() && !reduces && sides.are_better_swapped([lhs, rhs]) {
             (lhs, rhs, product.rows, product.columns) = (rhs, lhs, product.columns, product.rows);
         }
         // Batches that share the second operand are just more rows.
@@ -74,17 +66,11 @@ impl Form {
         let rows =
             axes::in_memory_order(&[shared, product.rows.clone()].concat(), &stores, symbol_count);
         let columns = axes::in_memory_order(&product.columns, &stores, symbol_count);
-        let mut form = Self::with_rows(
-            body,
-            (term, [lhs, rhs]),
-            rows,
-            &columns,
-            &[stores, epilogue].concat(),
-            lanes,
-            context,
-        );
+        let mut form =
+            Self::with_rows(body, (term, [lhs, rhs]), rows, &columns, &users, lanes, context);
         form.batch =
             batch.iter().flat_map(|variable| axes::merge(body, &[*variable], &[])).collect();
+        form.is_turned = super::epilogue::is_turned(body, &form, symbol_count);
         form.scores = scores.map(|scores| {
             Box::new(Self::with_rows(
                 body,
@@ -127,6 +113,7 @@ impl Form {
             dtype: body.term(rhs).dtype,
             sums: body.term(term).dtype.working(),
             is_swapped: lhs != operands(body, term)[0],
+            is_turned: false,
             dots: context.machine.dots,
             batch: Vec::new(),
             lhs_in_place: row_step(body, lhs, &rows, &depth),
@@ -159,7 +146,15 @@ impl Form {
     /// The variables that the lanes run along in some part of a tile.
     pub fn lane_variables(&self) -> Vec<Variable> {
         let inner = self.scores.iter().flat_map(|scores| scores.lane_variables());
-        self.depth.last().copied().into_iter().chain([self.column.variable]).chain(inner).collect()
+        let row = self.rows.last().filter(|_| self.is_turned);
+        self.depth
+            .last()
+            .into_iter()
+            .chain(row)
+            .copied()
+            .chain([self.column.variable])
+            .chain(inner)
+            .collect()
     }
 
     /// The columns of a panel.

@@ -6,11 +6,13 @@
 //! whose rows are a softmax of another product. The windows of a convolution, on either side, are read from a
 //! patch of its image.
 
+mod epilogue;
 mod form;
 mod mask;
 mod multiply;
 mod pack;
 mod patch;
+mod sides;
 mod tiling;
 mod windows;
 

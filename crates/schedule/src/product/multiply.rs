@@ -3,17 +3,16 @@
 //! A block of a panel stays in the L2 cache while all the rows go past it, and meanwhile the next block is
 //! prefetched, a little in each step. Weights therefore stream from memory behind the arithmetic.
 
-use seamweld_fuse::Body;
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, Builder, Cache, DType, Pointer, Scalar, Vector};
 
+use super::epilogue;
 use super::form::Form;
 use super::mask::{self, Summary};
 use super::pack::{self, Ahead, Matrix};
 use super::patch::{Offsets, Patch};
-use crate::axes::{self, Axis};
-use crate::terms::stored_terms;
-use crate::tile::{CACHE_LINE, Output, Range, Span, Tile};
+use crate::axes;
+use crate::tile::{CACHE_LINE, Output, Range, Tile};
 
 /// The bytes of a block of a panel. Two blocks and the rows share the L2 cache. It is a constant, because
 /// it decides the order of the sums.
@@ -105,7 +104,7 @@ pub(super) fn multiply(
 ) {
     let live_depth = if let Factors::Matrix(_, live_depth) = factors { *live_depth } else { None };
     let blocks = blocks(form);
-    let is_one_strip = blocks.is(1) && matches!(sink, Sink::Epilogue(_));
+    let is_one_strip = blocks.is(1) && !form.is_turned && matches!(sink, Sink::Epilogue(_));
     let job = Job { form, rows, sink, factors, panels, blocks, is_one_strip };
     tile.count_up(range.length, 1, |tile, panel| {
         let panel = tile.builder.add(range.start, panel);
@@ -171,24 +170,25 @@ impl Job<'_> {
             each_strip(tile, form, rows, &block, |tile, strip| {
                 let sums =
                     sums.from(tile, if self.is_one_strip { zero } else { strip.rows.start }, zero);
-                let Sink::Epilogue(outputs) = self.sink else {
+                let (Sink::Epilogue(outputs), false) = (self.sink, form.is_turned) else {
                     return self.multiply_strip(tile, &strip, &block, &sums);
                 };
                 let strip_rows = Range {
                     start: tile.builder.add(rows.range.start, strip.rows.start),
                     ..strip.rows
                 };
-                let (axes, along) =
-                    (epilogue_rows(tile.body, form), (form.column.variable, columns));
                 tile.when(is_last, |tile| {
-                    tile.prefetch_plane(outputs, &axes, strip_rows, along, form.vectors as usize)
+                    epilogue::prefetch(tile, form, outputs, [strip_rows, columns])
                 });
                 self.multiply_strip(tile, &strip, &block, &sums);
                 tile.when(is_last, |tile| {
-                    epilogue(tile, form, outputs, strip_rows, columns, sums.pointer)
+                    epilogue::of_strip(tile, form, outputs, [strip_rows, columns], sums.pointer)
                 });
             });
         });
+        if let (Sink::Epilogue(outputs), true) = (self.sink, form.is_turned) {
+            epilogue::turned(tile, form, outputs, [rows.range, columns], sums.pointer);
+        }
     }
 
     /// Finds or packs block `number` of a panel.
@@ -391,34 +391,4 @@ fn multiply_in_registers(
             }
         });
     }
-}
-
-fn epilogue_rows(body: &Body, form: &Form) -> Vec<Axis> {
-    let mut affines = axes::affines_of(body, &stored_terms(body));
-    affines.extend(body.stores.iter().map(|store| &store.access.at));
-    axes::merge(body, &form.rows, &affines)
-}
-
-fn epilogue(
-    tile: &mut Tile,
-    form: &Form,
-    outputs: &[Output],
-    rows: Range,
-    columns: Range,
-    sums: Pointer,
-) {
-    let row_axes = epilogue_rows(tile.body, form);
-    let place = pack::panel_place(tile, form, sums, columns, form.sums);
-    tile.set_home(form.term, place);
-    let columns = Span {
-        axes: std::slice::from_ref(&form.column),
-        range: columns,
-        most: form.width().into(),
-    };
-    tile.plane(
-        outputs,
-        &Span { axes: &row_axes, range: rows, most: form.height.into() },
-        &columns,
-        &[],
-    );
 }

@@ -1,16 +1,11 @@
-//! Addresses, masks, loads and stores.
+//! Addresses, masks and loads.
 
 use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Binary, Comparison, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
 
 use super::padding::opposite;
-use super::{Chunk, Output, Place, Tile, Vectors};
-
-/// Whether a store with this step is quicker as a few masked ones than lane by lane.
-fn is_interleaved(step: &Size, dtype: DType) -> bool {
-    matches!(step.as_constant(), Some(2..=4)) && dtype != DType::Bool
-}
+use super::{Chunk, Place, Tile, Vectors};
 
 impl Tile<'_> {
     /// The value of `affine` at the bound variables.
@@ -177,6 +172,35 @@ impl Tile<'_> {
     }
 
     pub(super) fn load(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {
+        // An AMD processor takes hundreds of cycles for each masked load from a page that is not in memory.
+        if !(self.is_on_processor && self.in_doubt(conditions).any(|own| self.fails_widely(own))) {
+            return self.load_masked(place, conditions, chunk);
+        }
+        let masks =
+            Vec::from_iter((0..chunk.count).map(|copy| self.within(conditions, chunk, copy)));
+        let either =
+            masks.into_iter().reduce(|a, b| self.builder.binary(Binary::Or, DType::Bool, a, b));
+        let (is_read, zeros) = (
+            self.builder.any(either.expect("a chunk has vectors")),
+            vec![self.zero(place.dtype); chunk.count],
+        );
+        self.builder.begin_if(is_read, &zeros);
+        let vectors = self.scoped(|tile| tile.load_masked(place, conditions, chunk));
+        self.builder.end_if(&vectors).into()
+    }
+
+    /// Whether `condition` fails for a long stretch, unlike that of an image's border.
+    fn fails_widely(&self, condition: &Affine) -> bool {
+        const LONG_STRETCH: i64 = 256;
+        let falls = condition
+            .steps()
+            .iter()
+            .map(|(variable, step)| step.minimum(0) * (&self.body.extents[variable.0] - 1));
+        (falls.sum::<Size>() + &condition.offset).evaluate(&vec![257; self.symbol_count])
+            <= -LONG_STRETCH
+    }
+
+    fn load_masked(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {
         let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
         let is_gather = place
             .access
@@ -224,53 +248,6 @@ impl Tile<'_> {
         let value = self.builder.load_splat(dtype, address);
         let value = self.builder.end_if(&[value])[0];
         self.builder.select(mask, value, zero)
-    }
-
-    pub fn store(&mut self, output: &Output, chunk: Chunk) {
-        let values = self.vectors(output.value, chunk);
-        let Output { place, combiner, is_streaming, .. } = output;
-        let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
-        let earlier = combiner.map(|combiner| (combiner, self.load(place, &[], chunk)));
-        for (copy, address) in self.addresses(place, chunk).into_iter().enumerate() {
-            let mut value = super::evaluate::nth(&values, copy);
-            if let Some((combiner, earlier)) = &earlier {
-                value = self.builder.binary(combiner.binary(), dtype, earlier[copy], value);
-            }
-            match chunk.mask(copy) {
-                None if *is_streaming && step.is(1) => {
-                    self.builder.store_streaming(dtype, address, value)
-                }
-                mask if step.is(0) || step.is(1) => self.builder.store(dtype, address, value, mask),
-                None if self.has_masked_stores && is_interleaved(&step, dtype) => {
-                    self.store_interleaved(dtype, address, &step, value)
-                }
-                mask => {
-                    let step = self.size(&step);
-                    self.builder.store_strided(dtype, address, step, value, mask);
-                }
-            }
-        }
-    }
-
-    /// Spreads `value` over `step` vectors, and stores just its lanes of each.
-    fn store_interleaved(&mut self, dtype: DType, address: Address, step: &Size, value: Vector) {
-        let (lanes, step) = (self.lanes(), step.as_constant().expect("the step was checked"));
-        let indices = self.builder.lane_indices(DType::I32);
-        for first in (0..step).map(|vector| vector * lanes) {
-            let sources: Vec<_> =
-                (first..first + lanes).map(|element| (element / step) as u8).collect();
-            // A lane is written if it is the first to take its source.
-            let earlier: Vec<_> = (first..first + lanes)
-                .map(|element| ((element + step - 1) / step % lanes) as u8)
-                .collect();
-            let (own, next) = (
-                self.builder.shuffle(indices, indices, &sources),
-                self.builder.shuffle(indices, indices, &earlier),
-            );
-            let mask = self.builder.compare(Comparison::Equal, DType::I32, own, next);
-            let spread = self.builder.shuffle(value, value, &sources);
-            self.builder.store(dtype, address.plus(first), spread, Some(mask));
-        }
     }
 
     /// How far each lane of vector number `copy` is from its address.

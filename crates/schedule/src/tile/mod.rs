@@ -8,6 +8,7 @@ mod passes;
 mod plane;
 mod prefetch;
 mod rows;
+mod stores;
 
 use std::rc::Rc;
 
@@ -21,6 +22,7 @@ pub(crate) use evaluate::needs_wide_lanes;
 pub(crate) use loops::UNROLLED_TRIPS;
 pub(crate) use passes::{Pass, Passes, combiner};
 pub(crate) use plane::{Span, is_transposed};
+pub(crate) use stores::MOST_INTERLEAVED;
 
 pub(crate) const CACHE_LINE: i64 = 64;
 /// Vector instructions for about 4 µs, several times what it costs to share a launch with threads that are awake.
@@ -39,6 +41,7 @@ pub(crate) struct Tile<'a> {
     pub is_cold: bool,
     /// Whether a masked store costs about as much as a plain one.
     has_masked_stores: bool,
+    is_on_processor: bool,
     /// Loads prefetch this many steps of this variable ahead.
     pub lookahead: Option<(Variable, i64)>,
     /// The body's slot for each of the kernel's.
@@ -166,6 +169,7 @@ impl<'a> Tile<'a> {
             unroll: context.machine.target.vector_registers / 8,
             is_cold: false,
             lookahead: None,
+            is_on_processor: context.machine.gpu.is_none(),
             has_masked_stores: context.machine.target == Target::AVX512,
             slots: [&reads[..], writes].concat(),
             reads: reads.len(),

@@ -176,7 +176,7 @@ impl Tile<'_> {
             }
             saved.into_iter().for_each(|output| self.set_home(output.value, output.place));
         }
-        plan.results.iter().for_each(|output| self.store(output, chunk));
+        self.store_all(&plan.results, chunk);
     }
 
     /// The starting values of the pass's reductions, `width` vectors for each.
@@ -205,7 +205,7 @@ impl Tile<'_> {
         for (id, totals) in pass.running.iter().zip(running.chunks_mut(width)) {
             self.accumulate(*id, totals, chunk, is_along);
         }
-        pass.outputs.iter().for_each(|output| self.store(output, chunk));
+        self.store_all(&pass.outputs, chunk);
         running
     }
 

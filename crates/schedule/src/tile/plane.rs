@@ -9,6 +9,7 @@ use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
 use super::{Chunk, Output, Passes, Place, Range, Tile, round_up};
 use crate::axes::{self, Axis};
+use crate::terms::is_product;
 
 /// The part of some axes that a tile covers, as a row-major range.
 pub(crate) struct Span<'s> {
@@ -64,14 +65,12 @@ impl Tile<'_> {
         let roots = passes.first_roots(self.body);
         let mut transposed = axes::nest_terms(self.body, roots.iter().copied());
         let last_row = rows.axes.last().filter(|_| inner.is_empty());
-        transposed.retain(|id| {
-            last_row.is_some_and(|row| {
-                is_transposed(self.body, *id, row, column.variable, self.symbol_count)
-            })
-        });
+        transposed
+            .retain(|id| last_row.is_some_and(|row| self.lies_along(*id, row, column.variable)));
         // An odd number of vectors in a row keeps the rows of a square out of each other's cache sets.
         let pitch = round_up(&columns.most, 2 * self.lanes()) + self.lanes();
-        let staged = round_up(&rows.most, self.lanes()) * &pitch;
+        let longest_run = last_row.map_or(Size::ZERO, |row| row.extent.minimum(&rows.most));
+        let staged = round_up(&longest_run, self.lanes()) * &pitch;
         let stages: Vec<_> = transposed
             .iter()
             .map(|id| (*id, self.allocate(&staged, self.body.term(*id).dtype.working())))
@@ -89,6 +88,14 @@ impl Tile<'_> {
                 tile.line(&passes, columns, inner, is_whole, chunk)
             });
         });
+    }
+
+    /// As [`is_transposed`], and for the sums of a product too.
+    fn lies_along(&self, id: TermId, row: &Axis, column: Variable) -> bool {
+        match self.scope.homes[id.0].as_ref().filter(|_| is_product(self.body, id)) {
+            Some(sums) => sums.access.at.step(row.variable).is(1),
+            None => is_transposed(self.body, id, row, column, self.symbol_count),
+        }
     }
 
     /// Runs `work` on each chunk of the row that is bound.

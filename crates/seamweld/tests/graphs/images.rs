@@ -154,3 +154,32 @@ fn an_upsampled_image_keeps_its_channels_last() {
         convolve(graph, x, 16, window(3, 1, 1))
     });
 }
+
+#[test]
+fn interleaved_results_of_any_length() {
+    for (turns, width) in [(2, 45), (3, 16), (3, 77), (4, 9), (4, 131)] {
+        for dtype in [DType::F32, DType::F64, DType::BF16, DType::U8] {
+            check(&[turns, 5, width], "", |graph, x| {
+                let x = graph.build((x.abs() * 9).cast(dtype))?;
+                graph.permute(x, &[1, 2, 0])
+            });
+            check(&[5, width], "", |graph, x| {
+                let parts = (1..=turns).map(|turn| graph.build((x.abs() * turn).cast(dtype)));
+                let parts = parts.collect::<Result<Vec<_>>>()?;
+                graph.stack(&parts, 2)
+            });
+        }
+    }
+}
+
+#[test]
+fn short_lines_are_transposed_after_their_sums() {
+    for (side, outputs) in [(7, 70), (14, 32), (19, 45)] {
+        let words = format!("[1 x {} x {outputs}]", 3 * side * side);
+        check(&[3, 40, side, side], &words, |graph, x| {
+            let result = convolve(graph, x, outputs, window(5, 1, 1))?;
+            let plane = graph.slice_axis(x, 1, Size::ZERO, Size::ONE, 1)?;
+            graph.build(result + plane)
+        });
+    }
+}
