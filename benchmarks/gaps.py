@@ -20,6 +20,7 @@ ON_A_CPU = [
     "operators.py --through strided --peers eager",
     "networks.py",
     "networks.py --through torch",
+    "training.py",
     "fusion.py",
     "models.py",
     "public_models.py",

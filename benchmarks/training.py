@@ -1,4 +1,4 @@
-"""Times the forward and backward pass of single layers and small networks through `torch.compile`, beside eager mode."""
+"""Times the forward and backward pass of layers and small networks through `torch.compile`, beside eager mode."""
 
 import copy
 from collections.abc import Callable

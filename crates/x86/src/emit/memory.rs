@@ -30,10 +30,8 @@ impl Emitter<'_> {
                 let Some(bytes) = self.unmasked_bytes(access, mask) else {
                     return self.load_contiguous(dtype, address, mask);
                 };
-                // A narrower load zeroes the rest of the register.
-                let (form, result) =
-                    (low_form(bytes, [LOAD_LOW32, LOAD_LOW64, LOADPS]), self.result());
-                avx!(self.assembler, form, resized(result, bytes.max(16)), address);
+                let result = self.result();
+                self.load_low(result, address, bytes);
             }
             Layout::Strided if mask.is_none() && dtype.bytes() == 4 => {
                 self.load_by_insertion(access, instruction)
@@ -237,8 +235,14 @@ impl Emitter<'_> {
         );
     }
 
+    /// Loads the first `bytes` of a register, and zeroes the rest.
+    pub(super) fn load_low(&mut self, register: Register, address: Memory, bytes: usize) {
+        let form = low_form(bytes, [LOAD_LOW32, LOAD_LOW64, LOADPS]);
+        avx!(self.assembler, form, resized(register, bytes.max(16)), address);
+    }
+
     /// Stores the first `bytes` of a register.
-    fn store_low(&mut self, address: Memory, register: Register, bytes: usize) {
+    pub(super) fn store_low(&mut self, address: Memory, register: Register, bytes: usize) {
         let form = low_form(bytes, [STORE_LOW32, STORE_LOW64, STOREPS]);
         avx!(self.assembler, form, address, register);
     }

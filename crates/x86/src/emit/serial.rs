@@ -20,7 +20,13 @@ impl Emitter<'_> {
     /// A loop over the lanes of `mask`, or over all. The body gets the register with the lane's number.
     /// It may use `rax` and `rdx`, but must not allocate.
     fn each_lane(&mut self, mask: Option<Value>, body: impl FnOnce(&mut Self, Register)) {
-        let (pending, lane) = (self.general_temporary(), self.general_temporary());
+        let (pending, lane) = (self.lane_bits(mask), self.general_temporary());
+        self.each_pending_lane(pending, lane, body);
+    }
+
+    /// A temporary with a bit for each lane of `mask`, or for all.
+    fn lane_bits(&mut self, mask: Option<Value>) -> Register {
+        let pending = self.general_temporary();
         match mask.map(|mask| self.register(mask)) {
             Some(mask) if self.evex => {
                 x86!(self.assembler, VEX_Kmovw_r32_kr, pending.full_register32(), mask)
@@ -31,6 +37,15 @@ impl Emitter<'_> {
             Some(mask) => x86!(self.assembler, VEX_Vmovmskps_r64_ymm, pending, mask),
             None => self.assembler.load_int(pending, (1 << self.kernel.lanes()) - 1),
         }
+        pending
+    }
+
+    fn each_pending_lane(
+        &mut self,
+        pending: Register,
+        lane: Register,
+        body: impl FnOnce(&mut Self, Register),
+    ) {
         x86!(self.assembler, Test_rm64_r64, pending, pending);
         let none = self.assembler.jump(Some(Condition::Equal));
         let top = self.assembler.position();
@@ -50,13 +65,19 @@ impl Emitter<'_> {
     ) {
         let size = access.dtype.bytes();
         let mut start = self.address(access, instruction);
-        let index = instruction.operands[1].map(|index| self.register(index));
+        let (whole, index) = (start, instruction.operands[1].map(|index| self.register(index)));
         match (access.layout, index) {
             (Layout::Indexed, Some(indices)) => avx!(self.assembler, STOREPS, STAGES[1], indices),
             (Layout::Contiguous, Some(_)) => start.index = Register::None,
             _ => {}
         }
-        self.each_lane(instruction.operands[2], |emitter, lane| {
+        let (pending, lane) = (self.lane_bits(instruction.operands[2]), self.general_temporary());
+        if access.layout == Layout::Contiguous {
+            let ends =
+                if direction == Direction::Load { [whole, STAGES[0]] } else { [STAGES[0], whole] };
+            self.copy_if_whole(pending, ends, size * self.kernel.lanes());
+        }
+        self.each_pending_lane(pending, lane, |emitter, lane| {
             match (access.layout, index) {
                 (Layout::Indexed, _) => {
                     let dtype =
@@ -78,6 +99,18 @@ impl Emitter<'_> {
             emitter.load_integer(RDX, access.dtype, from);
             emitter.store_rdx(to, size);
         });
+    }
+
+    /// Most masks turn out to be full. Then this moves all the `bytes` at once, and leaves no lane `pending`.
+    fn copy_if_whole(&mut self, pending: Register, [from, to]: [Memory; 2], bytes: usize) {
+        let moved = self.vector_temporary(16);
+        self.assembler.load_int(RAX, (1 << self.kernel.lanes()) - 1);
+        x86!(self.assembler, Cmp_r64_rm64, pending, RAX);
+        let partial = self.assembler.jump(Some(Condition::NotEqual));
+        self.load_low(moved, from, bytes);
+        self.store_low(to, moved, bytes);
+        self.assembler.load_int(pending, 0);
+        self.assembler.land(partial);
     }
 
     pub(super) fn divide_serially(&mut self, a: Value, b: Value) {
@@ -102,21 +135,27 @@ impl Emitter<'_> {
         avx!(self.assembler, STOREPS, STAGES[1], source);
         let float = self.vector_temporary(16);
         self.zero(float);
+        if conversion == Conversion::I64ToF32 {
+            // A vector that was stored in pieces would be slow to load.
+            let result = self.result();
+            for lane in 0..self.kernel.lanes() {
+                let from = Memory { offset: STAGES[1].offset + 8 * lane as i32, ..STAGES[1] };
+                x86!(self.assembler, VEX_Vcvtsi2ss_xmm_xmm_rm64, float, float, from);
+                avx!(self.assembler, INSERTPS, result, result, float, (lane as u8) << 4);
+            }
+            return;
+        }
         self.each_lane(None, |emitter, lane| {
             let from = STAGES[1].indexed(lane, 8);
-            let to = |size| STAGES[0].indexed(lane, size);
+            let to = STAGES[0].indexed(lane, 8);
             match conversion {
-                Conversion::I64ToF32 => {
-                    x86!(emitter.assembler, VEX_Vcvtsi2ss_xmm_xmm_rm64, float, float, from);
-                    avx!(emitter.assembler, STORE_LOW32, to(4), float);
-                }
                 Conversion::I64ToF64 => {
                     x86!(emitter.assembler, VEX_Vcvtsi2sd_xmm_xmm_rm64, float, float, from);
-                    avx!(emitter.assembler, STORE_LOW64, to(8), float);
+                    avx!(emitter.assembler, STORE_LOW64, to, float);
                 }
                 _ => {
                     x86!(emitter.assembler, VEX_Vcvttsd2si_r64_xmmm64, RDX, from);
-                    emitter.store_rdx(to(8), 8);
+                    emitter.store_rdx(to, 8);
                 }
             }
         });
