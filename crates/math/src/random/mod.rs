@@ -3,6 +3,7 @@
 
 mod distribution;
 mod generator;
+mod linear;
 
 use crate::call::{Argument, Call};
 use crate::cpu::code::{Kernels, target};
@@ -13,7 +14,8 @@ use crate::site::Site;
 use crate::{Backend, Element, Output, Queue, Result, Routine, Stored, View};
 
 pub use distribution::Distribution;
-pub use generator::{Algorithm, Generator, Modulus, Position};
+pub use generator::{Algorithm, Generator, Position};
+pub use linear::Modulus;
 
 /// The values that one launch makes on a CPU, and the most on a GPU.
 const CPU_PIECE: usize = 32 << 10;
