@@ -140,8 +140,10 @@ impl Unit {
         symbols: &[i64],
         interrupt: Option<Interrupt>,
     ) -> Result<Arc<Prepared>> {
-        let serves =
-            |prepared: &Arc<Prepared>| (prepared.symbols == symbols).then(|| prepared.clone());
+        // Comparing empty slices with `memcmp` loads from a dangling address, which is slow even when masked.
+        let serves = |prepared: &Arc<Prepared>| {
+            prepared.symbols.iter().eq(symbols).then(|| prepared.clone())
+        };
         if let Some(prepared) = lock(&self.prepared).find(serves) {
             return Ok(prepared);
         }

@@ -8,6 +8,7 @@ mod dilated;
 mod join;
 mod narrow;
 mod packed;
+mod pixels;
 mod quantized;
 mod reductions;
 mod scatter;
@@ -125,7 +126,7 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
             let is_shared = !leeway.products.fusion.shares_no_sums;
             let source = node.operands[0];
             match (is_shared && leeway.products.is_processor() && !axes.is_empty())
-                .then(|| reductions::reduce_pixels(graph, source, *combiner, axes))
+                .then(|| pixels::reduce(graph, source, *combiner, axes))
                 .transpose()?
                 .flatten()
             {

@@ -5,7 +5,7 @@ use seamweld_graph::{
 };
 
 use super::views::view;
-use crate::facts::{count, is_elementwise};
+use crate::facts::count;
 use crate::{Products, typical};
 
 /// The elements of one partial result of a split reduction.
@@ -71,50 +71,8 @@ pub(super) fn reduce_among(
     in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, CHUNK))
 }
 
-/// A long reduction of `source` in two stages, if it goes down the pixels of an image whose channels lie last. Those
-/// are too few for threads to share, and one tile would pass over the whole image.
-pub(super) fn reduce_pixels(
-    graph: &mut Graph,
-    source: Value,
-    combiner: Combiner,
-    axes: &[usize],
-) -> Result<Option<Value>, Error> {
-    const PIXELS: i64 = 512;
-    const MOST_CHANNELS: i64 = 512;
-    let node = graph.node(source);
-    let is_channels_last = innermost_axis(graph, source, 12).is_some_and(|axis| {
-        axis < axes[0] && node.shape[axis].as_constant().is_some_and(|count| count <= MOST_CHANNELS)
-    });
-    let length: Size = axes.iter().map(|axis| &node.shape[*axis]).product();
-    if !is_channels_last || graph.guards.less(&length, &(4 * PIXELS).into()) {
-        return Ok(None);
-    }
-    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, PIXELS))
-        .map(Some)
-}
-
-/// The axis of `value` that is likely to be contiguous in memory, judged by up to `depth` of its ancestors.
-fn innermost_axis(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
-    let node = graph.node(value);
-    match &node.op {
-        Op::View(_) if is_broadcast(node) => None,
-        Op::View(coordinates) if depth > 0 => {
-            coordinates[innermost_axis(graph, node.operands[0], depth - 1)?].as_axis()
-        }
-        op if is_elementwise(op) && depth > 0 => innermost_axis(graph, node.operands[0], depth - 1),
-        _ => node.shape.iter().rposition(|extent| !extent.is(1)),
-    }
-}
-
-fn is_broadcast(node: &Node) -> bool {
-    let Op::View(coordinates) = &node.op else { return false };
-    let moves =
-        |axis: usize| coordinates.iter().flat_map(|own| &own.terms).any(|term| term.0 == axis);
-    (0..node.shape.len()).any(|axis| !node.shape[axis].is(1) && !moves(axis))
-}
-
 /// Reduces the innermost `chunk` elements or so, and then the rest.
-fn split(
+pub(super) fn split(
     graph: &mut Graph,
     source: Value,
     combiner: Combiner,
@@ -343,7 +301,7 @@ fn stems_from(graph: &Graph, value: Value, is_source: impl Fn(&Op) -> bool) -> b
 }
 
 /// Runs `compute` on f32 copies of 16-bit floats, so that what it stores in between is not rounded.
-fn in_f32<const N: usize>(
+pub(super) fn in_f32<const N: usize>(
     graph: &mut Graph,
     mut operands: [Value; N],
     compute: impl FnOnce(&mut Graph, [Value; N]) -> Result<Value, Error>,

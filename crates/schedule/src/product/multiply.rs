@@ -209,8 +209,12 @@ impl Job<'_> {
                 let panel = tile.advance(all, panel, form.panel_bytes());
                 let lines = tile.advance(panel, depth.start, form.line_bytes());
                 let start = tile.advance(lines, depth.length, form.line_bytes());
-                let is_only = (axes::count(&form.batch) * form.panels() * &self.blocks).is(1);
-                block(lines, (!is_only).then_some(Ahead { start, pitch: None }))
+                let panels = axes::count(&form.batch) * form.panels();
+                let is_only = (&panels * &self.blocks).is(1);
+                // These are likely to be in the L2 cache, as in a recurrent layer, and one row waits for just that.
+                let is_small = self.rows.most.is(1)
+                    && (panels * form.panel_bytes()).is_at_most(&BLOCK_BYTES.into());
+                block(lines, (!is_only && !is_small).then_some(Ahead { start, pitch: None }))
             }
             Panels::Scratch(lines) => {
                 let most = form.depth_count.ceil_div(&self.blocks);

@@ -1,0 +1,62 @@
+//! Splits the sums over an image's pixels, as in norms and global pools, so that threads can share them.
+
+use seamweld_graph::{Combiner, Error, Graph, Node, Op, Size, Value};
+
+use super::reductions::{in_f32, split};
+use crate::facts::{count, is_elementwise};
+
+/// A long reduction of `source` in two stages, if it goes down the pixels of an image whose channels lie last. Those
+/// are too few for threads to share, and one tile would pass over the whole image.
+pub(super) fn reduce(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axes: &[usize],
+) -> Result<Option<Value>, Error> {
+    const ANCESTORS: usize = 24;
+    const PIXELS: i64 = 512;
+    const MOST_CHANNELS: i64 = 512;
+    let node = graph.node(source);
+    let is_channels_last = innermost_axis(graph, source, ANCESTORS).is_some_and(|axis| {
+        axis < axes[0] && node.shape[axis].as_constant().is_some_and(|count| count <= MOST_CHANNELS)
+    });
+    let length: Size = axes.iter().map(|axis| &node.shape[*axis]).product();
+    if !is_channels_last || graph.guards.less(&length, &(4 * PIXELS).into()) {
+        return Ok(None);
+    }
+    in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, PIXELS))
+        .map(Some)
+}
+
+/// The axis of `value` that is likely to be contiguous in memory, judged by up to `depth` of its ancestors.
+fn innermost_axis(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
+    let node = graph.node(value);
+    let inherited = || innermost_axis(graph, node.operands[0], depth - 1);
+    match &node.op {
+        Op::View(_) if is_broadcast(node) => None,
+        Op::View(coordinates) if depth > 0 => coordinates[inherited()?].as_axis(),
+        Op::Reshape if depth > 0 => {
+            reshaped_axis(graph.shape(node.operands[0]), inherited()?, &node.shape)
+        }
+        Op::Reduce { axes, .. } if depth > 0 => {
+            let axis = inherited()?;
+            axes.binary_search(&axis).err().map(|before| axis - before)
+        }
+        op if (is_elementwise(op) || matches!(op, Op::Pad { .. })) && depth > 0 => inherited(),
+        _ => node.shape.iter().rposition(|extent| !extent.is(1)),
+    }
+}
+
+/// The first of the axes of `shape` that `axis` of `source` is cut into, unless it is merged with another.
+fn reshaped_axis(source: &[Size], axis: usize, shape: &[Size]) -> Option<usize> {
+    let boundary =
+        |own: usize| (0..=shape.len()).rfind(|end| count(&shape[..*end]) == count(&source[..own]));
+    boundary(axis + 1).and(boundary(axis)).filter(|own| *own < shape.len())
+}
+
+fn is_broadcast(node: &Node) -> bool {
+    let Op::View(coordinates) = &node.op else { return false };
+    let moves =
+        |axis: usize| coordinates.iter().flat_map(|own| &own.terms).any(|term| term.0 == axis);
+    (0..node.shape.len()).any(|axis| !node.shape[axis].is(1) && !moves(axis))
+}
