@@ -169,6 +169,7 @@ impl Blocks {
                     stride: blocks * (4 * THREADS),
                     together: 1,
                     is_alone: false,
+                    converts_wide: true,
                 };
                 stream.fill(
                     if is_wide { out.start } else { out.start + (Int::from(0) - skipped) },

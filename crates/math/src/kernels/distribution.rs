@@ -8,6 +8,7 @@ use std::f64::consts::{LN_2, TAU};
 use seamweld_kernel::{DType, Unary};
 
 use super::rejection::{Private, log_gamma, poisson};
+use super::stream::Share;
 use super::{Beside, Lanes, fold, interleave, provided};
 use crate::Element;
 use crate::random::Algorithm;
@@ -77,21 +78,26 @@ impl Law {
     }
 
     /// The values that four consecutive outputs give. Each word is also part of the key of the value before it, and
-    /// the fifth is only that. If `is_abreast`, what the four do before their first branch is interleaved.
+    /// the fifth is only that. If its thread is alone, what the four do before their first branch is interleaved.
     pub fn shape(
         self,
         algorithm: Algorithm,
         element: Element,
         words: [Lanes; 5],
         parameters: &[Lanes; 4],
-        is_abreast: bool,
+        share: &Share,
     ) -> [Lanes; 4] {
+        let is_abreast = share.is_alone;
         let (dtype, [first, second, third, fourth]) = (self.dtype(element), *parameters);
+        let float = |word: Lanes, dtype: DType| match (word.dtype, dtype) {
+            (DType::U64, DType::F64) if !share.converts_wide => algorithm.float_by_bits(word),
+            _ => word.signed().cast(dtype),
+        };
         let unit = |word: Lanes| {
             let [scale, shift] = algorithm.scaling(0.0, 1.0, Element::F64);
             match algorithm.scales_in_f64() {
-                true => (word.signed().cast(DType::F64) * scale).cast(dtype),
-                false => word.signed().cast(dtype).mul_add(scale, shift),
+                true => (float(word, DType::F64) * scale).cast(dtype),
+                false => float(word, dtype).mul_add(scale, shift),
             }
         };
         // A uniform number may be 0, or round to 1, and neither has a logarithm or a quantile.
@@ -140,7 +146,7 @@ impl Law {
             let gamma = |purpose: usize, shape: Lanes| {
                 private(at, purpose).first_accepted(log_gamma(shape))
             };
-            let scaled = || words[at].signed().cast(first.dtype) * first + second;
+            let scaled = || float(words[at], first.dtype) * first + second;
             match self {
                 Self::Bits => words[at],
                 Self::HighBits => algorithm.high_bits(words[at]),
@@ -182,6 +188,18 @@ impl Law {
 }
 
 impl Algorithm {
+    /// The `f64` nearest to a linear generator's output. Half a word in the low bits of a large float needs no
+    /// conversion, and only the last sum is rounded.
+    fn float_by_bits(self, word: Lanes) -> Lanes {
+        let [low_unit, high_unit] = [52, 84].map(|power| 2_f64.powi(power));
+        let within = |half: Lanes, unit: f64| half.read_as(DType::F64) | unit;
+        if self != Self::Mcg59 {
+            return within(word, low_unit) - low_unit;
+        }
+        (within(word >> 32, high_unit) - (high_unit + low_unit))
+            + within(word & 0xffff_ffff, low_unit)
+    }
+
     fn high_bits(self, word: Lanes) -> Lanes {
         if self == Self::Mcg59 { word >> 27 } else { word }.cast(DType::U32)
     }

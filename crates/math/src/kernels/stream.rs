@@ -29,6 +29,8 @@ pub struct Share {
     pub together: usize,
     /// Whether it has too few neighbours to hide its waits, as on a CPU.
     pub is_alone: bool,
+    /// Whether one instruction makes floats of a vector of 64-bit integers.
+    pub converts_wide: bool,
 }
 
 impl Stream {
@@ -50,13 +52,8 @@ impl Stream {
         let parameters = arguments().map(|bits| Lanes::splat(dtype, bits));
         let rounds = ((end + 3) / 4 - share.first + share.stride - 1) / share.stride;
         let store = |passed: Int, words: [Lanes; 5]| {
-            let values = in_order(self.law.shape(
-                self.algorithm,
-                self.element,
-                words,
-                &parameters,
-                share.is_alone,
-            ));
+            let values =
+                in_order(self.law.shape(self.algorithm, self.element, words, &parameters, &share));
             let at = |vector: usize| (share.first + passed + vector * share.spread) * 4;
             let is_whole = (skipped - 1).less(at(0)) & (at(3) + lanes() - 1).less(end);
             when(is_whole, || {
@@ -96,6 +93,7 @@ impl Recipe for Stream {
                 stride: lanes().into(),
                 together,
                 is_alone: true,
+                converts_wide: target.vector_bytes == 64,
             };
             self.fill(buffer(self.element), arguments(), share);
         })
