@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::footprint::{Addressing, Interval};
+use seamweld_kernel::Interval;
+
+use super::footprint::{Addressing, placed};
 use super::{COUNTERS, Task, Wait, Weave};
 use crate::Binding;
 use crate::place::{Place, Start};
@@ -113,7 +115,7 @@ fn weights(binding: &Binding, launch: usize, footprint: &Footprint, task: usize)
         };
         // Of a table that is read by indices, most is not needed.
         let Interval { low, high } =
-            Some(touched[task]).filter(|touched| touched.low > i64::MIN)?.placed(address, bytes);
+            placed(Some(touched[task]).filter(|touched| touched.low > i64::MIN)?, address, bytes);
         (low <= high).then(|| low as usize..high as usize + 1)
     });
     runs.max_by_key(Range::len).unwrap_or_default()
@@ -129,7 +131,7 @@ fn uses(binding: &Binding, index: usize, footprint: &Footprint, tasks: usize) ->
             _ => return None,
         };
         let by_task = Vec::from_iter(
-            footprint[slot].iter().map(|touched| touched.placed(start, place.bytes)),
+            footprint[slot].iter().map(|touched| placed(*touched, start, place.bytes)),
         );
         let hull = |tasks: Range<usize>| {
             by_task[tasks].iter().fold(Interval::NONE, |all, own| all.hull(*own))

@@ -5,87 +5,14 @@
 
 use std::ops::Range;
 
-use seamweld_kernel::Kernel;
 use seamweld_kernel::block::BlockOp;
 use seamweld_kernel::ir::{Access, Instruction, Kind, Layout, Op, ScalarOp};
+use seamweld_kernel::{Interval, Kernel};
 
-/// The integers from `low` to `high`. It is empty if they are out of order.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Interval {
-    pub low: i64,
-    pub high: i64,
-}
-
-impl Interval {
-    pub const NONE: Self = Self { low: i64::MAX, high: i64::MIN };
-    const ALL: Self = Self { low: i64::MIN, high: i64::MAX };
-    const TRUTH: Self = Self { low: 0, high: 1 };
-
-    /// Everything, if an end would wrap.
-    fn new(low: impl Into<i128>, high: impl Into<i128>) -> Self {
-        let ends = i64::try_from(low.into()).ok().zip(i64::try_from(high.into()).ok());
-        ends.map_or(Self::ALL, |(low, high)| Self { low, high })
-    }
-
-    fn point(value: i64) -> Self {
-        Self { low: value, high: value }
-    }
-
-    fn ends(self) -> [i128; 2] {
-        [self.low.into(), self.high.into()]
-    }
-
-    pub fn hull(self, other: Self) -> Self {
-        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
-    }
-
-    pub fn meets(self, other: Self) -> bool {
-        self.low.max(other.low) <= self.high.min(other.high)
-    }
-
-    /// The part that lies in a buffer of `bytes`, as addresses from `start` on.
-    pub fn placed(self, start: usize, bytes: usize) -> Self {
-        let (low, high) = (self.low.max(0), self.high.min(bytes as i64 - 1));
-        if low > high {
-            Self::NONE
-        } else {
-            Self { low: start as i64 + low, high: start as i64 + high }
-        }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        self.apply(ScalarOp::Add, other)
-    }
-
-    fn apply(self, op: ScalarOp, other: Self) -> Self {
-        let ([a, b], [c, d]) = (self.ends(), other.ends());
-        let (are_points, are_natural) = (a == b && c == d, a >= 0 && c >= 0);
-        match op {
-            ScalarOp::Add => Self::new(a + c, b + d),
-            ScalarOp::Sub => Self::new(a - d, b - c),
-            ScalarOp::Mul => {
-                let corners = [a * d, b * c, b * d].into_iter();
-                Self::new(corners.clone().fold(a * c, i128::min), corners.fold(a * c, i128::max))
-            }
-            ScalarOp::MulHigh if a >= 0 && c == d => {
-                let factor = i128::from(other.low as u64);
-                Self::new((a * factor) >> 64, (b * factor) >> 64)
-            }
-            ScalarOp::Div if are_natural && c > 0 => Self::new(a / d, b / c),
-            ScalarOp::Div if are_natural => Self::new(0, b),
-            ScalarOp::ShiftRight if are_natural => Self::new(a >> d.min(63), b >> c.min(63)),
-            ScalarOp::Min => Self::new(a.min(c), b.min(d)),
-            ScalarOp::Max => Self::new(a.max(c), b.max(d)),
-            ScalarOp::And if are_points => Self::new(a & c, a & c),
-            ScalarOp::And if are_natural => Self::new(0, b.min(d)),
-            ScalarOp::And if c >= 0 || a >= 0 => Self::new(0, if c >= 0 { d } else { b }),
-            ScalarOp::Or if are_points => Self::new(a | c, a | c),
-            ScalarOp::Or if are_natural => Self::new(a.max(c), b + d),
-            ScalarOp::Less => Self::new(b < c, a < d),
-            ScalarOp::Equal => Self::new(are_points && a == c, self.meets(other)),
-            _ => Self::ALL,
-        }
-    }
+/// The part of `offsets` that lies in a buffer of `bytes`, as addresses from `start` on.
+pub(super) fn placed(offsets: Interval, start: usize, bytes: usize) -> Interval {
+    let (low, high) = (offsets.low.max(0), offsets.high.min(bytes as i64 - 1));
+    if low > high { Interval::NONE } else { Interval::new(start as i64 + low, start as i64 + high) }
 }
 
 /// A scalar, or a pointer's offset with the slot of its buffer.
@@ -145,9 +72,7 @@ impl<'a> Addressing<'a> {
                 ),
                 Op::Scalar(op) => operand(0).range.apply(op, operand(1).range),
                 Op::Any => Interval::TRUTH,
-                Op::Choose if operand(0).range == Interval::point(0) => operand(2).range,
-                Op::Choose if !operand(0).range.meets(Interval::point(0)) => operand(1).range,
-                Op::Choose => operand(1).range.hull(operand(2).range),
+                Op::Choose => operand(0).range.choose(operand(1).range, operand(2).range),
                 Op::Buffer(own) => {
                     slot = Some(own);
                     Interval::point(0)
