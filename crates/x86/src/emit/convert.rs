@@ -16,9 +16,10 @@ impl Emitter<'_> {
         use Conversion::*;
         let mut source = self.register(value);
         let form = match conversion {
-            I64ToF32 | I64ToF64 | F64ToI64 if !self.evex => {
-                return self.convert_serially(conversion, source);
+            I64ToF32 | I64ToF64 if !self.evex => {
+                return self.floats_serially(conversion == I64ToF64, source);
             }
+            F64ToI64 if !self.evex => return self.truncate_serially(source),
             I64ToI32 => return self.narrow_into_result(source),
             F16ToF32 => {
                 source = self.pack(DType::U16, source);

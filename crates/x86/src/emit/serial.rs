@@ -3,7 +3,7 @@
 use iced_x86::Code;
 use iced_x86::Register::{self, EDX, RAX, RDX};
 use seamweld_kernel::DType;
-use seamweld_kernel::ir::{Access, Conversion, Instruction, Layout, Value};
+use seamweld_kernel::ir::{Access, Instruction, Layout, Value};
 
 use super::frame::STAGES;
 use super::{Emitter, by_width};
@@ -130,34 +130,35 @@ impl Emitter<'_> {
         self.unstage();
     }
 
-    /// The conversions between floats and 64-bit integers, for AVX2.
-    pub(super) fn convert_serially(&mut self, conversion: Conversion, source: Register) {
+    /// Floats from 64-bit integers, for AVX2. They come together in registers, since a vector that was stored in
+    /// pieces would be slow to load.
+    pub(super) fn floats_serially(&mut self, is_wide: bool, source: Register) {
         avx!(self.assembler, STOREPS, STAGES[1], source);
-        let float = self.vector_temporary(16);
-        self.zero(float);
-        if conversion == Conversion::I64ToF32 {
-            // A vector that was stored in pieces would be slow to load.
-            let result = self.result();
-            for lane in 0..self.kernel.lanes() {
-                let from = Memory { offset: STAGES[1].offset + 8 * lane as i32, ..STAGES[1] };
-                x86!(self.assembler, VEX_Vcvtsi2ss_xmm_xmm_rm64, float, float, from);
-                avx!(self.assembler, INSERTPS, result, result, float, (lane as u8) << 4);
+        let [even, odd] = [(); 2].map(|()| self.vector_temporary(16));
+        let result = self.result();
+        self.zero(odd);
+        for lane in 0..self.kernel.lanes() as u8 {
+            let from = Memory { offset: STAGES[1].offset + 8 * i32::from(lane), ..STAGES[1] };
+            if !is_wide {
+                x86!(self.assembler, VEX_Vcvtsi2ss_xmm_xmm_rm64, odd, odd, from);
+                avx!(self.assembler, INSERTPS, result, result, odd, lane << 4);
+            } else if lane % 2 == 0 {
+                x86!(self.assembler, VEX_Vcvtsi2sd_xmm_xmm_rm64, even, odd, from);
+            } else {
+                x86!(self.assembler, VEX_Vcvtsi2sd_xmm_xmm_rm64, odd, odd, from);
+                avx!(self.assembler, UNPCKLPD, even, even, odd);
+                avx!(self.assembler, INSERT_BLOCK, result, result, even, lane / 2);
             }
-            return;
         }
+    }
+
+    /// 64-bit integers from floats, for AVX2.
+    pub(super) fn truncate_serially(&mut self, source: Register) {
+        avx!(self.assembler, STOREPS, STAGES[0], source);
         self.each_lane(None, |emitter, lane| {
-            let from = STAGES[1].indexed(lane, 8);
-            let to = STAGES[0].indexed(lane, 8);
-            match conversion {
-                Conversion::I64ToF64 => {
-                    x86!(emitter.assembler, VEX_Vcvtsi2sd_xmm_xmm_rm64, float, float, from);
-                    avx!(emitter.assembler, STORE_LOW64, to, float);
-                }
-                _ => {
-                    x86!(emitter.assembler, VEX_Vcvttsd2si_r64_xmmm64, RDX, from);
-                    emitter.store_rdx(to, 8);
-                }
-            }
+            let element = STAGES[0].indexed(lane, 8);
+            x86!(emitter.assembler, VEX_Vcvttsd2si_r64_xmmm64, RDX, element);
+            emitter.store_rdx(element, 8);
         });
         self.unstage();
     }
