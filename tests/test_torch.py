@@ -139,6 +139,20 @@ def test_a_backward_pass_is_native(name, dynamic):
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
+def test_two_tensors_of_shortened_open_axes_flatten_together():
+    def pool(x):
+        return F.max_pool3d(x, [4, 5, 5], [4, 4, 2], [1, 2, 0], [1, 3, 1], ceil_mode=True)
+
+    x = torch.randn(2, 3, 4, 6, 5, requires_grad=True)
+    ours, theirs = (torch.autograd.grad(own(x).sum(), x) for own in (compiled(pool, dynamic=True), pool))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_an_image_of_open_size_is_resized_natively(mode):
+    check(lambda x: F.interpolate(x, scale_factor=2.0, mode=mode), lambda: [torch.randn(IMAGE)], dynamic=True)
+
+
 def test_a_global_pool_of_channels_last_images_trains_natively():
     x = torch.randn(IMAGE).contiguous(memory_format=torch.channels_last).requires_grad_()
     pooled, weights = compiled(lambda x: F.adaptive_avg_pool2d(x, 1))(x), torch.randn(2, 4, 1, 1)

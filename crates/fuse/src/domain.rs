@@ -203,7 +203,10 @@ impl Domain {
     ) -> Option<(Affine, Affine)> {
         self.resolve(&mut position);
         for (variable, step) in position.clone().steps() {
-            self.split_at_multiple(*variable, step, divisor);
+            // The sign of a step such as `length - 1` shows only in the guards.
+            let magnitude =
+                if guards.less(step, &Size::ZERO) { -step.clone() } else { step.clone() };
+            self.split_at_multiple(*variable, &magnitude, divisor);
         }
         self.resolve(&mut position);
         let whole = match (position.offset.as_constant(), divisor.as_constant()) {
@@ -225,10 +228,9 @@ impl Domain {
 
     /// Splits `variable` where `variable × step` reaches `divisor`, if that falls on a factor of its extent.
     fn split_at_multiple(&mut self, variable: Variable, step: &Size, divisor: &Size) {
-        let magnitude = if step.is_nonnegative() { step.clone() } else { -step.clone() };
         if matches!(self.kinds[variable.0], Kind::Loop)
             && self.has_room()
-            && let Some(inner_extent) = divisor.exact_div(&magnitude).filter(|extent| !extent.is(1))
+            && let Some(inner_extent) = divisor.exact_div(step).filter(|extent| !extent.is(1))
             && let Some(outer_extent) =
                 self.extents[variable.0].exact_div(&inner_extent).filter(|extent| !extent.is(1))
         {

@@ -94,6 +94,7 @@ pub(super) const ROWS: &[Row] = &[
     ("add", EITHER, One(|call| scaled(call, Binary::Add))),
     ("sub", EITHER, One(|call| scaled(call, Binary::Sub))),
     ("div", &["Tensor", "Scalar", "Tensor_mode", "Scalar_mode"], One(divide)),
+    ("true_divide", EITHER, One(divide)),
     ("fmod", EITHER, One(|call| division(call).and_then(|[x, y]| call.graph.build(x % y)))),
     ("remainder", EITHER, One(remainder)),
     ("pow", &["Tensor_Tensor", "Tensor_Scalar", "Scalar"], One(power)),

@@ -195,8 +195,11 @@ fn collision_free(
     let height = round_up(&points.ceil_div(&column.extent), axes::count(ordered));
     // Each strip of columns reads and checks all the indices again.
     let strips = Size::from(threads).ceil_div(axes::count(apart));
-    let width = round_up(&column.extent.ceil_div(strips), tile.lanes() * tile.unroll as i64);
-    (height, width.minimum(&column.extent))
+    let chunk = Size::from(tile.lanes() * tile.unroll as i64);
+    if threads == 1 || column.extent.is_at_most(&chunk) {
+        return (height, column.extent.clone());
+    }
+    (height, round_up(&column.extent.ceil_div(strips), chunk).minimum(&column.extent))
 }
 
 /// Whether the group moves more bytes than stay in the caches, so that its results would not either.

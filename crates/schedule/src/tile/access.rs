@@ -124,16 +124,7 @@ impl Tile<'_> {
         for condition in &varying {
             let (first, step) =
                 (self.first_lane_of(condition, chunk, copy), condition.step(chunk.variable));
-            if step.is_nonnegative() {
-                let deficit = self.builder.sub(zero, first);
-                let lanes = self.steps_to_cover(deficit, &step);
-                low = self.builder.max(low, lanes);
-            } else {
-                let one = self.builder.int(1);
-                let surplus = self.builder.add(first, one);
-                let lanes = self.steps_to_cover(surplus, &-step);
-                high = self.builder.min(high, lanes);
-            }
+            [low, high] = self.narrowed([low, high], first, &step);
         }
         let holds = self.holds(uniform);
         if varying.is_empty() {
@@ -141,6 +132,38 @@ impl Tile<'_> {
         }
         let high = self.builder.choose(holds, high, zero);
         self.builder.lanes_between(low, high)
+    }
+
+    /// Those of the lanes from `low` to `high` in which `first + lane * step` is not negative.
+    fn narrowed(
+        &mut self,
+        [mut low, mut high]: [Scalar; 2],
+        first: Scalar,
+        step: &Size,
+    ) -> [Scalar; 2] {
+        let zero = self.builder.int(0);
+        let (rises, falls) = (step.is_nonnegative(), (-step.clone()).is_nonnegative());
+        // The sign of a step such as `length - 1` is known only in a call.
+        let is_rising = (!rises && !falls).then(|| {
+            let step = self.size(step);
+            self.builder.less(zero, step)
+        });
+        let magnitude = if rises { step.clone() } else { step.maximum(-step.clone()) };
+        if !falls {
+            let deficit = self.builder.sub(zero, first);
+            let lanes = self.steps_to_cover(deficit, &magnitude);
+            let raised = self.builder.max(low, lanes);
+            low = is_rising.map_or(raised, |is_rising| self.builder.choose(is_rising, raised, low));
+        }
+        if !rises {
+            let one = self.builder.int(1);
+            let surplus = self.builder.add(first, one);
+            let lanes = self.steps_to_cover(surplus, &magnitude);
+            let lowered = self.builder.min(high, lanes);
+            high = is_rising
+                .map_or(lowered, |is_rising| self.builder.choose(is_rising, high, lowered));
+        }
+        [low, high]
     }
 
     /// `distance / step` rounded up, or something not above zero if `distance` is not.

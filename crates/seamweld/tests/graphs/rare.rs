@@ -1,7 +1,7 @@
 //! Hard cases that the usual seeds of the random graphs are too few to meet.
 
 use seamweld::View;
-use seamweld::graph::{Attention, Combiner, DType};
+use seamweld::graph::{Attention, Combiner, DType, Literal, Size};
 
 use crate::support::{floats, input, model, verify};
 
@@ -49,4 +49,27 @@ fn an_index_into_a_broadcast_is_checked() {
     };
     assert_eq!(run([4, -5]).unwrap()[0].to_vec::<f32>(), [7.0; 2]);
     assert!(run([0, 5]).unwrap_err().to_string().contains("index 5 is out of range"));
+}
+
+#[test]
+fn a_border_along_a_step_whose_sign_only_a_guard_knows() {
+    for is_flipped in [false, true] {
+        verify(&model(|graph| {
+            let [rows, columns] =
+                [("rows", 40), ("columns", 7)].map(|(name, hint)| graph.symbol(name, hint));
+            let x = floats(graph, &[rows.clone(), columns.clone()])?;
+            let (shape, flat) = ([rows, columns - 1], graph.flatten(x, 0..2)?);
+            let kept = graph.slice_axis(flat, 0, Size::ZERO, &shape[0] * &shape[1] - 50, 1)?;
+            let padded =
+                graph.pad(kept, &[20.into()], &[30.into()], Literal::from_f64(DType::F32, 9.0))?;
+            let padded = if is_flipped { graph.flip(padded, 0)? } else { padded };
+            let matrix = graph.reshape(padded, &shape)?;
+            let turned = graph.transpose(matrix, 0, 1)?;
+            let others = [shape[1].clone(), shape[0].clone()];
+            let sums = graph
+                .broadcast(turned, &others)
+                .and_then(|all| graph.scan(all, Combiner::Sum, 1))?;
+            Ok(vec![sums])
+        }));
+    }
 }
