@@ -70,12 +70,14 @@ def attention(heads: int, length: int, /, **like: Any) -> Launch:
     return Launch(kernels.attention, (cdiv(length, 128), heads), arguments, out, function, [q, k, v], options)
 
 
+# Rows that start at multiples of only 2, 4 and 8 bytes.
+UNALIGNED = [(3000, 2563), (1024, 1002), (2000, 2004)]
 SIZES: dict[Callable[..., Launch], dict[str, list[tuple[int, int]]]] = {
     add: (ROWS := {"cpu": [(128, 1024), (4096, 3000)], "cuda": [(4096, 1024), (8192, 3000), (16384, 781)]}),
     softmax: ROWS,
     layer_norm: ROWS,
     dropout: ROWS,
-    matmul: {"cpu": [(256, 256), (1000, 1024)], "cuda": [(2048, 2048), (4096, 4096), (3000, 2560)]},
+    matmul: {"cpu": [(256, 256), (1000, 1024)], "cuda": [(2048, 2048), (4096, 4096), (3000, 2560), *UNALIGNED]},
     attention: {"cpu": [(12, 256), (8, 1024)], "cuda": [(64, 1024), (32, 4096)]},
 }
 

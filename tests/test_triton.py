@@ -106,6 +106,13 @@ def test_rows_that_wrap_around_are_still_copied_in_pieces():
     assert ("ld.global" in first, "ld.global" in second, "cp.async" in second) == (True, False, True)
 
 
+def test_rows_at_multiples_of_eight_bytes_are_copied_in_half_pieces():
+    kernel, grid, arguments = triton_cases.CASES["matmul, f16, half pieces"]()
+    launch = jit(kernel, device="cuda", interpret=True)[grid]
+    _, second = [launch(*arguments).emit("ptx") for _ in range(2)]
+    assert ("ld.global" in second, "cp.async.ca" in second) == (False, True)
+
+
 def test_a_product_in_16_bits_is_stored_in_whole_pieces():
     kernel, grid, arguments = triton_cases.CASES["matmul, f16"]()
     assert "st.global.v2.b64" in jit(kernel, device="cuda", interpret=True)[grid](*arguments).emit("ptx")

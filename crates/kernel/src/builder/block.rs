@@ -1,7 +1,7 @@
 //! The instructions of a block of threads.
 
 use super::{Builder, Pointer, Scalar, Vector};
-use crate::block::{Atomic, Block, BlockOp, Dot, Fetch, PIECE_BYTES, ViewAxis, WARP};
+use crate::block::{Atomic, Block, BlockOp, Dot, Fetch, ViewAxis, WARP};
 use crate::ir::{Instruction, Kind, LaneOp, Op, Value};
 use crate::{Comparison, DType};
 
@@ -78,13 +78,8 @@ impl Builder {
         Vector(self.block_op(BlockOp::Exchange, self.kind(vector), &[vector.0, source.0]))
     }
 
-    /// Starts to copy an aligned piece from a buffer to scratch memory, or zeros unless `is_read`.
-    pub fn copy(&mut self, destination: Pointer, source: Pointer, is_read: Scalar) {
-        self.copy_bytes(PIECE_BYTES, destination, source, is_read);
-    }
-
-    /// As [`Self::copy`], for 4 or 8 `bytes` too.
-    pub fn copy_bytes(&mut self, bytes: usize, to: Pointer, from: Pointer, is_read: Scalar) {
+    /// Starts to copy 4, 8 or 16 aligned `bytes` from a buffer to scratch memory, or zeros unless `is_read`.
+    pub fn copy(&mut self, bytes: usize, to: Pointer, from: Pointer, is_read: Scalar) {
         self.block_op(BlockOp::Copy(bytes as u8), Kind::Nothing, &[to.0, from.0, is_read.0]);
     }
 

@@ -98,7 +98,7 @@ fn loads_run_ahead_with_one_barrier_a_trip() {
             let (stage, offset) = (builder.begin_stage(1024, 3), builder.mul(trip, bytes));
             let source = builder.advance(buffer, offset);
             let [to, from] = [stage, source].map(|pointer| vector_of(builder, pointer, false));
-            builder.copy(to, from, end);
+            builder.copy(16, to, from, end);
             builder.end_stage();
             let other = vector_of(builder, stage, true);
             let loaded = builder.load(I32, other.into(), None);

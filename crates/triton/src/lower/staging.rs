@@ -15,7 +15,10 @@ use super::index::{Form, LANE, Point, Spot};
 use super::tensor_cores::Side;
 use crate::facts::element_count;
 use crate::program::Access;
-use crate::{Class, MULTIPLE, Note, Proof};
+use crate::{Class, MULTIPLE, Note, Proof, slot};
+
+/// How many vectors a thread loads before it stores them, where an operand passes through registers.
+const RUNS_IN_FLIGHT: i64 = 16;
 
 /// A matrix in shared memory, whose lines run along one of its axes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -183,7 +186,7 @@ impl Lowering<'_> {
         false
     }
 
-    /// Copies whole pieces if the access turns out to allow that, and otherwise moves one vector at a time.
+    /// Copies whole pieces if the access turns out to allow that, and otherwise moves it through registers.
     fn fetch(
         &mut self,
         access: Access,
@@ -192,19 +195,16 @@ impl Lowering<'_> {
         found: &Option<(Rc<Strided>, Scalar)>,
     ) {
         let (dtype, one) = (self.graph.dtype(operand.value), self.int(1));
-        let is_aligned = self.variant.classes[access.buffer] == Class::Multiple(MULTIPLE);
-        let may_scatter =
-            is_aligned && found.as_ref().is_none_or(|(_, condition)| *condition != one);
-        let skips_box = may_scatter && self.variant.has_pieces;
-        let contiguous = found.as_ref().filter(|(strided, _)| {
-            is_aligned && !skips_box && strided.offsets.step(operand.line_axis) == Some(one)
-        });
-        let mut is_copied = self.int(0);
-        if let Some((strided, condition)) = contiguous {
-            let run = self.piece_length(operand);
+        let (mut is_copied, mut could_copy) = (self.int(0), false);
+        let run = self.piece_length(access, operand, found.as_ref().map(|(strided, _)| &**strided));
+        let may_scatter = found.as_ref().is_none_or(|(_, condition)| *condition != one);
+        if let (Some(run), Some((strided, condition))) = (run, found)
+            && !(may_scatter && self.variant.has_pieces)
+            && strided.offsets.step(operand.line_axis) == Some(one)
+        {
             let is_aligned = self.has_whole_pieces(strided, operand.line_axis, run);
             is_copied = self.builder.and(*condition, is_aligned);
-            is_copied = self.granted(is_copied);
+            (is_copied, could_copy) = (self.granted(is_copied), true);
             self.only_if(is_copied, |own| {
                 own.check(access, strided);
                 own.copy_pieces(operand, memory, strided, run);
@@ -212,23 +212,48 @@ impl Lowering<'_> {
         }
         let is_left = self.not(is_copied);
         self.only_if(is_left, |own| {
-            if may_scatter && own.gather_pieces(access, operand, memory).is_some() {
+            if let Some(run) = run.filter(|_| may_scatter)
+                && own.gather_pieces(access, operand, memory, run).is_some()
+            {
                 return own.note(Note::Pieces);
             }
-            if contiguous.is_some() {
+            if could_copy {
                 own.note(Note::SlowPath);
             }
-            let lanes = own.attempt.lanes as i64;
+            // A way that is seldom taken should not claim registers.
+            let shares = [own.attempt.lanes as i64, if could_copy { 1 } else { RUNS_IN_FLIGHT }];
             own.either(access, found.clone(), Vec::new(), &mut |own, strided| {
-                own.move_runs(operand, memory, lanes, &|own, spot| {
+                own.move_runs(operand, memory, shares, &|own, spot| {
                     own.read_either(access, dtype, strided, spot)
                 })
             });
         });
     }
 
-    fn piece_length(&self, operand: Operand) -> i64 {
-        (PIECE_BYTES / self.graph.dtype(operand.value).bytes()) as i64
+    /// How many elements one copy moves. `None` if the lines are known to lie so that none can.
+    fn piece_length(
+        &mut self,
+        access: Access,
+        operand: Operand,
+        strided: Option<&Strided>,
+    ) -> Option<i64> {
+        let size = self.graph.dtype(operand.value).bytes() as i64;
+        let pitch = strided.and_then(|strided| strided.offsets.step(1 - operand.line_axis));
+        let multiple = pitch.and_then(|pitch| self.known_multiple(pitch)).unwrap_or(MULTIPLE);
+        let run = multiple.min(PIECE_BYTES as i64 / size);
+        let is_aligned = self.variant.classes[access.buffer] == Class::Multiple(MULTIPLE);
+        (is_aligned && run >= self.attempt.lanes as i64).then_some(run)
+    }
+
+    /// The power of two that `number` is a multiple of in this variant, if it is a constant or a parameter.
+    fn known_multiple(&mut self, number: Scalar) -> Option<i64> {
+        if let Some(constant) = self.builder.known(number) {
+            return Some(1 << (constant | MULTIPLE).trailing_zeros());
+        }
+        let classes = &self.variant.classes;
+        let index = (0..classes.len())
+            .find(|index| self.builder.argument(slot::parameter(*index)) == number)?;
+        Some(if let Class::Multiple(multiple) = classes[index] { multiple } else { 1 })
     }
 
     /// Whether each line of a matrix, which runs along `axis`, is made of aligned runs of `run` elements.
@@ -245,26 +270,35 @@ impl Lowering<'_> {
         self.not(rest)
     }
 
-    /// Moves this thread's runs of `run` elements through registers.
+    /// Moves this thread's runs of `run` elements through registers, so many `together` that they wait for memory once.
     fn move_runs(
         &mut self,
         operand: Operand,
         memory: Pointer,
-        run: i64,
+        [run, together]: [i64; 2],
         read: &dyn Fn(&mut Self, Spot) -> Vector,
     ) -> Vec<Vector> {
-        let lanes = self.attempt.lanes;
-        self.count([self.trips(operand, run), 1], false, Vec::new(), |own, trip, none| {
-            let (first, has_any) = own.share(operand, run, trip);
+        let (lanes, trips) = (self.attempt.lanes, self.trips(operand, run));
+        let together = together.min(trips);
+        self.count([trips, together], false, Vec::new(), |own, start, none| {
+            let (_, has_any) = own.share(operand, run, start);
             own.only_if(has_any, |own| {
-                for skipped in (0..run).step_by(lanes) {
-                    let mut at = first.clone();
-                    at[operand.line_axis] = Form {
-                        base: own.offset(at[operand.line_axis].base, skipped),
-                        steps: vec![(LANE, own.int(1))],
-                    };
-                    let spot = own.spot(Point { at, lanes });
-                    let vector = read(own, spot);
+                let mut loaded = Vec::new();
+                for copy in 0..together {
+                    let trip =
+                        if together == trips { own.int(copy) } else { own.offset(start, copy) };
+                    let (first, _) = own.share(operand, run, trip);
+                    for skipped in (0..run).step_by(lanes) {
+                        let mut at = first.clone();
+                        at[operand.line_axis] = Form {
+                            base: own.offset(at[operand.line_axis].base, skipped),
+                            steps: vec![(LANE, own.int(1))],
+                        };
+                        let spot = own.spot(Point { at, lanes });
+                        loaded.push((spot, read(own, spot)));
+                    }
+                }
+                for (spot, vector) in loaded {
                     own.write_operand(operand, memory, spot, vector);
                 }
             });
@@ -273,14 +307,19 @@ impl Lowering<'_> {
     }
 
     /// Copies pieces that each have an address of their own, as when rows are gathered or wrap around.
-    fn gather_pieces(&mut self, access: Access, operand: Operand, memory: Pointer) -> Option<()> {
-        let (dtype, run, zero) =
-            (self.graph.dtype(operand.value), self.piece_length(operand), self.int(0));
+    fn gather_pieces(
+        &mut self,
+        access: Access,
+        operand: Operand,
+        memory: Pointer,
+        run: i64,
+    ) -> Option<()> {
+        let (dtype, zero) = (self.graph.dtype(operand.value), self.int(0));
         // A thread without a share would look up a row that is not there.
         let (_, has_any) = self.share(operand, run, zero);
         self.builder.known(has_any)?;
         let pieces = (0..self.trips(operand, run))
-            .map(|trip| self.piece(access, operand, trip))
+            .map(|trip| self.piece(access, operand, [run, trip]))
             .collect::<Option<Vec<_>>>()?;
         let can_copy =
             pieces.iter().fold(has_any, |all, piece| self.builder.and(all, piece.can_copy));
@@ -288,17 +327,19 @@ impl Lowering<'_> {
         self.only_if(can_copy, |own| {
             for Piece { offset, source, is_read, .. } in pieces {
                 let destination = own.builder.advance(memory, offset);
-                own.builder.copy(destination, source, is_read);
+                own.builder.copy(run as usize * dtype.bytes(), destination, source, is_read);
             }
         });
         self.unless(can_copy, &[], |own| {
-            own.move_runs(operand, memory, run, &|own, spot| own.read_checked(access, dtype, spot))
+            own.move_runs(operand, memory, [run, 1], &|own, spot| {
+                own.read_checked(access, dtype, spot)
+            })
         });
         Some(())
     }
 
-    fn piece(&mut self, access: Access, operand: Operand, trip: i64) -> Option<Piece> {
-        let (dtype, run) = (self.graph.dtype(operand.value), self.piece_length(operand));
+    fn piece(&mut self, access: Access, operand: Operand, [run, trip]: [i64; 2]) -> Option<Piece> {
+        let dtype = self.graph.dtype(operand.value);
         let [trip, one] = [trip, 1].map(|number| self.int(number));
         let (mut at, _) = self.share(operand, run, trip);
         let offset = self.swizzled(operand, &at);
@@ -366,7 +407,7 @@ impl Lowering<'_> {
                         .flatten()
                         .fold(is_read, |all, holds| own.builder.and(all, holds));
                 }
-                own.builder.copy(destination, source, is_read);
+                own.builder.copy(run as usize * size, destination, source, is_read);
             }
         });
     }

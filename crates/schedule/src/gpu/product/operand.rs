@@ -240,7 +240,7 @@ impl Operand {
             (tile.pointer_to(source, self.unit.dtype), self.destination(tile, block, spot));
         let width = self.spaces[if self.is_transposed { OUTER } else { DEPTH }].width;
         let bytes = width as usize * self.unit.dtype.bytes();
-        tile.when(spot.exists, |tile| tile.builder.copy_bytes(bytes, destination, source, is_read));
+        tile.when(spot.exists, |tile| tile.builder.copy(bytes, destination, source, is_read));
     }
 
     /// What the numbers of the points on one side run up to a multiple of. A thread without a spot is
