@@ -140,6 +140,22 @@ CASES = {
     "long_adding_scatter": Case(
         'y = ScatterElements<reduction = "add">(a, i, u)', {"a": (90,), "i": indices(90, 300), "u": (300,)}, ("f32",)
     ),
+    "long_counting_scatter": Case(
+        'y = ScatterElements<reduction = "max">(a, i, u)', {"a": (90,), "i": indices(90, 300), "u": (300,)}, ("i32",)
+    ),
+    "fixed_point_scatter": Case(
+        'y = ScatterND<reduction = "add">(a, i, u)', {"a": (7, 6, 3), "i": indices(6, 2100, 2), "u": (2100, 3)}, ("f32",)
+    ),
+    "scatters_of_one_update": Case(
+        'p = ScatterElements<axis = 1, reduction = "add">(a, i, u)  '
+        'y = ScatterElements<axis = 1, reduction = "add">(p, i, u)',
+        {"a": (2, 900), "i": indices(900, 2, 2050), "u": (2, 2050)},
+        ("f32",),
+    ),
+    "ranked_scatter": Case(
+        'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
+    ),
+    "one_query": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 1030), "v": (2, 1030, 40)}, ("bf16",)),
     "many_keys": Case(SOFTMAX, {"q": (2, 5, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',

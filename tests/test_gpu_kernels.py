@@ -137,3 +137,24 @@ def test_independent_launches_become_one_and_keep_their_faults(culprit, options)
     feeds[culprit][-1] = 77
     with pytest.raises(seamweld.OutOfRangeError, match=f"by {culprit}.*77|77.*by {culprit}"):
         model.run(None, feeds)
+
+
+@everywhere
+@pytest.mark.parametrize(("reduction", "combine"), [("add", np.add), ("max", np.maximum), ("min", np.minimum)])
+def test_a_long_scatter_keeps_special_values_and_the_scale_of_each_place(reduction, combine, options):
+    random, inf = np.random.default_rng(0), np.inf
+    special = [[inf, 1], [-inf, -inf], [inf, -inf], [np.nan, inf], [-np.nan, 2], [-0.0, -0.0], [0.0, 0.0], [3e38, 3e38]]
+    scales = 10.0 ** np.arange(-43, 37)
+    places = np.concatenate([np.arange(8).repeat(2), 8 + random.integers(80, size=2100)])
+    updates = np.concatenate([np.ravel(special), random.random(2100) * scales[places[16:] - 8]]).astype(np.float32)
+    base = np.full(90, {"add": -0.0, "max": -inf, "min": inf}[reduction], np.float32)
+    case = Case(f'y = ScatterElements<reduction = "{reduction}">(a, i, u)', {"a": base, "i": places, "u": updates})
+    file, feeds = case.build("f32")
+    model = seamweld.compile(file, device="cuda", **options)
+    assert "ranking" in model.emit("plan", {name: x.shape for name, x in feeds.items()})
+    (actual,), exact = model.run(None, feeds), base.astype(np.float64)
+    with np.errstate(all="ignore"):
+        combine.at(exact, places, updates)
+        expected = exact.astype(np.float32)
+    np.testing.assert_allclose(actual, expected, rtol=2**-23)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()

@@ -164,6 +164,11 @@ impl Affine {
         distance.add_scaled(self, &Size::from(-1));
         distance
     }
+
+    /// The condition that holds where this one does not.
+    pub fn opposite(&self) -> Self {
+        self.distance_to(Size::from(-1))
+    }
 }
 
 impl From<Variable> for Affine {

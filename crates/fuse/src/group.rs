@@ -99,14 +99,16 @@ pub enum Operation {
         /// Where these fail, nothing is read and the result is zero.
         conditions: Vec<Affine>,
     },
-    /// The operand as a checked position along an axis; a negative one counts from the end.
+    /// The operand as a checked position along an axis; a negative one counts from the end. It is an `I64`, or an
+    /// `I32` if that holds the operand and every offset that it leads to.
     Lookup {
         /// The length of the axis.
         extent: Size,
         /// Where these fail, nothing is checked and the result is zero.
         conditions: Vec<Affine>,
-        /// The index of the group's message for a position out of range.
-        fault: u32,
+        /// The index of the group's message for a position out of range, unless there can be none. The operand is then
+        /// only clamped: after an earlier fault, or where it is not used, it may be anything.
+        fault: Option<u32>,
     },
     /// As in the graph.
     Unary(Unary),

@@ -13,6 +13,7 @@ mod group;
 mod grouping;
 mod layout;
 mod lower;
+mod range;
 mod simplify;
 
 use seamweld_graph::{Error, Graph, Port, Size, Tensor, Value, ensure};

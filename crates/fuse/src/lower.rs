@@ -4,10 +4,11 @@ use rustc_hash::FxHashMap;
 use seamweld_graph::{Combiner, Comparison, DType, Graph, Guard, Guards, Literal, Op, Size, Value};
 use smallvec::SmallVec;
 
+use crate::facts::count;
 use crate::grouping::{Definition, Draft, Grouping, Instance, Lookup, Role};
 use crate::{
     Access, Affine, Body, Group, Nest, Operation, Product, Products, Storage, Store, Term, TermId,
-    Variable, Variables, layout,
+    Variable, Variables, layout, range,
 };
 
 /// Lowers the drafts in the order in which they run, so that a value's layout is known to its readers.
@@ -293,26 +294,46 @@ impl Lowering<'_> {
     }
 
     fn lookup(&mut self, lookup: &Lookup, conditions: &[Affine]) {
-        let index = self.instance(lookup.index);
+        let (index, value) =
+            (self.instance(lookup.index), self.draft.instances[lookup.index].value);
         let extent = self.draft.domain.extents()[lookup.variable.0].clone();
-        let axis = extent
-            .as_constant()
-            .map_or("its axis".into(), |extent| format!("an axis of {extent} elements"));
-        self.group
-            .faults
-            .push(format!("node '{}' indexes {axis}", self.graph.node(lookup.user).origin));
-        let conditions = self.conditions_on(self.group.body.term(index).variables, conditions);
-        let operation =
-            Operation::Lookup { extent, conditions, fault: self.group.faults.len() as u32 - 1 };
-        let term = self.add(operation, &[index], DType::I64);
+        let operation = if range::is_below(self.graph, value, &extent, self.guards) {
+            Operation::Lookup { extent, conditions: Vec::new(), fault: None }
+        } else {
+            let axis = extent
+                .as_constant()
+                .map_or("its axis".into(), |extent| format!("an axis of {extent} elements"));
+            let faults = &mut self.group.faults;
+            faults.push(format!("node '{}' indexes {axis}", self.graph.node(lookup.user).origin));
+            let fault = Some(faults.len() as u32 - 1);
+            let conditions = self.conditions_on(self.group.body.term(index).variables, conditions);
+            Operation::Lookup { extent, conditions, fault }
+        };
+        let is_narrow = self.is_narrow(lookup);
+        let term = self.add(operation, &[index], if is_narrow { DType::I32 } else { DType::I64 });
         self.lookups.insert(lookup.variable, term);
+    }
+
+    /// Whether 32 bits hold the index of a gather, its axis and all that is read with it. That keeps the kernel's lanes.
+    fn is_narrow(&mut self, lookup: &Lookup) -> bool {
+        let (graph, instances) = (self.graph, &self.draft.instances);
+        let dtype = graph.dtype(instances[lookup.index].value);
+        let is_read_with = |instance: &&Instance| {
+            instance.at.iter().any(|own| own.variables().contains(lookup.variable))
+        };
+        let mut read = instances.iter().filter(is_read_with);
+        (dtype == DType::I32 || dtype.bytes() < 4)
+            && matches!(graph.node(lookup.user).op, Op::Gather(_))
+            && read.all(|own| self.guards.at_most(&count(graph.shape(own.value)), &i32::MAX.into()))
     }
 
     /// `term`, made to depend on `lookup` if it does not, as when its source is a broadcast. An index out
     /// of range is an error even where every position holds the same element.
     fn checked(&mut self, term: TermId, lookup: &Lookup) -> TermId {
-        let body = &self.group.body;
-        if body.reachable([term], |_| true).contains(&self.lookups[&lookup.variable]) {
+        let (body, position) = (&self.group.body, self.lookups[&lookup.variable]);
+        if matches!(body.term(position).operation, Operation::Lookup { fault: None, .. })
+            || body.reachable([term], |_| true).contains(&position)
+        {
             return term;
         }
         let dtype = body.term(term).dtype;

@@ -329,7 +329,9 @@ impl Schedule {
             let launch = step.launch(group, &buffers, Vec::new());
             let (reads, writes) = launch.buffers.split_at(launch.reads);
             if let [own] = *writes
-                && let first = *filled.entry((launch.kernel, reads.to_vec())).or_insert(own)
+                && own == self.buffers.len()
+                && let key = (launch.kernel, reads.to_vec(), launch.arguments.clone())
+                && let first = *filled.entry(key).or_insert(own)
                 && first != own
             {
                 *buffers.last_mut().expect("it was just added") = first;
@@ -343,9 +345,9 @@ impl Schedule {
     }
 }
 
-/// The buffer that a kernel has filled already from some others. So all the layers of a model share the summary of its
+/// The buffer that a kernel has filled already from some others and some sizes. So all the layers of a model share the summary of its
 /// mask.
-type Filled = FxHashMap<(usize, Vec<usize>), usize>;
+type Filled = FxHashMap<(usize, Vec<usize>, Vec<Size>), usize>;
 
 fn named(summary: &str, origin: &str) -> String {
     if origin.is_empty() { summary.into() } else { format!("{summary} for '{origin}'") }

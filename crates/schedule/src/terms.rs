@@ -13,6 +13,11 @@ pub(crate) fn is_lookup(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Lookup { .. })
 }
 
+/// Whether it is a lookup that may fail.
+pub(crate) fn is_checked(body: &Body, id: TermId) -> bool {
+    matches!(body.term(id).operation, Operation::Lookup { fault: Some(_), .. })
+}
+
 pub(crate) fn is_scan(body: &Body, id: TermId) -> bool {
     matches!(body.term(id).operation, Operation::Scan(_))
 }

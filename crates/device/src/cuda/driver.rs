@@ -120,8 +120,9 @@ functions! {
     upload = c"cuMemcpyHtoDAsync_v2"(u64, *const u8, usize, Handle);
     download = c"cuMemcpyDtoHAsync_v2"(*mut u8, u64, usize, Handle);
     copy = c"cuMemcpyDtoDAsync_v2"(u64, u64, usize, Handle);
-    load_module = c"cuModuleLoadDataEx"(*mut Handle, *const c_char, c_uint, *const c_int, *mut usize);
-    unload_module = c"cuModuleUnload"(Handle);
+    load_library = c"cuLibraryLoadData"(*mut Handle, *const c_char, usize, usize, c_uint, usize, usize, c_uint);
+    unload_library = c"cuLibraryUnload"(Handle);
+    library_module = c"cuLibraryGetModule"(*mut Handle, Handle);
     module_function = c"cuModuleGetFunction"(*mut Handle, Handle, *const c_char);
     set_function_attribute = c"cuFuncSetAttribute"(Handle, c_int, c_int);
     encode_tensor_map = c"cuTensorMapEncodeTiled"(*mut u64, c_int, c_uint, u64, *const u64, *const u64, *const u32, *const u32, c_int, c_int, c_int, c_int);

@@ -2,13 +2,13 @@
 
 use std::ffi::CString;
 
-use super::driver::{Handle, KernelNode, LaunchAttribute, LaunchConfig, call, text};
-use super::{Card, Current, Error, Result, Stream};
+use super::driver::{Handle, KernelNode, LaunchAttribute, LaunchConfig, call};
+use super::{Card, Current, Result, Stream};
 
 /// The one entry of a module of PTX, which takes one parameter made of words.
 pub struct Function {
     card: &'static Card,
-    module: Handle,
+    library: Handle,
     handle: Handle,
     threads: u32,
     may_start_early: bool,
@@ -79,34 +79,18 @@ impl Current {
         threads: usize,
         may_start_early: bool,
     ) -> Result<Function> {
-        const LOG_AND_ITS_SIZE: [i32; 2] = [5, 6];
         const MOST_SHARED_BYTES: i32 = 8;
-        let (card, mut log, mut module) = (self.card, [0_u8; 1024], 0);
+        let (card, mut library, mut module) = (self.card, 0, 0);
         let [ptx, entry] =
             [ptx, entry].map(|text| CString::new(text).expect("PTX has no null byte"));
-        let mut values = [log.as_mut_ptr().expose_provenance(), log.len()];
-        // SAFETY: the text ends in a null byte, and the log has the size that is given.
-        let loaded = unsafe {
-            call!(
-                card.driver,
-                load_module(
-                    &mut module,
-                    ptx.as_ptr(),
-                    2,
-                    LOG_AND_ITS_SIZE.as_ptr(),
-                    values.as_mut_ptr()
-                )
-            )
-        };
-        if let Err(Error::Driver { action, reason }) = loaded {
-            let log = text(&log);
-            return Err(Error::Driver { action, reason: format!("{reason} {log}") });
-        }
-        loaded?;
+        // The driver compiles libraries on many threads at once, but plain modules one at a time.
+        // SAFETY: the text ends in a null byte, the driver copies it, and there are no options.
+        unsafe { call!(card.driver, load_library(&mut library, ptx.as_ptr(), 0, 0, 0, 0, 0, 0)) }?;
         let mut function =
-            Function { card, module, handle: 0, threads: threads as u32, may_start_early };
-        // SAFETY: the module is loaded, and the first call writes one handle.
+            Function { card, library, handle: 0, threads: threads as u32, may_start_early };
+        // SAFETY: the library is loaded, and the first two calls write one handle each.
         unsafe {
+            call!(card.driver, library_module(&mut module, library))?;
             call!(card.driver, module_function(&mut function.handle, module, entry.as_ptr()))?;
             call!(
                 card.driver,
@@ -288,8 +272,8 @@ impl Drop for Function {
     fn drop(&mut self) {
         self.card.release(|current| {
             current.wait_for_all()?;
-            // SAFETY: the module is ours, and no launch of it is left.
-            unsafe { call!(self.card.driver, unload_module(self.module)) }
+            // SAFETY: the library is ours, and no launch of it is left.
+            unsafe { call!(self.card.driver, unload_library(self.library)) }
         });
     }
 }

@@ -3,15 +3,16 @@
 //! An entry lies at the position whose bits are those of its place in the network, reversed. The frequent steps,
 //! between near neighbours, then exchange long runs of memory.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use seamweld_graph::{Binary, DType, Elementwise, Error, Formula, Graph, Literal, Size, Value};
 
 use super::sort::{padded, positions, precedes};
+use crate::Products;
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// The steps that one kernel takes in registers.
+/// The steps that one kernel takes in registers. A GPU's thread has room for one more, and its launches cost more.
 const STEPS_A_PASS: u32 = 3;
 
 /// A key and a position: both in one word if the key has 32 bits, so that an exchange is a minimum and a maximum.
@@ -22,13 +23,21 @@ struct Network<'g> {
     /// `[words, rows, 2^bits]`.
     entries: Value,
     bits: u32,
+    steps_a_pass: u32,
 }
 
 /// The `i32` positions of the `count` least `pairs` of each row, in order.
-pub(super) fn least(graph: &mut Graph, pairs: [Value; 2], count: &Size) -> Result<Value> {
-    let mut network = Network::new(graph, pairs)?;
+pub(super) fn least(
+    graph: &mut Graph,
+    pairs: [Value; 2],
+    count: &Size,
+    products: Products,
+) -> Result<Value> {
+    let mut network = Network::new(graph, pairs, products)?;
     let kept_bits = bits_for(network.graph, count);
-    (1..=kept_bits).try_for_each(|run_bits| network.merge(run_bits))?;
+    let first_bits = kept_bits.min(STEPS_A_PASS);
+    network.pass(0..first_bits, 1..=first_bits)?;
+    (first_bits + 1..=kept_bits).try_for_each(|run_bits| network.merge(run_bits))?;
     while network.bits > kept_bits {
         network.halve(kept_bits)?;
         network.merge(kept_bits)?;
@@ -49,7 +58,7 @@ fn power(bits: u32) -> Size {
 }
 
 impl<'g> Network<'g> {
-    fn new(graph: &'g mut Graph, [keys, places]: [Value; 2]) -> Result<Self> {
+    fn new(graph: &'g mut Graph, [keys, places]: [Value; 2], products: Products) -> Result<Self> {
         let bits = bits_for(graph, &graph.length(keys, 1)?);
         let shape = [graph.length(keys, 0)?, power(bits)];
         let (keys, places) =
@@ -60,29 +69,36 @@ impl<'g> Network<'g> {
             _ => vec![graph.build(keys.cast(DType::I64) * power(32) + places)?],
         };
         let entries = graph.stack(&words, 0)?;
-        Ok(Self { graph, entries, bits })
+        let steps_a_pass = STEPS_A_PASS + u32::from(!products.is_processor() && words.len() == 1);
+        Ok(Self { graph, entries, bits, steps_a_pass })
     }
 
     /// Sorts bitonic runs of `2^run_bits` entries, up and down in turn.
     fn merge(&mut self, run_bits: u32) -> Result<()> {
-        (0..run_bits)
-            .step_by(STEPS_A_PASS as usize)
-            .rev()
-            .try_for_each(|lowest| self.pass(lowest..run_bits.min(lowest + STEPS_A_PASS), run_bits))
+        let steps = self.steps_a_pass;
+        (0..run_bits).step_by(steps as usize).rev().try_for_each(|lowest| {
+            self.pass(lowest..run_bits.min(lowest + steps), run_bits..=run_bits)
+        })
     }
 
-    /// The exchanges of a merge between places that differ in one of the bits `steps`, from the highest down.
-    fn pass(&mut self, steps: Range<u32>, run_bits: u32) -> Result<()> {
+    /// The exchanges of some `merges`, by the bits of their runs, between places that differ in one of the bits `steps`.
+    fn pass(&mut self, steps: Range<u32>, merges: RangeInclusive<u32>) -> Result<()> {
+        let run_bits = *merges.end();
         // A run that is to descend has its bits inverted meanwhile.
         let inner = self.graph.positions(power(self.bits - steps.end), 4, 5)?;
         let descends = (inner & (1_i64 << (self.bits - run_bits) >> 1)).differs(0);
         let inversion = self.graph.build(-descends.cast(DType::I64))?;
-        let mut parts = self.parts(steps)?;
+        let mut parts = self.parts(steps.clone())?;
         self.invert(&mut parts, inversion)?;
-        for distance in (0..parts.len().ilog2()).map(|bit| 1 << bit) {
-            for low in (0..parts.len()).filter(|part| part & distance == 0) {
-                [parts[low], parts[low + distance]] =
-                    self.exchange(&parts[low], &parts[low + distance])?;
+        // What a bit of a place is in the number of its part: nothing, if it is above the steps.
+        let in_part = |bit: u32| 1_usize << steps.end >> bit >> 1;
+        for merge in merges {
+            for distance in (steps.start..steps.end.min(merge)).rev().map(in_part) {
+                for part in (0..parts.len()).filter(|part| part & distance == 0) {
+                    let low = if part & in_part(merge) == 0 { part } else { part + distance };
+                    [parts[low], parts[low ^ distance]] =
+                        self.exchange(&parts[low], &parts[low ^ distance])?;
+                }
             }
         }
         self.invert(&mut parts, inversion)?;

@@ -50,7 +50,7 @@ pub(crate) fn simplify(
         winograd::Allowance::of(source)
     };
     let mut leeway = Leeway { products, winograd, reaches_reduction: false };
-    let expanded = sort::expand(source, hints)?;
+    let expanded = sort::expand(source, hints, products)?;
     let start = expanded.as_ref().map_or_else(|| source.with_hints(hints), restart);
     let source = expanded.as_ref().unwrap_or(source);
     let outputs: Vec<_> = outputs.iter().map(|index| &source.outputs()[*index]).collect();

@@ -99,6 +99,12 @@ pub(super) fn split(
     reduce(graph, partial, combiner, &axes[..=cut])
 }
 
+/// At most `most`, and if possible a divisor of `extent`.
+fn chunk_length(extent: &Size, most: i64) -> i64 {
+    let divides = |step: &i64| extent.as_constant().is_some_and(|extent| extent % step == 0);
+    (most / 2 + 1..=most).rev().find(divides).unwrap_or(most)
+}
+
 /// `source` with `axis` cut into chunks of at most `most` elements, which become a new axis after it.
 fn in_chunks(
     graph: &mut Graph,
@@ -108,8 +114,7 @@ fn in_chunks(
     combiner: Combiner,
 ) -> Result<Value, Error> {
     let mut shape = graph.shape(source).to_vec();
-    let divides = |step: &i64| shape[axis].as_constant().is_some_and(|extent| extent % step == 0);
-    let step = (most / 2 + 1..=most).rev().find(divides).unwrap_or(most);
+    let step = chunk_length(&shape[axis], most);
     let chunks = shape[axis].ceil_div(step);
     let before = vec![Size::ZERO; shape.len()];
     let mut after = before.clone();
@@ -277,14 +282,24 @@ pub(super) fn deep_contraction(
     if depth != 1 || !is_small || graph.guards.less(&length, &SHARED_LENGTH.into()) {
         return Ok(None);
     }
+    // A last chunk that is padded would have every operand copied, so what is left over gets a product of its own.
+    let rest =
+        length.as_constant().map_or(0, |length| length % chunk_length(&length.into(), CHUNK));
     let sum = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
-        let lhs = in_chunks(graph, lhs, rows_end, CHUNK, Combiner::Sum)?;
+        let mut cut = |x, axis| graph.split(x, axis, &[&length - rest, rest.into()]);
+        let (lefts, rights) = (cut(lhs, rows_end)?, cut(rhs, batch)?);
+        let lhs = in_chunks(graph, lefts[0], rows_end, CHUNK, Combiner::Sum)?;
         let order: Vec<_> =
             (0..batch).chain([rows_end]).chain(batch..rows_end).chain([rows_end + 1]).collect();
-        let (lhs, rhs) =
-            (graph.permute(lhs, &order)?, in_chunks(graph, rhs, batch, CHUNK, Combiner::Sum)?);
+        let lhs = graph.permute(lhs, &order)?;
+        let rhs = in_chunks(graph, rights[0], batch, CHUNK, Combiner::Sum)?;
         let partial = graph.contract(lhs, rhs, batch + 1, 1)?;
-        reduce(graph, partial, Combiner::Sum, &[batch])
+        let sum = reduce(graph, partial, Combiner::Sum, &[batch])?;
+        if rest == 0 {
+            return Ok(sum);
+        }
+        let last = graph.contract(lefts[1], rights[1], batch, 1)?;
+        graph.binary(Binary::Add, sum, last)
     });
     sum.map(Some)
 }

@@ -8,14 +8,17 @@ use seamweld_graph::{
 };
 
 use super::{bitonic, copy, filled, is_zero, with_operands};
+use crate::Products;
 
 type Result<T> = std::result::Result<T, Error>;
 
 /// Up to this length, comparing all pairs in one kernel beats the many kernels of a network.
 const LONGEST_COUNTED: i64 = 256;
+/// A GPU compares about this many pairs on each multiprocessor while it would start the launches of a network.
+const PAIRS_A_MULTIPROCESSOR: i64 = 1 << 17;
 
 /// `source` for sizes like `hints` with its sorts written out, if it has any.
-pub(super) fn expand(source: &Graph, hints: &[i64]) -> Result<Option<Graph>> {
+pub(super) fn expand(source: &Graph, hints: &[i64], products: Products) -> Result<Option<Graph>> {
     if !source.values().any(|value| matches!(source.node(value).op, Op::Sort { .. })) {
         return Ok(None);
     }
@@ -28,7 +31,7 @@ pub(super) fn expand(source: &Graph, hints: &[i64]) -> Result<Option<Graph>> {
                 filled(&mut graph, Literal::from_i64(DType::I64, 0), &node.shape)?
             }
             Op::Sort { axis, is_descending } => {
-                sort(&mut graph, node.operands[0], axis, is_descending, &node.shape)?
+                sort(&mut graph, node.operands[0], axis, is_descending, &node.shape, products)?
             }
             _ => copy(&mut graph, &node),
         }));
@@ -45,6 +48,7 @@ fn sort(
     axis: usize,
     is_descending: bool,
     shape: &[Size],
+    products: Products,
 ) -> Result<Value> {
     let (last, length) = (shape.len() - 1, graph.length(x, axis)?);
     ensure!(
@@ -53,7 +57,7 @@ fn sort(
     );
     let keys = keys(graph, x, is_descending)?;
     let rows = graph.transpose(keys, axis, last).and_then(|keys| graph.flatten(keys, 0..last))?;
-    let positions = first(graph, rows, &shape[axis])?;
+    let positions = first(graph, rows, &shape[axis], products)?;
     let mut turned = shape.to_vec();
     turned.swap(axis, last);
     let positions = graph.reshape(positions, &turned)?;
@@ -80,17 +84,19 @@ fn keys(graph: &mut Graph, x: Value, is_descending: bool) -> Result<Value> {
 }
 
 /// The `i32` positions of the `count` least of each row of `keys`, in order.
-fn first(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+fn first(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Result<Value> {
     let length = graph.length(keys, 1)?;
-    if count.is(1) {
+    let positions = if count.is(1) {
         let position = graph.arg_extreme(keys, Combiner::Min, 1, false)?;
         graph.unsqueeze(position, &[1]).and_then(|position| graph.cast(position, DType::I32))
     } else if !is_short(graph, &length) && graph.guards.at_most(&(count * 32), &length) {
-        by_groups(graph, keys, count)
+        by_groups(graph, keys, count, products)
     } else {
         let positions = positions(graph, &length, 1, 2)?;
-        by_comparing(graph, [keys, positions], count)
-    }
+        by_comparing(graph, [keys, positions], count, products)
+    }?;
+    // This changes nothing, but shows whoever gathers with them that they need no check.
+    graph.build(positions.maximum(0).minimum(length - 1))
 }
 
 fn is_short(graph: &mut Graph, length: &Size) -> bool {
@@ -98,10 +104,20 @@ fn is_short(graph: &mut Graph, length: &Size) -> bool {
 }
 
 /// The positions of the `count` least `pairs` of each row.
-fn by_comparing(graph: &mut Graph, pairs: [Value; 2], count: &Size) -> Result<Value> {
-    match is_short(graph, &graph.length(pairs[0], 1)?) {
-        true => by_counting(graph, pairs, count),
-        false => bitonic::least(graph, pairs, count),
+fn by_comparing(
+    graph: &mut Graph,
+    pairs: [Value; 2],
+    count: &Size,
+    products: Products,
+) -> Result<Value> {
+    let [rows, length] = [graph.length(pairs[0], 0)?, graph.length(pairs[0], 1)?];
+    let most = Size::from(products.multiprocessors * PAIRS_A_MULTIPROCESSOR);
+    let is_counted = is_short(graph, &length)
+        || (!products.is_processor() && graph.guards.at_most(&(rows * &length * &length), &most));
+    if is_counted {
+        by_counting(graph, pairs, count)
+    } else {
+        bitonic::least(graph, pairs, count, products)
     }
 }
 
@@ -130,7 +146,7 @@ fn by_counting(graph: &mut Graph, [keys, places]: [Value; 2], count: &Size) -> R
 }
 
 /// The `count` least lie in the `count` groups whose least are least.
-fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+fn by_groups(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Result<Value> {
     let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
     let width = 1_i64 << ((graph.guards.hint(&length) / graph.guards.hint(count)).ilog2() / 2);
     let groups = length.ceil_div(width);
@@ -138,7 +154,7 @@ fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
     let grouped = graph.reshape(grouped, &[rows.clone(), groups.clone(), width.into()])?;
     let least = graph.reduce(grouped, Combiner::Min, &[2])?;
     graph.guards.at_most(count, &groups);
-    let chosen = first(graph, least, count)?;
+    let chosen = first(graph, least, count, products)?;
     let (picks, index) =
         ([Pick::Axis(0), Pick::Index(0), Pick::Axis(2)], graph.unsqueeze(chosen, &[2])?);
     let candidates =
@@ -146,7 +162,7 @@ fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
     let places = index * width + positions(graph, &width.into(), 2, 3)?;
     let places = graph.build(places)?;
     let pairs = [graph.flatten(candidates, 1..3)?, graph.flatten(places, 1..3)?];
-    by_comparing(graph, pairs, count)
+    by_comparing(graph, pairs, count, products)
 }
 
 /// Rows of `length`, whose new elements come after all the others.

@@ -61,10 +61,13 @@ impl Graph {
     pub fn positions_of_true(&mut self, truths: Value, count: Size) -> Result<Value> {
         let ones = self.cast(truths, DType::I64)?;
         let ranks = self.scan(ones, Combiner::Sum, 0)?;
-        // The false elements all go to one more place at the end.
-        let places = self.build(truths.select(ranks - 1, &count))?;
-        let room = self.full(&[&count + 1], Literal::from_i64(DType::I64, 0))?;
-        let positions = self.iota(self.length(truths, 0)?)?;
+        // The false elements go to more places at the end: many, so that a GPU's threads seldom meet at one.
+        const SPARE: i64 = 1024;
+        let length = self.length(truths, 0)?;
+        let room =
+            self.full(&[&count + length.minimum(SPARE)], Literal::from_i64(DType::I64, 0))?;
+        let positions = self.iota(length)?;
+        let places = self.build(truths.select(ranks - 1, (positions & (SPARE - 1)) + &count))?;
         let filled = self.put_along(room, 0, places, positions, None)?;
         self.slice_axis(filled, 0, Size::ZERO, count, 1)
     }

@@ -104,7 +104,7 @@ impl Graph {
             let position = self.source_positions(&old, resized)?;
             result = match options.filter {
                 Filter::Nearest(rounding) => {
-                    let index = self.build(clamped_index(rounding.of(position), &old))?;
+                    let index = self.clamped_index(rounding.of(position), &old)?;
                     self.take(result, resized.axis, index)?
                 }
                 _ => self.blend(result, resized, position, options)?,
@@ -122,6 +122,13 @@ impl Graph {
             result = result.round().maximum(low).minimum(high);
         }
         self.build(result.cast(dtype))
+    }
+
+    /// A whole position as an index into an axis of this length. Even NaN gives one in range.
+    pub(super) fn clamped_index(&mut self, position: Formula, length: &Size) -> Result<Value> {
+        let is_short = self.guards.at_most(length, &(1 << 30).into());
+        let dtype = if is_short { DType::I32 } else { DType::I64 };
+        self.build(position.maximum(0).minimum(length).cast(dtype).maximum(0).minimum(length - 1))
     }
 
     fn source_positions(&mut self, old: &Size, resized: &ResizedAxis) -> Result<Value> {
@@ -173,7 +180,7 @@ impl Graph {
             weights = self.build(weights / total)?;
         }
         let weights = self.cast(weights, self.dtype(x))?;
-        let indices = self.build(clamped_index(source.into(), &old))?;
+        let indices = self.clamped_index(source.into(), &old)?;
 
         let rank = self.rank(x);
         if 2 * reach > UNROLLED_TAPS {
@@ -217,11 +224,6 @@ impl Rounding {
             Self::HalfEven => position.round(),
         }
     }
-}
-
-/// A whole position as an index into an axis of this length. Even NaN gives one in range.
-pub(super) fn clamped_index(position: Formula, length: &Size) -> Formula {
-    position.maximum(0).minimum(length).cast(DType::I64).maximum(0).minimum(length - 1)
 }
 
 /// How often each element is repeated, if that is all that resizing this axis does.

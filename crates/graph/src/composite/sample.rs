@@ -1,6 +1,5 @@
 //! Reading a tensor at real positions that come from data.
 
-use super::resize::clamped_index;
 use crate::{Elementwise, Filter, Formula, Graph, Pick, Result, Size, Value, ensure};
 
 /// What [`Graph::sample`] finds beyond the edge of a tensor.
@@ -41,7 +40,7 @@ impl Graph {
             shape = self.broadcast_shapes(&shape, &self.node(position).shape.clone())?;
             let mut extended = Vec::new();
             for (tap, own_weight) in self.taps(position, length, filter, outside)? {
-                let index = self.build(clamped_index(tap.into(), length))?;
+                let index = self.clamped_index(tap.into(), length)?;
                 let own = (outside == Outside::Zero)
                     .then(|| Formula::from(0).at_most(tap) & tap.less(length));
                 extended.extend(corners.iter().cloned().map(|(indices, weight, inside)| {

@@ -5,6 +5,7 @@ mod memory;
 mod ring;
 
 use std::cell::RefCell;
+use std::sync::Mutex;
 
 use memory::{Memory, SCRATCH};
 
@@ -240,6 +241,9 @@ impl Thread<'_> {
 
     /// Runs an atomic update. Tiles that have one must not run at once.
     fn update(&mut self, instruction: &Instruction, Atomic { dtype, combine, .. }: Atomic) {
+        // Other tiles may be interpreted at the same time.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
         let [pointer, operand] = [0, 1].map(|slot| self.values[instruction.operand(slot).index()]);
         let (place, mut memory) = ((pointer[1], pointer[0] as i64), self.memory.borrow_mut());
         let through = |conversion, bits| {

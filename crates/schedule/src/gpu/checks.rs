@@ -9,7 +9,7 @@ use seamweld_graph::Size;
 use super::facts::Facts;
 use super::{Gpu, loops};
 use crate::loops::slots_read;
-use crate::terms::{access, combines, is_lookup};
+use crate::terms::{access, combines, is_checked};
 use crate::{Buffer, Context, Step, axes};
 
 /// Reading this much takes a few times as long as one more launch.
@@ -25,7 +25,7 @@ pub(crate) fn early_checks(
 ) -> Option<Vec<(Step, Size)>> {
     let body = &group.body;
     let terms = (0..body.terms.len()).map(TermId);
-    let lookups: Vec<_> = terms.filter(|id| is_lookup(body, *id)).collect();
+    let lookups: Vec<_> = terms.filter(|id| is_checked(body, *id)).collect();
     let sources = body.reachable(lookups.iter().copied(), |_| true);
 
     let is_given =

@@ -3,7 +3,9 @@
 mod order;
 mod weights;
 mod windows;
+mod words;
 
+use rustc_hash::FxHashSet;
 use seamweld_fuse::{Body, Nest, Operation, TermId, typical};
 use seamweld_graph::Size;
 
@@ -21,6 +23,8 @@ const SMALLEST_TILE: i64 = 4_000;
 const LARGEST_TILE: i64 = 1 << 17;
 /// The side of a tile with a transposed operand: pieces of a kilobyte in either direction, in the L2 cache.
 const TRANSPOSED_SIDE: i64 = 256;
+/// From a cache, shorter pieces come as fast, and then more of the tile stays in the L1 cache.
+const CACHED_HEIGHT: i64 = 64;
 
 /// The width of a tile whose rows are interleaved.
 const INTERLEAVED_PIECE: i64 = 1024;
@@ -31,6 +35,8 @@ const TALL_STRIP: i64 = 512;
 const MANY_CHANNELS: i64 = 256;
 
 pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
+    let in_words = words::in_words(body);
+    let body = in_words.as_ref().unwrap_or(body);
     let order = order::choose(body, context);
     let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
     let body = rearranged.as_ref().unwrap_or(body);
@@ -157,7 +163,8 @@ fn rectangle(
     };
     if order.inner.is_empty() && order.rows.last().is_some_and(is_staged) {
         let width = column.extent.minimum(TRANSPOSED_SIDE);
-        return (round_up(&points.ceil_div(&width), chunk).minimum(TRANSPOSED_SIDE), width);
+        let tallest = if tile.is_cold { TRANSPOSED_SIDE } else { CACHED_HEIGHT };
+        return (round_up(&points.ceil_div(&width), chunk).minimum(tallest), width);
     }
     // Rows that are interleaved in memory go together, a piece at a time that stays in the L1 cache.
     let store = &tile.body.stores[0].access.at;
@@ -204,10 +211,12 @@ fn collision_free(
 
 /// Whether the group moves more bytes than stay in the caches, so that its results would not either.
 fn exceeds_caches(body: &Body, terms: &[TermId], context: &mut Context) -> bool {
-    let loads = terms
-        .iter()
-        .map(|id| body.term(*id))
-        .filter(|term| matches!(term.operation, Operation::Load { .. }));
+    // The loads of a border or a window read the same elements between them.
+    let mut bordered = FxHashSet::default();
+    let loads = terms.iter().map(|id| body.term(*id)).filter(|term| {
+        matches!(&term.operation, Operation::Load { slot, conditions, .. }
+            if conditions.is_empty() || bordered.insert(*slot))
+    });
     let accesses = loads.map(|term| (term.variables, term.dtype));
     let accesses = accesses.chain(
         body.stores.iter().map(|store| (store.access.at.variables(), body.term(store.value).dtype)),

@@ -4,7 +4,6 @@ use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
 
-use super::padding::opposite;
 use super::{Chunk, Place, Tile, Vectors};
 
 impl Tile<'_> {
@@ -107,14 +106,17 @@ impl Tile<'_> {
         })
     }
 
-    fn in_doubt<'c>(&self, conditions: &'c [Affine]) -> impl Iterator<Item = &'c Affine> {
+    pub(super) fn in_doubt<'c>(
+        &self,
+        conditions: &'c [Affine],
+    ) -> impl Iterator<Item = &'c Affine> {
         conditions.iter().filter(|condition| !self.scope.holding.contains(condition))
     }
 
     /// The lanes of vector number `copy` in which all of `conditions` hold.
     pub(super) fn within(&mut self, conditions: &[Affine], chunk: Chunk, copy: usize) -> Vector {
         let holding = &self.scope.holding;
-        if !holding.is_empty() && conditions.iter().any(|own| holding.contains(&opposite(own))) {
+        if !holding.is_empty() && conditions.iter().any(|own| holding.contains(&own.opposite())) {
             return self.zero(DType::Bool);
         }
         let (zero, mut high) = (self.builder.int(0), self.builder.int(self.lanes()));
@@ -225,18 +227,16 @@ impl Tile<'_> {
 
     fn load_masked(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {
         let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
-        let is_gather = place
-            .access
-            .lookups
-            .iter()
-            .any(|(lookup, _)| self.body.term(*lookup).variables.contains(chunk.variable));
+        let lookups = place.access.lookups.iter().map(|(lookup, _)| self.body.term(*lookup));
+        let varying = lookups.filter(|lookup| lookup.variables.contains(chunk.variable));
+        let offset_type = varying.map(|lookup| lookup.dtype).max_by_key(|dtype| dtype.bytes());
         let mut vectors = Vectors::new();
         for (copy, address) in self.addresses(place, chunk).into_iter().enumerate() {
             let mask = self.active(conditions, chunk, copy);
-            vectors.push(if is_gather {
+            vectors.push(if let Some(offset_type) = offset_type {
                 let (pointer, offsets) = (
                     self.pointer_to(address, dtype),
-                    self.lane_offsets(&place.access, DType::I64, chunk, copy),
+                    self.lane_offsets(&place.access, offset_type, chunk, copy),
                 );
                 self.builder.gather(dtype, pointer, offsets, mask)
             } else if step.is(0) {
@@ -284,7 +284,9 @@ impl Tile<'_> {
         let mut parts = vec![(self.builder.lane_indices(dtype), access.at.step(chunk.variable))];
         for (lookup, step) in &access.lookups {
             if self.body.term(*lookup).variables.contains(chunk.variable) {
-                parts.push((self.vectors(*lookup, chunk)[copy], step.clone()));
+                let (positions, own) =
+                    (self.vectors(*lookup, chunk), self.body.term(*lookup).dtype);
+                parts.push((self.builder.cast(own, dtype, positions[copy]), step.clone()));
             }
         }
         parts.into_iter().filter(|(_, step)| !step.is(0)).fold(

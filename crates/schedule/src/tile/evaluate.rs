@@ -1,10 +1,7 @@
 //! The value of a term over a chunk. The recursion is as deep as a group is large, which fusion bounds.
 
-use seamweld_fuse::{Access, Affine, Body, Operation, TermId, Variable, Variables};
-use seamweld_graph::Size;
-use seamweld_kernel::{
-    Binary, Builder, Combiner, Comparison, DType, Literal, Scalar, Unary, Vector,
-};
+use seamweld_fuse::{Access, Body, Operation, TermId, Variable, Variables};
+use seamweld_kernel::{Binary, Builder, DType, Literal, Scalar, Vector};
 
 use super::{Chunk, Place, Tile, Vectors};
 use crate::axes::NO_VARIABLE;
@@ -96,14 +93,8 @@ impl Tile<'_> {
                 self.prefetch_ahead(&place, chunk);
                 self.load(&place, conditions, chunk)
             }
-            (_, Operation::Lookup { extent, conditions, fault }) => {
-                let (indices, dtype) =
-                    (self.vectors(term.operands[0], chunk), self.body.term(term.operands[0]).dtype);
-                let lookup = |copy: usize| {
-                    let active = self.active(conditions, chunk, copy);
-                    self.vector_lookup(nth(&indices, copy), dtype, extent, active, *fault)
-                };
-                copies.map(lookup).collect()
+            (_, Operation::Lookup { .. }) => {
+                copies.map(|copy| self.vector_lookup(id, chunk, copy)).collect()
             }
             _ => self.elementwise(id, chunk),
         };
@@ -159,7 +150,7 @@ impl Tile<'_> {
     }
 
     /// The value of an integer term that is the same in every lane.
-    fn scalar(&mut self, id: TermId) -> Scalar {
+    pub(super) fn scalar(&mut self, id: TermId) -> Scalar {
         let term = self.body.term(id);
         match &term.operation {
             _ if !has_scalar_form(self.body, id) => {
@@ -180,81 +171,5 @@ impl Tile<'_> {
             }
             _ => self.scalar(term.operands[0]),
         }
-    }
-
-    /// The checked position of a lookup that is the same in every lane.
-    pub fn scalar_lookup(&mut self, id: TermId) -> Scalar {
-        if let Some(position) = self.scope.lookups[id.0] {
-            return position;
-        }
-        let term = self.body.term(id);
-        let Operation::Lookup { extent, conditions, fault } = &term.operation else {
-            unreachable!("addresses use only lookups")
-        };
-        let position = self.checked_position(term.operands[0], extent, conditions, *fault);
-        self.scope.lookups[id.0] = Some(position);
-        position
-    }
-
-    fn checked_position(
-        &mut self,
-        index: TermId,
-        extent: &Size,
-        conditions: &[Affine],
-        fault: u32,
-    ) -> Scalar {
-        let is_signed = self.body.term(index).dtype.is_signed();
-        let (index, extent, is_used) =
-            (self.scalar(index), self.size(extent), self.holds(conditions));
-        let builder = &mut self.builder;
-        let (zero, minus_one) = (builder.int(0), builder.int(-1));
-        let is_from_end = if is_signed { builder.less(index, zero) } else { zero };
-        let from_end = builder.add(index, extent);
-        let position = builder.choose(is_from_end, from_end, index);
-        let position = builder.choose(is_used, position, zero);
-        let (is_above, is_below) =
-            (builder.less(minus_one, position), builder.less(position, extent));
-        let is_in_range = builder.and(is_above, is_below);
-        builder.check(is_in_range, fault, index);
-        if builder.outlives_checks() {
-            builder.choose(is_in_range, position, zero)
-        } else {
-            position
-        }
-    }
-
-    fn vector_lookup(
-        &mut self,
-        indices: Vector,
-        dtype: DType,
-        extent: &Size,
-        active: Option<Vector>,
-        fault: u32,
-    ) -> Vector {
-        const WIDE: DType = DType::I64;
-        let (extent, zero) = (self.size(extent), self.zero(WIDE));
-        let builder = &mut self.builder;
-        let (indices, extent) = (builder.cast(dtype, WIDE, indices), builder.splat(WIDE, extent));
-        let mut positions = indices;
-        if dtype.is_signed() {
-            let (is_from_end, from_end) = (
-                builder.compare(Comparison::Less, WIDE, indices, zero),
-                builder.binary(Binary::Add, WIDE, indices, extent),
-            );
-            positions = builder.select(is_from_end, from_end, indices);
-        }
-        let positions = active.map_or(positions, |active| builder.select(active, positions, zero));
-        // As an unsigned number, a negative position is too large.
-        let is_in_range = builder.compare(Comparison::Less, DType::U64, positions, extent);
-        let is_bad = builder.unary(Unary::Not, DType::Bool, is_in_range);
-        let has_fault = builder.any(is_bad);
-        builder.begin_if(has_fault, &[]);
-        let lowest = builder.constant(Combiner::Max.identity(WIDE));
-        let bad = builder.select(is_bad, indices, lowest);
-        let worst = builder.reduce_lanes(Combiner::Max, WIDE, bad);
-        let (never, detail) = (builder.int(0), builder.first_lane(WIDE, worst));
-        builder.check(never, fault, detail);
-        builder.end_if(&[]);
-        if builder.outlives_checks() { builder.select(is_bad, zero, positions) } else { positions }
     }
 }

@@ -2,6 +2,8 @@
 
 mod access;
 mod evaluate;
+mod line;
+mod lookup;
 mod loops;
 mod padding;
 mod passes;

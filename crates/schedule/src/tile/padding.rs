@@ -13,11 +13,6 @@ use crate::axes;
 /// Variables that are yet to move from where they are bound, each with how many positions it takes.
 pub(super) type Reach<'r> = &'r [(Variable, Size)];
 
-/// The condition that holds where `condition` does not.
-pub(super) fn opposite(condition: &Affine) -> Affine {
-    condition.distance_to(Size::from(-1))
-}
-
 impl Tile<'_> {
     /// The conditions under `roots` that are likely to stay settled throughout `reach`, each in the sense that it has
     /// in the middle of the work.
@@ -37,7 +32,7 @@ impl Tile<'_> {
             let moves =
                 condition.steps().iter().map(|(variable, step)| step * (extent(*variable) / 2));
             let holds = (moves.sum::<Size>() + &condition.offset).evaluate(&symbols) >= 0;
-            if holds { condition.clone() } else { opposite(condition) }
+            if holds { condition.clone() } else { condition.opposite() }
         };
         let terms = axes::nest_terms(body, roots.iter().copied());
         let unknown = terms.into_iter().filter(|id| self.scope.homes[id.0].is_none());

@@ -7,7 +7,8 @@ use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
-use super::{Chunk, Output, Passes, Place, Range, Tile, round_up};
+use super::line::Line;
+use super::{Chunk, Output, Place, Range, Tile, round_up};
 use crate::axes::{self, Axis};
 use crate::terms::is_product;
 
@@ -85,7 +86,11 @@ impl Tile<'_> {
                 tile.looking_ahead(moving, distance, |tile| tile.run_across(&passes, chunk))
             };
             tile.each_row_of_run(row, length, |tile| {
-                tile.line(&passes, columns, inner, is_whole, chunk)
+                tile.line(
+                    &Line { column: column.variable, range: columns.range, is_whole, inner },
+                    &roots,
+                    chunk,
+                )
             });
         });
     }
@@ -96,48 +101,6 @@ impl Tile<'_> {
             Some(sums) => sums.access.at.step(row.variable).is(1),
             None => is_transposed(self.body, id, row, column, self.symbol_count),
         }
-    }
-
-    /// Runs `work` on each chunk of the row that is bound.
-    fn line(
-        &mut self,
-        passes: &Passes,
-        columns: &Span,
-        inner: &[Axis],
-        is_whole: bool,
-        work: impl Fn(&mut Self, Chunk),
-    ) {
-        let (column, lanes) = (columns.axes[0].variable, self.lanes());
-        let reach = |length: Size| {
-            Vec::from_iter(
-                inner
-                    .iter()
-                    .map(|axis| (axis.variable, axis.extent.clone()))
-                    .chain([(column, length)]),
-            )
-        };
-        let roots = passes.first_roots(self.body);
-        let conditions = self.usual_conditions(&roots, &reach((lanes * self.unroll as i64).into()));
-        // One test serves a whole row, unless the conditions change along it.
-        let is_uniform = conditions.iter().all(|condition| condition.step(column).is(0));
-        let (of_row, of_chunk) =
-            if is_uniform { (conditions, Vec::new()) } else { (Vec::new(), conditions) };
-        let is_clear = self.hold_throughout(&of_row, &reach(Size::ONE));
-        self.split_by(&of_row, is_clear, Vec::new(), |tile, nothing| {
-            let single = tile.single();
-            tile.hoist(roots.iter().copied(), axes::variables(inner) | column.into(), single);
-            tile.sweep(column, columns.range, is_whole, nothing, &mut |tile, chunk, nothing| {
-                let conditions = if chunk.tail.is_none() { &of_chunk[..] } else { &[] };
-                let is_clear = tile.scoped(|tile| {
-                    tile.bind(column, chunk.index);
-                    tile.hold_throughout(conditions, &reach((lanes * chunk.count as i64).into()))
-                });
-                tile.split_by(conditions, is_clear, nothing, |tile, nothing| {
-                    work(tile, chunk);
-                    nothing
-                })
-            })
-        });
     }
 
     /// Transposes the load `id`, over one run of rows, into `stage`, and makes that its home.

@@ -71,6 +71,7 @@ fn sorts_on_a_card() {
 
 fn sort_on_gpu(interpret: bool) {
     let options = Options { device: Device::Cuda(0), interpret, ..Options::default() };
-    WAYS.into_iter()
-        .for_each(|(shape, axis, count)| check(DType::BF16, shape, axis, count, &options));
+    // With few pairs to compare, a GPU takes no network.
+    let ways = WAYS.into_iter().chain([(&[5, 2000][..], 1, 130)]);
+    ways.for_each(|(shape, axis, count)| check(DType::BF16, shape, axis, count, &options));
 }

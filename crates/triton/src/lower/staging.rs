@@ -220,13 +220,23 @@ impl Lowering<'_> {
             if could_copy {
                 own.note(Note::SlowPath);
             }
+            // Through registers, a box gains too little to be a way of its own.
+            let is_gathered = may_scatter && run.is_none();
+            if is_gathered {
+                own.note(Note::Pieces);
+            }
             // A way that is seldom taken should not claim registers.
             let shares = [own.attempt.lanes as i64, if could_copy { 1 } else { RUNS_IN_FLIGHT }];
-            own.either(access, found.clone(), Vec::new(), &mut |own, strided| {
-                own.move_runs(operand, memory, shares, &|own, spot| {
-                    own.read_either(access, dtype, strided, spot)
-                })
-            });
+            own.either(
+                access,
+                found.clone().filter(|_| !is_gathered),
+                Vec::new(),
+                &mut |own, strided| {
+                    own.move_runs(operand, memory, shares, &|own, spot| {
+                        own.read_either(access, dtype, strided, spot)
+                    })
+                },
+            );
         });
     }
 

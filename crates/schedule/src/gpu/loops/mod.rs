@@ -6,9 +6,11 @@ mod scatter;
 mod split;
 mod stash;
 mod streams;
+mod table;
 mod team;
+mod unordered;
 
-use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable, typical};
 use seamweld_kernel::Scalar;
 
 use super::facts::{Facts, Threads, piece_lanes};
@@ -98,8 +100,11 @@ impl Work<'_> {
         const MANY: i64 = 1 << 19;
         /// Measured on an H100: with this many loads in flight for one vector, a second only costs registers.
         const ENOUGH_LOADS: usize = 5;
+        /// With fewer, most threads of a square would idle, and a warp's loads are long runs anyway.
+        const FEWEST_COLUMNS: i64 = 8;
         let space = self.vectors_along(axes, facts);
         if let Some((column, others)) = space.axes.split_last()
+            && typical(&column.extent, facts.symbol_count()) >= FEWEST_COLUMNS
             && let Some(row) = others
                 .iter()
                 .rposition(|row| !self.transposed(row, column, facts.symbol_count()).is_empty())

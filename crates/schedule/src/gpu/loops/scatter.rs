@@ -1,4 +1,4 @@
-//! Scatters. The updates of one element are applied by one thread, in their order.
+//! Scatters. Unless a table serves better, the updates of one element are applied by one thread, in their order.
 //!
 //! Updates can collide only if they agree on every axis that they keep. Those axes go to the threads, which
 //! walk the others. If that leaves a few threads with a long walk, the looked-up positions are dealt out too:
@@ -9,7 +9,8 @@ use seamweld_graph::Size;
 use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Combiner, Comparison, DType, Pointer, Scalar};
 
-use super::{THREADS, Work, first_point};
+use super::table::Table;
+use super::{THREADS, Work, first_point, latest, unordered};
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, MOST_LANES, Threads, power_of_two_above};
 use crate::gpu::space::Space;
@@ -49,7 +50,11 @@ pub(super) fn recipe(work: &Work, variables: &[Variable], facts: &mut Facts) -> 
 
     let length = facts.class(&scatter.walked.count(), 4 * UPDATES, WARPS * UPDATES);
     if length > 4 * UPDATES {
-        if let Some(recipe) = super::latest::recipe(&scatter, facts) {
+        let table = Table::new(&scatter);
+        if let Some(recipe) = match body.stores[0].combiner {
+            Some(combiner) => unordered::recipe(&table, combiner, facts),
+            None => latest::recipe(&table, facts),
+        } {
             return recipe;
         }
         let owners = (WARPS / facts.class(&scatter.warps(), 1, WARPS).max(1)).min(length / UPDATES);

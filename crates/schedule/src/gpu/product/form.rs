@@ -7,7 +7,7 @@ use seamweld_kernel::{Binary, DType};
 use crate::axes;
 use crate::gpu::Precision;
 use crate::gpu::facts::piece_lanes;
-use crate::terms::{is_lookup, is_product, literal};
+use crate::terms::{is_checked, is_product, literal};
 
 /// The variables in each role, in the order in which they are counted.
 pub(super) struct Form {
@@ -71,7 +71,7 @@ impl Unit {
         let sources: Vec<_> =
             operands.iter().map(|id| body.term(source(body, *id).0).dtype).collect();
         // A thread that meets a bad index ends, and the tensor cores need every thread of a warp.
-        let may_end_early = Form::terms(body).iter().any(|id| is_lookup(body, *id));
+        let may_end_early = Form::terms(body).iter().any(|id| is_checked(body, *id));
         let precision = if may_end_early { Precision::F32 } else { precision };
         let dtype = match dtype {
             DType::F16 | DType::BF16 | DType::F32 if may_end_early => DType::F32,

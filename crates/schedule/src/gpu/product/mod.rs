@@ -13,6 +13,7 @@ mod shape;
 mod squares;
 
 use seamweld_fuse::{Body, Nest, Operation, Term, TermId, Variable, Variables};
+use seamweld_kernel::block::DOT_ROWS;
 use seamweld_kernel::{Combiner, DType};
 
 use super::facts::Facts;
@@ -76,18 +77,25 @@ fn in_parts(mut body: Body, mut form: Form, unit: Unit, facts: &mut Facts) -> Re
     Recipe { preparations: vec![(partial, bytes)], step: loops::step(&body, facts) }
 }
 
-/// Attention's dots have a quarter of the rate of squares. So where it has no tensor cores and many keys, scores of a
-/// bounded size are worth storing.
+/// Whether attention over many keys had best store its scores, if those are of a bounded size. Its own dots have a
+/// quarter of the rate of squares, and its tiles, which each walk all the keys, may be too few for the card.
 fn is_quicker_in_steps(body: &Body, form: &Form, facts: &mut Facts) -> bool {
     const FEWEST_KEYS: i64 = 512;
     const MOST_SCORES: i64 = 1 << 25;
+    /// The keys that a tile walks while two more launches would start.
+    const LONG_WALK: i64 = 1024;
     let is_f32 = |id: TermId| body.term(form::source(body, id).0).dtype == DType::F32;
-    let (keys, guards) = (body.count(&form.depth), &mut facts.context.guards);
-    let scores = body.count(form.batch.iter().chain(&form.rows)) * &keys;
-    facts.gpu.precision != Precision::BF16
-        && form.operands.into_iter().all(is_f32)
-        && guards.at_most(&FEWEST_KEYS.into(), &keys)
-        && guards.at_most(&scores, &MOST_SCORES.into())
+    let [batches, rows, keys] = [&form.batch, &form.rows, &form.depth].map(|own| body.count(own));
+    let (gpu, guards) = (facts.gpu, &mut facts.context.guards);
+    let tiles = &batches * rows.ceil_div(DOT_ROWS);
+    let is_slow = match gpu.precision != Precision::BF16 && form.operands.into_iter().all(is_f32) {
+        true => guards.at_most(&FEWEST_KEYS.into(), &keys),
+        false => {
+            guards.at_most(&LONG_WALK.into(), &keys)
+                && guards.at_most(&tiles, &(gpu.multiprocessors / 2).into())
+        }
+    };
+    is_slow && guards.at_most(&(batches * rows * keys), &MOST_SCORES.into())
 }
 
 /// Attention whose scores and weights go through memory.
