@@ -8,6 +8,7 @@ mod words;
 use rustc_hash::FxHashSet;
 use seamweld_fuse::{Body, Nest, Operation, TermId, typical};
 use seamweld_graph::Size;
+use seamweld_kernel::Cache;
 
 use crate::axes::{self, Axis};
 use crate::terms::stored_terms;
@@ -84,8 +85,12 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
         * order.column().map_or(Size::ONE, |column| column.extent.clone());
     let is_large = exceeds_caches(body, &terms, context);
     // No hardware prefetcher follows a strip down many rows, wherever they are.
-    tile.is_cold = is_large
-        || (order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP);
+    let is_strip =
+        order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP;
+    tile.is_cold = is_large || is_strip;
+    if is_strip && !is_large {
+        tile.prefetches_into = Cache::First;
+    }
     let candidate = context.machine.tuning.candidate;
     tile.is_cold ^= candidate == Candidate::OtherPrefetching;
     tile.is_cold &= !context.machine.tuning.is_single_buffered;

@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 use seamweld_fuse::{Access, Affine, Body, Store, TermId, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Builder, Combiner, DType, Pointer, Scalar, Target, Vector};
+use seamweld_kernel::{Address, Builder, Cache, Combiner, DType, Pointer, Scalar, Target, Vector};
 use smallvec::SmallVec;
 
 use crate::{Context, Step};
@@ -41,6 +41,7 @@ pub(crate) struct Tile<'a> {
     pub unroll: usize,
     /// Whether the operands come from memory rather than a cache, and so are worth prefetching.
     pub is_cold: bool,
+    pub prefetches_into: Cache,
     /// Whether a masked store costs about as much as a plain one.
     has_masked_stores: bool,
     is_on_processor: bool,
@@ -170,6 +171,7 @@ impl<'a> Tile<'a> {
             symbol_count: context.guards.hints().len(),
             unroll: context.machine.target.vector_registers / 8,
             is_cold: false,
+            prefetches_into: Cache::Second,
             lookahead: None,
             is_on_processor: context.machine.gpu.is_none(),
             has_masked_stores: context.machine.target == Target::AVX512,

@@ -2,7 +2,7 @@
 
 use seamweld_fuse::{Operation, TermId, Variable};
 use seamweld_graph::Size;
-use seamweld_kernel::{Address, Cache};
+use seamweld_kernel::Address;
 
 use super::{CACHE_LINE, Chunk, Output, Place, Range, Tile};
 use crate::axes::{self, Axis};
@@ -99,7 +99,7 @@ impl Tile<'_> {
         let pointer = self.pointer_to(Address { offset: 0, ..first }, place.dtype);
         let bytes = place.dtype.bytes() as i64;
         for line in (0..chunk.count as i64 * self.lanes() * bytes).step_by(CACHE_LINE as usize) {
-            self.builder.prefetch(pointer, first.offset * bytes + line, Cache::Second);
+            self.builder.prefetch(pointer, first.offset * bytes + line, self.prefetches_into);
         }
     }
 }

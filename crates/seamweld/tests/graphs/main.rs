@@ -4,6 +4,7 @@ mod fusion;
 mod images;
 mod kinds;
 mod loops;
+mod movement;
 mod narrowing;
 mod packed;
 mod random;

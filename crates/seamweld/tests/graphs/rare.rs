@@ -3,7 +3,7 @@
 use seamweld::View;
 use seamweld::graph::{Attention, Combiner, DType, Literal, Size};
 
-use crate::support::{floats, input, model, verify};
+use crate::support::{floats, input, model, plan, verify};
 
 #[test]
 fn a_scan_keeps_its_order_along_an_axis_that_a_reshape_joined() {
@@ -72,4 +72,14 @@ fn a_border_along_a_step_whose_sign_only_a_guard_knows() {
             Ok(vec![sums])
         }));
     }
+}
+
+#[test]
+fn a_deep_product_whose_depth_is_prime_copies_no_rows() {
+    let model = model(|graph| {
+        let (left, right) = (floats(graph, &[5, 40_009])?, floats(graph, &[40_009, 16])?);
+        Ok(vec![graph.matmul(left, right)?])
+    });
+    assert!(!plan(&model).contains("computed rows"), "{}", plan(&model));
+    verify(&model);
 }
