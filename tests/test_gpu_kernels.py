@@ -148,6 +148,7 @@ def test_a_long_scatter_keeps_special_values_and_the_scale_of_each_place(reducti
     places = np.concatenate([np.arange(8).repeat(2), 8 + random.integers(80, size=2100)])
     updates = np.concatenate([np.ravel(special), random.random(2100) * scales[places[16:] - 8]]).astype(np.float32)
     base = np.full(90, {"add": -0.0, "max": -inf, "min": inf}[reduction], np.float32)
+    base[7] = -3e38
     case = Case(f'y = ScatterElements<reduction = "{reduction}">(a, i, u)', {"a": base, "i": places, "u": updates})
     file, feeds = case.build("f32")
     model = seamweld.compile(file, device="cuda", **options)
@@ -158,3 +159,13 @@ def test_a_long_scatter_keeps_special_values_and_the_scale_of_each_place(reducti
         expected = exact.astype(np.float32)
     np.testing.assert_allclose(actual, expected, rtol=2**-23)
     assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("reduction", ["add", "max", "min"])
+def test_a_long_scatter_of_integers_uses_their_whole_range(reduction, dtype, options):
+    random, limits = np.random.default_rng(0), np.iinfo(dtype)
+    base, updates = (random.integers(limits.min, limits.max, size, dtype) for size in (90, 300))
+    operands = {"a": base, "i": random.integers(90, size=300), "u": updates}
+    verify(Case(f'y = ScatterElements<reduction = "{reduction}">(a, i, u)', operands), "f32", options)

@@ -109,6 +109,8 @@ fn integer(op: LaneOp, dtype: DType, a: u64, b: u64) -> u64 {
         LaneOp::Mul => a.wrapping_mul(b),
         LaneOp::MulHigh => (a * b) >> 32,
         LaneOp::Div => a.checked_div(b).unwrap_or(0),
+        LaneOp::Min if !dtype.is_signed() => (extend(dtype, a) as u64).min(extend(dtype, b) as u64),
+        LaneOp::Max if !dtype.is_signed() => (extend(dtype, a) as u64).max(extend(dtype, b) as u64),
         LaneOp::Min => extend(dtype, a).min(extend(dtype, b)) as u64,
         LaneOp::Max => extend(dtype, a).max(extend(dtype, b)) as u64,
         LaneOp::ShiftLeft => a.unbounded_shl(b.min(64) as u32),

@@ -95,7 +95,7 @@ impl Model {
             Self { program, inputs, outputs: Vec::new(), metadata: metadata(&model, graph) };
         let untyped = graph.output.iter().find(|info| !is_typed(info)).map(|info| {
             let place = format_args!(
-                "output '{}' is no tensor of a declared type, and inferring one failed",
+                "output '{}' is no tensor of a declared type, and inferring one from guessed input shapes failed",
                 text(&info.name)
             );
             result.trial_import().map_err(|error| error.within(place))

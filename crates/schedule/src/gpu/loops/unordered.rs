@@ -98,7 +98,7 @@ impl Unordered<'_> {
     fn add(&self, facts: &mut Facts) -> Step {
         let mut visit = self.table.each_update(&self.free, [&[self.ranks], &[self.sums]], facts);
         let (rank, value) = (self.load(&mut visit, self.ranks, U32), update(&mut visit));
-        let term = Numbers(&mut visit.tile.builder).to_fixed(value, rank);
+        let term = Numbers(&mut visit.tile.builder).fixed(value, rank);
         let entry = visit.entry(self.sums, I64, &self.free.count());
         visit.combine(LaneOp::Add, I64, entry, term);
         self.table.finish(visit, "adding in fixed point for", facts)
@@ -110,14 +110,19 @@ impl Unordered<'_> {
         let number = visit.tile.builder.first_lane(U32, rank);
         let zero = visit.tile.builder.int(0);
         let has_updates = visit.tile.builder.less(zero, number);
+        let mut outputs = visit.tile.outputs();
         let total = if self.combiner == Combiner::Sum {
+            // What was there is added before rounding, since the updates alone may overflow.
+            outputs[0].combiner = None;
+            let address = visit.tile.address(&outputs[0].place, NO_VARIABLE);
+            let earlier = visit.tile.builder.load(F32, address, None);
             let sum = self.load(&mut visit, self.sums, I64);
-            Numbers(&mut visit.tile.builder).to_float(sum, rank)
+            Numbers(&mut visit.tile.builder).add_fixed(earlier, sum, rank)
         } else {
             Numbers(&mut visit.tile.builder).ranked(self.combiner, rank)
         };
         let tile = &mut visit.tile;
-        let (outputs, is_applied) = (tile.outputs(), tile.builder.and(has_updates, visit.exists));
+        let is_applied = tile.builder.and(has_updates, visit.exists);
         tile.assume(outputs[0].value, total);
         tile.store_if(is_applied, &outputs, visit.chunk);
         self.table.finish(visit, "applying the totals of", facts)
@@ -174,7 +179,7 @@ impl Numbers<'_> {
     }
 
     /// Beside an infinity or a NaN, the halves of a sum count the updates that may be positive and negative infinity.
-    fn to_fixed(&mut self, value: Vector, rank: Vector) -> Vector {
+    fn fixed(&mut self, value: Vector, rank: Vector) -> Vector {
         let (wide, scale) = (self.0.cast(F32, F64, value), self.scale(rank, 1));
         let scaled = self.0.binary(Binary::Mul, F64, wide, scale);
         let whole = self.0.unary(Unary::Round, F64, scaled);
@@ -189,10 +194,11 @@ impl Numbers<'_> {
         self.0.select(is_finite, term, counts)
     }
 
-    fn to_float(&mut self, sum: Vector, rank: Vector) -> Vector {
+    /// `earlier` plus a `sum` in fixed point.
+    fn add_fixed(&mut self, earlier: Vector, sum: Vector, rank: Vector) -> Vector {
         let (wide, scale) = (self.0.cast(I64, F64, sum), self.scale(rank, -1));
         let scaled = self.0.binary(Binary::Mul, F64, wide, scale);
-        let (total, zero) = (self.0.cast(F64, F32, scaled), self.int(U32, 0));
+        let zero = self.int(U32, 0);
         let [positive, negative] = [(0, INFINITY), (32, INFINITY | SIGN)].map(|(shift, bits)| {
             let (half, infinity) =
                 (self.with(Binary::ShiftRight, U64, sum, shift), self.int(U32, bits));
@@ -201,8 +207,11 @@ impl Numbers<'_> {
             self.0.select(is_absent, zero, infinity)
         });
         let special = self.0.binary(Binary::Add, F32, positive, negative);
+        let [special, earlier] = [special, earlier].map(|own| self.0.cast(F32, F64, own));
         let is_finite = self.is_finite(rank);
-        self.0.select(is_finite, total, special)
+        let updates = self.0.select(is_finite, scaled, special);
+        let total = self.0.binary(Binary::Add, F64, earlier, updates);
+        self.0.cast(F64, F32, total)
     }
 
     /// The `F64` that brings a magnitude of `rank` just below `2^TERM_BITS`, to the `power` 1 or -1.
