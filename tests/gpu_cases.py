@@ -155,7 +155,7 @@ CASES = {
     "ranked_scatter": Case(
         'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
     ),
-    "one_query": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 1030), "v": (2, 1030, 40)}, ("bf16",)),
+    "few_queries": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
     "many_keys": Case(SOFTMAX, {"q": (2, 5, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',
@@ -226,7 +226,7 @@ CASES = {
         {"q": (9, 8), "k": (8, 136), "v": (136, 8), "w": np.array(2**26, TYPES["bf16"])},
         ("bf16",),
     ),
-    "one_query": Case("y = Attention(q, k, v)", {"q": (1, 6, 1, 32), "k": (1, 2, 600, 32), "v": (1, 2, 600, 32)}),
+    "few_queries": Case("y = Attention(q, k, v)", {"q": (1, 6, 1, 32), "k": (1, 2, 600, 32), "v": (1, 2, 600, 32)}),
     "no_softmax": Case(
         "s = MatMul(q, k)  r = Relu(s)  t = ReduceMax(s, last)  p = Sub(r, t)  y = MatMul(p, v)",
         {"q": (20, 16), "k": (16, 40), "v": (40, 24)},

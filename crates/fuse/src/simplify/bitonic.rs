@@ -8,11 +8,10 @@ use std::ops::{Range, RangeInclusive};
 use seamweld_graph::{Binary, DType, Elementwise, Error, Formula, Graph, Literal, Size, Value};
 
 use super::sort::{padded, positions, precedes};
-use crate::Products;
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// The steps that one kernel takes in registers. A GPU's thread has room for one more, and its launches cost more.
+/// The steps that one kernel takes in registers. Measured on an H100: a fourth costs more than the launches that it saves.
 const STEPS_A_PASS: u32 = 3;
 
 /// A key and a position: both in one word if the key has 32 bits, so that an exchange is a minimum and a maximum.
@@ -23,17 +22,11 @@ struct Network<'g> {
     /// `[words, rows, 2^bits]`.
     entries: Value,
     bits: u32,
-    steps_a_pass: u32,
 }
 
 /// The `i32` positions of the `count` least `pairs` of each row, in order.
-pub(super) fn least(
-    graph: &mut Graph,
-    pairs: [Value; 2],
-    count: &Size,
-    products: Products,
-) -> Result<Value> {
-    let mut network = Network::new(graph, pairs, products)?;
+pub(super) fn least(graph: &mut Graph, pairs: [Value; 2], count: &Size) -> Result<Value> {
+    let mut network = Network::new(graph, pairs)?;
     let kept_bits = bits_for(network.graph, count);
     let first_bits = kept_bits.min(STEPS_A_PASS);
     network.pass(0..first_bits, 1..=first_bits)?;
@@ -58,7 +51,7 @@ fn power(bits: u32) -> Size {
 }
 
 impl<'g> Network<'g> {
-    fn new(graph: &'g mut Graph, [keys, places]: [Value; 2], products: Products) -> Result<Self> {
+    fn new(graph: &'g mut Graph, [keys, places]: [Value; 2]) -> Result<Self> {
         let bits = bits_for(graph, &graph.length(keys, 1)?);
         let shape = [graph.length(keys, 0)?, power(bits)];
         let (keys, places) =
@@ -69,15 +62,13 @@ impl<'g> Network<'g> {
             _ => vec![graph.build(keys.cast(DType::I64) * power(32) + places)?],
         };
         let entries = graph.stack(&words, 0)?;
-        let steps_a_pass = STEPS_A_PASS + u32::from(!products.is_processor() && words.len() == 1);
-        Ok(Self { graph, entries, bits, steps_a_pass })
+        Ok(Self { graph, entries, bits })
     }
 
     /// Sorts bitonic runs of `2^run_bits` entries, up and down in turn.
     fn merge(&mut self, run_bits: u32) -> Result<()> {
-        let steps = self.steps_a_pass;
-        (0..run_bits).step_by(steps as usize).rev().try_for_each(|lowest| {
-            self.pass(lowest..run_bits.min(lowest + steps), run_bits..=run_bits)
+        (0..run_bits).step_by(STEPS_A_PASS as usize).rev().try_for_each(|lowest| {
+            self.pass(lowest..run_bits.min(lowest + STEPS_A_PASS), run_bits..=run_bits)
         })
     }
 

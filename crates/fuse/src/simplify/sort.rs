@@ -114,11 +114,7 @@ fn by_comparing(
     let most = Size::from(products.multiprocessors * PAIRS_A_MULTIPROCESSOR);
     let is_counted = is_short(graph, &length)
         || (!products.is_processor() && graph.guards.at_most(&(rows * &length * &length), &most));
-    if is_counted {
-        by_counting(graph, pairs, count)
-    } else {
-        bitonic::least(graph, pairs, count, products)
-    }
+    if is_counted { by_counting(graph, pairs, count) } else { bitonic::least(graph, pairs, count) }
 }
 
 pub(super) fn precedes(

@@ -17,8 +17,9 @@ use crate::facts::element_count;
 use crate::program::Access;
 use crate::{Class, MULTIPLE, Note, Proof, slot};
 
-/// How many vectors a thread loads before it stores them, where an operand passes through registers.
-const RUNS_IN_FLIGHT: i64 = 16;
+/// How many vectors a thread loads before it stores them, where an operand passes through registers. Measured on an
+/// H100: twice as many spill.
+const RUNS_IN_FLIGHT: i64 = 8;
 
 /// A matrix in shared memory, whose lines run along one of its axes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

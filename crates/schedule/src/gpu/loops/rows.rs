@@ -22,7 +22,9 @@ use crate::{Recipe, Step};
 /// The most points that a thread works on side by side, and so keeps in its registers.
 const MOST_POINTS: i64 = 8;
 /// As many, for a window that is all one thread's, so that the places of its points are constants.
-const WINDOW_POINTS: i64 = 32;
+const WINDOW_POINTS: i64 = 64;
+/// Overlapping rows up to this length are read across.
+const SHORT_ROW: i64 = 32;
 const FEWEST_ROWS: i64 = 16;
 const FEW_ROWS: i64 = 512;
 /// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
@@ -103,8 +105,9 @@ impl<'w> Rows<'w> {
             .resize(rows.into())
             .as_constant()
             .unwrap_or(rows);
+        let lanes = outer.width * inner.width;
         let team = match weights.is_empty() {
-            true => Team::new(is_along, has_scan, [as_if, length], outer.width, sharers),
+            true => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
             false => Team::streaming(rows, length),
         };
         let most_points = most_points(work, team, &outer, &inner);
@@ -334,7 +337,7 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
 
 /// Whether `at` reads short rows along `inner` that overlap from one point of `outer` to the next.
 fn overlaps(at: &Affine, outer: &Axis, inner: &Axis) -> Option<bool> {
-    let length = inner.extent.as_constant().filter(|length| *length <= WINDOW_POINTS)?;
+    let length = inner.extent.as_constant().filter(|length| *length <= SHORT_ROW)?;
     let [between, within] = [outer, inner].map(|axis| at.step(axis.variable).as_constant());
     Some((1..within? * length).contains(&between?))
 }

@@ -62,8 +62,8 @@ impl Total {
 }
 
 impl Team {
-    /// The team for `rows` rows of `length` points. If they lie across, `lanes` at a time, so many `sharers` had best be in
-    /// one block.
+    /// The team for `rows` rows of `length` points, which have `lanes`. If they lie across, so many `sharers` had best be
+    /// in one block.
     pub fn new(
         is_along: bool,
         is_scan: bool,
@@ -83,9 +83,12 @@ impl Team {
         });
         let (wanted, length) =
             (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
+        // Single elements take more loads for as many bytes in flight, if that leaves a row its warp.
+        let points =
+            if lanes == 1 && length >= 2 * POINTS * WARP as i64 { 2 * POINTS } else { POINTS };
         let size = match (is_along, is_scan) {
             (true, true) => length.min(WARP as i64),
-            (true, false) => wanted.min(512).max(length / POINTS).min(length).min(1024),
+            (true, false) => wanted.min(512).max(length / points).min(length).min(1024),
             (false, true) => 1,
             (false, false) => wanted.min(length / POINTS).clamp(1, 512 / neighbours),
         };

@@ -83,7 +83,7 @@ fn is_quicker_in_steps(body: &Body, form: &Form, facts: &mut Facts) -> bool {
     const FEWEST_KEYS: i64 = 512;
     const MOST_SCORES: i64 = 1 << 25;
     /// The keys that a tile walks while two more launches would start.
-    const LONG_WALK: i64 = 1024;
+    const LONG_WALK: i64 = 2048;
     let is_f32 = |id: TermId| body.term(form::source(body, id).0).dtype == DType::F32;
     let [batches, rows, keys] = [&form.batch, &form.rows, &form.depth].map(|own| body.count(own));
     let (gpu, guards) = (facts.gpu, &mut facts.context.guards);
@@ -92,7 +92,7 @@ fn is_quicker_in_steps(body: &Body, form: &Form, facts: &mut Facts) -> bool {
         true => guards.at_most(&FEWEST_KEYS.into(), &keys),
         false => {
             guards.at_most(&LONG_WALK.into(), &keys)
-                && guards.at_most(&tiles, &(gpu.multiprocessors / 2).into())
+                && guards.at_most(&tiles, &(gpu.multiprocessors / 8).into())
         }
     };
     is_slow && guards.at_most(&(batches * rows * keys), &MOST_SCORES.into())

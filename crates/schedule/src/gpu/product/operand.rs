@@ -162,7 +162,9 @@ impl Operand {
             return self.fetch(tile, block, view, along);
         }
         let size = [block.size[1 - along], block.size[along] / self.spaces[along].width];
-        Grid::new(size, block.threads, self.is_down_lines).each(tile, 8, |tile, spots| {
+        // Single elements that pass through registers wait for memory unless many are loaded together.
+        let together = if !self.is_copied && self.spaces[along].width == 1 { 32 } else { 8 };
+        Grid::new(size, block.threads, self.is_down_lines).each(tile, together, |tile, spots| {
             if self.is_copied {
                 return spots
                     .iter()

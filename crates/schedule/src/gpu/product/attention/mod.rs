@@ -153,7 +153,7 @@ impl Shape {
             && depth <= 128
             && facts.gpu.shared_bytes >= 160 << 10
             && guards.at_most(&SUMMARISED_KEYS.into(), &body.count(&form.depth))
-            && guards.at_most(&(128 * facts.gpu.multiprocessors).into(), &queries);
+            && guards.at_most(&(32 * facts.gpu.multiprocessors).into(), &queries);
         let is_tall = is_long && columns > 64;
         let (height, keys) =
             (if is_tall { 128 } else { 64 }, if is_long { 2 * unit.line() } else { unit.line() });
