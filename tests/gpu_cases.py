@@ -144,7 +144,9 @@ CASES = {
         'y = ScatterElements<reduction = "max">(a, i, u)', {"a": (90,), "i": indices(90, 300), "u": (300,)}, ("i32",)
     ),
     "fixed_point_scatter": Case(
-        'y = ScatterND<reduction = "add">(a, i, u)', {"a": (7, 6, 3), "i": indices(6, 2100, 2), "u": (2100, 3)}, ("f32",)
+        'y = ScatterND<reduction = "add">(a, i, u)',
+        {"a": (7, 6, 3), "i": indices(6, 2100, 2), "u": (2100, 3)},
+        ("f32",),
     ),
     "scatters_of_one_update": Case(
         'p = ScatterElements<axis = 1, reduction = "add">(a, i, u)  '
@@ -155,7 +157,7 @@ CASES = {
     "ranked_scatter": Case(
         'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
     ),
-    "few_queries": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
+    "few_tiles": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
     "many_keys": Case(SOFTMAX, {"q": (2, 5, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',

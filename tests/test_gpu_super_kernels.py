@@ -36,7 +36,9 @@ def layers(count):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
-@pytest.mark.parametrize("name", ["rows_of_table", "long_scatter", "fixed_point_scatter", "deep_product", "skipped_keys", "large_layer"])
+@pytest.mark.parametrize(
+    "name", ["rows_of_table", "long_scatter", "fixed_point_scatter", "deep_product", "skipped_keys", "large_layer"]
+)
 def test_ptxas_accepts_the_module(name, target, tmp_path):
     model, feeds = EVERY_CASE[name].build("bf16")
     ptx = on_gpu(model, "on", target=target, interpret=True).emit("ptx", shapes_of(feeds))
