@@ -10,8 +10,8 @@ use super::replay::Node;
 const GRAPH_FROM: usize = 4;
 /// Even one launch starts sooner as a graph that is ready, though it then cannot overlap the launch before.
 /// So a brief call keeps a graph for each of the few sets of addresses that it has seen often.
-const BRIEF_BLOCKS: u32 = 1024;
-const BRIEF_OUTPUT_BYTES: usize = 2 << 20;
+const BRIEF_BLOCKS: u32 = 8192;
+const BRIEF_OUTPUT_BYTES: usize = 8 << 20;
 const HABITS: usize = 4;
 const SIGHTINGS: u32 = 8;
 
