@@ -154,6 +154,12 @@ CASES = {
         {"a": (2, 900), "i": indices(900, 2, 2050), "u": (2, 2050)},
         ("f32",),
     ),
+    "scatters_of_three_kinds": Case(
+        'p = ScatterElements<reduction = "max">(a, i, u)  q = ScatterElements<reduction = "min">(a, i, u)  '
+        'r = ScatterElements<reduction = "add">(a, i, u)  y = Concat<axis = 0>(p, q, r)',
+        {"a": (900,), "i": indices(900, 2100), "u": (2100,)},
+        ("f32",),
+    ),
     "ranked_scatter": Case(
         'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
     ),
