@@ -290,14 +290,14 @@ def hosts():
         yield near, far
 
 
-def join(near, far, transport):
+def join(near, far, transport, **of_far):
     """Gives `near` a `peer`, and a `pair` of regions: its own `array`, and the far host's "data"."""
     settings = [
         {"tls": {}, "tcp": {"encrypt": False}, "rdma": {"encrypt": False, "ucx": {"TLS": "tcp", "NET_DEVICES": side}}}
         for side in ("near", "far")
     ]
     listen = "engine = transfer.Engine(listen='0.0.0.0:0', advertise='10.0.0.2:0', **settings)"
-    ticket = far(listen, "engine.ticket", settings=settings[1][transport])
+    ticket = far(listen, "engine.ticket", settings=settings[1][transport] | of_far)
     far.serve("data", 4 * MIB, seed=1)
     near("engine = transfer.Engine(peer_timeout=2, **settings)", ticket=ticket, settings=settings[0][transport])
     near("peer, array = engine.connect(ticket), np.zeros(4 * MIB, np.uint8)")
@@ -318,10 +318,11 @@ def test_traffic_between_hosts_is_encrypted_unless_that_is_turned_off(hosts):
             near(f"engine.connect(ticket, transport='{transport}')")
 
 
-@pytest.mark.parametrize("transport", ["tls", "tcp", "rdma"])
-def test_a_cut_link_is_noticed_and_reopened(hosts, transport):
+# UCX's own TCP may abort a target that still has answers queued when the link returns, so there it must notice first.
+@pytest.mark.parametrize(("transport", "both_notice"), [("tls", False), ("tcp", False), ("tcp", True), ("rdma", True)])
+def test_a_cut_link_is_noticed_and_reopened(hosts, transport, both_notice):
     near, far = hosts
-    join(near, far, transport)
+    join(near, far, transport, peer_timeout=2 if both_notice else 30)
     whole = "array.fill(0), peer.read(transfer.Batch().add(*pair)), zlib.crc32(array)"
     assert near(whole) == (None, transport, far.checksum("data"))
 
@@ -329,6 +330,8 @@ def test_a_cut_link_is_noticed_and_reopened(hosts, transport):
     far("os.system('ip link set far down')")
     with pytest.raises(transfer.PeerLostError):
         near("posted.wait()")
+    if both_notice:
+        eventually(lambda: far("subprocess.getoutput('ss --no-header --tcp state established')") == "")
     far("os.system('ip link set far up')")
     # The kernel brings a link back, and forgets the failed ARP lookups, some time after it is asked to.
     near("import socket, time", "None", server=("10.0.0.2", int(far("engine.address").rpartition(":")[2])))
