@@ -169,3 +169,13 @@ def test_a_long_scatter_of_integers_uses_their_whole_range(reduction, dtype, opt
     base, updates = (random.integers(limits.min, limits.max, size, dtype) for size in (90, 300))
     operands = {"a": base, "i": random.integers(90, size=300), "u": updates}
     verify(Case(f'y = ScatterElements<reduction = "{reduction}">(a, i, u)', operands), "f32", options)
+
+
+@everywhere
+def test_threads_without_a_column_read_nothing_past_the_last(options):
+    """A tile of 128 pixels has threads for 64 outputs."""
+    case = Case("y = Conv(a, w, b)", {"a": (4, 8, 128, 128), "w": (32, 8, 1, 1), "b": (32,)})
+    model, feeds = case.build("f16")
+    model = seamweld.compile(model, device="cuda", **options)
+    assert "tiles of 128x32" in model.emit("plan", {name: array.shape for name, array in feeds.items()})
+    model.verify(None, feeds)

@@ -152,7 +152,7 @@ impl Epilogue {
         }
         grid.each(tile, if finishers.is_some() { 4 } else { self.together }, |tile, spots| {
             tile.store_points(&outputs, spots.len(), |tile, index| {
-                let spot = spots[index];
+                let spot = spots[index].or_first(tile);
                 let ((_, has_row), (chunk, has_column)) =
                     (bind(tile, 0, spot.line), bind(tile, 1, spot.point));
                 let exists = tile.builder.and(has_row, has_column);

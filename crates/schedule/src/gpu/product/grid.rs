@@ -24,6 +24,16 @@ pub(super) struct Spot {
     pub exists: Scalar,
 }
 
+impl Spot {
+    /// The same, but a thread without work gets the first place, at which it may read whatever the others do.
+    pub fn or_first(self, tile: &mut Tile) -> Self {
+        let first = tile.builder.int(0);
+        let [line, point] =
+            [self.line, self.point].map(|own| tile.builder.choose(self.exists, own, first));
+        Self { line, point, ..self }
+    }
+}
+
 impl Grid {
     /// Neighbouring threads take neighbouring lines if `is_down_lines`, and otherwise points.
     pub fn new(size: [i64; 2], count: i64, is_down_lines: bool) -> Self {
