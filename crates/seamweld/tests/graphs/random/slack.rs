@@ -60,6 +60,13 @@ pub fn bound(
             });
             slack.iter_mut().zip(rounding).for_each(|(slack, rounding)| *slack += rounding);
         }
+        if !has_tensor_cores && matches!((&node.op, node.dtype), (Op::Contract { .. }, DType::BF16))
+        {
+            slack
+                .iter_mut()
+                .zip(analysis.lost_denormals())
+                .for_each(|(slack, lost)| *slack += lost);
+        }
         slack.iter_mut().filter(|slack| slack.is_nan()).for_each(|slack| *slack = UNKNOWN);
         bounded.insert(*value, Bounded { tensor, slack, numbers });
     }
@@ -184,6 +191,14 @@ impl Analysis<'_> {
             contraction => contraction,
         };
         self.redo(&op, function)
+    }
+
+    /// How far each result moves if denormal operands count as zero, as they do for AVX512-BF16.
+    fn lost_denormals(&self) -> Vec<f64> {
+        let flushed = |x: f64| if x.abs() < f32::MIN_POSITIVE.into() { 0.0 } else { x };
+        let (exact, lossy) =
+            (self.redo(&self.node.op, |x, _| x), self.redo(&self.node.op, |x, _| flushed(x)));
+        self.each(|i| if same(exact[i], lossy[i]) { 0.0 } else { (exact[i] - lossy[i]).abs() })
     }
 
     /// The type that partial results are rounded to.
