@@ -12,7 +12,7 @@ use seamweld_kernel::Cache;
 
 use crate::axes::{self, Axis};
 use crate::terms::stored_terms;
-use crate::tile::{Span, Tile, is_transposed, needs_wide_lanes, round_up};
+use crate::tile::{Span, Tile, elements_a_lane, is_transposed, needs_wide_lanes, round_up};
 use crate::{Candidate, Context, Machine, Recipe, Step};
 use order::{Lanes, Order};
 
@@ -147,7 +147,12 @@ fn unroll(tile: &Tile, order: &Order, (cost, results): (i64, usize), machine: &M
         Some(columns) if is_tall && cost <= LIGHT => {
             (columns / tile.lanes()) as usize / machine.threads
         }
-        _ => 0,
+        _ => match (&tile.body.stores[..], order.column()) {
+            ([store], Some(column)) => {
+                elements_a_lane(tile.body, store.value, &store.access, column.variable)
+            }
+            _ => 0,
+        },
     };
     (1 << wanted.max(tile.unroll).ilog2()).min(most)
 }

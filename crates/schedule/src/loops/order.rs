@@ -106,7 +106,7 @@ pub(super) fn is_apart(body: &Body, axis: &Axis) -> bool {
 
 /// A scatter keeps its order. Its last axis goes into the lanes if they cannot collide, and have one index.
 fn serial(body: &Body, mut rows: Vec<Axis>) -> Order {
-    let lookups = &body.stores[0].access.lookups;
+    let lookups = Vec::from_iter(body.stores.iter().flat_map(|store| &store.access.lookups));
     let suits_lanes = |axis: &mut Axis| {
         is_apart(body, axis)
             && lookups

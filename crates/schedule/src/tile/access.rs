@@ -4,7 +4,7 @@ use seamweld_fuse::{Access, Affine, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
 
-use super::{Chunk, Place, Tile, Vectors};
+use super::{Chunk, Load, Place, Tile, Vectors};
 
 impl Tile<'_> {
     /// The value of `affine` at the bound variables.
@@ -241,24 +241,22 @@ impl Tile<'_> {
                 self.builder.gather(dtype, pointer, offsets, mask)
             } else if step.is(0) {
                 self.load_splat(dtype, address, mask)
-            } else if step.is(1) {
-                self.load_once(dtype, address, mask)
             } else {
                 let step = self.size(&step);
-                self.builder.load_strided(dtype, address, step, mask)
+                self.load_once((dtype, address, step, mask))
             });
         }
         vectors
     }
 
     /// Shares the loads of overlapping windows.
-    fn load_once(&mut self, dtype: DType, address: Address, mask: Option<Vector>) -> Vector {
+    fn load_once(&mut self, key: Load) -> Vector {
+        let (dtype, address, step, mask) = key;
         let Some(loaded) = &mut self.scope.loaded else {
-            return self.builder.load(dtype, address, mask);
+            return self.builder.load_strided(dtype, address, step, mask);
         };
-        let key = (dtype, address, mask);
         loaded.iter().find(|(own, _)| *own == key).map(|(_, vector)| *vector).unwrap_or_else(|| {
-            let vector = self.builder.load(dtype, address, mask);
+            let vector = self.builder.load_strided(dtype, address, step, mask);
             loaded.push((key, vector));
             vector
         })

@@ -46,9 +46,9 @@ impl Tile<'_> {
             let (single, looped) =
                 (tile.single(), axes::variables(line.inner) | line.column.into());
             tile.hoist(roots.iter().copied(), looped, single);
-            let is_usual = tile.in_doubt(&of_row).next().is_none();
-            let range = if is_usual && peels { tile.first_chunk(line, &work) } else { line.range };
-            tile.chunks(&Line { range, ..*line }, if is_usual { &of_chunk } else { &[] }, &work);
+            let splits = peels || tile.in_doubt(&of_row).next().is_none();
+            let range = if peels { tile.first_chunk(line, &work) } else { line.range };
+            tile.chunks(&Line { range, ..*line }, if splits { &of_chunk } else { &[] }, &work);
             nothing
         });
     }

@@ -5,6 +5,7 @@ mod evaluate;
 mod line;
 mod lookup;
 mod loops;
+mod packed;
 mod padding;
 mod passes;
 mod plane;
@@ -22,6 +23,7 @@ use smallvec::SmallVec;
 use crate::{Context, Step};
 pub(crate) use evaluate::needs_wide_lanes;
 pub(crate) use loops::UNROLLED_TRIPS;
+pub(crate) use packed::elements_a_lane;
 pub(crate) use passes::{Pass, Passes, combiner};
 pub(crate) use plane::{Span, is_transposed};
 pub(crate) use stores::MOST_INTERLEAVED;
@@ -71,8 +73,8 @@ struct Scope {
     holding: Rc<[Affine]>,
 }
 
-/// A load's type, address and mask.
-type Load = (DType, Address, Option<Vector>);
+/// A load's type, address, step and mask.
+type Load = (DType, Address, Scalar, Option<Vector>);
 
 /// Some positions along an axis.
 #[derive(Clone, Copy)]

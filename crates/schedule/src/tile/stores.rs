@@ -32,6 +32,11 @@ fn turns<'o>(first: &Output, outputs: &'o [Output], chunk: Chunk) -> Option<Vec<
 
 impl Tile<'_> {
     pub(super) fn store_all(&mut self, outputs: &[Output], chunk: Chunk) {
+        if let [output] = outputs
+            && self.can_pack(output, chunk)
+        {
+            return self.store_packed(output, chunk);
+        }
         let mut alone = Vec::from_iter(outputs);
         for turns in outputs.iter().filter_map(|first| turns(first, outputs, chunk)) {
             alone.retain(|own| !turns.iter().any(|turn| std::ptr::eq(*own, *turn)));
