@@ -54,9 +54,11 @@ impl Graph {
         let whole = self.interleave_phases(phases, interleaved >= FEWEST_INTERLEAVED)?;
         let mut widths = vec![Default::default(); 2];
         widths.extend(windows.iter().map(|window| {
+            let Skipped { steps, phases } =
+                if is_convolution { Skipped::of(window) } else { Skipped::default() };
             let ([before, after], [first, last]) =
-                (&window.padding, if is_convolution { skipped(window) } else { [0, 0] });
-            [-before + first, -after + last - overhang(window)]
+                (&window.padding, steps.map(|own| own * window.stride));
+            [-before + first + phases, -after + last - phases - overhang(window)]
         }));
         self.border(whole, &widths, self.zeros_like(x))
     }
@@ -67,7 +69,8 @@ impl Graph {
             window.stride == 1 || (window.dilation == 1 && window.size >= window.stride)
         };
         let growth = |(window, length): (&Window, &Size)| {
-            let border = (most_taps(window) - 1 - skipped(window).iter().sum::<i64>()) as f64;
+            let border =
+                (most_taps(window) - 1 - Skipped::of(window).steps.iter().sum::<i64>()) as f64;
             length.as_constant().map_or(1.0, |length| 1.0 + border / length as f64)
         };
         let waste = windows.iter().zip(&self.shape(x)[2..]).map(growth).product::<f64>() - 1.0;
@@ -83,12 +86,12 @@ impl Graph {
         channels: Channels,
         chosen: &[Range<i64>],
     ) -> Result<Value> {
-        let Some(Window { size, stride, .. }) = windows.get(chosen.len()) else {
+        let Some(window @ Window { size, stride, .. }) = windows.get(chosen.len()) else {
             return self.convolution_of_phases(operands, windows, channels, chosen);
         };
-        let kinds =
-            [0..size % stride, size % stride..*stride].into_iter().filter(|own| !own.is_empty());
-        let parts = kinds.map(|own| {
+        let mut kinds = [0..size % stride, size % stride..*stride];
+        kinds.rotate_left(usize::from(Skipped::of(window).phases > 0));
+        let parts = kinds.into_iter().filter(|own| !own.is_empty()).map(|own| {
             self.phases_by_convolutions(operands, windows, channels, &[chosen, &[own]].concat())
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
@@ -114,7 +117,9 @@ impl Graph {
             );
             coordinates.push(Coordinate { offset: last.into(), terms });
             let ([before, after], border) =
-                (skipped(window), |taps: i64| Size::from(taps - 1) * window.dilation);
+                (Skipped::of(window).steps_of(phases.start), |taps: i64| {
+                    Size::from(taps - 1) * window.dilation
+                });
             let padding = [border(taps) - before, border(most_taps(window)) - after];
             plain.push(Window { size: taps, stride: 1, dilation: window.dilation, padding });
         }
@@ -212,9 +217,28 @@ fn overhang(window: &Window) -> Size {
     window.extent().ceil_div(window.stride) * window.stride - window.extent()
 }
 
-/// How much of the padding on each side a convolution need not compute at all.
-fn skipped(window: &Window) -> [i64; 2] {
-    let border =
-        window.extent().as_constant().filter(|_| window.stride == 1).map_or(0, |own| own - 1);
-    window.padding.each_ref().map(|own| own.as_constant().map_or(0, |own| own.min(border).max(0)))
+/// The padding that convolutions need not compute at all. If that is all of it, no crop has to copy the result.
+#[derive(Default)]
+struct Skipped {
+    /// On each side.
+    steps: [i64; 2],
+    /// The first phases of one more step. They have a convolution of their own, which then starts a step later.
+    phases: i64,
+}
+
+impl Skipped {
+    fn of(window: &Window) -> Self {
+        let (Window { size, stride, .. }, [before, after]) = (window, &window.padding);
+        let most = window.extent().as_constant().map_or(0, |extent| (extent - 1) / stride);
+        let steps =
+            |width: &Size| width.as_constant().map_or(0, |own| (own / stride).clamp(0, most));
+        let is_turned = (before - steps(before) * stride).is(size % stride);
+        let phases = if is_turned { size % stride } else { 0 };
+        Self { steps: [steps(before), steps(&(after + phases + overhang(window)))], phases }
+    }
+
+    fn steps_of(&self, phase: i64) -> [i64; 2] {
+        let later = i64::from(phase < self.phases);
+        [self.steps[0] + later, self.steps[1] - later]
+    }
 }
