@@ -1,11 +1,12 @@
-"""Random chains of convolutions and their neighbours, beside PyTorch in f64. SEAMWELD_CHAINS says how many."""
+"""Convolutions and their neighbours, beside PyTorch. SEAMWELD_CHAINS says how many random chains of them."""
 
 import copy
+import itertools
 import os
 import random
 
 import pytest
-from torch_support import compiled, fresh, on_cpu, torch  # noqa: F401
+from torch_support import F, assert_same, check, compiled, fresh, on_cpu, torch  # noqa: F401
 
 nn = torch.nn
 CHAINS = int(os.environ.get("SEAMWELD_CHAINS", "16"))
@@ -88,3 +89,44 @@ def test_a_random_chain_equals_eager(seed):
     expected = passes(exact, exact, image.double(), gradient)
     for ours, theirs in zip(passes(compiled(layers), layers, image, gradient), expected, strict=True):
         assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max(), f"{image.shape} {layers}"
+
+
+@pytest.mark.parametrize(("stride", "length"), [(2, 1), (2, 9), (3, 2), (3, 20), (4, 5)])
+def test_a_transposed_convolution_crops_any_padding(stride, length):
+    settings = [
+        (size, padding, extra)
+        for size, padding, extra in itertools.product(range(stride, 2 * stride + 2), range(2 * stride), [0, stride - 1])
+        if (length - 1) * stride + size + extra > 2 * padding
+    ]
+
+    def each(x, weights):
+        return [F.conv_transpose1d(x, weights[..., :size], None, stride, *widths) for size, *widths in settings]
+
+    check(each, lambda: [torch.randn(2, 3, length), torch.randn(3, 5, 2 * stride + 1)])
+
+
+IMAGE_LAYERS = {
+    "max pool": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "reflection": lambda x: F.pad(x, (1, 2, 3, 1), "reflect"),
+    "repeated edges": lambda x: F.pad(x, (1, 2, 3, 1), "replicate"),
+    "bilinear": lambda x: F.interpolate(x, (13, 20), mode="bilinear"),
+    "bicubic": lambda x: F.interpolate(x, (5, 11), mode="bicubic"),
+}
+
+
+@on_cpu
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("name", IMAGE_LAYERS)
+def test_the_gradient_of_an_image_equals_eager(name, layout):
+    layer, x = IMAGE_LAYERS[name], torch.randn(2, 19, 9, 8).contiguous(memory_format=layout).requires_grad_()
+    weights = torch.randn_like(layer(x))
+    ours, theirs = (torch.autograd.grad(own(x), x, weights)[0] for own in (compiled(layer), layer))
+    # Tracing makes the gradient of a resize contiguous, as the manual says.
+    assert_same(ours, theirs.contiguous() if name == "bilinear" else theirs)
+
+
+def test_a_max_pool_saves_only_short_positions():
+    saved, x = [], torch.randn(2, 19, 9, 8, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        pooled = compiled(IMAGE_LAYERS["max pool"])(x)
+    assert [(own.dtype, own.shape) for own in saved] == [(torch.int32, pooled.shape)]

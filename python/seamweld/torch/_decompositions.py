@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import _reduction, functional
@@ -59,6 +61,12 @@ def decompositions() -> dict[Any, Any]:
         target = getattr(aten.linspace, overload)
         table[target] = functools.partial(_evenly_spaced, table[target])
     table[aten.as_strided_scatter.default] = _overwritten
+    for rank in (2, 3):
+        pool = getattr(aten, f"max_pool{rank}d_with_indices_backward").default
+        table[pool] = functools.partial(_pool_backward, pool, rank)
+        for kind in ("reflection", "replication"):
+            border = getattr(aten, f"{kind}_pad{rank}d_backward").default
+            table[border] = functools.partial(_border_backward, border, rank)
     table[_attention_backward] = _without_totals
     for kind in ("flash", "efficient", "cudnn"):
         for suffix, rule in (("", _card_attention), ("_backward", _card_attention_backward)):
@@ -126,16 +134,48 @@ def _overwritten(flat: Any, source: Any, shape: Any, strides: Any, offset: Any =
     return source.permute(memory_order(window)).flatten().clone() if is_dense(window) else NotImplemented
 
 
+def _pool_backward(target: Any, rank: int, gradient: Any, x: Any, *others: Any) -> Any:
+    """Has the forward pass save positions of 32 bits, and not its input."""
+    if _is_stand_in(x):
+        return NotImplemented
+    *window, positions = others
+    if statically_known_true(math.prod(x.shape[-rank:]) < 2**31):
+        # The partitioner would see no gain in saving a cast that it can fuse. A pad it cannot, and this one is free.
+        positions = aten.constant_pad_nd(positions.int(), [0, 0]).long()
+    return _like_batch(x, rank, target(gradient, _stand_in(x, x.shape), *window, positions))
+
+
+def _border_backward(target: Any, rank: int, gradient: Any, x: Any, widths: Any) -> Any:
+    """On a CPU, eager mode keeps the channels last, which tracing does not know."""
+    if _is_stand_in(x) or not x.is_cpu:
+        return NotImplemented
+    return _like_batch(x, rank, target(gradient, _stand_in(x, x.shape), widths))
+
+
+def _like_batch(x: Any, rank: int, gradient: Any) -> Any:
+    return gradient.contiguous(memory_format=suggest_memory_format(x)) if x.dim() == rank + 2 else gradient
+
+
+def _stand_in(like: Any, shape: Sequence[Any], dtype: Any = None) -> Any:
+    """An operand that is never read, and so need not be saved."""
+    return like.new_full((), torch.nan if like.is_floating_point() else 0, dtype=dtype).as_strided(
+        shape, [0] * len(shape)
+    )
+
+
+def _is_stand_in(x: Any) -> bool:
+    return all(statically_known_true(step == 0) for step in x.stride())
+
+
 def _without_totals(*arguments: Any, **keywords: Any) -> Any:
     """Our backward pass reads no logarithms of sums, and a forward pass that need not save them is one kernel."""
-    totals = arguments[5]
-    if all(statically_known_true(step == 0) for step in totals.stride()):
+    if _is_stand_in(arguments[5]):
         return NotImplemented
     return _attention_backward(*arguments[:5], _no_totals(arguments[1]), *arguments[6:], **keywords)
 
 
 def _no_totals(query: Any) -> Any:
-    return query.new_full((), torch.nan, dtype=torch.float32).as_strided(query.shape[:3], (0, 0, 0))
+    return _stand_in(query, query.shape[:3], torch.float32)
 
 
 def _by_name(rule: Callable[..., Any], target: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -113,14 +113,16 @@ fn max_pool(call: &mut Call, rank: usize) -> Result<Vec<Value>> {
         Pooling { windows: windows(call, &sizes, [2, 3], Some(4))?, round_up: call.flag(5) };
     batched(call, rank, |call, x| {
         let shape = call.shape(x);
-        let positions = call.graph.iota(shape[2..].iter().product::<Size>())?;
+        let plane = shape[2..].iter().product::<Size>();
+        let (positions, dtype) = (call.graph.iota(&plane)?, call.graph.position_type(&plane));
+        let positions = call.graph.cast(positions, dtype)?;
         let positions = call.graph.reshape(positions, &shape[2..])?;
         // The first of equal numbers wins, but the last NaN.
         let labels = call.graph.build(x.differs(x).select(!positions, positions))?;
         let least = call.graph.max_pool_labels(x, labels, &pooling)?;
         Ok(vec![
             call.graph.pool(x, Combiner::Max, &pooling)?,
-            call.graph.build(least.less(0).select(!least, least))?,
+            call.graph.build(least.less(0).select(!least, least).cast(DType::I64))?,
         ])
     })
 }

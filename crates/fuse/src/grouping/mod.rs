@@ -18,6 +18,7 @@ use crate::facts::Facts;
 use crate::layout::row_major;
 use crate::{Affine, Home, Products, Refusal, Storage};
 pub(crate) use draft::{Definition, Draft, Instance, Lookup, Role, Write};
+pub(crate) use parts::MOST_STACKED;
 
 pub(crate) struct Grouping {
     /// In the reverse of the order in which they run.

@@ -7,7 +7,7 @@ use crate::facts::count;
 use crate::{Affine, Home, typical};
 
 /// The most parts that one group writes.
-const MOST_STACKED: usize = 16;
+pub(crate) const MOST_STACKED: usize = 16;
 
 impl Grouper<'_> {
     /// Whether the parts of a concatenation have one shape, so that one loop nest can write them all.
@@ -84,7 +84,7 @@ impl Grouper<'_> {
         let is_setup = self.facts[value.index()].is_static;
         let (role, parts) = match self.is_plain_write(value, picks) {
             true => (Role::Body, self.parts_of_update(updates)),
-            false => (Role::Ordered, vec![(updates, vec![Size::ZERO; self.graph.rank(updates)])]),
+            false => (Role::Ordered, self.turns_of_update(updates, picks)),
         };
         let (draft, at) = self.add_draft(parts[0].0, role, is_setup);
         for (part, origin) in parts {
@@ -132,6 +132,24 @@ impl Grouper<'_> {
         };
         let parts = is_concat.then(|| self.parts_of(updates)).filter(is_stack);
         parts.unwrap_or_else(|| vec![(updates, vec![Size::ZERO; self.graph.rank(updates)])])
+    }
+
+    /// The same for updates that collide: only those that take turns along the last axis keep their order in one nest.
+    fn turns_of_update(&self, updates: Value, picks: &[Pick]) -> Vec<(Value, Vec<Size>)> {
+        let (node, start) = (self.graph.node(updates), vec![Size::ZERO; self.graph.rank(updates)]);
+        let takes_turns = |axis: usize| {
+            axis + 1 == node.shape.len()
+                && !picks.contains(&Pick::Axis(axis))
+                && node.operands.len() <= MOST_STACKED
+                && node.operands.iter().all(|part| self.graph.shape(*part)[axis].is(1))
+        };
+        match node.op {
+            Op::Concat { axis } if self.products.is_processor() && takes_turns(axis) => {
+                let origin = |turn: usize| [&start[..axis], &[turn.into()]].concat();
+                node.operands.iter().enumerate().map(|(turn, part)| (*part, origin(turn))).collect()
+            }
+            _ => vec![(updates, start)],
+        }
     }
 
     /// Opens a group that writes `value` into storage that is not its own.

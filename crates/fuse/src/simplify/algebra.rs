@@ -1,6 +1,6 @@
 //! Identities of elementwise operations with a constant operand.
 
-use seamweld_graph::{Binary, Comparison, DType, Error, Graph, Literal, Node, Unary, Value};
+use seamweld_graph::{Binary, Comparison, DType, Error, Graph, Literal, Node, Op, Unary, Value};
 
 use super::filled;
 
@@ -61,8 +61,16 @@ fn power(graph: &mut Graph, base: Value, exponent: f64) -> Result<Option<Value>,
     graph.binary(Binary::Div, one, magnitude).map(Some)
 }
 
-/// Folds the cast of a constant, so that the rules above see exponents of any type.
+/// Folds the cast of a constant, so that the rules above see exponents of any type; or an integer's way there and back.
 pub(super) fn cast(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
+    let operand = graph.node(node.operands[0]);
+    if let (Op::Cast, &[narrow]) = (&operand.op, &operand.operands[..])
+        && graph.dtype(narrow) == node.dtype
+        && [node.dtype, operand.dtype].iter().all(|own| own.is_integer())
+        && node.dtype.bytes() <= operand.dtype.bytes()
+    {
+        return Ok(Some(narrow));
+    }
     // Below 2^24 the detour through `f64` rounds only once, whatever the types.
     let literal = graph
         .as_literal(node.operands[0])

@@ -14,6 +14,7 @@ mod reductions;
 mod scatter;
 mod shares;
 mod sort;
+mod spreads;
 mod views;
 mod winograd;
 
@@ -54,15 +55,14 @@ pub(crate) fn simplify(
     let start = expanded.as_ref().map_or_else(|| source.with_hints(hints), restart);
     let source = expanded.as_ref().unwrap_or(source);
     let outputs: Vec<_> = outputs.iter().map(|index| &source.outputs()[*index]).collect();
-    let graph = rewrite_all(source, &outputs, start, &mut leeway)?;
-    let Some(narrowed) = narrow::narrow(&graph) else { return Ok(graph) };
-    // Narrower nodes may have other best forms.
-    rewrite_all(
-        &narrowed,
-        &narrowed.outputs().iter().collect::<Vec<_>>(),
-        restart(&narrowed),
-        &mut leeway,
-    )
+    let mut graph = rewrite_all(source, &outputs, start, &mut leeway)?;
+    if let Some(narrowed) = narrow::narrow(&graph) {
+        // Narrower nodes may have other best forms.
+        let outputs = Vec::from_iter(narrowed.outputs());
+        graph = rewrite_all(&narrowed, &outputs, restart(&narrowed), &mut leeway)?;
+    }
+    let joined = if products.is_processor() { spreads::join(&graph)? } else { None };
+    Ok(joined.unwrap_or(graph))
 }
 
 /// The inputs and guards of `source`, for a pass to build on.

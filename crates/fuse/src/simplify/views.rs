@@ -7,16 +7,12 @@ use crate::domain::wide_axes;
 /// A view of `source`, taken from what `source` itself views.
 pub(super) fn view(
     graph: &mut Graph,
-    mut source: Value,
-    mut coordinates: Vec<Coordinate>,
+    source: Value,
+    coordinates: Vec<Coordinate>,
     shape: &[Size],
 ) -> Value {
-    if let Node { op: Op::View(earlier), operands, .. } = graph.node(source)
-        && let Some(composed) =
-            earlier.iter().map(|coordinate| compose(coordinate, &coordinates)).collect()
-    {
-        (source, coordinates) = (operands[0], composed);
-    }
+    let (source, mut coordinates) =
+        through(graph, source, &coordinates).unwrap_or((source, coordinates));
     coordinates
         .iter_mut()
         .for_each(|coordinate| coordinate.terms.retain(|(axis, _)| !shape[*axis].is(1)));
@@ -30,6 +26,26 @@ pub(super) fn view(
     } else {
         graph.push(Op::View(coordinates), &[source], graph.dtype(source), shape.into())
     }
+}
+
+/// What `value` shows through any number of views, and at which coordinates.
+pub(super) fn origin(graph: &Graph, mut value: Value) -> (Value, Vec<Coordinate>) {
+    let mut coordinates = Vec::from_iter((0..graph.rank(value)).map(Coordinate::axis));
+    while let Some(earlier) = through(graph, value, &coordinates) {
+        (value, coordinates) = earlier;
+    }
+    (value, coordinates)
+}
+
+/// The same elements as `source` has at `coordinates`, in what it views.
+fn through(
+    graph: &Graph,
+    source: Value,
+    coordinates: &[Coordinate],
+) -> Option<(Value, Vec<Coordinate>)> {
+    let Node { op: Op::View(earlier), operands, .. } = graph.node(source) else { return None };
+    let composed = earlier.iter().map(|coordinate| compose(coordinate, coordinates));
+    Some((operands[0], composed.collect::<Option<_>>()?))
 }
 
 /// `outer` with its axes replaced by the coordinates `inner`, unless a step overflows.

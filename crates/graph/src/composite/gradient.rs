@@ -96,11 +96,15 @@ impl Graph {
     /// The same, where element `step * stride + phase` asks the windows that reach it, near window `step`.
     fn ask_windows(
         &mut self,
-        operands: [Value; 2],
+        [gradient, positions]: [Value; 2],
         shape: &[Size],
         windows: &[Window],
         reaches: &[[i64; 2]],
     ) -> Result<Value> {
+        // The last step may overhang the plane.
+        let spans = shape[2..].iter().zip(windows).map(|(length, own)| length + own.stride);
+        let dtype = self.position_type(&spans.product());
+        let operands = [gradient, self.cast(positions, dtype)?];
         let (rank, mut widths) = (2 + 2 * windows.len(), vec![Default::default(); 2]);
         let (mut coordinates, mut lengths) =
             (vec![Coordinate::axis(0), Coordinate::axis(1)], shape[..2].to_vec());
@@ -114,8 +118,8 @@ impl Graph {
             });
             let whole = rank + windows.len();
             own = own * &shape[axis]
-                + self.positions(&steps, step, whole)? * window.stride
-                + self.positions(window.stride, step + 1, whole)?;
+                + self.positions(&steps, step, whole)?.cast(dtype) * window.stride
+                + self.positions(window.stride, step + 1, whole)?.cast(dtype);
             lengths.extend([steps, window.stride.into()]);
             taps.push(Size::from(back + on + 1));
         }

@@ -3,6 +3,11 @@
 use crate::{Combiner, DType, Elementwise, Graph, Literal, Pick, Result, Size, Value, ensure};
 
 impl Graph {
+    /// A type for positions below `count`, with room to spare. One of 32 bits leaves a kernel twice the lanes.
+    pub fn position_type(&mut self, count: &Size) -> DType {
+        if self.guards.at_most(count, &(1 << 30).into()) { DType::I32 } else { DType::I64 }
+    }
+
     /// The slices of `x` at `indices` along `axis`, which the axes of `indices` replace.
     pub fn take(&mut self, x: Value, axis: usize, indices: Value) -> Result<Value> {
         self.length(x, axis)?;

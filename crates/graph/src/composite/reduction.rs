@@ -231,7 +231,7 @@ impl Graph {
             wins = wins | x.differs(x);
         }
         let choice = if greatest { Combiner::Max } else { Combiner::Min };
-        let loser = self.literal(choice.identity(DType::I64))?;
+        let loser = self.literal(choice.identity(self.dtype(labels)))?;
         let candidates = self.build(wins.select(labels, loser))?;
         self.reduce(candidates, choice, axes)
     }

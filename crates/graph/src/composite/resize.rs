@@ -126,8 +126,7 @@ impl Graph {
 
     /// A whole position as an index into an axis of this length. Even NaN gives one in range.
     pub(super) fn clamped_index(&mut self, position: Formula, length: &Size) -> Result<Value> {
-        let is_short = self.guards.at_most(length, &(1 << 30).into());
-        let dtype = if is_short { DType::I32 } else { DType::I64 };
+        let dtype = self.position_type(length);
         self.build(position.maximum(0).minimum(length).cast(dtype).maximum(0).minimum(length - 1))
     }
 

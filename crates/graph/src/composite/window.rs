@@ -1,8 +1,8 @@
 //! Sliding windows over `[batch, channels, spatial..]`: convolution and pooling.
 
 use crate::{
-    Border, Combiner, Coordinate, DType, Elementwise, Formula, Graph, Literal, Pick, Result, Size,
-    Value, ensure,
+    Border, Combiner, Coordinate, Elementwise, Formula, Graph, Literal, Pick, Result, Size, Value,
+    ensure,
 };
 
 /// How a window moves along one spatial axis.
@@ -165,10 +165,10 @@ impl Graph {
         Ok(count)
     }
 
-    /// For each window, the least of the `i64` `labels` at which `x` has its maximum.
+    /// For each window, the least of the integer `labels` at which `x` has its maximum.
     pub fn max_pool_labels(&mut self, x: Value, labels: Value, pooling: &Pooling) -> Result<Value> {
         let patches = self.patches(x, pooling, Combiner::Max.identity(self.dtype(x)))?;
-        let labels = self.patches(labels, pooling, Combiner::Min.identity(DType::I64))?;
+        let labels = self.patches(labels, pooling, Combiner::Min.identity(self.dtype(labels)))?;
         let axes = Vec::from_iter(self.rank(x)..self.rank(patches));
         self.label_of_extreme(patches, Combiner::Max, &axes, labels, false)
     }

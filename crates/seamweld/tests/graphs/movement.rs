@@ -1,6 +1,8 @@
-//! Gathers and borders: which indices are checked, and which elements move a word at a time.
+//! Gathers, scatters and borders: which indices are checked, and which elements move a word at a time.
 
-use seamweld::graph::{Border, DType, Elementwise, Formula, Literal, Size, Tensor, Value};
+use seamweld::graph::{
+    Border, Combiner, DType, Elementwise, Formula, Literal, Pick, Size, Tensor, Value,
+};
 use seamweld::{Model, Stage, View};
 
 use crate::support::{floats, input, model, plan, verify};
@@ -80,6 +82,54 @@ fn narrow_elements_move_in_words_unless_a_border_parts_one() {
         assert!(plan(&model).contains(&format!("[6 x {words}]")), "{}", plan(&model));
         verify(&model);
     }
+}
+
+#[test]
+fn narrow_integers_that_share_a_lane_carry_nothing_into_each_other() {
+    const SHAPE: [usize; 2] = [331, 203];
+    for dtype in [DType::U8, DType::I8, DType::U16, DType::I16] {
+        let model = model(|graph| {
+            let [a, b, c] =
+                [SHAPE, [1, SHAPE[1]], [SHAPE[0], 1]].map(|own| input(graph, dtype, &own));
+            let (a, b, c) = (a?, b?, c?);
+            Ok(vec![graph.build((!(a + b) - (a & c)) | ((c - b) & 0x11))?])
+        });
+        let (mut random, all) = (fastrand::Rng::with_seed(1), (1 << (8 * dtype.bytes())) - 1);
+        let [a, b, c] = [SHAPE, [1, SHAPE[1]], [SHAPE[0], 1]].map(|shape| {
+            let bits = (0..shape[0] * shape[1]).map(|_| random.u64(0..=all));
+            Tensor::from_bits(dtype, &shape, bits).unwrap()
+        });
+        let inputs = [("x0", (&a).into()), ("x1", (&b).into()), ("x2", (&c).into())];
+        model.call(&inputs).verify().unwrap();
+    }
+}
+
+#[test]
+fn summed_scatters_into_zeros_are_one_scatter() {
+    let model = model(|graph| {
+        let zeros = graph.full(&[2, 24].map(Size::from), Literal::from_i64(DType::F32, 0))?;
+        let (x, mut total) = (floats(graph, &[9, 24])?, Formula::from(floats(graph, &[2, 24])?));
+        for weight in [0.5, 2.0, -3.0] {
+            let (rows, updates) = (input(graph, DType::I64, &[9, 1])?, graph.build(x * weight)?);
+            let picks = [Pick::Index(0), Pick::Axis(1)];
+            total = total + graph.scatter(zeros, updates, &picks, &[rows], Some(Combiner::Sum))?;
+        }
+        Ok(vec![graph.build(total)?])
+    });
+    assert_eq!(plan(&model).matches("[9 x 24]").count(), 1, "{}", plan(&model));
+    verify(&model);
+}
+
+#[test]
+fn updates_that_take_turns_keep_their_order_and_their_own_indices() {
+    verify(&model(|graph| {
+        let (base, shape) = (floats(graph, &[2, 24])?, [9, 24].map(Size::from));
+        let (shared, own) = (input(graph, DType::I64, &[9, 1])?, input(graph, DType::I64, &shape)?);
+        let rows = [graph.broadcast(shared, &shape)?, own];
+        let updates = [floats(graph, &shape)?, floats(graph, &shape)?];
+        let (rows, updates) = (graph.stack(&rows, 2)?, graph.stack(&updates, 2)?);
+        Ok(vec![graph.scatter(base, updates, &[Pick::Index(0), Pick::Axis(1)], &[rows], None)?])
+    }));
 }
 
 #[test]

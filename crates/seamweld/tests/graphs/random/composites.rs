@@ -1,7 +1,8 @@
 //! The steps of a random graph that are whole operators: norms, products, windows and attention.
 
 use seamweld::graph::{
-    Attention, Combiner, DType, Elementwise, Function, Pooling, Result, Size, Value, Window,
+    Attention, Combiner, DType, Elementwise, Function, Literal, Pooling, Result, Size, Value,
+    Window,
 };
 
 use super::grow::{ELEMENTWISE, Grower, MOVEMENTS};
@@ -32,6 +33,24 @@ impl Grower {
             }
             _ => Ok(x),
         }
+    }
+
+    /// A sum of scatters into zeros that are alike, and perhaps of `x`.
+    pub fn scatters(&mut self, x: Value) -> Result<Value> {
+        let ((axis, length), dtype) = (self.axis(x)?, self.graph.dtype(x));
+        let shape = self.graph.shape(x).to_vec();
+        let zeros = self.graph.full(&shape, Literal::from_i64(dtype, 0))?;
+        let mut varying = shape.clone();
+        varying.iter_mut().filter(|_| self.dice.one_in(2)).for_each(|size| *size = Size::ONE);
+        let mut total = self.dice.one_in(2).then_some(x);
+        for _ in 0..2 + self.dice.below(3) {
+            let indices = self.indices(&varying, &length)?;
+            let indices = self.graph.cast(indices, DType::I64)?;
+            let (indices, updates) = (self.graph.broadcast(indices, &shape)?, self.disturbed(x)?);
+            let term = self.graph.put_along(zeros, axis, indices, updates, Some(Combiner::Sum))?;
+            total = Some(total.map_or(Ok(term), |total| self.graph.build(total + term))?);
+        }
+        Ok(total.expect("there are terms"))
     }
 
     fn weights(&mut self, like: Value, shape: &[Size]) -> Result<Value> {

@@ -57,6 +57,7 @@ pub const MOVEMENTS: &[Step] = &[
     Grower::halves,
     Grower::gather,
     Grower::scatter,
+    Grower::scatters,
 ];
 
 pub const REDUCTIONS: &[Step] =
