@@ -30,6 +30,11 @@ def messages(x: Tensor) -> Any:
     return torch.zeros_like(x).index_add(0, sources * 31 % len(x), x[sources * 17 % len(x)])
 
 
+def warp(x: Tensor) -> Any:
+    return functional.grid_sample(x, GRID, align_corners=False)
+
+
+GRID = torch.rand(2, 37, 41, 2, generator=torch.Generator().manual_seed(0)) * 2 - 1
 IMAGES = (8, 64, 28, 28)
 CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "convolution": (partial(nn.Conv2d, 64, 64, 3, 1, 1), IMAGES),
@@ -49,6 +54,9 @@ CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "average-pool": (partial(nn.AvgPool2d, 2), IMAGES),
     "nearest": (partial(nn.Upsample, scale_factor=2), IMAGES),
     "bilinear": (partial(nn.Upsample, scale_factor=2, mode="bilinear"), IMAGES),
+    "bilinear-colours": (partial(nn.Upsample, scale_factor=3, mode="bilinear"), (2, 3, 67, 59)),
+    "bilinear-shrinking": (partial(nn.Upsample, scale_factor=0.6, mode="bilinear"), (2, 48, 67, 59)),
+    "grid-sample": (partial(Function, warp), (2, 19, 33, 47)),
     "reflection": (partial(nn.ReflectionPad2d, 1), IMAGES),
     "unfold": (partial(nn.Unfold, 3, padding=1), IMAGES),
     "linear": (partial(nn.Linear, 384, 1000), (512, 384)),
