@@ -72,9 +72,12 @@ def race(name: str, calls: Calls, settings: argparse.Namespace) -> dict[str, flo
         with torch.cuda.graph(graph):
             calls["eager"]()
         ours: Any = calls[harness.OURS]
-        # That graph allocates nothing.
-        calls = {harness.OURS: partial(ours, out=ours()) if settings.through == "onnx" else ours, "eager": graph.replay}
-    return gpu.race(calls, settings.rounds)
+        calls = {harness.OURS: ours, "eager": graph.replay}
+        # That graph allocates nothing. Checking `out` takes longer than making a small result, but not a large one.
+        if settings.through == "onnx":
+            calls["out"] = partial(ours, out=ours())
+    seconds = gpu.race(calls, settings.rounds)
+    return seconds | {harness.OURS: min(seconds[harness.OURS], seconds.get("out", math.inf))}
 
 
 def main() -> None:

@@ -163,12 +163,15 @@ CASES = {
     "ranked_scatter": Case(
         'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
     ),
-    "few_tiles": Case(SOFTMAX, {"q": (2, 4, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
-    "many_keys": Case(SOFTMAX, {"q": (2, 5, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
+    "few_tiles": Case(SOFTMAX, {"q": (2, 9, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
+    "many_keys": Case(SOFTMAX, {"q": (2, 9, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',
         {"a": (7, 6, 35), "i": indices(6, 140, 2), "u": (140, 35)},
         ("f32", "i64"),
+    ),
+    "wide_scatter_rows": Case(
+        'y = ScatterND<reduction = "add">(a, i, u)', {"a": (19, 301), "i": indices(19, 140, 1), "u": (140, 301)}
     ),
     "product": Case("y = MatMul(a, b)", {"a": (70, 200), "b": (200, 72)}, ("f32", "f16", "bf16", "f64", "i32", "i64")),
     "odd_product": Case("y = MatMul(a, b)", {"a": (2, 13, 37), "b": (2, 37, 21)}),
@@ -202,11 +205,17 @@ CASES = {
         "g = Gather(a, i)  k = Transpose<perm = [0, 2, 1]>(g)  v = Gather(b, i)  " + SOFTMAX,
         {"q": (2, 3, 16), "a": (50, 16), "b": (50, 16), "i": indices(50, 2, 40)},
     ),
+    "parts_without_keys": Case(
+        "k = Transpose<perm = [0, 2, 1]>(a)  v = Gather(b, i)  " + SOFTMAX,
+        {"q": (40, 1, 16), "a": (40, 96, 16), "b": (9, 136), "i": indices(9, 40, 96)},
+        ("f32",),
+    ),
     "stem": Case("y = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(a, w)", {"a": (1, 3, 12, 12), "w": (16, 3, 5, 5)}),
     "convolutions": Case(
         "c = Conv(a, w1)  r = Relu(c)  y = Conv<pads = [1, 1, 1, 1]>(r, w2)",
         {"a": (2, 8, 6, 6), "w1": (16, 8, 1, 1), "w2": (24, 16, 3, 3)},
     ),
+    "phases": Case("y = ConvTranspose<strides = [2, 2]>(a, w)", {"a": (1, 20, 6, 6), "w": (20, 18, 3, 3)}),
     "grouped": Case("y = Conv<group = 2>(a, w)", {"a": (1, 8, 7, 7), "w": (16, 4, 2, 2)}),
     "attention": Case(SOFTMAX, {"q": (2, 20, 64), "k": (2, 64, 150), "v": (2, 150, 64)}, ("f32", "f16", "bf16")),
     "wide_heads": Case(SOFTMAX, {"q": (9, 136), "k": (136, 72), "v": (72, 136)}),
@@ -234,7 +243,22 @@ CASES = {
         {"q": (9, 8), "k": (8, 136), "v": (136, 8), "w": np.array(2**26, TYPES["bf16"])},
         ("bf16",),
     ),
+    "one_query": Case(SOFTMAX, {"q": (3, 1, 64), "k": (3, 64, 150), "v": (3, 150, 40)}, ("f32", "bf16")),
+    "odd_heads": Case("y = Attention(q, k, v)", {"q": (2, 7, 1, 37), "k": (2, 1, 333, 37), "v": (2, 1, 333, 69)}),
+    "few_masked_queries": Case(
+        "y = Attention<is_causal = 1>(q, k, v)", {"q": (70, 2, 5, 16), "k": (70, 1, 9, 16), "v": (70, 1, 9, 16)}
+    ),
     "few_queries": Case("y = Attention(q, k, v)", {"q": (1, 6, 1, 32), "k": (1, 2, 600, 32), "v": (1, 2, 600, 32)}),
+    "one_masked_query": Case(
+        "s = MatMul(q, k)  h = Add(s, m)  p = Softmax(h)  y = MatMul(p, v)",
+        {
+            "q": (4, 1, 64),
+            "k": (4, 64, 301),
+            "v": (4, 301, 8),
+            "m": padding(301, (0, 301), (0, 70), (140, 200), (0, 0)),
+        },
+        ("f32",),
+    ),
     "no_softmax": Case(
         "s = MatMul(q, k)  r = Relu(s)  t = ReduceMax(s, last)  p = Sub(r, t)  y = MatMul(p, v)",
         {"q": (20, 16), "k": (16, 40), "v": (40, 24)},
@@ -246,6 +270,11 @@ LARGE_CASES = {
     "add": Case("y = Add(a, b)", {"a": (2100, 2048), "b": (2048,)}),
     "softmax": Case("y = Softmax(a)", {"a": (600, 4096)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 1024)}),
+    "full_columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (2000, 4096)}),
+    "odd_add": Case("y = Add(a, b)", {"a": (1021, 1001), "b": (1001,)}),
+    "short_rows": Case("y = Softmax(a)", {"a": (100_003, 3)}),
+    "few_rows": Case("p = MatMul(a, w)  y = Relu(p)", {"a": (7, 1100), "w": (1100, 1001)}, ("f32",)),
+    "many_heads": Case("y = Attention(q, k, v)", {"q": (60, 24, 1, 128), "k": (60, 8, 90, 128), "v": (60, 8, 90, 128)}),
     "tall_columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (3500, 2120)}),
     "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
     "layer": Case(

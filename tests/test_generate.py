@@ -86,6 +86,21 @@ def test_a_stop_token_or_the_context_ends_a_sequence(model):
     assert (len(full.token_ids), full.finish_reason, free.finish_reason) == (2, "length", "length")
 
 
+@pytest.mark.parametrize("options", DEVICES)
+def test_the_others_go_on_as_alone_when_one_stops(folder, options):
+    model = seamweld.LanguageModel(folder, **options)
+
+    def draw(prompts, seed, stops):
+        completions = model.generate(prompts, max_tokens=7, temperature=1.5, seed=seed, stop_tokens=stops)
+        return [completion.token_ids for completion in completions]
+
+    (first,), (second,) = draw([[9]], 3, []), draw([[4, 5]], 4, [])
+    assert first[2] not in first[:2] + second
+    assert draw([[9], [4, 5]], 3, [first[2]]) == [first[:3], second]
+    # Each token has a draw of its own, however far ahead it was queued.
+    assert first == seamweld.LanguageModel(folder).generate([[9]], max_tokens=7, temperature=1.5, seed=3)[0].token_ids
+
+
 def test_text_in_any_script_goes_through_the_template(model):
     assert model.encode(" héllo 世界 🙂 ") == [257, *"USER: héllo 世界 🙂\n".encode(), 258]
     assert model.encode([{"role": "system", "content": "{{ x }}"}]) == [257, *b"SYSTEM: {{ x }}\n", 258]

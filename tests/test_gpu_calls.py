@@ -75,6 +75,21 @@ def test_work_is_ordered_on_the_callers_stream(torch, arithmetic):
 
 
 @needs_card
+def test_a_long_call_reads_its_inputs_only_after_the_call_before(torch, arithmetic):
+    # Its check parts it from the rest, so that its first launch is in no graph.
+    nodes = "a = Gather(x, i)  " + "  ".join(f"{b} = MatMul({a}, w)" for a, b in ("ab", "bc", "cy"))
+    model = compile_text(
+        f"(float[n, 64] x, int64[16] i, float[64, 64] w) => (float[16, 64] y) {{ {nodes} }}", device="cuda"
+    )
+    x, total = (torch.zeros(1 << 18, 64, device="cuda") for _ in range(2))
+    feeds = {"x": total, "i": torch.arange(-16, 0, device="cuda"), "w": torch.eye(64, device="cuda")}
+    for value in range(1, 6):
+        x.fill_(value)
+        arithmetic.run(["sum"], {"x": x, "y": x}, out=[total])
+        assert (model.run(None, feeds)[0] == 2 * value).all().item()
+
+
+@needs_card
 def test_unaligned_strided_and_empty_tensors(torch, arithmetic):
     x, y = torch.randn(193, device="cuda")[1:].view(8, 24), torch.randn(24, 8, device="cuda").t()
     out = [torch.empty(195, device="cuda")[3:].view(8, 24), torch.empty(24, 8, device="cuda")]

@@ -107,22 +107,49 @@ def test_attention_with_results_in_f32_does_not_round_its_weights(options):
 
 @everywhere
 @pytest.mark.parametrize("special", [np.nan, np.inf])
-@pytest.mark.parametrize(("name", "place"), [("k", (1, 3, 299)), ("v", (2, 0, 5))])
-def test_what_is_not_finite_shows_through_a_mask(name, place, special, options):
-    model, feeds = CASES["padded_keys"].build("f32")
+@pytest.mark.parametrize(("name", "place"), [("k", (1, 3, 299)), ("v", (2, 0, 5)), ("v", (0, 300, 5))])
+@pytest.mark.parametrize("case", ["padded_keys", "one_masked_query"])
+def test_what_is_not_finite_shows_through_a_mask(case, name, place, special, options):
+    model, feeds = CASES[case].build("f32")
     feeds[name][place] = special
     (expected,), (actual,) = (
         seamweld.compile(model, **own).run(None, feeds) for own in ({}, {"device": "cuda", **options})
     )
-    assert np.isnan(expected).any()
+    assert not np.isfinite(expected[place[0]]).all()
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "kernels"), [("normalised_row", 1), ("paged_query", 2), ("cached_row", 2)])
+@pytest.mark.parametrize(("name", "kernels"), [("normalised_row", 1), ("paged_query", 1), ("cached_row", 2)])
 def test_a_streamed_product_takes_in_its_neighbours(name, kernels):
     model, feeds = CASES[name].build("f32")
     shapes = {name: array.shape for name, array in feeds.items()}
     assert seamweld.compile(model, device="cuda", interpret=True).prepare(shapes).kernels == kernels
+
+
+def plan_of(case, dtype):
+    model, feeds = case.build(dtype)
+    shapes = {name: array.shape for name, array in feeds.items()}
+    return seamweld.compile(model, device="cuda", interpret=True).emit("plan", shapes)
+
+
+@pytest.mark.parametrize(("name", "launches"), [("one_query", 1), ("few_masked_queries", 1), ("odd_heads", 2)])
+def test_a_few_queries_are_streamed(name, launches):
+    assert plan_of(CASES[name], "bf16").count("streamed attention") == launches
+
+
+def test_a_few_rows_share_one_load_of_their_weights():
+    assert "[1001] rows of [1100]" in plan_of(LARGE_CASES["few_rows"], "f32")
+
+
+def test_the_parts_of_a_concatenation_run_side_by_side():
+    assert "beside product" in plan_of(CASES["phases"], "f32")
+
+
+def test_a_sorting_network_checks_no_index():
+    model, feeds = Case("k = Constant<value_ints = [1009]>()  y, i = TopK(a, k)", {"a": (101, 1009)}).build("f32")
+    ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": feeds["a"].shape})
+    assert "min.s64" in ptx
+    assert "volatile" not in ptx
 
 
 @everywhere

@@ -66,11 +66,11 @@ def test_a_strict_scope_names_the_kernel_that_does_not_fit():
         on_gpu(file, "auto", interpret=True, scopes=[seamweld.Scope("all", strict=True)]).prepare(shapes)
 
 
-def test_a_layer_of_a_decoder_takes_six_launches(tmp_path):
+def test_a_layer_of_a_decoder_takes_five_launches(tmp_path):
     folder = save_model(tmp_path, num_attention_heads=3, num_key_value_heads=1)
     model = seamweld.LanguageModel(folder, device="cuda", interpret=True)
     launches = {event["args"]["launch"]: event["name"] for event in json.loads(model.trace([5]))["traceEvents"]}
-    assert sum("layer1" in name for name in launches.values()) == 6
+    assert sum("layer1" in name for name in launches.values()) == 5
 
 
 @needs_card

@@ -113,6 +113,9 @@ GRADIENTS = {
     "reflection": (lambda x: F.pad(x, (1, 7, 0, 3), "reflect"), [IMAGE]),
     "repeated edges": (lambda x: F.pad(x, (11, 0, 2, 3), "replicate"), [IMAGE]),
     "resizing": (lambda x: F.interpolate(x, (13, 5), mode="bilinear"), [(2, 19, 9, 8)]),
+    "resizing colours": (lambda x: F.interpolate(x, (23, 5), mode="bicubic"), [(2, 3, 9, 8)]),
+    "sampling a volume": (lambda x, at: F.grid_sample(x, at, align_corners=False), [(2, 3, 4, 5, 6), (2, 3, 2, 4, 3)]),
+    "a fixed grid": (lambda x: F.grid_sample(x, x[:, :2].detach().movedim(1, 3), align_corners=False), [(2, 9, 5, 6)]),
     "average pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), [IMAGE]),
     "adaptive pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 11)), [IMAGE]),
     "attention": (lambda q, k, v: attention(q, k, v, is_causal=True), [HEADS] * 3),
@@ -137,6 +140,36 @@ def test_a_backward_pass_is_native(name, dynamic):
     weights = torch.randn_like(results[1])
     ours, theirs = ([result, *torch.autograd.grad(result, inputs, weights)] for result in results)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_sampling_has_the_eager_gradients_also_at_whole_positions(mode, padding, corners):
+    def sample(x, grid):
+        return F.grid_sample(x, grid, mode, padding, corners)
+
+    # The sizes keep every position exact, so that both sides find it whole.
+    side = 5 if corners else 4
+    grid = torch.cat([torch.randn(2, 9, 7, 2) * 2, torch.randint(-16, 17, (2, 9, 7, 2)) / 4], 1)
+    inputs, weights = [torch.randn(2, 3, side, side).requires_grad_(), grid.requires_grad_()], torch.randn(2, 3, 18, 7)
+    results = compiled(sample)(*inputs), sample(*inputs)
+    ours, theirs = ([result, *torch.autograd.grad(result, inputs, weights)] for result in results)
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_a_coordinate_far_beyond_the_border_samples_the_border():
+    grid = torch.tensor([1e9, -1e9, torch.inf, 0.0]).view(1, 1, 2, 2)
+    check(lambda x, at: F.grid_sample(x, at, "bilinear", "border", False), lambda: [torch.randn(1, 2, 3, 3), grid])
+
+
+def test_a_resized_image_with_its_channels_last_gets_such_a_gradient():
+    def resize(x):
+        return F.interpolate(x, scale_factor=0.6, mode="bilinear")
+
+    x = torch.randn(2, 9, 11, 7).to(memory_format=torch.channels_last).requires_grad_()
+    ours, theirs = (torch.autograd.grad(own(x).square().sum(), x) for own in (compiled(resize), resize))
+    torch.testing.assert_close(ours, theirs, check_stride=True)
 
 
 def test_two_tensors_of_shortened_open_axes_flatten_together():

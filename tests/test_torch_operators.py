@@ -80,7 +80,7 @@ def assert_close(actual, expected, sample, tensors, slack=1):
 def reference(info, function, traced, tensors):
     """Eager mode's results, except for the differences that the manual lists."""
     is_half = bool(tensors) and tensors[0].is_floating_point() and tensors[0].itemsize == 2
-    if is_half and (("grid_sample" in info.name and tensors[0].dim() == 4) or info.name.endswith(".soft_margin_loss")):
+    if is_half and ("grid_sample" in info.name or info.name.endswith(".soft_margin_loss")):
         return [own.to(tensors[0].dtype) for own in outcome(function, [tensor.float() for tensor in tensors])]
     if is_half and info.name in ("fmod", "remainder") and all(own.dtype == torch.bfloat16 for own in tensors):
         return [own.bfloat16() for own in outcome(function, [tensor.double() for tensor in tensors])]

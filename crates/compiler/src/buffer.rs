@@ -1,7 +1,7 @@
 //! Memory that stays on a model's device from call to call.
 
 use seamweld_device::Recycled;
-use seamweld_device::cuda::{Card, Memory, Stream};
+use seamweld_device::cuda::{Card, Download, Memory, Stream};
 use smallvec::SmallVec;
 
 use crate::{Error, Interrupt, Prepared, Result, RunError, TaskTime};
@@ -12,6 +12,24 @@ pub struct Buffer(Place);
 enum Place {
     Host(Recycled),
     Card(Memory, usize),
+}
+
+/// The contents that a [`Buffer`] had at some point, which may still be on their way from a card.
+pub struct Reading(Arrival);
+
+enum Arrival {
+    Here(Vec<u8>),
+    Coming(Download),
+}
+
+impl Reading {
+    /// Waits for them, and for no later work.
+    pub fn finish(self) -> Result<Vec<u8>> {
+        match self.0 {
+            Arrival::Here(bytes) => Ok(bytes),
+            Arrival::Coming(download) => Ok(download.wait().map_err(RunError::from)?.to_vec()),
+        }
+    }
 }
 
 impl Buffer {
@@ -77,6 +95,21 @@ impl Buffer {
         Ok(bytes)
     }
 
+    /// As [`Self::read`], but more calls can be queued before the wait.
+    pub fn start_reading(&self) -> Result<Reading> {
+        let download = match &self.0 {
+            Place::Host(_) => None,
+            // SAFETY: the memory is ours, has this size, and is reused only in the stream's order.
+            Place::Card(memory, bytes) => on(memory, |current| unsafe {
+                current.download_later(memory.address(), *bytes, Stream::DEFAULT)
+            })?,
+        };
+        match download {
+            Some(download) => Ok(Reading(Arrival::Coming(download))),
+            None => self.read().map(|bytes| Reading(Arrival::Here(bytes))),
+        }
+    }
+
     /// Copies `source`, which is on the same device and no larger, to its start.
     pub fn copy_from(&mut self, source: &Self) -> Result<()> {
         if source.len() > self.len() || !source.is_on(self.card()) {
@@ -124,10 +157,10 @@ impl Buffer {
     }
 }
 
-fn on(
+fn on<T>(
     memory: &Memory,
-    action: impl FnOnce(&seamweld_device::cuda::Current) -> seamweld_device::cuda::Result<()>,
-) -> Result<(), RunError> {
+    action: impl FnOnce(&seamweld_device::cuda::Current) -> seamweld_device::cuda::Result<T>,
+) -> Result<T, RunError> {
     Ok(action(&memory.card().enter()?)?)
 }
 

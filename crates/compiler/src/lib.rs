@@ -40,7 +40,7 @@ use crate::staged::{Course, Progress, Staged, Trials, Walk};
 use crate::workshop::Workshop;
 
 pub use accelerator::Accelerator;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Reading};
 pub use compare::{compare, tolerance};
 pub use emit::Stage;
 pub use error::{Error, Result};

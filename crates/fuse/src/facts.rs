@@ -212,6 +212,10 @@ pub(crate) fn is_elementwise(op: &Op) -> bool {
     )
 }
 
+pub(crate) fn is_widening(graph: &Graph, node: &Node) -> bool {
+    node.op == Op::Cast && graph.dtype(node.operands[0]).bytes() < node.dtype.bytes()
+}
+
 /// Whether `node` views only part of some axis of its operand.
 fn is_slice(graph: &Graph, node: &Node) -> bool {
     let Op::View(coordinates) = &node.op else { return false };

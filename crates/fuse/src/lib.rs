@@ -20,6 +20,7 @@ use seamweld_graph::{Error, Graph, Port, Size, Tensor, Value, ensure};
 
 pub use affine::{Affine, Variable, Variables, typical};
 pub use group::{Access, Body, Group, Nest, Operation, Product, Store, Term, TermId};
+pub use simplify::are_few_queries;
 
 /// A graph cut into groups that exchange values through storage.
 pub struct Fused {

@@ -67,11 +67,15 @@ impl Proof<'_> {
     }
 
     fn binary(&mut self, binary: Binary, operands: [Value; 2], dtype: DType) -> Range {
-        if !matches!(binary, Binary::Min | Binary::Max | Binary::Add) {
+        if !matches!(binary, Binary::Min | Binary::Max | Binary::Add | Binary::And) {
             return [None, None];
         }
         // A clamp's limit comes second, and must be reached before the nodes run out.
         let [other_low, other_high] = self.range(operands[1]);
+        if binary == Binary::And {
+            let is_mask = other_low.and_then(|low| low.as_constant()) >= Some(0);
+            return if is_mask { [Some(Size::ZERO), other_high] } else { [None, None] };
+        }
         let [low, high] = self.range(operands[0]);
         match binary {
             Binary::Min => {

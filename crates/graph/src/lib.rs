@@ -43,8 +43,8 @@ mod verify;
 
 pub use census::{MAX_FIELDS, Nesting};
 pub use composite::{
-    Alignment, Attended, Attention, Border, Filter, Function, Normalized, Outside, Pooling, Resize,
-    ResizedAxis, Rounding, Window,
+    Alignment, Attended, Attention, Border, Filter, Function, GridSampling, Normalized, Outside,
+    Pooling, Resize, ResizedAxis, Rounding, Window,
 };
 pub use declaration::{Axis, Declaration};
 pub use error::{Error, ErrorKind, Result};

@@ -42,7 +42,7 @@ pub struct Block {
     pub outlives_checks: bool,
     /// For each argument, a power of two that divides it.
     pub multiples: Vec<i64>,
-    /// For each slot that no launch writes, the bytes that are worth fetching before the launch can start.
+    /// For each slot that no launch still running can write, the bytes that are worth fetching before the launch can start.
     pub constants: Vec<Option<Range<usize>>>,
 }
 
@@ -246,7 +246,7 @@ impl Kernel {
         (View { fetch, slot: slot as usize, offset: count(scalars[0]), axes }, corner)
     }
 
-    /// Whether `pointer` is into a buffer that no launch writes.
+    /// Whether `pointer` is into a buffer that no launch still running can write.
     pub fn is_constant(&self, mut pointer: Value) -> bool {
         while self[pointer].op == Op::Advance {
             pointer = self[pointer].operand(0);

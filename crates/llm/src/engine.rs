@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use seamweld::{Buffer, DType, Interrupt, Model, Options, Port, Prepared, Result, TaskTime};
+use seamweld::{
+    Buffer, DType, Interrupt, Model, Options, Port, Prepared, Reading, Result, TaskTime,
+};
 
 use crate::Sampling;
 use crate::cache::{Cache, FEWEST_PAGES, PAGE, Sequence};
-use crate::network::{INPUTS, Network, STEP_WORDS, cache_name};
+use crate::network::{INPUTS, Network, PLACE_WORDS, cache_name};
 
 pub(crate) struct Engine {
     pub network: Arc<Network>,
@@ -26,7 +28,8 @@ pub(crate) struct Engine {
 
 /// The inputs and outputs of a step, besides the cache. Each keeps its memory while it keeps its size.
 struct Buffers {
-    steps: Buffer,
+    ids: Buffer,
+    places: Buffer,
     pages: Buffer,
     logits: Buffer,
     chosen: Buffer,
@@ -48,7 +51,8 @@ impl Engine {
         let model =
             Model::from_builder(inputs, outputs, move |shapes| builder.build(shapes), options)?;
         let buffers = Buffers {
-            steps: model.zeros(0)?,
+            ids: model.zeros(0)?,
+            places: model.zeros(0)?,
             pages: model.zeros(0)?,
             logits: model.zeros(0)?,
             chosen: model.zeros(0)?,
@@ -73,19 +77,25 @@ impl Engine {
         self.cache.reserve(sequence, more, &self.model, layout)
     }
 
-    /// Appends as many of `tokens` to each sequence, and computes each one's next logits.
+    /// Appends as many of `tokens` to each sequence, and computes each one's next logits. Without `tokens` it
+    /// appends those that were last chosen, which the host need not have seen yet.
     pub fn advance(
         &mut self,
         sequences: &mut [&mut Sequence],
-        tokens: &[u32],
+        tokens: Option<&[u32]>,
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
-        let (batch, count) = (sequences.len(), tokens.len() / sequences.len());
-        let mut steps = Vec::with_capacity(tokens.len() * STEP_WORDS);
-        for (sequence, tokens) in sequences.iter_mut().zip(tokens.chunks(count)) {
+        let Buffers { ids, chosen, .. } = &mut self.buffers;
+        match tokens {
+            Some(tokens) => ids.assign(bytemuck::cast_slice(tokens))?,
+            None => std::mem::swap(ids, chosen),
+        }
+        let (batch, count) = (sequences.len(), tokens.map_or(1, |all| all.len() / sequences.len()));
+        let mut places = Vec::with_capacity(batch * count * PLACE_WORDS);
+        for sequence in sequences.iter_mut() {
             self.reserve(sequence, count)?;
-            for (position, &token) in (sequence.length..).zip(tokens) {
-                steps.extend([token as i32, position as i32, sequence.pages[position / PAGE]]);
+            for position in sequence.length..sequence.length + count {
+                places.extend([position as i32, sequence.pages[position / PAGE]]);
             }
             sequence.length += count;
         }
@@ -100,9 +110,9 @@ impl Engine {
         );
 
         let prepared = self.prepare(batch, count, most)?;
-        let Buffers { steps: step_words, pages: page_words, logits, chosen: best, .. } =
+        let Buffers { ids, places: place_words, pages: page_words, logits, chosen: best, .. } =
             &mut self.buffers;
-        step_words.assign(bytemuck::cast_slice(&steps))?;
+        place_words.assign(bytemuck::cast_slice(&places))?;
         if table != self.table {
             self.table.clear();
             page_words.assign(bytemuck::cast_slice(&table))?;
@@ -113,9 +123,9 @@ impl Engine {
         let mut outputs = Vec::from_iter(self.cache.buffers.iter_mut().chain([logits, best]));
         match &mut self.trace {
             Some(times) => prepared
-                .trace_in(&[step_words, page_words], &mut outputs)
+                .trace_in(&[ids, place_words, page_words], &mut outputs)
                 .map(|found| *times = found),
-            None => prepared.run_in(&[step_words, page_words], &mut outputs, interrupt),
+            None => prepared.run_in(&[ids, place_words, page_words], &mut outputs, interrupt),
         }
     }
 
@@ -140,7 +150,7 @@ impl Engine {
             .map(|shape| &shape[..])
             .cycle()
             .take(2 * self.network.config.windows.len());
-        let given = [&[batch, count, STEP_WORDS][..], &[batch, pages]];
+        let given = [&[batch, count][..], &[batch, count, PLACE_WORDS], &[batch, pages]];
         prepare(&self.model, &Vec::from_iter(given.into_iter().chain(caches)), &mut self.compiling)
     }
 
@@ -150,7 +160,7 @@ impl Engine {
     }
 
     /// A token for each row of the last step, drawn with that row's counter and key.
-    pub fn choose(&mut self, sampling: Sampling, seeds: &[[u64; 2]]) -> Result<Vec<u32>> {
+    pub fn choose(&mut self, sampling: Sampling, seeds: &[[u64; 2]]) -> Result<Chosen> {
         let Buffers { logits, chosen, seeds: seed_words, .. } = &mut self.buffers;
         let vocabulary = self.network.config.vocabulary;
         if sampling.temperature > 0.0 {
@@ -163,7 +173,16 @@ impl Engine {
             seed_words.assign(bytemuck::cast_slice(seeds))?;
             prepared.run_in(&[logits, seed_words], &mut [chosen], None)?;
         }
-        Ok(bytemuck::pod_collect_to_vec(&chosen.read()?))
+        chosen.start_reading().map(Chosen)
+    }
+}
+
+/// Tokens that are on their way to the host.
+pub(crate) struct Chosen(Reading);
+
+impl Chosen {
+    pub fn wait(self) -> Result<Vec<u32>> {
+        Ok(bytemuck::pod_collect_to_vec(&self.0.finish()?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A loaded model, and the loop that continues a batch of prompts.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
@@ -67,7 +68,7 @@ pub struct Completion {
     pub finish: Finish,
     /// The time from the prompt to the first token, less any compiling.
     pub prefill: Duration,
-    /// The time for all the other tokens, likewise.
+    /// The time for all the other tokens, likewise. It includes that of the listener.
     pub decode: Duration,
 }
 
@@ -155,7 +156,7 @@ impl LanguageModel {
             (Sequence::default(), prompt.split_at(prompt.len() - count.clamp(1, prompt.len())));
         self.prefill(&mut sequence, earlier, None)?;
         self.engine.trace = Some(Vec::new());
-        let outcome = self.engine.advance(&mut [&mut sequence], last, None);
+        let outcome = self.engine.advance(&mut [&mut sequence], Some(last), None);
         outcome.and(Ok(self.engine.trace.take().unwrap_or_default()))
     }
 
@@ -178,7 +179,7 @@ impl LanguageModel {
             all.iter_mut().zip(prompts).filter(|(running, _)| running.goes_on())
         {
             let clock = self.clock();
-            let (draw, sequence) = ((settings.sampling, running.seed()), &mut running.sequence);
+            let (draw, sequence) = ((settings.sampling, running.seed(0)), &mut running.sequence);
             let token = match self.prefill_server.as_mut().zip(fingerprint.clone()) {
                 Some((server, model)) => server.first_token(
                     (model, &mut self.engine),
@@ -190,6 +191,8 @@ impl LanguageModel {
                 None => self.first_token(sequence, prompt, draw, interrupt)?,
             };
             running.completion.prefill = self.elapsed(clock);
+            // A server's token has not been checked yet.
+            self.check(&[token])?;
             self.accept(running, token, settings, listener)?;
         }
         loop {
@@ -197,19 +200,40 @@ impl LanguageModel {
             if batch.is_empty() {
                 return Ok(all.into_iter().map(|running| running.completion).collect());
             }
-            let (clock, seeds) =
-                (self.clock(), Vec::from_iter(batch.iter().map(|running| running.seed())));
-            let tokens = Vec::from_iter(
-                batch.iter().filter_map(|running| running.completion.tokens.last().copied()),
-            );
-            let mut sequences =
-                Vec::from_iter(batch.iter_mut().map(|running| &mut running.sequence));
-            self.engine.advance(&mut sequences, &tokens, interrupt)?;
-            let (tokens, time) =
-                (self.engine.choose(settings.sampling, &seeds)?, self.elapsed(clock));
-            for (running, token) in batch.into_iter().zip(tokens) {
+            self.decode(&mut batch, settings, listener, interrupt)?;
+        }
+    }
+
+    /// Takes steps until a sequence of `batch` ends. A card gets each step before the host has the tokens of the last,
+    /// so it never idles; after a stop token that wastes one step of its sequence.
+    fn decode(
+        &mut self,
+        batch: &mut [&mut Running],
+        settings: &Settings,
+        listener: Listener,
+        interrupt: Option<Interrupt>,
+    ) -> Result<()> {
+        let last =
+            Vec::from_iter(batch.iter().flat_map(|own| own.completion.tokens.last().copied()));
+        let left = batch.iter().map(|own| own.most_tokens - own.completion.tokens.len());
+        let (mut left, mut given) = (left.min().unwrap_or(0), Some(&last[..]));
+        let ahead = usize::from(self.engine.model.card().is_some());
+        let (mut coming, mut clock) = (VecDeque::new(), self.clock());
+        loop {
+            while coming.len() <= ahead && left > 0 {
+                let seeds = Vec::from_iter(batch.iter().map(|own| own.seed(coming.len())));
+                let mut sequences = Vec::from_iter(batch.iter_mut().map(|own| &mut own.sequence));
+                self.engine.advance(&mut sequences, given.take(), interrupt)?;
+                coming.push_back(self.engine.choose(settings.sampling, &seeds)?);
+                left -= 1;
+            }
+            let Some(chosen) = coming.pop_front() else { return Ok(()) };
+            let (tokens, time) = (chosen.wait()?, self.elapsed(clock));
+            clock = self.clock();
+            for (running, token) in batch.iter_mut().zip(tokens).filter(|(own, _)| own.goes_on()) {
                 running.completion.decode += time;
                 self.accept(running, token, settings, listener)?;
+                left = if running.goes_on() { left } else { 0 };
             }
         }
     }
@@ -229,7 +253,7 @@ impl LanguageModel {
         interrupt: Option<Interrupt>,
     ) -> Result<u32> {
         self.prefill(sequence, prompt, interrupt)?;
-        Ok(self.engine.choose(sampling, &[seed])?[0])
+        Ok(self.engine.choose(sampling, &[seed])?.wait()?[0])
     }
 
     pub(crate) fn check(&self, prompt: &[u32]) -> Result<()> {
@@ -275,9 +299,9 @@ impl LanguageModel {
         interrupt: Option<Interrupt>,
     ) -> Result<()> {
         let length = prompt.len().div_ceil(prompt.len().div_ceil(CHUNK).max(1)).max(1);
-        prompt
-            .chunks(length)
-            .try_for_each(|chunk| self.engine.advance(&mut [&mut *sequence], chunk, interrupt))
+        prompt.chunks(length).try_for_each(|chunk| {
+            self.engine.advance(&mut [&mut *sequence], Some(chunk), interrupt)
+        })
     }
 
     fn accept(
@@ -316,8 +340,8 @@ impl Running {
         self.completion.finish != Finish::Stop && self.completion.tokens.len() < self.most_tokens
     }
 
-    /// The counter and the key of its next draw.
-    fn seed(&self) -> [u64; 2] {
-        [self.completion.tokens.len() as u64, self.key]
+    /// The counter and the key of the draw after the next `skipped`.
+    fn seed(&self, skipped: usize) -> [u64; 2] {
+        [(self.completion.tokens.len() + skipped) as u64, self.key]
     }
 }

@@ -11,9 +11,9 @@ use crate::config::{Config, Family};
 use crate::weights::Weights;
 
 /// The inputs before the caches. Each is `i32`.
-pub(crate) const INPUTS: [&str; 2] = ["steps", "pages"];
-/// What `steps` says of each token: its id, its position, and the page for its key and value.
-pub(crate) const STEP_WORDS: usize = 3;
+pub(crate) const INPUTS: [&str; 3] = ["ids", "places", "pages"];
+/// What `places` says of each token: its position, and the page for its key and value.
+pub(crate) const PLACE_WORDS: usize = 2;
 
 pub(crate) struct Network {
     pub config: Config,
@@ -63,23 +63,28 @@ impl Network {
         };
         let (batch, tokens) = (open("batch", shapes[0][0]), open("tokens", shapes[0][1]));
         let (pages, capacity) = (
-            graph.symbol("pages", shapes[1][1] as i64),
-            graph.symbol("capacity", shapes[2][0] as i64),
+            graph.symbol("pages", shapes[2][1] as i64),
+            graph.symbol("capacity", shapes[3][0] as i64),
         );
-        let steps = graph.input(
-            INPUTS[0],
-            DType::I32,
-            &[batch.clone(), tokens.clone(), STEP_WORDS.into()],
-        )?;
-        let pages = graph.input(INPUTS[1], DType::I32, &[batch, pages])?;
-        let [ids, positions, destinations] = [0, 1, 2].map(|word| graph.at(steps, 2, word));
+        let each = [batch.clone(), tokens.clone(), PLACE_WORDS.into()];
+        let ids = graph.input(INPUTS[0], DType::I32, &each[..2])?;
+        let places = graph.input(INPUTS[1], DType::I32, &each)?;
+        let pages = graph.input(INPUTS[2], DType::I32, &[batch, pages])?;
+        let (positions, destinations) = (graph.at(places, 2, 0)?, graph.at(places, 2, 1)?);
+        let [ids, positions, destinations, pages] = [
+            (ids, config.vocabulary.into()),
+            (positions, config.context.into()),
+            (destinations, capacity.clone()),
+            (pages, capacity.clone()),
+        ]
+        .map(|(indices, extent)| below(&mut graph, indices, extent));
         let mut step = Step {
             network: self,
             config,
             graph,
             positions: positions?,
             destinations: destinations?,
-            pages,
+            pages: pages?,
             turns: None,
         };
         step.turns = step.angles()?;
@@ -102,6 +107,11 @@ impl Network {
         graph.output("best", best);
         Ok(graph)
     }
+}
+
+/// `indices`, which the engine keeps in range. Clamping them shows that, so no step has to wait for a check.
+fn below(graph: &mut Graph, indices: Value, extent: Size) -> Result<Value> {
+    graph.build(indices.maximum(0).minimum(extent - 1))
 }
 
 pub(crate) fn cache_name(index: usize) -> String {

@@ -21,7 +21,7 @@ impl Emitter<'_> {
     /// Whether the instruction may meet the work of earlier launches.
     pub(crate) fn may_conflict(&self, instruction: &Instruction) -> bool {
         match instruction.op {
-            Op::Block(BlockOp::Ring(_) | BlockOp::Barrier) => false,
+            Op::Block(BlockOp::Ring(_) | BlockOp::Barrier) | Op::Prefetch(..) => false,
             Op::Load(_) => !self.kernel.is_constant(instruction.operand(0)),
             op => op.has_effect() || op.is_head(),
         }
@@ -46,7 +46,10 @@ impl Emitter<'_> {
             }
             if !(instruction.op == Op::If && emitter.follows_from_tile(instruction.operand(0))) {
                 emit!(emitter, "griddepcontrol.wait");
-                emit!(emitter, "griddepcontrol.launch_dependents");
+                // Said twice, it would keep the assembler from issuing the first loads at once.
+                if emitter.has_dots() {
+                    emit!(emitter, "griddepcontrol.launch_dependents");
+                }
                 waited_at = Some(depth);
             }
         });

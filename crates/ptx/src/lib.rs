@@ -225,8 +225,7 @@ impl<'a> Emitter<'a> {
                     Op::Store(access) => self.store(access, instruction),
                     Op::Check(code) => self.check(code, operand(0), operand(1)),
                     Op::End => self.end_region(),
-                    // The warps that share a multiprocessor hide each other's latency instead.
-                    Op::Prefetch(..) => {}
+                    Op::Prefetch(offset, _) => self.prefetch_line(operand(0), offset),
                     _ => unreachable!("{op:?} has a value"),
                 }
                 Held::Nothing

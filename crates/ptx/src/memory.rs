@@ -112,6 +112,12 @@ impl Emitter<'_> {
         self.advance(pointer, distance)
     }
 
+    /// Only into the second-level cache, which cannot go stale.
+    pub(crate) fn prefetch_line(&mut self, pointer: Value, bytes: i32) {
+        let pointer = self.advance(self.pointer(pointer), Scalar::constant(bytes.into()));
+        emit!(self, "prefetch.global.L2 {pointer}");
+    }
+
     /// The guard of a store, but false for a buffer in a thread that has failed a check.
     fn unless_failed(&mut self, guard: Guard, pointer: Pointer) -> Guard {
         match self.failure.filter(|_| pointer.space() == "global") {

@@ -213,7 +213,7 @@ impl<'a, 'py> Call<'a, 'py> {
         let given: Few<_> = out.try_iter()?.collect::<PyResult<_>>()?;
         crate::call::check_count(prepared.outputs().len(), given.len())?;
         let range = |address: u64, layout: &Layout| address..address + layout.bytes as u64;
-        let mut taken: Vec<Range<u64>> = inputs
+        let mut taken: Few<Range<u64>> = inputs
             .iter()
             .zip(prepared.inputs())
             .map(|(input, layout)| range(input.address, layout))

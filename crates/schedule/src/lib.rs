@@ -218,7 +218,10 @@ pub fn schedule_with(
     schedule.graph.guards = context.guards;
     schedule.kernels = context.kernels;
     match machine.gpu {
-        Some(gpu) => gpu::join_independent(&mut schedule, gpu),
+        Some(gpu) => {
+            gpu::join_independent(&mut schedule, gpu);
+            gpu::settle_inputs(&mut schedule);
+        }
         None => bands::join(&mut schedule, &storage, machine.target),
     }
     schedule.drop_unused_kernels();
@@ -315,7 +318,7 @@ impl Schedule {
         filled: &mut Filled,
         completes: Vec<Stored>,
     ) {
-        let mut buffers = group.slots.clone();
+        let (mut buffers, first) = (group.slots.clone(), self.launches.len());
         for (step, bytes) in &recipe.preparations {
             buffers.push(self.buffers.len());
             let is_once = kernels[step.kernel].block.is_none()
@@ -342,6 +345,7 @@ impl Schedule {
         }
         let launches = if group.is_setup { &mut self.setup } else { &mut self.launches };
         launches.push(recipe.step.launch(group, &buffers, completes));
+        gpu::drop_repeated_checks(&mut self.launches[first..], kernels);
     }
 }
 

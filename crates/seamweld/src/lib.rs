@@ -48,8 +48,8 @@ pub use options::Options;
 pub use seamweld_aten as aten;
 pub use seamweld_compiler::{
     Architecture, Buffer, Contents, Error, GridKernel, Interrupt, Layout, Operand, Parameter,
-    Precision, Prepared, Result, RunError, Scope, Stage, SuperKernel, TaskTime, Verified, compare,
-    tolerance, tuning_cache,
+    Precision, Prepared, Reading, Result, RunError, Scope, Stage, SuperKernel, TaskTime, Verified,
+    compare, tolerance, tuning_cache,
 };
 pub use seamweld_device::{Recycled, cuda};
 pub use seamweld_graph::{self as graph, Axis, DType, Declaration as Port, Tensor};

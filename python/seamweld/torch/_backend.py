@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 
 from seamweld import InvalidError, UnsupportedError
-from seamweld.torch._decompositions import decompositions, spell_out_attention
+from seamweld.torch._decompositions import decompositions, keep_resized_gradients_channels_last, spell_out_attention
 from seamweld.torch._partition import Partition
 from seamweld.torch._region import Settings, compile_region
 from seamweld.torch._support import Support
@@ -50,6 +50,7 @@ def backend(
     settings = defaults._replace(**options or {})
     if not settings.fallback_random:
         spell_out_attention(module)
+    keep_resized_gradients_channels_last(module)
     shortcuts = []
 
     def compile_graph(graph: GraphModule, _inputs: Sequence[Any], *, is_inference: bool = False) -> Any:

@@ -24,7 +24,7 @@ _DECOMPOSED = """
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional native_batch_norm
     native_batch_norm_backward native_group_norm native_group_norm_backward native_layer_norm_backward
-    embedding_dense_backward grid_sampler_2d upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
+    embedding_dense_backward upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
     floor_divide masked_fill clamp_min clamp_max addmv upsample_trilinear3d adaptive_max_pool2d dist
     narrow_copy permute_copy view_copy unbind_copy
 """
@@ -224,6 +224,24 @@ def spell_out_attention(module: GraphModule) -> None:
         node.args = (None if example is None else memory_order(example), *node.args)
     if nodes:
         module.recompile()
+
+
+def keep_resized_gradients_channels_last(module: GraphModule) -> None:
+    """Tracing turns a resize into indexing, whose gradient is contiguous. That of eager mode follows the image."""
+    nodes = module.graph.find_nodes(op="call_function", target=functional.interpolate)
+    for node in (own for own in nodes if own.args):
+        image = node.args[0].meta.get("example_value")
+        if image is not None and image.requires_grad and suggest_memory_format(image) != torch.contiguous_format:
+            with module.graph.inserting_before(node):
+                node.update_arg(0, module.graph.call_function(_with_gradient_like_itself, (node.args[0],)))
+            module.recompile()
+
+
+def _with_gradient_like_itself(x: Any) -> Any:
+    """Mere views of a dense `x`, whose gradient has to be laid out as it is."""
+    order = [0, *range(2, x.dim()), 1]
+    turned = x.permute(order)
+    return turned.flatten().view(turned.shape).permute(inverse(order))
 
 
 def _plain_or_fused_attention(

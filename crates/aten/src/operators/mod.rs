@@ -7,6 +7,7 @@ mod layout;
 mod linear;
 mod random;
 mod reduce;
+mod sample;
 mod undecomposed;
 mod window;
 
@@ -34,6 +35,7 @@ fn rows() -> impl Iterator<Item = &'static Row> {
         linear::ROWS,
         index::ROWS,
         window::ROWS,
+        sample::ROWS,
         attention::ROWS,
         random::ROWS,
     ]

@@ -151,6 +151,15 @@ impl Current {
         unsafe { self.launch_with(launch, stream, attributes.as_slice()) }
     }
 
+    /// As [`Self::launch`], but it starts only when the work before it has ended.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_late(&self, launch: &Launch, stream: Stream) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_with(launch, stream, &[]) }
+    }
+
     /// As [`Self::launch`], for blocks that wait for each other. The driver refuses unless all fit the card at once.
     ///
     /// # Safety

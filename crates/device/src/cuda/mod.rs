@@ -22,6 +22,7 @@ use driver::{Driver, Handle, call};
 pub use fabric::{FabricMemory, FabricTicket};
 pub use launch::{Event, Function, Graph, Launch, TensorMap};
 pub use memory::{Mailbox, Memory, Staging};
+pub use progress::Download;
 pub use reach::{Copies, Managed, Pinned};
 pub use share::{Allocation, IpcHandle, Opened, SharedMemory};
 pub use survey::{Description, survey};

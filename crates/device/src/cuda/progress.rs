@@ -3,11 +3,49 @@
 use std::ffi::c_int;
 
 use super::driver::{INDEPENDENT, call};
-use super::{Current, Event, Result, Stream};
+use super::{Card, Current, Event, Result, Staging, Stream};
 
 const NOT_READY: c_int = 600;
 
+/// Bytes on their way from a card. Dropping it waits for them.
+pub struct Download {
+    card: &'static Card,
+    arrival: Event,
+    bytes: Staging,
+}
+
+impl Download {
+    /// The bytes, once they are here.
+    pub fn wait(&self) -> Result<&[u8]> {
+        self.card.enter()?.wait_until(&self.arrival).map(|()| &self.bytes[..])
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        // That fails only if the context is lost, and then nothing is written any more.
+        _ = self.wait();
+    }
+}
+
 impl Current {
+    /// Starts to copy `bytes` from the card in order on `stream`, unless there is no pinned memory for them.
+    ///
+    /// # Safety
+    /// The source must be that long when the stream gets this far.
+    pub unsafe fn download_later(
+        &self,
+        source: u64,
+        bytes: usize,
+        stream: Stream,
+    ) -> Result<Option<Download>> {
+        let Some(bytes) = self.staging(bytes) else { return Ok(None) };
+        let mut download = Download { card: self.card, arrival: self.event()?, bytes };
+        // SAFETY: as the caller promises, and the download keeps its memory until the event.
+        unsafe { self.start_download(&mut download.bytes, source, stream) }?;
+        self.mark(&mut download.arrival, stream).map(|()| Some(download))
+    }
+
     /// Whether all that has been put on `stream` is done.
     pub fn is_idle(&self, stream: Stream) -> Result<bool> {
         // SAFETY: the driver checks the handle.

@@ -5,7 +5,7 @@ use seamweld_graph::{Op, Size, Value};
 use super::{Grouper, Role, Site};
 use crate::domain::Domain;
 use crate::facts::{
-    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, takes_rows,
+    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, is_widening, takes_rows,
 };
 use crate::{Affine, Variables, typical};
 
@@ -50,6 +50,11 @@ impl Grouper<'_> {
             }
             Op::Pad { .. } => Ok(()),
             Op::Concat { .. } if facts.is_assembled => Err("its parts are written in place"),
+            _ if is_widening(self.graph, node)
+                && sites.iter().all(|site| self.result.drafts[site.draft].has_few_queries) =>
+            {
+                Ok(())
+            }
             _ if facts.cost > STORE_COST && operands > 0 => {
                 Err("it is the operand of a contraction")
             }
@@ -137,6 +142,7 @@ impl Grouper<'_> {
         }
         if draft.has_product()
             && !draft.is_wide
+            && !draft.has_few_queries
             && self.is_wide(value)
             && self.role(site) != Role::Weights
         {

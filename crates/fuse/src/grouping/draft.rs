@@ -19,6 +19,8 @@ pub(crate) struct Draft {
     pub is_wide: bool,
     /// Sums products with an operand that it reads about once, and so has time to spare for the other.
     pub is_streaming: bool,
+    /// Is attention that a GPU streams, for which any operand is as good as a plain one.
+    pub has_few_queries: bool,
     /// As in [`Body::band`](crate::Body::band) and [`Group::continues_band`](crate::Group::continues_band).
     pub band: Vec<Variable>,
     pub continues_band: bool,
@@ -117,6 +119,7 @@ impl Draft {
                 is_setup,
                 is_wide: false,
                 is_streaming: false,
+                has_few_queries: false,
                 band: Vec::new(),
                 continues_band: false,
             },

@@ -6,6 +6,7 @@ use super::draft::Region;
 use super::{Definition, Grouper, Lookup, Role, Site};
 use crate::facts::is_attention;
 use crate::layout::row_major;
+use crate::simplify::mixes_for_few;
 use crate::{Affine, Product, Variable};
 
 impl Grouper<'_> {
@@ -243,6 +244,8 @@ impl Grouper<'_> {
 
         let lhs_region =
             if region == 0 && is_attention(self.graph, value, self.facts, self.products) {
+                draft.has_few_queries =
+                    !self.products.is_processor() && mixes_for_few(self.graph, value, self.guards);
                 Region {
                     role: Role::Scores,
                     outer: [&batch[..], &rows].concat(),

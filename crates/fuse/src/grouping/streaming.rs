@@ -4,7 +4,7 @@
 use seamweld_graph::{Binary, Op, Value};
 
 use super::{Grouper, Site};
-use crate::facts::{count, is_elementwise, is_view, own_cost};
+use crate::facts::{count, is_elementwise, is_view, is_widening, own_cost};
 use crate::simplify::FEW_GATHERING_ROWS;
 
 /// A larger stream needs the registers for its loads. On an H100, a norm costs one of 2^25 products 5 µs.
@@ -48,8 +48,7 @@ impl Grouper<'_> {
             let facts = &self.facts[operand.index()];
             facts.users > 1 || facts.is_uniform
         };
-        let is_widening =
-            node.op == Op::Cast && self.graph.dtype(node.operands[0]).bytes() < node.dtype.bytes();
+        let is_widening = is_widening(self.graph, node);
         let visits = count(self.graph.shape(draft.root)) * draft.domain.count(inner);
         if is_widening || visits.as_constant().is_some_and(|visits| visits > MOST_HIDING_VISITS) {
             return is_widening;

@@ -157,8 +157,9 @@ impl<'g> Network<'g> {
             reversed = graph.build(reversed * 2 + (place & 1))?.into();
             place = graph.binary(Binary::ShiftRight, place, one)?;
         }
-        let (words, places) =
-            (graph.at(self.entries, 0, -1_i64)?, graph.build(reversed.cast(DType::I32))?);
+        // The mask changes nothing, but shows that these need no check.
+        let places = reversed.cast(DType::I32) & ((1_i64 << self.bits) - 1);
+        let (words, places) = (graph.at(self.entries, 0, -1_i64)?, graph.build(places)?);
         let words = graph.take(words, 1, places)?;
         graph.build((words & i32::MAX).cast(DType::I32))
     }

@@ -10,6 +10,7 @@ mod narrow;
 mod packed;
 mod pixels;
 mod quantized;
+mod queries;
 mod reductions;
 mod scatter;
 mod shares;
@@ -23,6 +24,8 @@ use smallvec::SmallVec;
 
 use crate::Products;
 pub(crate) use codes::unpacks;
+pub use queries::are_few_queries;
+pub(crate) use queries::mixes_for_few;
 pub(crate) use reductions::FEW_GATHERING_ROWS;
 
 /// What the rewrites of contractions may do.
@@ -31,6 +34,8 @@ struct Leeway {
     winograd: winograd::Allowance,
     /// Whether the node at hand goes on into a reduction.
     reaches_reduction: bool,
+    /// Whether it is a product of attention that a GPU streams.
+    is_streamed: bool,
 }
 
 /// The part of `source` that `outputs` need, simplified for sizes like `hints`.
@@ -50,7 +55,7 @@ pub(crate) fn simplify(
     } else {
         winograd::Allowance::of(source)
     };
-    let mut leeway = Leeway { products, winograd, reaches_reduction: false };
+    let mut leeway = Leeway { products, winograd, reaches_reduction: false, is_streamed: false };
     let expanded = sort::expand(source, hints, products)?;
     let start = expanded.as_ref().map_or_else(|| source.with_hints(hints), restart);
     let source = expanded.as_ref().unwrap_or(source);
@@ -83,8 +88,10 @@ fn rewrite_all(
         .needed_for(&outputs.iter().map(|output| output.value).collect::<Vec<_>>(), |_| false);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
     let reaches_reduction = shares::reaches_reduction(source);
+    let is_streamed = queries::find(source, leeway.products, &mut graph.guards);
     for value in source.values().filter(|value| needed[value.index()]) {
         leeway.reaches_reduction = reaches_reduction[value.index()];
+        leeway.is_streamed = is_streamed[value.index()];
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
         let simpler = rewrite(&mut graph, &node, leeway)
@@ -115,9 +122,7 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
         }
         Op::Reshape => Some(views::reshape(graph, node.operands[0], &node.shape)?),
         Op::Gather(picks) => views::constant_gather(graph, node, picks),
-        Op::Scatter { .. } if leeway.products.is_processor() => {
-            scatter::channels_last(graph, node)?
-        }
+        Op::Scatter { .. } if leeway.products.is_processor() => scatter::in_vectors(graph, node)?,
         Op::Binary(binary) => algebra::binary(graph, node, *binary)?,
         Op::Cast => {
             algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))
@@ -149,7 +154,7 @@ fn contraction(
     leeway: &mut Leeway,
 ) -> Result<Option<Value>, Error> {
     let is_packed = graph.dtype(node.operands[0]) != node.dtype;
-    if is_packed {
+    if is_packed || leeway.is_streamed {
         return Ok(None);
     }
     let mut better = codes::contraction(graph, node, leeway.products)?;

@@ -1,8 +1,6 @@
 //! Chooses the form of a sum: one reduction, two, or a contraction.
 
-use seamweld_graph::{
-    Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Unary, Value,
-};
+use seamweld_graph::{Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Value};
 
 use super::views::view;
 use crate::facts::count;
@@ -20,12 +18,10 @@ const LONGEST_ROW: i64 = 1 << 18;
 /// A product with fewer columns than this would leave most of each vector idle.
 const FEWEST_COLUMNS: i64 = 4;
 /// With no more rows than this, a streamed product takes as long as reading its second operand.
-const FEW_ROWS: i64 = 2;
-/// As many, where the other form would first have to copy a gathered operand, such as the pages of a cache, or
+pub(super) const FEW_ROWS: i64 = 2;
+/// As many, where the other form would first have to copy a gathered operand, such as the experts of a mixture, or
 /// would have no tensor cores for its mostly empty tiles.
 pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
-/// A block can take a softmax this long and sum what it weighs. Past that, each page gets a sum of its own first.
-const LONGEST_MIX: i64 = 512;
 
 /// A reduction of `source`, in two stages if it is long.
 pub(super) fn reduce(
@@ -191,13 +187,14 @@ pub(super) fn thin_contraction(
     if !is_thin {
         return Ok(None);
     }
-    let softmax = products.stream_few_rows.then(|| softmax_parts(graph, lhs, rows_end)).flatten();
-    let lhs = softmax.as_ref().map_or(lhs, |(exponentials, ..)| *exponentials);
+    if is_wide_linear
+        && products.stream_few_rows
+        && let Some(stacked) = row_by_row(graph, node, depth)?
+    {
+        return Ok(Some(stacked));
+    }
     let shape = [&node.shape[..], &depth_shape].concat();
     let depth_axes = rank..rank + depth;
-    let is_paged = softmax.is_some()
-        && depth > 1
-        && graph.guards.less(&LONGEST_MIX.into(), &count(&depth_shape));
     let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
         let lhs = view(
             graph,
@@ -215,17 +212,33 @@ pub(super) fn thin_contraction(
                 .collect(),
             &shape,
         );
-        let (mut terms, mut axes) =
-            (graph.binary(Binary::Mul, lhs, rhs)?, Vec::from_iter(depth_axes));
-        if is_paged {
-            terms = reduce(graph, terms, Combiner::Sum, &axes.split_off(1))?;
-        }
-        reduce(graph, terms, Combiner::Sum, &axes)
-    })?;
-    // Applied to the sums, the scale of a softmax saves a pass over the row.
-    let Some((_, scale, coordinates)) = softmax else { return Ok(Some(product)) };
-    let scale = view(graph, scale, coordinates, &node.shape);
-    graph.binary(Binary::Mul, product, scale).map(Some)
+        let terms = graph.binary(Binary::Mul, lhs, rhs)?;
+        reduce(graph, terms, Combiner::Sum, &Vec::from_iter(depth_axes))
+    });
+    product.map(Some)
+}
+
+/// A few rows times large weights, as a sum for each row. One kernel then makes them all from one load of the weights.
+fn row_by_row(graph: &mut Graph, node: &Node, depth: usize) -> Result<Option<Value>, Error> {
+    /// With fewer, the loads that this saves take less time than a launch for whatever follows.
+    const FEWEST_WEIGHTS: i64 = 1 << 20;
+    let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
+    let rows_end = graph.rank(lhs) - depth;
+    let rows = count(&node.shape[..rows_end]).as_constant().unwrap_or(0);
+    if !(FEW_ROWS + 1..=FEW_GATHERING_ROWS).contains(&rows)
+        || count(graph.shape(rhs)).as_constant() < Some(FEWEST_WEIGHTS)
+    {
+        return Ok(None);
+    }
+    let (lhs, shape) = (graph.flatten(lhs, 0..rows_end)?, graph.shape(rhs).to_vec());
+    let sum = |row: i64| {
+        let coordinates = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
+        let row = view(graph, lhs, coordinates.collect(), &shape);
+        let terms = graph.binary(Binary::Mul, row, rhs)?;
+        reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
+    };
+    let sums = (0..rows).map(sum).collect::<Result<Vec<_>, _>>()?;
+    graph.stack(&sums, 0).and_then(|all| graph.reshape(all, &node.shape)).map(Some)
 }
 
 /// Whether `windows`, whose depth starts at axis `rows_end`, slide along a long line through several channels.
@@ -239,31 +252,6 @@ fn is_dense_convolution(graph: &Graph, windows: Value, rows_end: usize) -> bool 
     coordinates.iter().any(slides)
         && coordinates.iter().any(|own| own.as_axis().is_some_and(|axis| axis >= rows_end))
         && typical(&shape[rows_end - 1], graph.symbol_names().len()) >= SHORTEST_LINE
-}
-
-/// If `weights` are a softmax over the axes from `first` on: its exponentials, and a view of the scale of each row.
-fn softmax_parts(
-    graph: &Graph,
-    weights: Value,
-    first: usize,
-) -> Option<(Value, Value, Vec<Coordinate>)> {
-    let operands = |value: Value, op: Op| {
-        Some(graph.node(value)).filter(|node| node.op == op).map(|node| &node.operands)
-    };
-    let product = operands(weights, Op::Binary(Binary::Mul))?;
-    let shift =
-        operands(operands(product[0], Op::Unary(Unary::Exp))?[0], Op::Binary(Binary::Sub))?[1];
-    let Node { op: Op::View(coordinates), operands: scale, dtype, .. } = graph.node(product[1])
-    else {
-        return None;
-    };
-    let is_softmax = dtype.bytes() > 2
-        && coordinates
-            .iter()
-            .flat_map(|coordinate| &coordinate.terms)
-            .all(|(axis, _)| *axis < first)
-        && stems_from(graph, shift, |op| matches!(op, Op::Reduce { combiner: Combiner::Max, .. }));
-    is_softmax.then(|| (product[0], scale[0], coordinates.clone()))
 }
 
 /// A very deep contraction with a small result, as a sum of shallower ones that threads can share.

@@ -27,7 +27,13 @@ pub(super) fn join(source: &Graph) -> Result<Option<Graph>, Error> {
         graph.set_origin(source.node(value).origin.clone());
         rebuilt[value.index()] = Some(match &sums[value.index()] {
             Some(sum) if sum.terms.len() > 1 => joined(&mut graph, sum, &rebuilt)?,
-            _ => copy(&mut graph, &with_operands(source.node(value), &rebuilt)),
+            _ => match with_operands(source.node(value), &rebuilt) {
+                // It may undo the rearrangement of a joined scatter, which can then be an output itself.
+                Node { op: Op::View(coordinates), operands, shape, .. } => {
+                    views::view(&mut graph, operands[0], coordinates, &shape)
+                }
+                node => copy(&mut graph, &node),
+            },
         });
     }
     for output in source.outputs() {

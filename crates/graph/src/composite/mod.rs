@@ -21,7 +21,7 @@ pub use function::Function;
 pub use layout::Border;
 pub use reduction::Normalized;
 pub use resize::{Alignment, Filter, Resize, ResizedAxis, Rounding};
-pub use sample::Outside;
+pub use sample::{GridSampling, Outside};
 pub use window::{Pooling, Window};
 
 use crate::{DType, Graph, Literal, Op, Result, Value};

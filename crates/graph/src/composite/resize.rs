@@ -210,6 +210,13 @@ impl Filter {
         let far = (((distance - 5) * distance + 8) * distance - 4) * a;
         distance.at_most(1).select(near, distance.less(2).select(far, 0))
     }
+
+    /// How that weight changes with the distance, within the radius.
+    pub(super) fn slope(self, distance: Value) -> Formula {
+        let Self::Cubic(a) = self else { return (-1).into() };
+        let near = (distance * (3.0 * (a + 2.0)) - 2.0 * (a + 3.0)) * distance;
+        distance.at_most(1).select(near, ((distance * 3 - 10) * distance + 8) * a)
+    }
 }
 
 impl Rounding {

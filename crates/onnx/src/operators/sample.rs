@@ -1,8 +1,8 @@
 //! Operators that read an image at positions that come from data.
 
 use seamweld_graph::{
-    DType, Elementwise, Error, Filter, Formula, Literal, Outside, Result, Rounding, Size, Value,
-    ensure,
+    DType, Elementwise, Error, Filter, Formula, GridSampling, Literal, Outside, Result, Rounding,
+    Size, Value, ensure,
 };
 
 use super::window::{explicit_windows, kernel_of};
@@ -45,10 +45,6 @@ fn affine_grid(call: &mut Call) -> Result<Value> {
 
 fn grid_sample(call: &mut Call) -> Result<Value> {
     let ([x, grid], corners) = (call.operands()?, call.flag("align_corners", false)?);
-    let (shape, dtype) = (call.node(x).shape.clone(), call.dtype(x));
-    let rank = shape.len();
-    let fits = rank >= 3 && call.rank(grid) == rank && call.shape(grid)[rank - 1] != Size::ZERO;
-    ensure!(fits, "the input and the grid must have one rank of at least 3");
     let cubic = Filter::Cubic(-0.75);
     let filters = [
         ("linear", Filter::Linear),
@@ -61,16 +57,7 @@ fn grid_sample(call: &mut Call) -> Result<Value> {
     let paddings = [("zeros", Outside::Zero), ("border", Outside::Edge), ("reflection", mirror)];
     let (filter, outside) =
         (call.choice("mode", &filters)?, call.choice("padding_mode", &paddings)?);
-    let real = if dtype == DType::F64 { dtype } else { DType::F32 };
-    let grid = call.unsqueeze(grid, &[1])?;
-    // The grid lists the last axis first, and runs from -1 to 1 along each.
-    let position = |axis: usize| {
-        let (unit, length) = (call.at(grid, rank, rank - 1 - axis)?.cast(real) + 1, &shape[axis]);
-        call.build(if corners { unit * 0.5 * (length - 1) } else { (unit * length - 1) * 0.5 })
-    };
-    let positions = (2..rank).map(position).collect::<Result<Vec<_>>>()?;
-    let x = call.cast(x, real)?;
-    call.sample(x, &positions, filter, outside).and_then(|result| call.cast(result, dtype))
+    call.sample_grid(x, grid, GridSampling { filter, outside, aligns_corners: corners })
 }
 
 fn deformable_convolution(call: &mut Call) -> Result<Value> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use seamweld_device::cuda::{self, Current, Graph, Stream};
+use seamweld_schedule::Schedule;
 
 use super::replay::Node;
 
@@ -17,6 +18,8 @@ const SIGHTINGS: u32 = 8;
 
 pub(super) struct Chain {
     pub nodes: Range<usize>,
+    /// Whether its first launch must not start early. That of a graph never does.
+    starts_late: bool,
     graph: Option<Graph>,
     /// Only if it is brief. Most recently seen last.
     habits: Option<Vec<Habit>>,
@@ -53,10 +56,16 @@ impl Habit {
 
 impl Chain {
     /// The chain of these among all `nodes`, in a call whose outputs have this size.
-    pub fn new(range: Range<usize>, nodes: &[Node], output_bytes: usize) -> Self {
+    pub fn new(
+        range: Range<usize>,
+        nodes: &[Node],
+        output_bytes: usize,
+        schedule: &Schedule,
+    ) -> Self {
         let is_brief = output_bytes <= BRIEF_OUTPUT_BYTES
             && nodes.iter().all(|node| node.blocks <= BRIEF_BLOCKS);
-        Self { nodes: range, graph: None, habits: is_brief.then(Vec::new) }
+        let starts_late = range.start == 0 && schedule.reads_inputs_early();
+        Self { nodes: range, starts_late, graph: None, habits: is_brief.then(Vec::new) }
     }
 
     /// # Safety
@@ -79,7 +88,10 @@ impl Chain {
                         stream,
                     ),
                     None => {
-                        nodes.iter().try_for_each(|node| current.launch(&node.launch(), stream))
+                        let (late, early) = nodes.split_at(self.starts_late.into());
+                        late.iter()
+                            .try_for_each(|node| current.launch_late(&node.launch(), stream))?;
+                        early.iter().try_for_each(|node| current.launch(&node.launch(), stream))
                     }
                 };
             }

@@ -265,9 +265,9 @@ impl Run {
         let chains = |start: usize, end: usize| {
             let halves =
                 [start..checked.clamp(start, end), checked.clamp(start, end)..end].into_iter();
-            halves
-                .filter(|range| !range.is_empty())
-                .map(move |range| Self::Chain(Chain::new(range, nodes, output_bytes)))
+            halves.filter(|range| !range.is_empty()).map(move |range| {
+                Self::Chain(Chain::new(range, nodes, output_bytes, binding.plan().schedule()))
+            })
         };
         let (mut runs, mut next, mut tasks) = (Vec::new(), 0, 0);
         for (bundle, code) in &binding.plan().bundles {

@@ -2,7 +2,7 @@
 //! little they do.
 
 use rustc_hash::FxHashMap;
-use seamweld_graph::Size;
+use seamweld_graph::{Size, Value};
 use seamweld_kernel::Kernel;
 use seamweld_kernel::block::BlockOp;
 use seamweld_kernel::ir::Op;
@@ -20,9 +20,13 @@ const RESIDENT_THREADS: i64 = 1024;
 pub(crate) fn join_independent(schedule: &mut Schedule, gpu: Gpu) {
     let mut ranks: Vec<Vec<Launch>> = Vec::new();
     for launch in std::mem::take(&mut schedule.launches) {
-        let passed = ranks.iter_mut().rev().take(REACH);
-        let passed =
-            passed.take_while(|rank| rank.iter().all(|earlier| !conflict(earlier, &launch)));
+        // It may run beside another part of its concatenation, but the last of those completes that.
+        let mut may_pass = true;
+        let passed = ranks.iter_mut().rev().take(REACH).take_while(|rank| {
+            let is_free = may_pass && rank.iter().all(|own| is_apart(schedule, own, &launch));
+            may_pass = rank.iter().all(|earlier| shared(earlier, &launch).next().is_none());
+            is_free
+        });
         match passed.filter(|rank| has_room(schedule, rank, &launch, gpu)).last() {
             Some(rank) => rank.push(launch),
             None => ranks.push(vec![launch]),
@@ -39,11 +43,22 @@ pub(crate) fn join_independent(schedule: &mut Schedule, gpu: Gpu) {
     }
 }
 
-fn conflict(a: &Launch, b: &Launch) -> bool {
-    let overwrites = |a: &Launch, b: &Launch| {
-        a.buffers[a.reads..].iter().any(|buffer| b.buffers.contains(buffer))
-    };
-    overwrites(a, b) || overwrites(b, a)
+/// The buffers that one of them writes and the other uses.
+fn shared<'l>(a: &'l Launch, b: &'l Launch) -> impl Iterator<Item = &'l usize> {
+    [(a, b), (b, a)].into_iter().flat_map(|(writer, user)| {
+        writer.buffers[writer.reads..].iter().filter(|buffer| user.buffers.contains(buffer))
+    })
+}
+
+/// Whether they share nothing but concatenations, of which each writes its own parts.
+fn is_apart(schedule: &Schedule, a: &Launch, b: &Launch) -> bool {
+    let is_concatenation =
+        |value: &Value| matches!(schedule.graph.node(*value).op, seamweld_graph::Op::Concat { .. });
+    shared(a, b).all(|buffer| {
+        a.groups != b.groups
+            && [a, b].iter().all(|launch| !launch.buffers[..launch.reads].contains(buffer))
+            && schedule.values.get(*buffer).is_some_and(is_concatenation)
+    })
 }
 
 /// Whether the blocks of `launch` are like those of `rank`, and all would be resident at once. The hints decide that,

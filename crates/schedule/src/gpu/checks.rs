@@ -5,15 +5,31 @@
 
 use seamweld_fuse::{Group, Home, Nest, Store, TermId};
 use seamweld_graph::Size;
+use seamweld_kernel::Kernel;
+use seamweld_kernel::ir::Op;
 
 use super::facts::Facts;
 use super::{Gpu, loops};
 use crate::loops::slots_read;
 use crate::terms::{access, combines, is_checked};
-use crate::{Buffer, Context, Step, axes};
+use crate::{Buffer, Context, Launch, Step, axes};
 
 /// Reading this much takes a few times as long as one more launch.
 const LONG_INPUT_BYTES: i64 = 16 << 20;
+
+/// Of the `launches` of one group, the first to meet an index meets all of it. A call need not wait for the others.
+pub(crate) fn drop_repeated_checks(launches: &mut [Launch], kernels: &[Kernel]) {
+    let mut made = Vec::new();
+    for launch in launches.iter_mut().filter(|launch| !launch.faults.is_empty()) {
+        let kernel = &kernels[launch.kernel];
+        let checks = kernel.instructions().iter().filter(|own| matches!(own.op, Op::Check(_)));
+        let new = Vec::from_iter(checks.map(|own| own.op).filter(|op| !made.contains(op)));
+        if new.is_empty() && kernel.block.is_some() {
+            launch.faults.clear();
+        }
+        made.extend(new);
+    }
+}
 
 /// Steps that make all the checks of `group`, if they can and should come first. Each writes one more slot
 /// of the given size, which nothing reads.

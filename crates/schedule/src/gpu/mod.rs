@@ -7,6 +7,7 @@
 mod abreast;
 mod checks;
 mod facts;
+mod inputs;
 mod loops;
 mod preparation;
 mod product;
@@ -17,8 +18,9 @@ use seamweld_fuse::{Body, Nest};
 use crate::Precision;
 use crate::{Context, Recipe};
 pub(crate) use abreast::join_independent;
-pub(crate) use checks::early_checks;
+pub(crate) use checks::{drop_repeated_checks, early_checks};
 use facts::Facts;
+pub(crate) use inputs::settle_inputs;
 
 /// The limits of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -26,6 +26,22 @@ pub(super) struct Point {
 /// Terms with their values, kept to be assumed in a later scope.
 pub(super) type Evaluated = Vec<(TermId, Vector)>;
 
+pub(super) fn ceil_div(count: i64, by: i64) -> i64 {
+    (count + by - 1) / by
+}
+
+impl Point {
+    /// Point `number` of `count`, where numbers run up to a multiple of `granule`.
+    pub fn among(tile: &mut Tile, number: Scalar, count: &Size, granule: i64) -> Self {
+        if count.exact_div(&granule.into()).is_some() {
+            return Self { number, exists: tile.builder.int(1) };
+        }
+        let count = tile.size(count);
+        let last = tile.plus(count, -1);
+        Self { number: tile.builder.min(number, last), exists: tile.builder.less(number, count) }
+    }
+}
+
 impl Space {
     pub fn new(axes: Vec<Axis>, width: i64) -> Self {
         Self { axes, width }
@@ -38,13 +54,7 @@ impl Space {
 
     /// Point `number`, where numbers run up to a multiple of `granule`.
     pub fn point(&self, tile: &mut Tile, number: Scalar, granule: i64) -> Point {
-        let count = self.count();
-        if count.exact_div(&granule.into()).is_some() {
-            return Point { number, exists: tile.builder.int(1) };
-        }
-        let count = tile.size(&count);
-        let last = tile.plus(count, -1);
-        Point { number: tile.builder.min(number, last), exists: tile.builder.less(number, count) }
+        Point::among(tile, number, &self.count(), granule)
     }
 
     /// Binds the axes to a point, and returns its elements.
@@ -126,6 +136,17 @@ impl Tile<'_> {
         evaluated.iter().for_each(|(term, vector)| self.assume(*term, *vector));
     }
 
+    /// Keeps the assembler from putting off these loads until their use, by having the whole warp pass them on now.
+    pub(super) fn pin(&mut self, loads: &Evaluated) {
+        let thread = self.builder.thread();
+        for &(term, vector) in loads {
+            if self.body.term(term).dtype != DType::Bool {
+                let passed = self.builder.exchange(vector, thread);
+                self.assume(term, passed);
+            }
+        }
+    }
+
     /// The first lane in every lane, which leaves the others dead.
     pub(super) fn first_everywhere(&mut self, vector: Vector) -> Vector {
         self.builder.shuffle(vector, vector, &vec![0; self.lanes() as usize])
@@ -169,16 +190,18 @@ impl Tile<'_> {
     ) {
         let mut evaluate = |tile: &mut Self, point: usize| {
             let (chunk, _) = bind(tile, point);
-            outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
-            tile.evaluated()
+            let values = Vec::from_iter(outputs.iter().map(|output| tile.updated(output, chunk)));
+            (values, tile.evaluated())
         };
         let values: Vec<_> =
             (0..count).map(|point| self.scoped(|tile| evaluate(tile, point))).collect();
-        for (point, evaluated) in values.iter().enumerate() {
+        for (point, (values, evaluated)) in values.iter().enumerate() {
             self.scoped(|tile| {
                 let (chunk, exists) = bind(tile, point);
                 tile.assume_all(evaluated);
-                tile.store_if(exists, outputs, chunk);
+                tile.when(exists, |tile| {
+                    outputs.iter().zip(values).for_each(|(to, own)| tile.write(to, own, chunk))
+                });
             });
         }
     }

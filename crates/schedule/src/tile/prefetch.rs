@@ -31,6 +31,22 @@ impl Tile<'_> {
         }
     }
 
+    /// Prefetches the start of `chunk` for those of `terms` that are loads with no conditions.
+    pub fn prefetch_loads(&mut self, terms: &[TermId], chunk: Chunk) {
+        for term in terms.iter().map(|id| self.body.term(*id)) {
+            if let Operation::Load { slot, access, conditions } = &term.operation
+                && conditions.is_empty()
+                && access.at.step(chunk.variable).is(1)
+            {
+                let place =
+                    Place { pointer: self.slot(*slot), access: access.clone(), dtype: term.dtype };
+                let address = self.address(&place, chunk.variable);
+                let pointer = self.pointer_to(address, term.dtype);
+                self.builder.prefetch(pointer, 0, self.prefetches_into);
+            }
+        }
+    }
+
     /// Prefetches, in pass number `pass` of `passes` over a row of `axis`, that share of the row `distance`
     /// further on. Memory then stays busy through the passes that read only the cache.
     pub(super) fn prefetch_later_row(

@@ -4,7 +4,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::{Address, Comparison, DType, Literal, Vector};
 
 use super::evaluate::nth;
-use super::{Chunk, Output, Place, Tile};
+use super::{Chunk, Output, Place, Tile, Vectors};
 
 /// With a longer step between them, lanes are stored one by one.
 pub(crate) const MOST_INTERLEAVED: i64 = 4;
@@ -77,15 +77,26 @@ impl Tile<'_> {
     }
 
     pub fn store(&mut self, output: &Output, chunk: Chunk) {
+        let values = self.updated(output, chunk);
+        self.write(output, &values, chunk);
+    }
+
+    /// What the place of `output` is to hold.
+    pub fn updated(&mut self, output: &Output, chunk: Chunk) -> Vectors {
         let values = self.vectors(output.value, chunk);
-        let Output { place, combiner, is_streaming, .. } = output;
+        let Some(combiner) = output.combiner else { return values };
+        let (earlier, dtype) = (self.load(&output.place, &[], chunk), output.place.dtype);
+        let combine = |(copy, earlier): (usize, Vector)| {
+            self.builder.binary(combiner.binary(), dtype, earlier, nth(&values, copy))
+        };
+        earlier.into_iter().enumerate().map(combine).collect()
+    }
+
+    pub fn write(&mut self, output: &Output, values: &Vectors, chunk: Chunk) {
+        let Output { place, is_streaming, .. } = output;
         let (dtype, step) = (place.dtype, place.access.at.step(chunk.variable));
-        let earlier = combiner.map(|combiner| (combiner, self.load(place, &[], chunk)));
         for (copy, address) in self.addresses(place, chunk).into_iter().enumerate() {
-            let mut value = nth(&values, copy);
-            if let Some((combiner, earlier)) = &earlier {
-                value = self.builder.binary(combiner.binary(), dtype, earlier[copy], value);
-            }
+            let value = nth(values, copy);
             match chunk.mask(copy) {
                 None if *is_streaming && step.is(1) => {
                     self.builder.store_streaming(dtype, address, value)

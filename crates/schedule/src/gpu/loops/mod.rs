@@ -13,7 +13,7 @@ mod unordered;
 use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable, typical};
 use seamweld_kernel::Scalar;
 
-use super::facts::{Facts, Threads, piece_lanes};
+use super::facts::{Facts, MOST_LANES, Threads, piece_lanes};
 use super::space::Space;
 use crate::axes::{self, Axis};
 use crate::loops::slots_read;
@@ -24,6 +24,8 @@ use rows::Rows;
 
 /// The threads of a block that needs no more.
 const THREADS: i64 = 128;
+/// A card starts less than a block a nanosecond. From this many threads on, those with little to do get larger blocks.
+const MANY_THREADS: i64 = 1 << 16;
 
 /// A group, with what all its schedules ask of it.
 struct Work<'b> {
@@ -128,17 +130,20 @@ impl Work<'_> {
             .as_constant()
             .unwrap_or(each)
             .min(16);
-        let threads = Threads { count: THREADS, lanes: space.width, residents: 1 };
+        // Results have the same bits either way, so the hint needs no guard.
+        let is_many = facts.context.guards.hint(&count) >= MANY_THREADS * each;
+        let block = if is_many && each * space.width < MOST_LANES { 4 * THREADS } else { THREADS };
+        let threads = Threads { count: block, lanes: space.width, residents: 1 };
         let mut tile = facts.start(self.body, &self.terms, threads, &[axes::count(&space.axes)]);
-        let (outputs, first) = (tile.outputs(), first_point(&mut tile, THREADS * each));
+        let (outputs, first) = (tile.outputs(), first_point(&mut tile, block * each));
         tile.store_points(&outputs, each as usize, |tile, number| {
-            let number = tile.plus(first, number as i64 * THREADS);
-            let point = space.point(tile, number, THREADS * each);
+            let number = tile.plus(first, number as i64 * block);
+            let point = space.point(tile, number, block * each);
             (space.bind(tile, point.number), point.exists)
         });
         facts.finish(
             tile,
-            count.ceil_div(THREADS * each),
+            count.ceil_div(block * each),
             format!("elementwise [{}]", space.describe()),
         )
     }
@@ -153,13 +158,19 @@ impl Work<'_> {
     /// Each thread takes a square, and turns the transposed loads in its registers. A warp takes four by
     /// eight squares, so it reads and writes whole sectors in both directions without shared memory.
     fn transposing(&self, space: Space, row: usize, facts: &mut Facts) -> Step {
+        /// The columns that sixteen threads cover, with four single elements each.
+        const LONG_LINE: i64 = 64;
         let (summary, count) =
             (format!("transposing [{}]", space.describe()), axes::count(&space.axes));
         let mut others = space.axes;
         let (column, row) = (others.pop().expect("there is a column"), others.remove(row));
         let transposed = self.transposed(&row, &column, facts.symbol_count());
         let lanes = facts.width(std::slice::from_ref(&row), space.width);
-        let width = if lanes < 4 { 8 } else { 4 };
+        let width = match lanes {
+            4.. => 4,
+            _ if typical(&column.extent, facts.symbol_count()) >= LONG_LINE => 16,
+            _ => 8,
+        };
         let height = THREADS / width;
         let (rows, columns) =
             (Space::new(vec![row.clone()], lanes), Space::new(vec![column.clone()], lanes));

@@ -14,7 +14,7 @@ use super::{Work, streams};
 use crate::axes::{self, Axis};
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
-use crate::gpu::space::{Evaluated, Point, Space};
+use crate::gpu::space::{Evaluated, Point, Space, ceil_div};
 use crate::terms::is_scan;
 use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
 use crate::{Recipe, Step};
@@ -106,12 +106,12 @@ impl<'w> Rows<'w> {
             .as_constant()
             .unwrap_or(rows);
         let lanes = outer.width * inner.width;
-        let team = match weights.is_empty() {
-            true => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
-            false => Team::streaming(rows, length),
+        let team = match weights.iter().filter(|id| **id == weights[0]).count() {
+            0 => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
+            sums => Team::streaming(rows, length, sums as i64),
         };
         let most_points = most_points(work, team, &outer, &inner);
-        let points = (length + team.size - 1) / team.size;
+        let points = ceil_div(length, team.size);
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
         // One more launch takes about as long as three rounds of loads.
@@ -168,22 +168,29 @@ impl<'w> Rows<'w> {
     }
 
     /// With what later passes need too, a short row waits for memory once. Constants go first, since they need not
-    /// wait for the launch before.
+    /// wait for the launch before; and then indices, which as inputs of the call may not either.
     fn load_ahead(&self, tile: &mut Tile, row: &mut Row) {
         let body = self.work.body;
-        let is_constant = |id: &&TermId| matches!(body.term(**id).operation, Operation::Load { slot, .. } if body.fixed_slots[slot]);
-        let (constants, others): (Vec<TermId>, Vec<TermId>) =
-            self.work.terms.iter().partition(is_constant);
-        for mut terms in [constants, others] {
-            let inner = axes::variables(&self.inner.axes);
-            let own =
-                Vec::from_iter(terms.extract_if(.., |id| !body.term(*id).variables.meets(inner)));
+        let turn = |id: &TermId| match body.term(*id).operation {
+            Operation::Load { slot, .. } if body.fixed_slots[slot] => 0,
+            _ if body.term(*id).dtype.is_integer() => 1,
+            _ => 2,
+        };
+        let (inner, mut results) = (axes::variables(&self.inner.axes), Vec::new());
+        for number in 0..3 {
+            let terms = self.work.terms.iter().filter(|id| turn(id) == number);
+            let (along, own): (Vec<TermId>, Vec<_>) =
+                terms.partition(|id| body.term(**id).variables.meets(inner));
             for copy in 0..row.points.len() {
-                let loaded = tile.load_ahead(&terms, |tile| row.bind(tile, row.bounds[0], copy).0);
+                let loaded = tile.load_ahead(&along, |tile| row.bind(tile, row.bounds[0], copy).0);
                 row.points[copy].extend(loaded);
             }
             let loaded = tile.load_ahead(&own, |_| row.chunk);
             tile.assume_all(&loaded);
+            results.extend(loaded.into_iter().filter(|(id, _)| own.contains(id)));
+        }
+        if !self.weights.is_empty() {
+            tile.pin(&results);
         }
     }
 

@@ -36,7 +36,9 @@ pub(super) fn recipe(work: &Work, variables: &[Variable], facts: &mut Facts) -> 
     /// About as many warps as a large card runs at once.
     const WARPS: i64 = 4096;
     /// An owner should get at least this many updates.
-    const UPDATES: i64 = 16;
+    const UPDATES: i64 = 8;
+    /// Up to this many are done soonest by one walk.
+    const SHORT_WALK: i64 = 64;
     let (body, access) = (work.body, &work.body.stores[0].access);
     let lookups: Vec<_> = access.lookups.iter().map(|(lookup, _)| *lookup).collect();
     let (kept, walked): (Vec<_>, Vec<_>) =
@@ -48,8 +50,8 @@ pub(super) fn recipe(work: &Work, variables: &[Variable], facts: &mut Facts) -> 
     let scatter =
         Scatter { work, lookups, picked, free, walked: Space::new(work.merge(&walked), 1) };
 
-    let length = facts.class(&scatter.walked.count(), 4 * UPDATES, WARPS * UPDATES);
-    if length > 4 * UPDATES {
+    let length = facts.class(&scatter.walked.count(), SHORT_WALK, WARPS * UPDATES);
+    if length > SHORT_WALK {
         let table = Table::new(&scatter);
         if let Some(recipe) = match body.stores[0].combiner {
             Some(combiner) => unordered::recipe(&table, combiner, facts),
@@ -83,9 +85,15 @@ impl<'w> Scatter<'w> {
         facts.start_with(self.work.body, &self.work.terms, threads, &counts, slots)
     }
 
+    /// How many free points a thread of an owner takes. Each update costs it a wait for memory, however many those are.
+    fn each(&self) -> i64 {
+        let wanted = self.free.count().ceil_div(LANES).as_constant().unwrap_or(1);
+        wanted.min(MOST_LANES / self.free.width).max(1)
+    }
+
     /// The warps of one owner. Their threads take neighbouring free points.
     fn warps(&self) -> Size {
-        self.picked.count() * self.free.count().ceil_div(LANES)
+        self.picked.count() * self.free.count().ceil_div(LANES * self.each())
     }
 
     /// The names for one picked point. Those past the last update are nobody's.
@@ -144,20 +152,24 @@ impl<'w> Scatter<'w> {
         let mut tile = self.start(MOST_LANES, [&[self.slot()], &[]], facts);
         let (outputs, number) = (tile.outputs(), first_point(&mut tile, THREADS));
         let (warp, lane) = tile.split(number, LANES);
-        let (warp, owner) = tile.split(warp, owners);
-        let (picked, block) = tile.divide(warp, &self.free.count().ceil_div(LANES));
+        let ((warp, owner), span) = (tile.split(warp, owners), LANES * self.each());
+        let (picked, block) = tile.divide(warp, &self.free.count().ceil_div(span));
         let (has_work, free) =
-            (tile.is_below(picked, self.picked.count()), tile.join(block, LANES, lane));
-        let (free, names) = (self.free.point(&mut tile, free, LANES), tile.slot(self.slot()));
+            (tile.is_below(picked, self.picked.count()), tile.join(block, span, lane));
+        let names = tile.slot(self.slot());
         let names = tile.advance(names, picked, self.pitch() * NAME.bytes() as i64);
         self.picked.bind(&mut tile, picked);
-        let chunk = self.free.bind(&mut tile, free.number);
         tile.when(has_work, |tile| {
             self.each_owned(tile, names, owner, lane, |tile, step| {
                 // After a bad index, a name past the last update may be unwritten.
                 let step = self.walked.point(tile, step, TOGETHER * WARP_NAMES).number;
                 self.walked.bind(tile, step);
-                tile.store_if(free.exists, &outputs, chunk);
+                self.lookups.iter().for_each(|lookup| _ = tile.scalar_lookup(*lookup));
+                tile.store_points(&outputs, self.each() as usize, |tile, copy| {
+                    let number = tile.plus(free, copy as i64 * LANES);
+                    let point = self.free.point(tile, number, span);
+                    (self.free.bind(tile, point.number), point.exists)
+                });
             })
         });
         let tiles = (self.warps() * owners).ceil_div(THREADS / LANES);

@@ -4,7 +4,7 @@ use seamweld_fuse::TermId;
 use seamweld_kernel::block::WARP;
 use seamweld_kernel::{Address, Combiner, DType, Scalar, Vector};
 
-use super::THREADS;
+use super::{MANY_THREADS, THREADS};
 use crate::gpu::facts::power_of_two_above;
 use crate::tile::{Tile, combiner};
 
@@ -92,17 +92,24 @@ impl Team {
             (false, true) => 1,
             (false, false) => wanted.min(length / POINTS).clamp(1, 512 / neighbours),
         };
+        // Where the threads just fill the card, one large block for each multiprocessor reads the longest runs, and
+        // has all its shared memory.
+        let is_full = size >= WARP as i64 && rows * size == ENOUGH_THREADS && sharers.is_none();
+        let neighbours = if is_full { neighbours.max(512 / size) } else { neighbours };
         Self::in_block(is_along, size, if is_along { 1 } else { neighbours }, rows)
     }
 
     /// The team for lines of weights. Their loads start early, so a warp that needs no barrier is done soonest.
-    pub fn streaming(rows: i64, length: i64) -> Self {
-        let length = power_of_two_above(length);
-        Self::in_block(true, (length / POINTS).clamp(WARP as i64, 512).min(length), 1, rows)
+    /// If so many `sums` share each load, a thread takes more of a line, since it has as many to combine.
+    pub fn streaming(rows: i64, length: i64, sums: i64) -> Self {
+        let (length, points) =
+            (power_of_two_above(length), POINTS * power_of_two_above(sums).min(4));
+        Self::in_block(true, (length / points).clamp(WARP as i64, 512).min(length), 1, rows)
     }
 
     fn in_block(is_along: bool, size: i64, fewest_teams: i64, rows: i64) -> Self {
-        let teams = (THREADS / size).max(fewest_teams);
+        let threads = if size == 1 && rows >= MANY_THREADS { 2 * THREADS } else { THREADS };
+        let teams = (threads / size).max(fewest_teams);
         Self { is_along, size, rows: teams.min(power_of_two_above(rows)).max(WARP as i64 / size) }
     }
 

@@ -59,8 +59,11 @@ pub(super) fn recipe(table: &Table, combiner: Combiner, facts: &mut Facts) -> Op
         && guards.at_most(&scatter.walked.count(), &MOST_STEPS.into())
         && guards.at_most(&entries, &(updates * 2 + SPARE_ENTRIES));
     is_suitable.then(|| {
-        let sum_bytes = if combiner == Combiner::Sum { &entries * 8 } else { Size::ZERO };
-        let mut preparations = vec![(own.clear(facts), entries * 4), (own.rank(facts), sum_bytes)];
+        let clear = |(slot, dtype): (usize, DType)| {
+            (own.clear(slot, dtype, facts), &entries * dtype.bytes() as i64)
+        };
+        let mut preparations = Vec::from_iter(own.tables().into_iter().zip([U32, I64]).map(clear));
+        preparations.push((own.rank(facts), Size::ZERO));
         preparations.extend((combiner == Combiner::Sum).then(|| (own.add(facts), Size::ZERO)));
         Recipe { preparations, step: own.apply(facts) }
     })
@@ -76,22 +79,18 @@ impl Unordered<'_> {
         self.table.finish(visit, "atomic updates of", facts)
     }
 
-    fn clear(&self, facts: &mut Facts) -> Step {
-        let mut visit = self.table.each_place(&self.free, [&[], &[self.ranks]], facts);
-        let entry = visit.entry(self.ranks, U32, &self.free.count());
-        visit.clear(U32, entry);
-        self.table.finish(visit, "clearing the ranks of", facts)
+    fn clear(&self, slot: usize, dtype: DType, facts: &mut Facts) -> Step {
+        let mut visit = self.table.each_place(&self.free, [&[], &[slot]], facts);
+        let entry = visit.entry(slot, dtype, &self.free.count());
+        visit.clear(dtype, entry);
+        self.table.finish(visit, "clearing a table of", facts)
     }
 
     fn rank(&self, facts: &mut Facts) -> Step {
-        let mut visit = self.table.each_update(&self.free, [&[], &self.tables()], facts);
+        let mut visit = self.table.each_update(&self.free, [&[], &[self.ranks]], facts);
         let (entry, value) = (visit.entry(self.ranks, U32, &self.free.count()), update(&mut visit));
         let rank = Numbers(&mut visit.tile.builder).rank(self.combiner, value);
         visit.combine(LaneOp::Max, U32, entry, rank);
-        if self.combiner == Combiner::Sum {
-            let entry = visit.entry(self.sums, I64, &self.free.count());
-            visit.clear(I64, entry);
-        }
         self.table.finish(visit, "ranking the updates of", facts)
     }
 

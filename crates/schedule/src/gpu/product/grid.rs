@@ -3,6 +3,7 @@
 use seamweld_kernel::Scalar;
 use seamweld_kernel::block::WARP;
 
+use crate::gpu::space::ceil_div;
 use crate::tile::Tile;
 
 pub(super) struct Grid {
@@ -53,8 +54,7 @@ impl Grid {
 
     /// Gives `visit` all of this thread's spots, up to `most` at a time.
     pub fn each(&self, tile: &mut Tile, most: i64, visit: impl FnOnce(&mut Tile, &[Spot])) {
-        let trips =
-            [0, 1].map(|side| (self.size[side] + self.threads[side] - 1) / self.threads[side]);
+        let trips = [0, 1].map(|side| ceil_div(self.size[side], self.threads[side]));
         let factor =
             |trips: i64, most: i64| (1..=most).rev().find(|count| trips % count == 0).unwrap_or(1);
         // A thread that keeps its lines works out their addresses once.

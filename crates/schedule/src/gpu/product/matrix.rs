@@ -62,7 +62,10 @@ pub(super) fn step(
     });
     tile.builder.end_stage();
     let sums = match epilogue.squares {
-        Some(squares) => squares.multiply(&mut tile, [lhs, rhs], &sums),
+        Some(squares) => {
+            let left = depth_left(&mut tile, &depth, step, unit.line());
+            squares.multiply(&mut tile, [lhs, rhs], left, &sums)
+        }
         None => {
             let (dot, lhs) =
                 (unit.dot(size[1], unit.line(), is_transposed), own_rows(&mut tile, lhs));
@@ -89,6 +92,15 @@ pub(super) fn step(
     );
     let sharers = facts.gpu.multiprocessors as i64 * residents;
     facts.finish_among(tile, tiles, summary, sharers, size[1] / 2 + 40)
+}
+
+/// The `depth` from `step` on, or just a `line` if all steps are whole.
+fn depth_left(tile: &mut Tile, depth: &Size, step: Scalar, line: i64) -> Scalar {
+    if depth.exact_div(&line.into()).is_some() {
+        return tile.builder.int(line);
+    }
+    let (depth, done) = (tile.size(depth), tile.times(step, line));
+    tile.builder.sub(depth, done)
 }
 
 /// The first step of depth of the tile's `part`, and the one after its last.

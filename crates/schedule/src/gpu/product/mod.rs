@@ -27,6 +27,11 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     let form = Form::new(body, id, facts.symbol_count());
     let lhs_terms = axes::nest_terms(body, [form.operands[0]]);
     let scores = lhs_terms.iter().copied().find(|id| is_product(body, *id));
+    if let Some(recipe) =
+        scores.and_then(|own| attention::streamed::recipe(body, &form, own, facts))
+    {
+        return recipe;
+    }
     if scores.is_some()
         || lhs_terms.iter().any(|id| matches!(body.term(*id).operation, Operation::Reduce(_)))
     {

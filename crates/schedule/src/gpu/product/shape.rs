@@ -13,6 +13,7 @@ use super::squares::Squares;
 use crate::Tuning;
 use crate::gpu::Gpu;
 use crate::gpu::facts::Facts;
+use crate::gpu::space::ceil_div;
 
 /// The rows and columns of a tile, and how many tiles share a multiprocessor.
 #[derive(Clone, Copy)]
@@ -115,7 +116,7 @@ impl Problem {
         let [batches, rows, columns, steps] = self.classes;
         let cycles = |parts: &i64| {
             let part = Self {
-                classes: [batches * parts, rows, columns, (steps + parts - 1) / parts],
+                classes: [batches * parts, rows, columns, ceil_div(steps, *parts)],
                 ..*self
             };
             let shapes =
@@ -141,12 +142,12 @@ impl Problem {
 
     fn tiles(&self, size: [i64; 2]) -> i64 {
         let [batches, rows, columns, _] = self.classes;
-        batches * ((rows + size[0] - 1) / size[0]) * ((columns + size[1] - 1) / size[1])
+        batches * ceil_div(rows, size[0]) * ceil_div(columns, size[1])
     }
 
     /// How many tiles the busiest multiprocessor gets.
     fn rounds(&self, size: [i64; 2]) -> i64 {
-        (self.tiles(size) as u64).div_ceil(self.gpu.multiprocessors as u64) as i64
+        ceil_div(self.tiles(size), self.gpu.multiprocessors as i64)
     }
 
     /// Several blocks hide each other's start and epilogue, which takes the memory of the buffers.
@@ -184,6 +185,7 @@ impl Problem {
         const IDLE_A_STEP: i64 = 750;
         let ([rows, columns], unit, rounds) = (shape.size, self.unit, self.rounds(shape.size));
         let products_a_cycle = match unit.dtype {
+            _ if unit.has_squares && Squares::warps_across(unit, columns) == 1 => 56 + columns / 3,
             _ if unit.has_squares => 88 + columns / 8,
             _ if unit.has_tensor_cores() => 32 * unit.line(),
             // Its tensor cores wait for shared memory, less so in a large tile.
@@ -199,7 +201,7 @@ impl Problem {
                 LATENCY + FIRST_FETCH + dots - self.classes[3] * COPYING + epilogue
             }
             None if unit.has_squares => {
-                let waves = (rounds + shape.residents - 1) / shape.residents;
+                let waves = ceil_div(rounds, shape.residents);
                 rounds * (dots + epilogue) + waves * (LATENCY + self.classes[3] * IDLE_A_STEP)
             }
             None => rounds * (dots + (LATENCY + epilogue) / shape.residents),

@@ -1,4 +1,4 @@
-//! Products without tensor cores. A thread keeps a square of the sums, eight rows by up to eight columns, so
+//! Products without tensor cores. A thread keeps a square of the sums, four or eight rows by as many columns or more, so
 //! that what it reads of the operands serves many multiply-adds.
 //!
 //! Its rows and its columns are spread out, such that neighbouring threads read neighbouring lines, or
@@ -12,9 +12,7 @@ use super::form::Unit;
 use super::matrix::offset;
 use crate::tile::Tile;
 
-const ROWS: i64 = 8;
-/// The threads that share a tile's columns, and those of them that are in one warp.
-const ACROSS: i64 = 16;
+/// The threads of a warp that share its columns.
 const ACROSS_IN_WARP: i64 = 8;
 const PIECES: i64 = (LINE_BYTES / PIECE_BYTES) as i64;
 
@@ -35,12 +33,22 @@ impl Squares {
 
     /// What the columns of a tile are a multiple of.
     pub fn granule(unit: Unit) -> i64 {
-        ACROSS * unit.lanes()
+        ACROSS_IN_WARP * unit.lanes()
+    }
+
+    /// How many warps share the columns of a tile: two if they can, since each thread then has twice the rows.
+    pub fn warps_across(unit: Unit, columns: i64) -> i64 {
+        2 - columns / Self::granule(unit) % 2
+    }
+
+    /// The rows of a thread.
+    fn rows(self) -> i64 {
+        4 * Self::warps_across(self.unit, self.size[1])
     }
 
     /// How many threads share the rows, and the columns.
     fn sharers(self) -> [i64; 2] {
-        [self.size[0] / ROWS, ACROSS]
+        [self.size[0] / self.rows(), ACROSS_IN_WARP * Self::warps_across(self.unit, self.size[1])]
     }
 
     fn runs(self) -> [i64; 2] {
@@ -49,10 +57,10 @@ impl Squares {
 
     /// This thread's place among the sharers. Shared memory serves a warp's pieces in half the time if each thread
     /// reads the same one as its next or its second next, so the lowest bit counts rows and the next one columns.
-    fn seat(tile: &mut Tile) -> [Scalar; 2] {
+    fn seat(self, tile: &mut Tile) -> [Scalar; 2] {
         let thread = tile.builder.thread();
         let (warp, within) = tile.split(thread, WARP as i64);
-        let (down, across) = tile.split(warp, ACROSS / ACROSS_IN_WARP);
+        let (down, across) = tile.split(warp, Self::warps_across(self.unit, self.size[1]));
         let (pair, odd) = tile.split(within, 2);
         let (half, column) = tile.split(pair, ACROSS_IN_WARP);
         let row = tile.join(half, 2, odd);
@@ -62,10 +70,19 @@ impl Squares {
         ]
     }
 
-    /// `sums` plus the product of a line of depth. They are in the order of their rows.
-    pub fn multiply(self, tile: &mut Tile, operands: [Pointer; 2], sums: &[Vector]) -> Vec<Vector> {
-        let seat = Self::seat(tile);
-        let [first, end] = [0, PIECES].map(|bound| tile.builder.int(bound));
+    /// `sums` plus the product of a line, or of the `depth` that is left. They are in the order of their rows.
+    pub fn multiply(
+        self,
+        tile: &mut Tile,
+        operands: [Pointer; 2],
+        depth: Scalar,
+        sums: &[Vector],
+    ) -> Vec<Vector> {
+        let seat = self.seat(tile);
+        let [first, most] = [0, PIECES].map(|bound| tile.builder.int(bound));
+        let padded = tile.plus(depth, self.unit.lanes() - 1);
+        let (pieces, _) = tile.split(padded, self.unit.lanes());
+        let end = tile.builder.min(pieces, most);
         let (piece, mut sums) = tile.builder.begin_loop(first, end, 1, sums);
         let places = [0, 1].map(|side| self.places(tile, side, operands[side], seat[side], piece));
         self.multiply_piece(&mut tile.builder, &places, &mut sums);
@@ -158,12 +175,12 @@ impl Squares {
     /// Stores this thread's `sums` into a matrix whose rows are `pitch` apart.
     pub fn spill(self, tile: &mut Tile, sums: &[Vector], matrix: Pointer, pitch: i64) {
         let (seat, sharers, runs, lanes) =
-            (Self::seat(tile), self.sharers(), self.runs(), self.unit.lanes());
+            (self.seat(tile), self.sharers(), self.runs(), self.unit.lanes());
         let [row, column] = [0, 1].map(|side| tile.times(seat[side], runs[side]));
         let own =
             Address { pointer: matrix, index: Some(tile.join(row, pitch, column)), offset: 0 };
         let step = tile.builder.int(sharers[1]);
-        for (number, sums) in (0..).zip(sums.chunks(sums.len() / ROWS as usize)) {
+        for (number, sums) in (0..).zip(sums.chunks(sums.len() / self.rows() as usize)) {
             let row = number / runs[0] * runs[0] * sharers[0] + number % runs[0];
             for (vector, sum) in (0..).zip(sums) {
                 let address = own.plus(row * pitch + vector * lanes * sharers[1]);

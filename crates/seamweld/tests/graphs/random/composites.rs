@@ -260,6 +260,26 @@ impl Grower {
         self.attend(operands)
     }
 
+    /// A step of decoding: a few queries, whose heads may share keys, and whose keys may be gathered.
+    pub fn few_queries(&mut self, _: Value) -> Result<Value> {
+        // Mostly `F32`, whose bounds are the tightest.
+        let half = self.dice.pick(&[DType::F16, DType::BF16]);
+        let dtype = if self.dice.one_in(3) { half } else { DType::F32 };
+        let [heads, queries, keys] = [&[1, 2, 3, 7][..], &[1, 1, 2, 5], &[1, 9, 64, 130, 300, 700]]
+            .map(|lengths| self.dice.pick(lengths));
+        let [depth, columns] = [(); 2].map(|_| self.dice.pick(&[1, 6, 16, 37, 64, 64, 136]));
+        let is_gathered = self.dice.one_in(3);
+        let query = self.input(dtype, &[heads, queries, depth].map(Size::from))?;
+        let mut memory = |width: i64| {
+            let all = self.input(dtype, &[1, keys, width].map(Size::from))?;
+            let places = self.graph.iota(keys)?;
+            let places = self.graph.build((places * 2).minimum(keys - 1))?;
+            if is_gathered { self.graph.take(all, 1, places) } else { Ok(all) }
+        };
+        let operands = [query, memory(depth)?, memory(columns)?];
+        self.attend(operands)
+    }
+
     /// Which keys each query sees: those up to it, those near it, those before some padding, or any.
     fn mask(&mut self, scores: Value) -> Result<Value> {
         let rank = self.graph.rank(scores);

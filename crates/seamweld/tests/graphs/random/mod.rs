@@ -120,6 +120,14 @@ families! {
         steps: &[1],
         ..SMALL
     };
+    few_queries(10, 30) = Family {
+        most_elements: 200_000,
+        interpreted_work: 6_000_000,
+        theme_period: 1,
+        themes: &[Grower::few_queries],
+        steps: &[1],
+        ..SMALL
+    };
     more_than_a_kernel_holds(40, 4) = Family {
         most_elements: 200,
         theme_period: 1,

@@ -73,7 +73,8 @@ pub fn bound(
     bounded
 }
 
-/// The 16-bit type of the second operand of an `F32` contraction whose first has more bits.
+/// The 16-bit type of the second operand of an `F32` contraction whose first has more bits; or of one whose
+/// first is cast from a softmax, which a single pass can only round before it is normalised.
 fn rounded_weights(graph: &Graph, node: &Node) -> Option<DType> {
     let source = |operand: usize| {
         let is_exact = |node: &&Node| matches!(node.op, Op::Cast | Op::Reshape | Op::View(_));
@@ -83,8 +84,13 @@ fn rounded_weights(graph: &Graph, node: &Node) -> Option<DType> {
             .map(|value| graph.dtype(value));
         types.find(|dtype| matches!(dtype, DType::F16 | DType::BF16))
     };
-    let is_contraction = matches!(node.op, Op::Contract { .. }) && node.dtype == DType::F32;
-    (is_contraction && source(0).is_none()).then(|| source(1))?
+    let Op::Contract { .. } = node.op else { return None };
+    let earlier = |node: &&Node| node.operands.first().map(|value| graph.node(*value));
+    let mut chain = std::iter::successors(Some(node), earlier).map(|node| &node.op).skip(1);
+    let is_softmax = chain.next() == Some(&Op::Cast)
+        && chain.find(|op| !matches!(op, Op::Binary(Binary::Mul | Binary::Div)))
+            == Some(&Op::Unary(Unary::Exp));
+    (is_softmax || (node.dtype == DType::F32 && source(0).is_none())).then(|| source(1))?
 }
 
 struct Analysis<'a> {

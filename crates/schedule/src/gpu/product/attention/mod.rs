@@ -5,11 +5,12 @@ mod logits;
 mod mask;
 mod running;
 mod softmax;
+pub(super) mod streamed;
 
 use seamweld_fuse::{Body, TermId};
 use seamweld_graph::Size;
 use seamweld_kernel::block::Dot;
-use seamweld_kernel::{DType, Factor, Literal, Pointer, Scalar, Vector};
+use seamweld_kernel::{Comparison, DType, Factor, Literal, Pointer, Scalar, Vector};
 
 use super::epilogue::{self, Epilogue};
 use super::form::{Form, Unit, source};
@@ -18,7 +19,7 @@ use super::operand::{Block, Operand};
 use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
 use crate::gpu::preparation::{is_fixed, on_host};
-use crate::gpu::space::Space;
+use crate::gpu::space::{Space, ceil_div};
 use crate::gpu::{Precision, loops};
 use crate::tile::Tile;
 use crate::{Recipe, Step};
@@ -208,7 +209,7 @@ impl Attention {
             operands,
             rows: rows(body, form, None),
             key,
-            panels: ((depth + panel - 1) / panel, panel),
+            panels: (ceil_div(depth, panel), panel),
             shape: Shape::new(body, form, unit, [depth, columns], can_fetch, facts),
         })
     }
@@ -348,10 +349,8 @@ impl Attention {
         });
         let last = tile.builder.end_loop(&next);
         tile.builder.await_dots(0);
-        Running::of(tile, &last).results(tile, |tile, half, maximum, sum| {
-            let chunk = self.rows.bind(tile, rows[half]);
-            self.softmax.factor(tile, maximum, sum, chunk)
-        })
+        Running::of(tile, &last)
+            .results(tile, &self.softmax, |tile, half| self.rows.bind(tile, rows[half]))
     }
 
     /// Starts the dots of the queries with a step's keys.
@@ -366,6 +365,13 @@ impl Attention {
             tile.builder.dot(dot, queries, *keys, &scores)
         })
     }
+}
+
+/// `value`, or `otherwise` for a row whose `maximum` shows that it has had no logit above minus infinity.
+fn unless_empty(tile: &mut Tile, maximum: Vector, value: Vector, otherwise: f64) -> Vector {
+    let [lowest, otherwise] = [f64::NEG_INFINITY, otherwise].map(|value| constant(tile, value));
+    let is_empty = tile.builder.compare(Comparison::Equal, F32, maximum, lowest);
+    tile.builder.select(is_empty, otherwise, value)
 }
 
 fn constant(tile: &mut Tile, value: f64) -> Vector {

@@ -4,8 +4,9 @@ use std::f64::consts::LOG2_E;
 
 use seamweld_kernel::{Binary, Combiner, Comparison, DType, Scalar, Unary, Vector};
 
-use super::{F32, constant};
-use crate::tile::Tile;
+use super::softmax::Softmax;
+use super::{F32, constant, unless_empty};
+use crate::tile::{Chunk, Tile};
 
 /// The threads that share a row, and how far apart they are.
 const SHARERS: (i64, i64) = (4, 1);
@@ -104,13 +105,6 @@ impl Running {
         Self { maxima, totals, sums: vectors[4..].to_vec() }
     }
 
-    /// `value`, or `otherwise` if the row has had no logit above minus infinity.
-    fn unless_empty(&self, tile: &mut Tile, half: usize, value: Vector, otherwise: f64) -> Vector {
-        let [lowest, otherwise] = [f64::NEG_INFINITY, otherwise].map(|value| constant(tile, value));
-        let is_empty = tile.builder.compare(Comparison::Equal, F32, self.maxima[half], lowest);
-        tile.builder.select(is_empty, otherwise, value)
-    }
-
     /// The exponentials of `logits`, with the sums brought to the same scale.
     pub fn update(&mut self, tile: &mut Tile, logits: Logits, will_round: bool) -> Vec<Vector> {
         let earlier = self.maxima;
@@ -119,7 +113,7 @@ impl Running {
             let highest = tile.across_threads(Combiner::Max, F32, own, SHARERS);
             let highest = tile.builder.binary(Binary::Mul, F32, highest, logits.unit);
             self.maxima[half] = tile.builder.binary(Binary::Max, F32, earlier[half], highest);
-            self.unless_empty(tile, half, self.maxima[half], 0.0)
+            unless_empty(tile, self.maxima[half], self.maxima[half], 0.0)
         });
         let exponentials = if will_round {
             logits.quick_exponentials(tile, shifts)
@@ -140,23 +134,20 @@ impl Running {
         exponentials
     }
 
-    /// The sums, times what `factor` makes of each row's maximum and total.
+    /// The sums as `softmax` weighs them. `bind` binds one of the two rows.
     pub fn results(
         mut self,
         tile: &mut Tile,
-        factor: impl Fn(&mut Tile, usize, Vector, Vector) -> Vector,
+        softmax: &Softmax,
+        bind: impl Fn(&mut Tile, usize) -> Chunk,
     ) -> Vec<Vector> {
         for half in [0, 1] {
             let total = tile.across_threads(Combiner::Sum, F32, self.totals[half], SHARERS);
-            // With no finite logit, subtracting the maximum gives NaN.
-            let total = self.unless_empty(tile, half, total, f64::NAN);
-            let (factor, zero) =
-                (tile.scoped(|tile| factor(tile, half, self.maxima[half], total)), tile.zero(F32));
-            let is_zero = tile.builder.compare(Comparison::Equal, F32, factor, zero);
-            for sum in self.sums.iter_mut().skip(half).step_by(2) {
-                let scaled = tile.builder.binary(Binary::Mul, F32, *sum, factor);
-                *sum = tile.builder.select(is_zero, zero, scaled);
-            }
+            let sums = self.sums.iter_mut().skip(half).step_by(2);
+            tile.scoped(|tile| {
+                let chunk = bind(tile, half);
+                softmax.normalise(tile, [self.maxima[half], total], chunk, sums);
+            });
         }
         self.sums
     }

@@ -6,7 +6,7 @@
 use seamweld_fuse::{Body, Operation, TermId, Variables};
 use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary, Vector};
 
-use super::{F32, constant};
+use super::{F32, constant, unless_empty};
 use crate::axes;
 use crate::tile::{Chunk, Tile};
 
@@ -86,8 +86,30 @@ impl Softmax {
         is_softmax.then(|| Self { logits: body.term(maximum).operands[0], maximum, sum, links })
     }
 
-    /// What the exponentials of the row that is bound must be multiplied by.
-    pub fn factor(&self, tile: &mut Tile, maximum: Vector, sum: Vector, chunk: Chunk) -> Vector {
+    /// Turns `sums` that the exponentials of the row that is bound have weighed into ones that its weights have.
+    pub fn normalise<'v>(
+        &self,
+        tile: &mut Tile,
+        [maximum, total]: [Vector; 2],
+        chunk: Chunk,
+        sums: impl Iterator<Item = &'v mut Vector>,
+    ) {
+        let has_nan = tile.builder.compare(Comparison::NotEqual, F32, total, total);
+        // With no finite logit, subtracting the maximum gives NaN.
+        let total = unless_empty(tile, maximum, total, f64::NAN);
+        let (factor, zero) =
+            (tile.scoped(|tile| self.factor(tile, maximum, total, chunk)), tile.zero(F32));
+        let is_zero = tile.builder.compare(Comparison::Equal, F32, factor, zero);
+        // Weights that are replaced by zero hide a NaN among the logits, but not one among the values.
+        let is_hidden = tile.builder.binary(Binary::And, DType::Bool, is_zero, has_nan);
+        for sum in sums {
+            let scaled = tile.builder.binary(Binary::Mul, F32, *sum, factor);
+            *sum = tile.builder.select(is_hidden, zero, scaled);
+        }
+    }
+
+    /// What the exponentials must be multiplied by.
+    fn factor(&self, tile: &mut Tile, maximum: Vector, sum: Vector, chunk: Chunk) -> Vector {
         tile.assume(self.maximum, maximum);
         tile.assume(self.sum, sum);
         let (zero, one) = (tile.zero(F32), constant(tile, 1.0));
