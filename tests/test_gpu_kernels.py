@@ -145,6 +145,11 @@ def test_the_parts_of_a_concatenation_run_side_by_side():
     assert "beside product" in plan_of(CASES["phases"], "f32")
 
 
+def test_only_a_convolution_of_halves_turns_its_input_first():
+    case = Case("y = Conv<pads = [1, 1, 1, 1]>(a, w)", {"a": (1, 16, 8, 8), "w": (32, 16, 3, 3)})
+    assert ["1 launches a call" in plan_of(case, dtype) for dtype in ("f32", "f16")] == [True, False]
+
+
 def test_a_sorting_network_checks_no_index():
     model, feeds = Case("k = Constant<value_ints = [1009]>()  y, i = TopK(a, k)", {"a": (101, 1009)}).build("f32")
     ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": feeds["a"].shape})

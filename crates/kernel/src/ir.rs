@@ -272,6 +272,8 @@ pub enum LaneOp {
     Mul,
     /// The high half of the product of `U32`s.
     MulHigh,
+    /// The product of the low halves of `U64`s.
+    MulHalves,
     /// Floats, or unsigned integers, for which `x / 0` is 0.
     Div,
     /// `if a < b { a } else { b }`, or NaN if either is. Not for `U64`.
@@ -323,7 +325,16 @@ impl LaneOp {
 
     /// Whether it has two operands that can change places.
     pub const fn commutes(self) -> bool {
-        matches!(self, Self::Add | Self::Mul | Self::MulHigh | Self::And | Self::Or | Self::Xor)
+        matches!(
+            self,
+            Self::Add
+                | Self::Mul
+                | Self::MulHigh
+                | Self::MulHalves
+                | Self::And
+                | Self::Or
+                | Self::Xor
+        )
     }
 }
 

@@ -108,6 +108,7 @@ fn integer(op: LaneOp, dtype: DType, a: u64, b: u64) -> u64 {
         LaneOp::Sub => a.wrapping_sub(b),
         LaneOp::Mul => a.wrapping_mul(b),
         LaneOp::MulHigh => (a * b) >> 32,
+        LaneOp::MulHalves => u64::from(a as u32) * u64::from(b as u32),
         LaneOp::Div => a.checked_div(b).unwrap_or(0),
         LaneOp::Min if !dtype.is_signed() => (extend(dtype, a) as u64).min(extend(dtype, b) as u64),
         LaneOp::Max if !dtype.is_signed() => (extend(dtype, a) as u64).max(extend(dtype, b) as u64),

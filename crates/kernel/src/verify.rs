@@ -162,6 +162,7 @@ fn accepts(op: LaneOp, dtype: DType) -> bool {
     match op {
         Add | Sub | Mul => float || integer,
         MulHigh => dtype == DType::U32,
+        MulHalves => dtype == DType::U64,
         Div => float || integer && !dtype.is_signed(),
         Min | Max => float || integer && dtype != DType::U64,
         And | AndNot | Or | Xor => float || integer || dtype == DType::Bool,

@@ -216,6 +216,10 @@ impl Emitter<'_> {
             LaneOp::Sub => "sub",
             LaneOp::Mul => "mul.lo",
             LaneOp::MulHigh => "mul.hi",
+            LaneOp::MulHalves => {
+                let [a, b] = [a, b].map(|own| define!(self, Class::Word, "cvt.u32.u64", own));
+                return define!(self, class, "mul.wide.u32", a, b);
+            }
             LaneOp::Div => return self.quotient(class, Source::Register(a), Source::Register(b)),
             LaneOp::Min => "min",
             LaneOp::Max => "max",

@@ -3,6 +3,7 @@
 
 mod algebra;
 mod bitonic;
+mod channels;
 mod codes;
 mod dilated;
 mod join;
@@ -166,6 +167,9 @@ fn contraction(
     }
     if better.is_none() && leeway.products.is_processor() {
         better = dilated::convolution(graph, node, leeway)?;
+    }
+    if better.is_none() && !leeway.products.is_processor() {
+        better = channels::convolution(graph, node)?;
     }
     if better.is_none() {
         better = winograd::convolution(graph, node, &mut leeway.winograd)?;

@@ -13,11 +13,10 @@ pub(super) fn reduce(
     combiner: Combiner,
     axes: &[usize],
 ) -> Result<Option<Value>, Error> {
-    const ANCESTORS: usize = 24;
     const PIXELS: i64 = 512;
     const MOST_CHANNELS: i64 = 512;
     let node = graph.node(source);
-    let is_channels_last = innermost_axis(graph, source, ANCESTORS).is_some_and(|axis| {
+    let is_channels_last = innermost_axis(graph, source).is_some_and(|axis| {
         axis < axes[0] && node.shape[axis].as_constant().is_some_and(|count| count <= MOST_CHANNELS)
     });
     let length: Size = axes.iter().map(|axis| &node.shape[*axis]).product();
@@ -28,10 +27,16 @@ pub(super) fn reduce(
         .map(Some)
 }
 
-/// The axis of `value` that is likely to be contiguous in memory, judged by up to `depth` of its ancestors.
-fn innermost_axis(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
+/// The axis of `value` that is likely to be contiguous in memory.
+pub(super) fn innermost_axis(graph: &Graph, value: Value) -> Option<usize> {
+    const ANCESTORS: usize = 24;
+    innermost_by(graph, value, ANCESTORS)
+}
+
+/// The same, judged by up to `depth` of its ancestors.
+fn innermost_by(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
     let node = graph.node(value);
-    let inherited = || innermost_axis(graph, node.operands[0], depth - 1);
+    let inherited = || innermost_by(graph, node.operands[0], depth - 1);
     match &node.op {
         Op::View(_) if is_broadcast(node) => None,
         Op::View(coordinates) if depth > 0 => coordinates[inherited()?].as_axis(),

@@ -23,6 +23,9 @@ pub(super) const FEW_ROWS: i64 = 2;
 /// would have no tensor cores for its mostly empty tiles.
 pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
 
+/// A batch of matrices up to this size would fill an eighth of each tile, which only tensor cores can afford.
+const TINY_SIDE: i64 = 16;
+
 /// A reduction of `source`, in two stages if it is long.
 pub(super) fn reduce(
     graph: &mut Graph,
@@ -181,14 +184,20 @@ pub(super) fn thin_contraction(
         // One row is worth a contraction only against weights, which are packed once.
         false => i64::from(!is_weights(graph, rhs)),
     };
+    let is_tiny = |size: &Size| size.as_constant().is_some_and(|size| size <= TINY_SIDE);
     let is_thin = count(&depth_shape).is(1)
+        || (products.stream_few_rows
+            && batch > 0
+            && node.dtype.bytes() > 2
+            && [&rows, &columns, &count(&depth_shape)].into_iter().all(is_tiny))
         || has_few_columns
         || (most_rows > 0 && graph.guards.at_most(&rows, &most_rows.into()));
     if !is_thin {
         return Ok(None);
     }
-    if is_wide_linear
-        && products.stream_few_rows
+    if products.stream_few_rows
+        && batch == 0
+        && is_weights(graph, rhs)
         && let Some(stacked) = row_by_row(graph, node, depth)?
     {
         return Ok(Some(stacked));
@@ -225,17 +234,20 @@ fn row_by_row(graph: &mut Graph, node: &Node, depth: usize) -> Result<Option<Val
     let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
     let rows_end = graph.rank(lhs) - depth;
     let rows = count(&node.shape[..rows_end]).as_constant().unwrap_or(0);
-    if !(FEW_ROWS + 1..=FEW_GATHERING_ROWS).contains(&rows)
-        || count(graph.shape(rhs)).as_constant() < Some(FEWEST_WEIGHTS)
+    let fewest = if rows > FEW_ROWS { FEWEST_WEIGHTS } else { 8 * FEWEST_WEIGHTS };
+    if !(2..=FEW_GATHERING_ROWS).contains(&rows)
+        || count(graph.shape(rhs)).as_constant() < Some(fewest)
     {
         return Ok(None);
     }
     let (lhs, shape) = (graph.flatten(lhs, 0..rows_end)?, graph.shape(rhs).to_vec());
     let sum = |row: i64| {
-        let coordinates = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
-        let row = view(graph, lhs, coordinates.collect(), &shape);
-        let terms = graph.binary(Binary::Mul, row, rhs)?;
-        reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
+        in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
+            let along = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
+            let row = view(graph, lhs, along.collect(), &shape);
+            let terms = graph.binary(Binary::Mul, row, rhs)?;
+            reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
+        })
     };
     let sums = (0..rows).map(sum).collect::<Result<Vec<_>, _>>()?;
     graph.stack(&sums, 0).and_then(|all| graph.reshape(all, &node.shape)).map(Some)
@@ -297,7 +309,7 @@ pub(super) fn is_weights(graph: &Graph, value: Value) -> bool {
     stems_from(graph, value, |op| matches!(op, Op::Constant(_)))
 }
 
-fn stems_from(graph: &Graph, value: Value, is_source: impl Fn(&Op) -> bool) -> bool {
+pub(super) fn stems_from(graph: &Graph, value: Value, is_source: impl Fn(&Op) -> bool) -> bool {
     let ancestors =
         std::iter::successors(Some(value), |value| graph.node(*value).operands.first().copied());
     ancestors.take(8).any(|value| is_source(&graph.node(value).op))

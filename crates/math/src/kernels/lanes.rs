@@ -2,6 +2,7 @@
 
 use std::ops;
 
+use seamweld_kernel::ir::LaneOp;
 use seamweld_kernel::{Binary, Builder, Combiner, Comparison, DType, Literal, Unary, Vector};
 
 use super::{Int, arguments, build, lanes};
@@ -204,6 +205,15 @@ impl Lanes {
 
     pub fn max(self, other: impl Beside) -> Self {
         self.binary(Binary::Max, other)
+    }
+
+    /// The product of two `U64`s below `2^32`, which takes one instruction where any other takes several.
+    pub fn mul_halves(self, other: impl Beside) -> Self {
+        let operands = [self.vector, other.beside(self).vector];
+        Self::of(
+            build(|builder| builder.lanewise(LaneOp::MulHalves, DType::U64, &operands)),
+            DType::U64,
+        )
     }
 
     /// `addend + self * factor`. As with `*`, the factor should be what repeats.

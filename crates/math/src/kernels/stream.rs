@@ -1,7 +1,7 @@
 //! Random streams, on any device. Each lane makes a block of four consecutive outputs at a time, so every output's
 //! value depends on its position alone.
 
-use seamweld_kernel::{Builder, DType, Kernel, Literal, Target, Vector};
+use seamweld_kernel::{Builder, DType, Kernel, Target, Vector};
 
 use super::distribution::Law;
 use super::{Int, Lanes, Place, Recipe, arguments, buffer, build, fold, lanes, when, write};
@@ -151,6 +151,8 @@ impl Source {
         let (size, own) = (moduli.len() * order, own.cast(DType::U64));
         let [state, step, block, round] =
             [1, order, order, order].map(|times| words(times * size, DType::U64));
+        // The next output comes from the newest element. Once that is the oldest, a state holds several outputs.
+        let state = (1..order).fold(state, |state, _| stepped(moduli, order, &step, &state));
         // Each lane goes to its block by squaring. None is beyond one round.
         let bits =
             (0..32).fold(Int::from(0), |bits, bit| bits + Int::from(1_usize << bit).less(stride));
@@ -174,18 +176,15 @@ impl Source {
         };
         let ((step, round), mut now) =
             (self.constants.split_at(self.constants.len() / 2), state.to_vec());
-        let outputs = [(); 5].map(|()| {
-            let output = if order == 1 {
-                now[0]
-            } else {
-                reduce_once(moduli[0], now[2] + moduli[0].value() as i64 - now[5])
-            };
-            let next = apply(moduli, order, step, &now);
-            // All but the newest element of a component only move up.
-            now = (0..now.len())
-                .map(|at| if (at + 1) % order == 0 { next[at] } else { now[at + 1] })
-                .collect();
-            output
+        let outputs = std::array::from_fn(|number| {
+            if number >= order {
+                now = stepped(moduli, order, step, &now);
+            }
+            let at = number.min(order - 1);
+            match moduli {
+                [first, _] => reduce_once(*first, now[at] + first.value() as i64 - now[order + at]),
+                _ => now[at],
+            }
         });
         (vec![outputs], apply(moduli, order, round, state))
     }
@@ -214,25 +213,28 @@ impl Source {
     }
 }
 
+/// `state` after one `step`, in which all but the newest element of a component only move up.
+fn stepped(moduli: &[Modulus], order: usize, step: &[Lanes], state: &[Lanes]) -> Vec<Lanes> {
+    let next = apply(moduli, order, step, state);
+    (0..state.len())
+        .map(|at| if (at + 1) % order == 0 { next[at] } else { state[at + 1] })
+        .collect()
+}
+
 /// For each component, its square matrix times its columns. Matrices are stored by columns.
 fn apply(moduli: &[Modulus], order: usize, matrices: &[Lanes], columns: &[Lanes]) -> Vec<Lanes> {
     let each = columns.len() / moduli.len();
     let element = |at: usize| {
         let (component, row, column) = (at / each, at % order, at / order * order);
         let (modulus, matrix) = (moduli[component], &matrices[component * order * order..]);
-        let fold = |x: Lanes| {
-            (x >> i64::from(modulus.bits)) * modulus.deficit as i64
-                + (x & ((1_i64 << modulus.bits) - 1))
-        };
-        let zero = Lanes::constant(Literal::from_i64(DType::U64, 0));
-        let sum = (0..order).fold(zero, |sum, step| {
-            sum + fold(matrix[step * order + row] * columns[column + step])
-        });
         if modulus.deficit == 0 {
-            sum
-        } else {
-            reduce_once(modulus, if order == 1 { sum } else { fold(sum) })
+            return (matrix[0] * columns[column]) & (modulus.value() as i64 - 1);
         }
+        let fold = |x: Lanes| x - (x >> i64::from(modulus.bits)).mul_halves(modulus.value() as i64);
+        let term =
+            |step: usize| fold(matrix[step * order + row].mul_halves(columns[column + step]));
+        let sum = (1..order).fold(term(0), |sum, step| sum + term(step));
+        reduce_once(modulus, if order == 1 { sum } else { fold(sum) })
     };
     (0..columns.len()).map(element).collect()
 }

@@ -56,6 +56,13 @@ fn binary<'a>(op: LaneOp, dtype: DType, a: Term<'a>, b: Term<'a>, known: Option<
             let product = |half| (a.unary(half) * b.unary(half)).read_as(I32X4);
             product(Opcode::UwidenLow).shuffle(product(Opcode::UwidenHigh), |lane| 2 * lane + 1)
         }
+        LaneOp::MulHalves => {
+            let low = |own: Term<'a>| {
+                let words = own.read_as(I32X4);
+                words.shuffle(words, |lane| 2 * lane % 4).unary(Opcode::UwidenLow)
+            };
+            low(a) * low(b)
+        }
         LaneOp::Div if dtype.is_float() => a / b,
         LaneOp::Div => (0..a.ty().lane_count() as usize)
             .fold(a, |result, lane| result.with_lane(lane, quotient(a.lane(lane), b.lane(lane)))),

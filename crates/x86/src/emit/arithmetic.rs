@@ -31,6 +31,7 @@ impl Emitter<'_> {
             LaneOp::ShiftLeft | LaneOp::ShiftRight => self.shift(op, dtype, a, b),
             LaneOp::Div if dtype.is_integer() => self.divide_serially(a, b),
             LaneOp::MulHigh => self.multiply_high(a, b),
+            LaneOp::MulHalves => self.binary(PMULUDQ, self.commuted(a, b)),
             LaneOp::Mul if dtype.is_integer() && self.is_wide(a) && !self.evex => {
                 self.multiply_by_halves(a, b)
             }

@@ -104,7 +104,10 @@ impl Team {
     pub fn streaming(rows: i64, length: i64, sums: i64) -> Self {
         let (length, points) =
             (power_of_two_above(length), POINTS * power_of_two_above(sums).min(4));
-        Self::in_block(true, (length / points).clamp(WARP as i64, 512).min(length), 1, rows)
+        // Very many short lines would make more blocks than the card can start.
+        let fewest =
+            if rows >= MANY_THREADS / 4 { (length / 2).clamp(1, WARP as i64) } else { WARP as i64 };
+        Self::in_block(true, (length / points).clamp(fewest, 512).min(length), 1, rows)
     }
 
     fn in_block(is_along: bool, size: i64, fewest_teams: i64, rows: i64) -> Self {

@@ -18,6 +18,8 @@ use crate::{Recipe, Step};
 const FEWEST_STEPS: i64 = 2048;
 /// Measured on an H100: wider rows are as soon dealt out to warps, which need no atomics.
 const WIDEST_ROW: i64 = 64;
+/// Up to this many elements, the warps that own them would be too few, however wide the rows.
+const FEW_ENTRIES: i64 = 1 << 15;
 /// The bits of an element's largest update in fixed point. The others of 62 are room for the sum.
 const TERM_BITS: i64 = 36;
 const MOST_STEPS: i64 = 1 << (62 - TERM_BITS);
@@ -54,7 +56,8 @@ pub(super) fn recipe(table: &Table, combiner: Combiner, facts: &mut Facts) -> Op
         return Some(own.in_place(operation, facts).into());
     }
     let is_suitable = dtype.working() == F32
-        && guards.at_most(&own.free.count(), &WIDEST_ROW.into())
+        && (guards.at_most(&own.free.count(), &WIDEST_ROW.into())
+            || guards.at_most(&entries, &FEW_ENTRIES.into()))
         && guards.at_most(&FEWEST_STEPS.into(), &scatter.walked.count())
         && guards.at_most(&scatter.walked.count(), &MOST_STEPS.into())
         && guards.at_most(&entries, &(updates * 2 + SPARE_ENTRIES));

@@ -60,9 +60,11 @@ pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> 
             facts.context.guards.at_most(&sizes[..3].iter().product(), &MOST_SPLIT_SUMS.into());
         return if is_small { problem.evenest_parts() } else { 1 };
     }
-    let parts = (facts.gpu.multiprocessors as i64 / problem.tiles([64, 32]).max(1))
+    let rhs = Operand::new(body, form.operands[1], [&form.columns, &form.depth], unit, facts);
+    let smallest = problem.sizes(rhs.granule()).next().expect("some tile suits any operand");
+    let parts = (facts.gpu.multiprocessors as i64 / problem.tiles(smallest).max(1))
         .min(steps / FEWEST_STEPS);
-    if parts > 1 && steps - steps / parts > LAUNCH_STEPS { parts } else { 1 }
+    if parts > 1 && steps - steps / parts >= LAUNCH_STEPS { parts } else { 1 }
 }
 
 pub(super) fn buffer_bytes(size: [i64; 2]) -> i64 {
