@@ -11,7 +11,24 @@ pub(super) const ROWS: &[Row] = &[
     ("grid_sampler_3d", DEFAULT, One(sample)),
     ("grid_sampler_2d_backward", DEFAULT, Many(gradients)),
     ("grid_sampler_3d_backward", DEFAULT, Many(gradients)),
+    (
+        "cudnn_grid_sampler",
+        DEFAULT,
+        One(|call| call.graph.sample_grid(call.tensor(0)?, call.tensor(1)?, CUDNN)),
+    ),
+    (
+        "cudnn_grid_sampler_backward",
+        DEFAULT,
+        Many(|call| {
+            let operands = [call.tensor(0)?, call.tensor(1)?];
+            call.graph.sample_grid_gradients(operands, call.tensor(2)?, CUDNN).map(Vec::from)
+        }),
+    ),
 ];
+
+/// The one way that cuDNN has. On a GPU, PyTorch names its operator for that.
+const CUDNN: GridSampling =
+    GridSampling { filter: Filter::Linear, outside: Outside::Zero, aligns_corners: true };
 
 fn sample(call: &mut Call) -> Result<Value> {
     let how = sampling(call, 2)?;
