@@ -257,5 +257,40 @@ def windows() -> None:
     add("grid sample", "GridSample(a, b)", sample, a=(1, 13, 113, 113), b=(1, 101, 101, 2))
 
 
-for family in (elementwise, reductions, movement, indexing, products, windows):
+def thin_and_wide() -> None:
+    for left, right, types in [
+        ((2, 3000), (3000, 5000), "f32 f16"),
+        ((4096, 4096), (4096, 2), "f16"),
+        ((4096, 4096), (4096, 8), "f32 f16"),
+        ((32, 8, 1024), (32, 1024, 128), "f32"),
+        ((4096, 16, 16), (4096, 16, 16), "f32"),
+    ]:
+        add("product", "MatMul(a, b)", torch.matmul, types, a=left, b=right)
+    add("linear", "Gemm<transB = 1>(a, w)", functional.linear, "bf16", a=(12, 2048), w=(2048, 2048))
+    for queries, memory in [((8, 16, 8, 64), (8, 16, 1024, 64)), ((64, 32, 1, 128), (64, 8, 512, 128))]:
+        attend = partial(functional.scaled_dot_product_attention, enable_gqa=True)
+        add("attention", "Attention(a, b, c)", attend, "f16", a=queries, b=memory, c=memory)
+    for image, weights, types in [
+        ((1, 256, 14, 14), (256, 256, 3, 3), "f16"),
+        ((1, 16, 512, 512), (16, 16, 3, 3), "f32"),
+        ((16, 32, 112, 112), (32, 1, 3, 3), "f16"),
+    ]:
+        groups = image[1] // weights[1]
+        nodes, function = (
+            f"Conv<pads = [1, 1, 1, 1], group = {groups}>(a, w)",
+            partial(functional.conv2d, padding=1, groups=groups),
+        )
+        add("convolution", nodes, function, types, a=image, w=weights)
+    for places, count, width in [(10, 100_000, 128), (100_000, 1_000_000, 32)]:
+        operands = {"a": (places, width), "i": Indices((count, 1), places), "b": (count, width)}
+        add(
+            "scatter",
+            'ScatterND<reduction = "add">(a, i, b)',
+            lambda a, i, b: a.index_add(0, i[:, 0], b),
+            "f32",
+            **operands,
+        )
+
+
+for family in (elementwise, reductions, movement, indexing, products, windows, thin_and_wide):
     family()

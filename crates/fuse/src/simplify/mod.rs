@@ -6,6 +6,7 @@ mod bitonic;
 mod channels;
 mod codes;
 mod dilated;
+mod few_rows;
 mod join;
 mod narrow;
 mod packed;
@@ -159,6 +160,9 @@ fn contraction(
         return Ok(None);
     }
     let mut better = codes::contraction(graph, node, leeway.products)?;
+    if better.is_none() {
+        better = few_rows::contraction(graph, node, leeway.products)?;
+    }
     if better.is_none() {
         better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
     }

@@ -195,13 +195,6 @@ pub(super) fn thin_contraction(
     if !is_thin {
         return Ok(None);
     }
-    if products.stream_few_rows
-        && batch == 0
-        && is_weights(graph, rhs)
-        && let Some(stacked) = row_by_row(graph, node, depth)?
-    {
-        return Ok(Some(stacked));
-    }
     let shape = [&node.shape[..], &depth_shape].concat();
     let depth_axes = rank..rank + depth;
     let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
@@ -225,32 +218,6 @@ pub(super) fn thin_contraction(
         reduce(graph, terms, Combiner::Sum, &Vec::from_iter(depth_axes))
     });
     product.map(Some)
-}
-
-/// A few rows times large weights, as a sum for each row. One kernel then makes them all from one load of the weights.
-fn row_by_row(graph: &mut Graph, node: &Node, depth: usize) -> Result<Option<Value>, Error> {
-    /// With fewer, the loads that this saves take less time than a launch for whatever follows.
-    const FEWEST_WEIGHTS: i64 = 1 << 20;
-    let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
-    let rows_end = graph.rank(lhs) - depth;
-    let rows = count(&node.shape[..rows_end]).as_constant().unwrap_or(0);
-    let fewest = if rows > FEW_ROWS { FEWEST_WEIGHTS } else { 8 * FEWEST_WEIGHTS };
-    if !(2..=FEW_GATHERING_ROWS).contains(&rows)
-        || count(graph.shape(rhs)).as_constant() < Some(fewest)
-    {
-        return Ok(None);
-    }
-    let (lhs, shape) = (graph.flatten(lhs, 0..rows_end)?, graph.shape(rhs).to_vec());
-    let sum = |row: i64| {
-        in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
-            let along = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
-            let row = view(graph, lhs, along.collect(), &shape);
-            let terms = graph.binary(Binary::Mul, row, rhs)?;
-            reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
-        })
-    };
-    let sums = (0..rows).map(sum).collect::<Result<Vec<_>, _>>()?;
-    graph.stack(&sums, 0).and_then(|all| graph.reshape(all, &node.shape)).map(Some)
 }
 
 /// Whether `windows`, whose depth starts at axis `rows_end`, slide along a long line through several channels.

@@ -106,6 +106,19 @@ fn a_convolution_with_its_padding_and_its_epilogue() {
 }
 
 #[test]
+fn a_few_rows_share_one_pass_over_a_large_input() {
+    for (rows, equation) in [(7, "rd,dc->rc"), (3, "rd,cd->rc")] {
+        let model = model(|graph| {
+            let operands = [floats(graph, &[rows, 1031])?, floats(graph, &[1031, 1031])?];
+            Ok(vec![graph.einsum(equation, &operands)?])
+        });
+        assert_kernels(&model, 1);
+        assert!(!plan(&model).contains("product"), "{}", plan(&model));
+        verify(&model);
+    }
+}
+
+#[test]
 fn attention_however_it_is_spelt() {
     let spellings: [fn(&mut Graph, Value) -> Result<Value>; 4] = [
         |graph, scores| graph.softmax(scores, &[1]),

@@ -1,0 +1,53 @@
+//! A few rows times a large matrix, as a sum for each row. One kernel then makes them all from one load of the matrix.
+
+use seamweld_graph::{Binary, Combiner, Coordinate, Error, Graph, Node, Op, Value};
+
+use super::pixels::innermost_axis;
+use super::reductions::{FEW_GATHERING_ROWS, FEW_ROWS, in_f32, is_weights, reduce};
+use super::views::view;
+use crate::Products;
+use crate::facts::count;
+
+/// With fewer elements, what this saves takes less time than a launch for whatever follows.
+const LARGE: i64 = 1 << 20;
+/// Measured on a Zen 5: with lanes along the depth, more rows than this are sooner done in tiles.
+const MOST_ALONG_DEPTH: i64 = 4;
+
+/// The contraction `node` in that form, if it gains.
+pub(super) fn contraction(
+    graph: &mut Graph,
+    node: &Node,
+    products: Products,
+) -> Result<Option<Value>, Error> {
+    let (&Op::Contract { batch: 0, depth }, &[lhs, rhs]) = (&node.op, &node.operands[..]) else {
+        return Ok(None);
+    };
+    let (rows_end, shape) = (graph.rank(lhs) - depth, graph.shape(rhs).to_vec());
+    let [rows, elements] =
+        [&node.shape[..rows_end], &shape].map(|axes| count(axes).as_constant().unwrap_or(0));
+    let is_wide = node.dtype.is_float() && !node.dtype.is_half() && !products.round_to_bf16;
+    let most_rows = match (products.is_processor(), is_weights(graph, rhs)) {
+        _ if elements < LARGE || count(&shape[..depth]).is(1) => 0,
+        // A processor packs weights once, but anything else in every call, which takes longer than these products.
+        (true, false) if is_wide && innermost_axis(graph, rhs) >= Some(depth) => FEW_GATHERING_ROWS,
+        (true, false) if is_wide => MOST_ALONG_DEPTH,
+        // A GPU's cache serves a second row almost as well, and tensor cores take more.
+        (false, true) if rows <= FEW_ROWS && elements >= 8 * LARGE => FEW_ROWS,
+        (false, true) if rows > FEW_ROWS && is_wide => FEW_GATHERING_ROWS,
+        _ => 0,
+    };
+    if !(2..=most_rows).contains(&rows) {
+        return Ok(None);
+    }
+    let lhs = graph.flatten(lhs, 0..rows_end)?;
+    let sum = |row: i64| {
+        in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
+            let along = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
+            let row = view(graph, lhs, along.collect(), &shape);
+            let terms = graph.binary(Binary::Mul, row, rhs)?;
+            reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
+        })
+    };
+    let sums = (0..rows).map(sum).collect::<Result<Vec<_>, _>>()?;
+    graph.stack(&sums, 0).and_then(|all| graph.reshape(all, &node.shape)).map(Some)
+}
