@@ -3,7 +3,7 @@
 use seamweld_graph::{Binary, Combiner, Coordinate, Error, Graph, Node, Op, Value};
 
 use super::pixels::innermost_axis;
-use super::reductions::{FEW_GATHERING_ROWS, FEW_ROWS, in_f32, is_weights, reduce};
+use super::reductions::{FEW_GATHERING_ROWS, FEW_ROWS, in_chunks, in_f32, is_weights, reduce};
 use super::views::view;
 use crate::Products;
 use crate::facts::count;
@@ -12,6 +12,8 @@ use crate::facts::count;
 const LARGE: i64 = 1 << 20;
 /// Measured on a Zen 5: with lanes along the depth, more rows than this are sooner done in tiles.
 const MOST_ALONG_DEPTH: i64 = 4;
+/// A processor's strips of columns go down this many lines, so that the next strip finds their pages and prefetches.
+const BAND: i64 = 64;
 
 /// The contraction `node` in that form, if it gains.
 pub(super) fn contraction(
@@ -26,10 +28,11 @@ pub(super) fn contraction(
     let [rows, elements] =
         [&node.shape[..rows_end], &shape].map(|axes| count(axes).as_constant().unwrap_or(0));
     let is_wide = node.dtype.is_float() && !node.dtype.is_half() && !products.round_to_bf16;
+    let is_along_columns = innermost_axis(graph, rhs) >= Some(depth);
     let most_rows = match (products.is_processor(), is_weights(graph, rhs)) {
         _ if elements < LARGE || count(&shape[..depth]).is(1) => 0,
         // A processor packs weights once, but anything else in every call, which takes longer than these products.
-        (true, false) if is_wide && innermost_axis(graph, rhs) >= Some(depth) => FEW_GATHERING_ROWS,
+        (true, false) if is_wide && is_along_columns => FEW_GATHERING_ROWS,
         (true, false) if is_wide => MOST_ALONG_DEPTH,
         // A GPU's cache serves a second row almost as well, and tensor cores take more.
         (false, true) if rows <= FEW_ROWS && elements >= 8 * LARGE => FEW_ROWS,
@@ -39,15 +42,24 @@ pub(super) fn contraction(
     if !(2..=most_rows).contains(&rows) {
         return Ok(None);
     }
+    let is_in_bands = products.is_processor() && is_along_columns && depth == 1;
     let lhs = graph.flatten(lhs, 0..rows_end)?;
     let sum = |row: i64| {
         in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
             let along = [Coordinate::at(row)].into_iter().chain((0..depth).map(Coordinate::axis));
             let row = view(graph, lhs, along.collect(), &shape);
             let terms = graph.binary(Binary::Mul, row, rhs)?;
+            if is_in_bands {
+                let bands = in_chunks(graph, terms, 0, BAND, Combiner::Sum)?;
+                return reduce(graph, bands, Combiner::Sum, &[1]);
+            }
             reduce(graph, terms, Combiner::Sum, &Vec::from_iter(0..depth))
         })
     };
     let sums = (0..rows).map(sum).collect::<Result<Vec<_>, _>>()?;
-    graph.stack(&sums, 0).and_then(|all| graph.reshape(all, &node.shape)).map(Some)
+    let mut all = graph.stack(&sums, 0)?;
+    if is_in_bands {
+        all = reduce(graph, all, Combiner::Sum, &[1])?;
+    }
+    graph.reshape(all, &node.shape).map(Some)
 }

@@ -105,7 +105,7 @@ fn chunk_length(extent: &Size, most: i64) -> i64 {
 }
 
 /// `source` with `axis` cut into chunks of at most `most` elements, which become a new axis after it.
-fn in_chunks(
+pub(super) fn in_chunks(
     graph: &mut Graph,
     source: Value,
     axis: usize,
