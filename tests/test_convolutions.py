@@ -121,8 +121,7 @@ def test_the_gradient_of_an_image_equals_eager(name, layout):
     layer, x = IMAGE_LAYERS[name], torch.randn(2, 19, 9, 8).contiguous(memory_format=layout).requires_grad_()
     weights = torch.randn_like(layer(x))
     ours, theirs = (torch.autograd.grad(own(x), x, weights)[0] for own in (compiled(layer), layer))
-    # Tracing makes the gradient of a resize contiguous, as the manual says.
-    assert_same(ours, theirs.contiguous() if name == "bilinear" else theirs)
+    assert_same(ours, theirs)
 
 
 def test_a_max_pool_saves_only_short_positions():

@@ -163,9 +163,10 @@ def test_a_coordinate_far_beyond_the_border_samples_the_border():
     check(lambda x, at: F.grid_sample(x, at, "bilinear", "border", False), lambda: [torch.randn(1, 2, 3, 3), grid])
 
 
-def test_a_resized_image_with_its_channels_last_gets_such_a_gradient():
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_the_gradient_of_a_resized_image_has_the_eager_strides(mode):
     def resize(x):
-        return F.interpolate(x, scale_factor=0.6, mode="bilinear")
+        return F.interpolate(x, scale_factor=0.6, mode=mode)
 
     x = torch.randn(2, 9, 11, 7).to(memory_format=torch.channels_last).requires_grad_()
     ours, theirs = (torch.autograd.grad(own(x).square().sum(), x) for own in (compiled(resize), resize))

@@ -227,9 +227,16 @@ def spell_out_attention(module: GraphModule) -> None:
 
 
 def keep_resized_gradients_channels_last(module: GraphModule) -> None:
-    """Tracing turns a resize into indexing, whose gradient is contiguous. That of eager mode follows the image."""
+    """Tracing turns a resize into indexing, whose gradient is contiguous. In these modes eager's follows the image."""
     nodes = module.graph.find_nodes(op="call_function", target=functional.interpolate)
-    for node in (own for own in nodes if own.args):
+    for node in nodes:
+        mode = node.args[3] if len(node.args) > 3 else node.kwargs.get("mode", "nearest")
+        if (
+            not node.args
+            or mode not in ("nearest", "nearest-exact", "bilinear", "trilinear")
+            or node.kwargs.get("antialias")
+        ):
+            continue
         image = node.args[0].meta.get("example_value")
         if image is not None and image.requires_grad and suggest_memory_format(image) != torch.contiguous_format:
             with module.graph.inserting_before(node):

@@ -121,6 +121,9 @@ impl Work<'_> {
             } else {
                 (8 / space.width).clamp(2, 4)
             };
+        // Results have the same bits either way, so the hint needs no guard.
+        let is_many = facts.context.guards.hint(&count) >= MANY_THREADS * each;
+        let block = if is_many && each * space.width < MOST_LANES { 4 * THREADS } else { THREADS };
         let buffers = slots_read(self.body, &self.terms).len() + self.body.stores.len();
         let each = facts
             .context
@@ -130,9 +133,6 @@ impl Work<'_> {
             .as_constant()
             .unwrap_or(each)
             .min(16);
-        // Results have the same bits either way, so the hint needs no guard.
-        let is_many = facts.context.guards.hint(&count) >= MANY_THREADS * each;
-        let block = if is_many && each * space.width < MOST_LANES { 4 * THREADS } else { THREADS };
         let threads = Threads { count: block, lanes: space.width, residents: 1 };
         let mut tile = facts.start(self.body, &self.terms, threads, &[axes::count(&space.axes)]);
         let (outputs, first) = (tile.outputs(), first_point(&mut tile, block * each));
