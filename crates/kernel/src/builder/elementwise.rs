@@ -32,6 +32,11 @@ impl Builder {
         })
     }
 
+    /// [`Unary::Log`] of positive, normal, finite numbers, in two thirds of the instructions.
+    pub fn log_of_normal(&mut self, dtype: DType, vector: Vector) -> Vector {
+        self.formula(dtype, vector, math::log_of_normal)
+    }
+
     /// `op` of each pair of lanes. An accumulator is best passed as `a`.
     pub fn binary(&mut self, op: Binary, dtype: DType, a: Vector, b: Vector) -> Vector {
         self.formula(dtype, a, |a| {

@@ -42,6 +42,12 @@ pub(crate) fn log(x: Term<'_>) -> Term<'_> {
     log_plus(x, x.like(0))
 }
 
+/// [`log`] of a positive, normal, finite number.
+pub(crate) fn log_of_normal(x: Term<'_>) -> Term<'_> {
+    let (field, f) = split(x);
+    compose(field - exponent_bias(x), f, x.like(0))
+}
+
 /// Within 2 ULP.
 pub(crate) fn log_1p(x: Term<'_>) -> Term<'_> {
     let sum = x + 1.0;
@@ -85,12 +91,17 @@ fn simple_power(x: Term<'_>, exponent: f64) -> Option<Term<'_>> {
 /// `log(x) + small`.
 fn log_plus<'a>(x: Term<'a>, small: Term<'a>) -> Term<'a> {
     let (e, f) = decompose(x);
+    special_logs(x, compose(e, f, small))
+}
+
+/// `e ln(2) + log(1 + f) + small`.
+fn compose<'a>(e: Term<'a>, f: Term<'a>, small: Term<'a>) -> Term<'a> {
     let s = f / (f + 2.0);
     let square = s * s;
     // Since 2 s = f - s f, the leading term can be the exact f.
-    let correction = f.sub_product(square, polynomial(square, FROM_CUBE.of(x)));
-    let low = e.mul_add(LN_2.of(x)[1], small).sub_product(s, correction);
-    special_logs(x, e.mul_add(LN_2.of(x)[0], f + low))
+    let correction = f.sub_product(square, polynomial(square, FROM_CUBE.of(f)));
+    let low = e.mul_add(LN_2.of(f)[1], small).sub_product(s, correction);
+    e.mul_add(LN_2.of(f)[0], f + low)
 }
 
 /// `log(x)` as a sum of two floats. `pow` multiplies its error by up to 745.
@@ -126,15 +137,23 @@ fn ordered_sum<'a>(large: Term<'a>, small: Term<'a>) -> (Term<'a>, Term<'a>) {
 
 /// `e` and `f` for a positive, finite `x`.
 fn decompose(x: Term<'_>) -> (Term<'_>, Term<'_>) {
-    let bits = fraction_bits(x);
     let (normal, was_denormal) = normalise(x);
+    let ((field, f), bias) = (split(normal), exponent_bias(x));
+    (field - was_denormal.select(x.like(bias + fraction_bits(x) as f64), bias), f)
+}
+
+/// `e` plus its [bias](exponent_bias), and `f`, for a positive, normal `x`.
+fn split(x: Term<'_>) -> (Term<'_>, Term<'_>) {
+    let bits = fraction_bits(x);
     let lowest = x.like(FRAC_1_SQRT_2).unsigned();
-    let shifted = normal.unsigned() + (x.like(1.0).unsigned() - lowest);
+    let shifted = x.unsigned() + (x.like(1.0).unsigned() - lowest);
     let f = ((shifted & ((1 << bits) - 1)) + lowest).float() - 1.0;
     // In the low bits of a float whose last place is 1, the exponent field needs no conversion.
-    let field = (shifted >> bits).float() | power_of_two(bits);
-    let bias = power_of_two(bits) + x.by_width(127.0, 1023.0);
-    (field - was_denormal.select(x.like(bias + bits as f64), bias), f)
+    ((shifted >> bits).float() | power_of_two(bits), f)
+}
+
+fn exponent_bias(x: Term) -> f64 {
+    power_of_two(fraction_bits(x)) + x.by_width(127.0, 1023.0)
 }
 
 fn special_logs<'a>(x: Term<'a>, log: Term<'a>) -> Term<'a> {

@@ -20,7 +20,7 @@ mod saturating;
 mod trigonometric;
 
 pub(crate) use exponential::{exp, exp_m1};
-pub(crate) use logarithm::{log, log_1p, pow};
+pub(crate) use logarithm::{log, log_1p, log_of_normal, pow};
 pub(crate) use remainder::remainder;
 pub(crate) use saturating::{erf, sigmoid, tanh};
 pub(crate) use trigonometric::{atan, cos, sin};
