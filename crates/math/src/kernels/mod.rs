@@ -20,6 +20,8 @@ mod factor;
 pub mod indefinite;
 mod int;
 mod lanes;
+#[cfg(feature = "rng")]
+mod normal;
 #[cfg(feature = "lapack")]
 pub mod panel;
 pub mod recurrence;

@@ -4,106 +4,160 @@ use std::f64::consts::TAU;
 
 use seamweld_kernel::{DType, Unary};
 
-use super::distribution::{box_muller, log, polynomial};
+use super::normal::{at_least, box_muller, log, polynomial};
 use super::stream::philox;
 use super::{Beside, Int, Lanes, fold, provided};
-use crate::Element;
 
-/// The chance that so many candidates are all rejected is below 1e-24.
-const ATTEMPTS: usize = 40;
+/// The cube of this is the number of attempts. The chance that so many are all rejected is below 1e-30.
+const LEVELS: usize = 4;
+/// The fewest with which Philox's authors found it to pass BigCrush, even on counters that only count.
+const ROUNDS: i64 = 7;
 
-/// The stream of candidates of one value.
+/// A value, which is accepted if its margin is positive.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub value: Lanes,
+    pub margin: Lanes,
+}
+
+/// The stream of candidates that two outputs choose.
 pub struct Private {
-    pub key: [Lanes; 2],
+    pub outputs: [Lanes; 2],
     pub purpose: usize,
-    /// Whether the first candidate is made before the loop.
+    /// That of its uniform numbers.
+    pub dtype: DType,
+    /// Whether the first attempt is made before the loop.
     pub is_first_apart: bool,
 }
 
 impl Private {
-    /// `propose` takes four uniform numbers, and gives a candidate and its verdict.
-    pub fn candidate(
-        &self,
-        attempt: Int,
-        propose: impl Fn([Lanes; 4]) -> (Lanes, Lanes),
-    ) -> (Lanes, Lanes) {
-        let counter = [attempt, self.purpose.into(), 0.into(), 0.into()];
-        let words = philox(counter.map(|int| Lanes::splat(DType::U32, int)), self.key);
-        propose(
-            words.map(|word| (word.signed().cast(DType::F64) + 0.5).mul_add(0.5_f64.powi(32), 0.5)),
-        )
+    /// Four positive numbers. An `f32` may round to one.
+    pub fn uniforms(&self, attempt: Int) -> [Lanes; 4] {
+        let ([first, second], word) =
+            (self.outputs, |int| Lanes::splat(self.outputs[0].dtype, int));
+        let counter = [first, word(attempt), second, word(self.purpose.into())];
+        let step = 0.5_f64.powi(32);
+        philox(ROUNDS, &[counter], [word(0.into()); 2])[0].map(|word| match self.dtype {
+            DType::F32 => (word >> 1).signed().cast(DType::F32).mul_add(2.0 * step, step),
+            _ => word.signed().cast(DType::F64).mul_add(step, 0.5 + 0.5 * step),
+        })
     }
 
-    /// The first candidate that is accepted.
-    pub fn first_accepted(&self, propose: impl Fn([Lanes; 4]) -> (Lanes, Lanes)) -> Lanes {
-        let zero = Lanes::zero(Element::F64);
-        let attempt = |attempt: Int, state: &[Lanes], is_open: Lanes| {
-            let (candidate, is_good) = self.candidate(attempt, &propose);
-            vec![
-                (is_open & is_good).select(candidate, state[0]),
-                is_good.select(1.0.beside(zero), state[1]),
-            ]
+    /// In each of the places that `propose` fills, the first candidate that is accepted.
+    pub fn first_accepted<const N: usize>(
+        &self,
+        propose: &impl Fn([Lanes; 4]) -> [Candidate; N],
+    ) -> [Candidate; N] {
+        let attempt = |number: Int| {
+            let candidates = propose(self.uniforms(number));
+            [candidates.map(|own| own.margin), candidates.map(|own| own.value)].concat()
         };
-        let rest = |first: usize, state: &[Lanes]| {
-            fold((first, ATTEMPTS), 1, state, |number, state| {
-                let is_open = state[1].equal(0.0);
-                provided(is_open.any(), &state, || attempt(number, &state, is_open))
+        let is_done = |state: &[Lanes], at: usize| state[at % N].greater(0.0);
+        let while_open = |state: &[Lanes], body: &dyn Fn() -> Vec<Lanes>| {
+            let are_done = (1..N).fold(is_done(state, 0), |all, at| all & is_done(state, at));
+            provided((!are_done).any(), state, body)
+        };
+        let retry = |number: Int, state: Vec<Lanes>| {
+            while_open(&state, &|| {
+                let kept = |(at, new)| is_done(&state, at).select(state[at], new);
+                attempt(number).into_iter().enumerate().map(kept).collect()
             })
         };
-        if !self.is_first_apart {
-            return rest(0, &[zero, zero])[0];
-        }
-        let state = attempt(0.into(), &[zero, zero], zero.equal(0.0));
-        provided(state[1].equal(0.0).any(), &state, || rest(1, &state))[0]
+        let start = match self.is_first_apart {
+            true => attempt(0.into()),
+            false => vec![Lanes::splat(self.dtype, 0.into()); 2 * N],
+        };
+        // No loop can be left early, so the attempts come in ever longer runs.
+        let first_of = |level: Int| level * level * level + usize::from(self.is_first_apart);
+        let found = while_open(&start, &|| {
+            fold((0, LEVELS), 1, &start, |level, state| {
+                while_open(&state, &|| {
+                    fold((first_of(level), first_of(level + 1)), 1, &state, retry)
+                })
+            })
+        });
+        std::array::from_fn(|at| Candidate { margin: found[at], value: found[N + at] })
+    }
+}
+
+/// Proposes an integer below `count`. Each gets `1 / scale` words, and the words that are left over are rejected.
+pub fn integer(count: Lanes, scale: Lanes) -> impl Fn([Lanes; 4]) -> [Candidate; 1] {
+    move |uniforms| {
+        let candidates = uniforms.map(|u| (u * 2_f64.powi(32) * scale).unary(Unary::Floor));
+        let first = |earlier: Lanes, later| earlier.less(count).select(earlier, later);
+        let value = candidates.into_iter().reduce(first).expect("there are four");
+        [Candidate { value, margin: count - value }]
+    }
+}
+
+/// Marsaglia and Tsang's method (2000): `d (1 + s)³` for a normal `s`, where `d` is the shape less a third.
+///
+/// A shape below one is raised by one, and made up for by `exp(-e / shape)` for an exponential `e`. The margin is such
+/// a number: it is what an exponential one has left over a threshold, and so has no memory of the candidate.
+#[derive(Clone, Copy)]
+pub struct Gamma {
+    scale: Lanes,
+    deviation: Lanes,
+    /// `3d`.
+    weight: Lanes,
+}
+
+impl Gamma {
+    pub fn new(shape: Lanes) -> Self {
+        let d = shape.less(1.0).select(shape + 1.0, shape) - 1.0 / 3.0;
+        // One candidate in `36d` is rejected. Where that is less than rounding would reject, none is.
+        let weight = d.less(1e11).select(d * 3.0, 0.0);
+        Self { scale: d, deviation: (d.sqrt() * 3.0).recip(), weight }
     }
 
-    /// An integer below `count`. Each gets `1 / scale` words, and the words that are left over are rejected.
-    pub fn integer(&self, count: Lanes, scale: Lanes) -> Lanes {
-        self.first_accepted(|uniforms| {
-            let candidates = uniforms.map(|u| (u * 2_f64.powi(32) * scale).unary(Unary::Floor));
-            let first = |earlier: Lanes, later| earlier.less(count).select(earlier, later);
-            let candidate = candidates.into_iter().reduce(first).expect("there are four");
-            (candidate, candidate.less(count))
+    pub fn halved(self) -> Self {
+        Self { scale: self.scale * 0.5, ..self }
+    }
+
+    /// The factor of `-e`. Those of tiny shapes shrink together, by the `least` of them, to stay finite.
+    pub fn power(shape: Lanes, least: Lanes) -> Lanes {
+        let one = 1.0.beside(shape);
+        let numerator = if shape.dtype == DType::F32 { one } else { one.min(least * 1e300) };
+        shape.less(1.0).select(numerator / shape, 0.0)
+    }
+
+    pub fn propose(self, [radius, angle, tests @ ..]: [Lanes; 4]) -> [Candidate; 2] {
+        let normals = box_muller(radius, angle);
+        [0, 1].map(|at| {
+            // A root that is not positive becomes one that no test passes.
+            let root = at_least(normals[at].mul_add(self.deviation, 1.0), 1e-30);
+            let step = root - 1.0;
+            let remainder = log(root).sub_product(polynomial(step, &[1.0, -0.5, 1.0 / 3.0]), step);
+            let margin = (remainder * self.weight) - log(tests[at]);
+            Candidate { value: root * root * (root * self.scale), margin }
         })
     }
 }
 
-/// Proposes the logarithm of a gamma variate, by Marsaglia and Tsang's method. A shape below one is raised by one, and
-/// made up for by a power of a uniform number.
-pub fn log_gamma(shape: Lanes) -> impl Fn([Lanes; 4]) -> (Lanes, Lanes) {
-    let is_small = shape.less(1.0);
-    let (d, power) = (
-        is_small.select(shape + 1.0, shape) - 1.0 / 3.0,
-        is_small.select(shape.recip().min(1e300), 0.0),
-    );
-    move |[first, second, test, boost]| {
-        let normal = box_muller(first, second)[0];
-        let step = normal * (d * 9.0).sqrt().recip();
-        let (log_cube, excess) =
-            (step.unary(Unary::Log1p) * 3.0, step * (step * (step + 3.0) + 3.0));
-        let bound = (log_cube - excess).mul_add(d, normal * normal * 0.5);
-        (log(boost).mul_add(power, log_cube + log(d)), step.greater(-1.0) & log(test).less(bound))
-    }
-}
-
 /// Hörmann's transformed rejection (1993), for a mean of ten or more.
-pub fn poisson(mean: Lanes) -> impl Fn([Lanes; 4]) -> (Lanes, Lanes) {
+pub fn poisson(mean: Lanes) -> impl Fn([Lanes; 4]) -> [Candidate; 2] {
     let b = mean.sqrt().mul_add(2.53, 0.931);
     let (a, hat) = (b.mul_add(0.02483, -0.059), (b - 3.4).recip().mul_add(1.1328, 1.1239));
-    move |[u, v, ..]| {
-        let (centred, edge) = (u - 0.5, -(u - 0.5).abs() + 0.5);
-        let count = (a * 2.0 / edge + b).mul_add(centred, mean + 0.43).unary(Unary::Floor);
-        let density = count.mul_add(log(mean), -mean) - log_factorial(count);
-        (count, count.greater(-0.5) & log(v * hat / (a / (edge * edge) + b)).less(density))
-    }
+    let propose = move |u: Lanes, v: Lanes| {
+        let centred = u - 0.5;
+        let steepness = (0.5.beside(u) - centred.abs()).recip();
+        let count = steepness.mul_add(a * 2.0, b).mul_add(centred, mean + 0.43).unary(Unary::Floor);
+        let slope = (steepness * steepness).mul_add(a, b);
+        let (stirling, steps) = log_factorial(count);
+        let density = count.mul_add(log(mean), -mean) - stirling;
+        let margin = density + log(slope * steps / (v * hat));
+        Candidate { value: count, margin: count.greater(-0.5).select(margin, 0.0) }
+    };
+    move |uniforms| [0, 2].map(|at| propose(uniforms[at], uniforms[at + 1]))
 }
 
-/// Stirling's series, eight steps further on, where three terms are enough.
-fn log_factorial(count: Lanes) -> Lanes {
-    let (x, steps) = (
-        count + 9.0,
-        (2..=8).fold(count + 1.0, |product, step| product * (count + f64::from(step))),
-    );
-    let series = polynomial((x * x).recip(), &[1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0]) / x;
-    (x - 0.5).mul_add(log(x), series - x) + 0.5 * TAU.ln() - log(steps)
+/// The logarithm of the factorial of `count + 8`, for which three terms of Stirling's series are enough; and the
+/// product of its last eight factors.
+fn log_factorial(count: Lanes) -> (Lanes, Lanes) {
+    let x = count + 9.0;
+    let (inverse, shared) = (x.recip(), count * x);
+    // Factors from opposite ends differ only in a constant.
+    let [a, b, c, d] = [8.0, 14.0, 18.0, 20.0].map(|constant| shared + constant);
+    let series = polynomial(inverse * inverse, &[1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0]);
+    ((x - 0.5).mul_add(log(x), series.mul_add(inverse, 0.5 * TAU.ln()) - x), a * b * (c * d))
 }

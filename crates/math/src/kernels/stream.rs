@@ -1,9 +1,9 @@
 //! Random streams, on any device. Each lane makes a block of four consecutive outputs at a time, so every output's
 //! value depends on its position alone.
 
-use seamweld_kernel::{Builder, DType, Kernel, Target, Vector};
+use seamweld_kernel::{Builder, DType, Kernel, Target};
 
-use super::distribution::Law;
+use super::distribution::{Law, Outputs};
 use super::{Int, Lanes, Place, Recipe, arguments, buffer, build, fold, lanes, when, write};
 use crate::Element;
 use crate::random::{Algorithm, Modulus};
@@ -14,6 +14,8 @@ pub struct Stream {
     pub algorithm: Algorithm,
     pub law: Law,
     pub element: Element,
+    /// The type that the law computes in.
+    pub working: Element,
     /// Whether Philox's outputs start at word 1 of a block, so that pairs straddle blocks.
     pub is_odd: bool,
 }
@@ -36,9 +38,23 @@ pub struct Share {
 impl Stream {
     /// The lanes of its kernel on a CPU.
     pub fn lanes(self, target: Target) -> usize {
-        let is_wide =
-            self.algorithm != Algorithm::Philox4x32x10 || self.law.dtype(self.element).bytes() == 8;
-        target.vector_bytes / if is_wide { 8 } else { 4 }
+        target.vector_bytes / if self.is_wide() { 8 } else { 4 }
+    }
+
+    fn is_wide(self) -> bool {
+        self.algorithm != Algorithm::Philox4x32x10 || self.working.bytes() == 8
+    }
+
+    /// The type of its parameters. A uniform value is scaled in the type that its generator prescribes.
+    pub fn parameter_type(self) -> Element {
+        let is_scaled = matches!(self.law, Law::Uniform | Law::ClampedUniform);
+        let is_narrow = self.working.bytes() == 4 && !(is_scaled && self.algorithm.scales_in_f64());
+        if is_narrow { Element::F32 } else { Element::F64 }
+    }
+
+    /// The type that Philox's rounds take. Where a CPU's lanes are wide anyway, wide words halve the instructions.
+    pub(super) fn word_type(self, share: &Share) -> DType {
+        if share.is_alone && self.is_wide() { DType::U64 } else { DType::U32 }
     }
 
     /// Fills `out`, which is where the first output that is not stored would be.
@@ -47,13 +63,13 @@ impl Stream {
         let lane = Lanes::indices(DType::U32);
         let own =
             (lane & 3) * share.spread as i64 + (lane >> 2) + Lanes::splat(DType::U32, share.first);
-        let source = Source::new(self, own, share.stride);
-        let dtype = self.law.parameter_type(self.algorithm, self.element).dtype();
+        let source = Source::new(self, own, &share);
+        let dtype = self.parameter_type().dtype();
         let parameters = arguments().map(|bits| Lanes::splat(dtype, bits));
         let rounds = ((end + 3) / 4 - share.first + share.stride - 1) / share.stride;
         let store = |passed: Int, words: [Lanes; 5]| {
-            let values =
-                in_order(self.law.shape(self.algorithm, self.element, words, &parameters, &share));
+            let values = Outputs { stream: self, share: &share, words }.values(parameters);
+            let values = if source.is_in_order { values } else { in_order(values) };
             let at = |vector: usize| (share.first + passed + vector * share.spread) * 4;
             let is_whole = (skipped - 1).less(at(0)) & (at(3) + lanes() - 1).less(end);
             when(is_whole, || {
@@ -106,22 +122,25 @@ fn in_order([a, b, c, d]: [Lanes; 4]) -> [Lanes; 4] {
     let mix = |x: Lanes, y: Lanes, picks: [usize; 4]| {
         x.shuffle(y, |lane| lane / 4 * 4 + picks[lane % 4] % 4 + picks[lane % 4] / 4 * width)
     };
-    let [[ab, cd], [high_ab, high_cd]] =
-        [[0, 4, 1, 5], [2, 6, 3, 7]].map(|picks| [mix(a, b, picks), mix(c, d, picks)]);
-    let (first, second) = ([0, 1, 4, 5], [2, 3, 6, 7]);
-    [
-        mix(ab, cd, first),
-        mix(ab, cd, second),
-        mix(high_ab, high_cd, first),
-        mix(high_ab, high_cd, second),
-    ]
+    let (low, high) = ([0, 1, 4, 5], [2, 3, 6, 7]);
+    // The first step stays within 16 bytes, where a CPU has one instruction for it.
+    let is_wide = a.dtype.bytes() == 8;
+    let picks = if is_wide { [[0, 4, 2, 6], [1, 5, 3, 7]] } else { [[0, 4, 1, 5], [2, 6, 3, 7]] };
+    let [[first, second], [third, fourth]] = picks.map(|picks| {
+        let (ab, cd) = (mix(a, b, picks), mix(c, d, picks));
+        [mix(ab, cd, low), mix(ab, cd, high)]
+    });
+    if is_wide { [first, third, second, fourth] } else { [first, second, third, fourth] }
 }
 
-pub fn philox(counter: [Lanes; 4], key: [Lanes; 2]) -> [Lanes; 4] {
-    let words = build(|builder| {
-        builder.philox(counter.map(|word| word.vector), key.map(|word| word.vector))
-    });
-    words.map(|word| Lanes::of(word, DType::U32))
+/// The `U32` words of each counter's block. The rounds are done in the type of the key.
+pub fn philox(rounds: i64, counters: &[[Lanes; 4]], key: [Lanes; 2]) -> Vec<[Lanes; 4]> {
+    let dtype = key[0].dtype;
+    let mut blocks: Vec<_> =
+        counters.iter().map(|counter| counter.map(|word| word.cast(dtype).vector)).collect();
+    build(|builder| builder.philox_each(dtype, rounds, &mut blocks, key.map(|word| word.vector)));
+    let narrowed = |word| Lanes::of(word, dtype).cast(DType::U32);
+    blocks.into_iter().map(|block| block.map(narrowed)).collect()
 }
 
 /// A generator in a kernel.
@@ -129,6 +148,9 @@ struct Source {
     recipe: Stream,
     /// What a linear generator carries from round to round.
     start: Vec<Lanes>,
+    /// Whether that is all four vectors of outputs, already in the order of memory. Then no product waits for another,
+    /// and nothing is turned. That is for a multiplicative generator, and values that ignore their neighbours.
+    is_in_order: bool,
     /// For Philox: the key, the counter, its high words after a carry, and each lane's block. Otherwise the
     /// matrices of one step and of one round.
     constants: Vec<Lanes>,
@@ -140,12 +162,14 @@ fn words(count: usize, dtype: DType) -> Vec<Lanes> {
 
 impl Source {
     /// A linear generator's arguments are its state, and the matrices of a step, a block and a round.
-    fn new(recipe: Stream, own: Lanes, stride: Int) -> Self {
+    fn new(recipe: Stream, own: Lanes, share: &Share) -> Self {
         let Some((moduli, order)) = recipe.algorithm.recurrence() else {
             return Self {
                 recipe,
                 start: Vec::new(),
-                constants: [words(9, DType::U32), vec![own]].concat(),
+                is_in_order: false,
+                constants: [words(2, recipe.word_type(share)), words(7, DType::U32), vec![own]]
+                    .concat(),
             };
         };
         let (size, own) = (moduli.len() * order, own.cast(DType::U64));
@@ -154,8 +178,8 @@ impl Source {
         // The next output comes from the newest element. Once that is the oldest, a state holds several outputs.
         let state = (1..order).fold(state, |state, _| stepped(moduli, order, &step, &state));
         // Each lane goes to its block by squaring. None is beyond one round.
-        let bits =
-            (0..32).fold(Int::from(0), |bits, bit| bits + Int::from(1_usize << bit).less(stride));
+        let bits = (0..32)
+            .fold(Int::from(0), |bits, bit| bits + Int::from(1_usize << bit).less(share.stride));
         let reached = fold((0, bits), 1, &[state, block].concat(), |bit, carried| {
             let ((state, power), is_clear) =
                 (carried.split_at(size), ((own >> Lanes::splat(DType::U64, bit)) & 1).equal(0));
@@ -165,7 +189,13 @@ impl Source {
                 .map(|(&old, new)| is_clear.select(old, new));
             moved.chain(apply(moduli, order, power, power)).collect()
         });
-        Self { recipe, start: reached[..size].to_vec(), constants: [step, round].concat() }
+        let mut start = reached[..size].to_vec();
+        let is_in_order = share.is_alone && size == 1 && !recipe.law.takes_neighbours();
+        if is_in_order {
+            (0..3).for_each(|at| start.extend(apply(moduli, order, &step, &start[at..])));
+            start = in_order([0, 1, 2, 3].map(|at| start[at])).into();
+        }
+        Self { recipe, start, is_in_order, constants: [step, round].concat() }
     }
 
     /// The outputs of each lane's blocks that are `passed` after its first; and the state for the next round. A fifth
@@ -177,12 +207,15 @@ impl Source {
         let ((step, round), mut now) =
             (self.constants.split_at(self.constants.len() / 2), state.to_vec());
         let outputs = std::array::from_fn(|number| {
+            if self.is_in_order {
+                return state[number % 4];
+            }
             if number >= order {
                 now = stepped(moduli, order, step, &now);
             }
             let at = number.min(order - 1);
             match moduli {
-                [first, _] => reduce_once(*first, now[at] + first.value() as i64 - now[order + at]),
+                [first, _] => residue(*first, now[at] - now[order + at]),
                 _ => now[at],
             }
         });
@@ -198,18 +231,16 @@ impl Source {
                 [0, 1, 2].map(|word| counter.less(low).select(high[3 + word], high[word]));
             [counter, c1, c2, c3]
         };
-        let mut blocks: Vec<_> =
-            passed.iter().map(|&passed| counter(passed).map(|word| word.vector)).collect();
-        build(|builder| builder.philox_each(&mut blocks, [k0.vector, k1.vector]));
-        let outputs = |(block, &passed): ([Vector; 4], &Int)| {
-            let [a, b, c, d] = block.map(|word| Lanes::of(word, DType::U32));
+        let blocks = |counters: &[_]| philox(Builder::PHILOX_ROUNDS, counters, [k0, k1]);
+        let outputs = |([a, b, c, d], &passed): ([Lanes; 4], &Int)| {
             if self.recipe.is_odd {
-                [b, c, d, philox(counter(passed + 1), [k0, k1])[0], b]
+                [b, c, d, blocks(&[counter(passed + 1)])[0][0], b]
             } else {
                 [a, b, c, d, a]
             }
         };
-        blocks.into_iter().zip(passed).map(outputs).collect()
+        let counters: Vec<_> = passed.iter().map(|&passed| counter(passed)).collect();
+        blocks(&counters).into_iter().zip(passed).map(outputs).collect()
     }
 }
 
@@ -234,12 +265,12 @@ fn apply(moduli: &[Modulus], order: usize, matrices: &[Lanes], columns: &[Lanes]
         let term =
             |step: usize| fold(matrix[step * order + row].mul_halves(columns[column + step]));
         let sum = (1..order).fold(term(0), |sum, step| sum + term(step));
-        reduce_once(modulus, if order == 1 { sum } else { fold(sum) })
+        residue(modulus, if order == 1 { sum } else { fold(sum) } - modulus.value() as i64)
     };
     (0..columns.len()).map(element).collect()
 }
 
-/// For numbers below twice the modulus.
-fn reduce_once(modulus: Modulus, x: Lanes) -> Lanes {
-    x.signed().less(modulus.value() as i64).select(x, x - modulus.value() as i64)
+/// The residue of a number that is less than a modulus away from zero. The high half of a negative one is all ones.
+fn residue(modulus: Modulus, x: Lanes) -> Lanes {
+    x + ((x >> 32) & modulus.value() as i64)
 }

@@ -148,7 +148,7 @@ impl Distribution {
                 (Law::Exponential, [finite(shift, "shift")?, positive(scale, "scale")?, 0.0, 0.0])
             }
             Gamma { shape, shift, scale } => (
-                Law::Gamma,
+                if shape < 1.0 { Law::SmallGamma } else { Law::Gamma },
                 [
                     finite(shift, "shift")?,
                     positive(scale, "scale")?,
@@ -157,7 +157,7 @@ impl Distribution {
                 ],
             ),
             Beta { p, q, shift, scale } => (
-                Law::Beta,
+                if p.min(q) < 1.0 { Law::SmallBeta } else { Law::Beta },
                 [
                     finite(shift, "shift")?,
                     positive(scale, "scale")?,
@@ -175,7 +175,7 @@ impl Distribution {
                     "probability",
                     "must be between 0 and 1",
                 )?;
-                (Law::Geometric, [(-probability).ln_1p(); 4])
+                (Law::Geometric, [(-probability).ln_1p().recip().max(f64::MIN); 4])
             }
             Poisson { mean } => {
                 require(positive(mean, "mean")? <= 1e9, "mean", "must be at most 1e9")?;

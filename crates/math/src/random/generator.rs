@@ -1,6 +1,6 @@
 //! Generators: their seeds, and their places in their streams. The streams are those of oneMKL.
 
-use super::linear::{Modulus, Residues, advance, power, power_of_step, raise};
+use super::linear::{Column, MCG31, MCG59, MRG, Modulus, Steps};
 use crate::{Element, Error, Result};
 
 /// A kind of generator.
@@ -19,12 +19,18 @@ impl Algorithm {
     pub(crate) fn recurrence(self) -> Option<(&'static [Modulus], usize)> {
         match self {
             Self::Philox4x32x10 => None,
-            Self::Mrg32k3a => Some((
-                &[Modulus { bits: 32, deficit: 209 }, Modulus { bits: 32, deficit: 22853 }],
-                3,
-            )),
-            Self::Mcg31m1 => Some((&[Modulus { bits: 31, deficit: 1 }], 1)),
-            Self::Mcg59 => Some((&[Modulus { bits: 59, deficit: 0 }], 1)),
+            Self::Mrg32k3a => Some((&MRG, 3)),
+            Self::Mcg31m1 => Some((&[MCG31], 1)),
+            Self::Mcg59 => Some((&[MCG59], 1)),
+        }
+    }
+
+    /// For a multiplicative generator: `start` times a power of `factor`.
+    fn raise(self, factor: u64, power: u128, start: u64) -> u64 {
+        // Each has its own copy of the arithmetic, which knows its modulus.
+        match self {
+            Self::Mcg31m1 => MCG31.raise(factor, power, start),
+            _ => MCG59.raise(factor, power, start),
         }
     }
 
@@ -49,19 +55,20 @@ impl Algorithm {
 
 /// A place in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a generator is `Copy`, and there are few")]
 pub enum Position {
     Counted {
         key: u64,
         counter: u128,
         word: u8,
     },
-    /// The newest elements of the state give the next output.
-    Linear {
+    /// The state is the next output.
+    Multiplied {
         algorithm: Algorithm,
-        state: Residues,
-        step: Residues,
+        state: u64,
+        step: u64,
     },
+    /// MRG32k3a's. The newest elements give the next output.
+    Combined(Column),
 }
 
 impl Position {
@@ -75,8 +82,11 @@ impl Position {
                     word: (words % 4) as u8,
                 }
             }
-            Self::Linear { algorithm, state, step } => {
-                Self::Linear { algorithm, state: advance(algorithm, &step, outputs, state), step }
+            Self::Multiplied { algorithm, state, step } => {
+                Self::Multiplied { algorithm, state: algorithm.raise(step, outputs, state), step }
+            }
+            Self::Combined(state) => {
+                Self::Combined(Steps::parts(outputs).fold(state, |state, steps| steps.apply(state)))
             }
         }
     }
@@ -86,38 +96,29 @@ impl Position {
         if let Self::Counted { word, .. } = self { (*word).into() } else { 0 }
     }
 
-    /// Appends the arguments of a kernel whose rounds are `stride` blocks apart.
-    pub(super) fn describe(&self, stride: usize, arguments: &mut Vec<i64>) {
+    /// Gives `push` the arguments of a kernel whose rounds are `stride` blocks apart.
+    pub(super) fn describe(&self, stride: usize, mut push: impl FnMut(u64)) {
+        let distances = [1, 4, 4 * stride as u128];
         match *self {
             Self::Counted { key, counter, .. } => {
-                let words = |value: u128, count: u32| {
-                    (0..count).map(move |word| i64::from((value >> (32 * word)) as u32))
-                };
-                arguments.extend(
-                    words(key.into(), 2)
-                        .chain(words(counter, 4))
-                        .chain(words((counter >> 32) + 1, 3)),
-                );
-            }
-            Self::Linear { algorithm, state, step } => {
-                let ((moduli, order), block) = (
-                    algorithm.recurrence().expect("it is linear"),
-                    power_of_step(algorithm, &step, 4),
-                );
-                let square = order * order;
-                for (residues, length) in [
-                    (state, order),
-                    (step, square),
-                    (block, square),
-                    (power_of_step(algorithm, &step, 4 * stride), square),
-                ] {
-                    arguments.extend(
-                        residues[..moduli.len()]
-                            .iter()
-                            .flat_map(|component| &component[..length])
-                            .map(|&x| x as i64),
-                    );
+                for (value, words) in [(key.into(), 2), (counter, 4), ((counter >> 32) + 1, 3)] {
+                    (0..words).for_each(|word| push(((value >> (32 * word)) as u32).into()));
                 }
+            }
+            Self::Multiplied { algorithm, state, step } => {
+                push(state);
+                distances.into_iter().for_each(|distance| push(algorithm.raise(step, distance, 1)));
+            }
+            Self::Combined(state) => {
+                let mut push_columns = |columns: &[Column]| {
+                    for component in 0..2 {
+                        for column in columns {
+                            column[component].into_iter().for_each(|x| push(x.into()));
+                        }
+                    }
+                };
+                push_columns(&[state]);
+                distances.into_iter().for_each(|distance| push_columns(&Steps::of(distance).0));
             }
         }
     }
@@ -143,46 +144,38 @@ impl Generator {
     /// MRG32k3a's state. Words that an algorithm has no use for are ignored.
     pub fn from_words(algorithm: Algorithm, seed: &[u64]) -> Self {
         let word = |at: usize, otherwise: u64| seed.get(at).copied().unwrap_or(otherwise);
-        let position = match algorithm.recurrence() {
-            None => Position::Counted {
+        let multiplied = |modulus: Modulus, step: u64| Position::Multiplied {
+            algorithm,
+            state: (word(0, 1) % modulus.value()).max(1),
+            step,
+        };
+        let position = match algorithm {
+            Algorithm::Philox4x32x10 => Position::Counted {
                 key: word(0, 0),
                 counter: u128::from(word(1, 0)) | u128::from(word(2, 0)) << 64,
                 word: 0,
             },
-            Some((moduli, order)) => {
-                let (mut state, mut step) = (Residues::default(), Residues::default());
-                for (component, modulus) in moduli.iter().enumerate() {
-                    (0..order).for_each(|at| {
-                        state[component][at] = word(component * order + at, 1) % modulus.value()
-                    });
-                    state[component][0] |= u64::from(state[component] == [0; 9]);
-                }
-                match algorithm {
-                    Algorithm::Mrg32k3a => {
-                        let last_rows = [
-                            [moduli[0].value() - 810_728, 1_403_580, 0],
-                            [moduli[1].value() - 1_370_589, 0, 527_612],
-                        ];
-                        step = last_rows.map(|[oldest, middle, newest]| {
-                            [0, 0, oldest, 1, 0, middle, 0, 1, newest]
-                        });
-                    }
-                    Algorithm::Mcg31m1 => step[0][0] = 1_132_489_760,
-                    _ => step[0][0] = 13_u64.pow(13),
-                }
-                // A multiplicative generator's first output is its seed.
-                Position::Linear { algorithm, state, step }.skipped((order > 1).into())
+            Algorithm::Mrg32k3a => {
+                let state = [0, 1].map(|component| {
+                    let own = [0, 1, 2]
+                        .map(|at| (word(3 * component + at, 1) % MRG[component].value()) as u32);
+                    if own == [0; 3] { [1, 0, 0] } else { own }
+                });
+                // Unlike a multiplicative generator's, its seed is no output.
+                Position::Combined(state).skipped(1)
             }
+            Algorithm::Mcg31m1 => multiplied(MCG31, 1_132_489_760),
+            Algorithm::Mcg59 => multiplied(MCG59, 13_u64.pow(13)),
         };
         Self { position, unfinished_pair: None, history: [word(0, 0), 0] }
     }
 
     /// Its kind.
     pub fn algorithm(&self) -> Algorithm {
-        if let Position::Linear { algorithm, .. } = self.position {
-            algorithm
-        } else {
-            Algorithm::Philox4x32x10
+        match self.position {
+            Position::Counted { .. } => Algorithm::Philox4x32x10,
+            Position::Multiplied { algorithm, .. } => algorithm,
+            Position::Combined(_) => Algorithm::Mrg32k3a,
         }
     }
 
@@ -203,11 +196,22 @@ impl Generator {
                 *counter =
                     counter.wrapping_add(u128::from(higher.first().copied().unwrap_or(0)) << 126)
             }
-            Position::Linear { algorithm, state, step } => {
-                let mut unit = power(*algorithm, *step, 1 << 64);
+            Position::Multiplied { algorithm, state, step } => {
+                let mut unit = algorithm.raise(*step, 1 << 64, 1);
                 for &word in higher {
-                    unit = power(*algorithm, unit, 1 << 64);
-                    *state = raise(*algorithm, unit, word.into(), *state);
+                    unit = algorithm.raise(unit, 1 << 64, 1);
+                    *state = algorithm.raise(unit, word.into(), *state);
+                }
+            }
+            Position::Combined(state) => {
+                let mut unit = Steps::of(1 << 127);
+                for (word, bit) in
+                    higher.iter().flat_map(|word| (0..64).map(move |bit| (word, bit)))
+                {
+                    unit = unit.then(&unit);
+                    if word >> bit & 1 == 1 {
+                        *state = unit.apply(*state);
+                    }
                 }
             }
         }
@@ -227,8 +231,8 @@ impl Generator {
             return refuse("stride", "must be positive");
         }
         self.skip_ahead(first.into());
-        if let Position::Linear { algorithm, step, .. } = &mut self.position {
-            *step = power(*algorithm, *step, stride.into());
+        if let Position::Multiplied { algorithm, step, .. } = &mut self.position {
+            *step = algorithm.raise(*step, stride.into(), 1);
         }
         Ok(())
     }
@@ -245,9 +249,11 @@ impl Generator {
     pub(super) fn pass(&mut self, mut values: usize, are_paired: bool) {
         let mut unfinished = self.unfinished_pair;
         if are_paired && values > 0 {
-            values -= usize::from(unfinished.is_some());
-            unfinished = (values % 2 == 1).then(|| self.position.skipped(values as u128 - 1));
-            values += values % 2;
+            values -= usize::from(unfinished.take().is_some());
+            if values % 2 == 1 {
+                self.skip_ahead(values as u128 - 1);
+                (unfinished, values) = (Some(self.position), 2);
+            }
         }
         self.skip_ahead(values as u128);
         self.unfinished_pair = unfinished;

@@ -1,8 +1,6 @@
-//! The arithmetic that moves a linear generator along its stream: powers of matrices of residues.
+//! The arithmetic that moves a linear generator along its stream: powers of residues, and of their matrices.
 
-use std::sync::OnceLock;
-
-use super::Algorithm;
+use std::sync::LazyLock;
 
 /// `2^bits - deficit`.
 #[derive(Clone, Copy)]
@@ -16,101 +14,92 @@ impl Modulus {
         (1 << self.bits) - self.deficit
     }
 
-    /// The remainder of a sum of a few products of residues. A wide division would take several times as long.
+    /// The remainder of a sum of a few products of residues of up to 32 bits. A wide division would take several
+    /// times as long.
+    #[inline(always)]
     fn reduce(self, x: u128) -> u64 {
-        let fold =
-            |x: u128| (x >> self.bits) * u128::from(self.deficit) + (x & ((1 << self.bits) - 1));
-        let near = fold(fold(x)) as u64;
+        let low = |x: u64| x & ((1 << self.bits) - 1);
+        let once = (x >> self.bits) as u64 * self.deficit + low(x as u64);
+        let near = (once >> self.bits) * self.deficit + low(once);
         if near < self.value() { near } else { near - self.value() }
     }
-}
 
-/// For each component, a vector or a square matrix by columns.
-pub(super) type Residues = [[u64; 9]; 2];
-
-/// For each component, `matrix` times the first `columns` columns of `other`.
-fn multiply(algorithm: Algorithm, matrix: &Residues, other: &Residues, columns: usize) -> Residues {
-    // Each has its own copy of the arithmetic, which knows its moduli and its order.
-    match algorithm {
-        Algorithm::Mrg32k3a => product(Algorithm::Mrg32k3a, matrix, other, columns),
-        Algorithm::Mcg31m1 => product(Algorithm::Mcg31m1, matrix, other, columns),
-        _ => product(Algorithm::Mcg59, matrix, other, columns),
+    /// `start` times a power of `factor`.
+    #[inline]
+    pub(super) fn raise(self, mut factor: u64, mut power: u128, mut start: u64) -> u64 {
+        let multiply = |a: u64, b: u64| match self.deficit {
+            0 => a.wrapping_mul(b) & (self.value() - 1),
+            _ => self.reduce((a * b).into()),
+        };
+        while power > 0 {
+            if power & 1 == 1 {
+                start = multiply(factor, start);
+            }
+            (factor, power) = (multiply(factor, factor), power >> 1);
+        }
+        start
     }
 }
 
-#[inline(always)]
-fn product(algorithm: Algorithm, matrix: &Residues, other: &Residues, columns: usize) -> Residues {
-    let ((moduli, order), mut product) =
-        (algorithm.recurrence().expect("it is linear"), Residues::default());
-    for (component, modulus) in moduli.iter().enumerate() {
-        for (column, row) in
-            (0..columns.min(order)).flat_map(|column| (0..order).map(move |row| (column, row)))
-        {
+pub(super) const MCG31: Modulus = Modulus { bits: 31, deficit: 1 };
+pub(super) const MCG59: Modulus = Modulus { bits: 59, deficit: 0 };
+pub(super) const MRG: [Modulus; 2] =
+    [Modulus { bits: 32, deficit: 209 }, Modulus { bits: 32, deficit: 22853 }];
+
+/// Three elements of each of MRG32k3a's two components, oldest first.
+pub(super) type Column = [[u32; 3]; 2];
+
+/// What some steps of MRG32k3a do to its state.
+#[derive(Clone, Copy)]
+pub(super) struct Steps(pub [Column; 3]);
+
+impl Steps {
+    const ONE: Self = Self([
+        [[0, 0, MRG[0].value() as u32 - 810_728], [0, 0, MRG[1].value() as u32 - 1_370_589]],
+        [[1, 0, 1_403_580], [1, 0, 0]],
+        [[0, 1, 0], [0, 1, 527_612]],
+    ]);
+
+    /// For each bit of a number of steps, what it stands for.
+    fn doublings() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Steps>> = LazyLock::new(|| {
+            let all = std::iter::successors(Some(Steps::ONE), |steps| Some(steps.then(steps)));
+            all.take(u128::BITS as usize).collect()
+        });
+        &ALL
+    }
+
+    /// Those that make up `count` steps.
+    pub fn parts(mut count: u128) -> impl Iterator<Item = &'static Self> {
+        let doublings = Self::doublings();
+        std::iter::from_fn(move || {
+            let lowest = doublings.get(count.trailing_zeros() as usize)?;
+            count &= count - 1;
+            Some(lowest)
+        })
+    }
+
+    /// A positive number of them.
+    pub fn of(count: u128) -> Self {
+        Self::parts(count).copied().reduce(|a, b| a.then(&b)).expect("the count is positive")
+    }
+
+    pub fn then(&self, other: &Self) -> Self {
+        Self(self.0.map(|column| other.apply(column)))
+    }
+
+    pub fn apply(&self, state: Column) -> Column {
+        let element = |component: usize, row: usize| {
             let term = |step: usize| {
-                u128::from(matrix[component][step * order + row])
-                    * u128::from(other[component][column * order + step])
+                u128::from(
+                    u64::from(self.0[step][component][row]) * u64::from(state[component][step]),
+                )
             };
-            product[component][column * order + row] = modulus.reduce((0..order).map(term).sum());
-        }
+            MRG[component].reduce(term(0) + term(1) + term(2)) as u32
+        };
+        [
+            [element(0, 0), element(0, 1), element(0, 2)],
+            [element(1, 0), element(1, 1), element(1, 2)],
+        ]
     }
-    product
-}
-
-/// `matrix` to a power, times the first column of `start`.
-pub(super) fn raise(
-    algorithm: Algorithm,
-    mut matrix: Residues,
-    mut power: u128,
-    mut start: Residues,
-) -> Residues {
-    while power > 0 {
-        if power & 1 == 1 {
-            start = multiply(algorithm, &matrix, &start, 1);
-        }
-        power >>= 1;
-        if power > 0 {
-            matrix = multiply(algorithm, &matrix, &matrix, 3);
-        }
-    }
-    start
-}
-
-/// MRG32k3a's step, to each power of two. It has no leapfrog, so that step never changes.
-fn doublings(step: &Residues) -> &'static [Residues] {
-    static ALL: OnceLock<Vec<Residues>> = OnceLock::new();
-    let square = |matrix: &Residues| Some(multiply(Algorithm::Mrg32k3a, matrix, matrix, 3));
-    ALL.get_or_init(|| {
-        std::iter::successors(Some(*step), square).take(u128::BITS as usize).collect()
-    })
-}
-
-/// The state after `power` steps from `start`.
-pub(super) fn advance(
-    algorithm: Algorithm,
-    step: &Residues,
-    power: u128,
-    start: Residues,
-) -> Residues {
-    if algorithm != Algorithm::Mrg32k3a {
-        return raise(algorithm, *step, power, start);
-    }
-    let bits = (0..u128::BITS - power.leading_zeros()).filter(|bit| power >> bit & 1 == 1);
-    bits.fold(start, |start, bit| multiply(algorithm, &doublings(step)[bit as usize], &start, 1))
-}
-
-/// `step` to a positive power.
-pub(super) fn power_of_step(algorithm: Algorithm, step: &Residues, exponent: usize) -> Residues {
-    match algorithm {
-        Algorithm::Mrg32k3a if exponent.is_power_of_two() => {
-            doublings(step)[exponent.ilog2() as usize]
-        }
-        _ => power(algorithm, *step, exponent as u128),
-    }
-}
-
-pub(super) fn power(algorithm: Algorithm, matrix: Residues, power: u128) -> Residues {
-    (0..power.ilog2()).rev().fold(matrix, |result, bit| {
-        let square = multiply(algorithm, &result, &result, 3);
-        if power >> bit & 1 == 1 { multiply(algorithm, &square, &matrix, 3) } else { square }
-    })
 }

@@ -113,27 +113,36 @@ impl Draw {
             algorithm,
             law: self.law,
             element,
+            working: self.law.working_type(element, &self.parameters),
             is_odd: self.law.makes_pairs() && word % 2 == 1,
         };
-        let (skipped, field) = (
-            word - usize::from(recipe.is_odd) + unwanted,
-            self.law.parameter_type(algorithm, element),
-        );
-        let arguments = |stride: usize| {
-            let mut arguments = Vec::with_capacity(MOST_ARGUMENTS);
-            arguments.extend([(out.rows + skipped) as i64, skipped as i64]);
-            position.describe(stride, &mut arguments);
-            arguments.extend(self.parameters.map(|parameter| field.bits(parameter.into())[0]));
-            arguments
+        let (skipped, field) =
+            (word - usize::from(recipe.is_odd) + unwanted, recipe.parameter_type());
+        let describe = |stride: usize, arguments: &mut [i64; MOST_ARGUMENTS]| {
+            let mut count = 0;
+            let mut push = |word: u64| {
+                arguments[count] = word as i64;
+                count += 1;
+            };
+            [out.rows + skipped, skipped].into_iter().for_each(|length| push(length as u64));
+            position.describe(stride, &mut push);
+            self.parameters.into_iter().for_each(|own| push(field.bits(own.into())[0] as u64));
+            count
         };
         match site {
             Site::Cpu(_) => {
                 let start = out.start.wrapping_sub(skipped * element.bytes());
+                let mut arguments = [0; MOST_ARGUMENTS];
+                let count = describe(recipe.lanes(*target()), &mut arguments);
                 // SAFETY: the kernel stores the elements of `out`, and masks those before and after.
-                unsafe { KERNELS.run(recipe, [start], &arguments(recipe.lanes(*target()))) };
+                unsafe { KERNELS.run(recipe, [start], &arguments[..count]) };
             }
             #[cfg(feature = "cuda")]
-            Site::Gpu(gpu) => gpu.fill_randomly(recipe, out, skipped, &arguments),
+            Site::Gpu(gpu) => gpu.fill_randomly(recipe, out, skipped, &|stride| {
+                let mut arguments = [0; MOST_ARGUMENTS];
+                let count = describe(stride, &mut arguments);
+                arguments[..count].to_vec()
+            }),
         }
     }
 }

@@ -340,3 +340,131 @@ fn a_uniform_value_of_zero_or_one_gives_finite_values() {
         assert!(values.iter().all(|value| value.abs() < 10.0), "{values:?}");
     }
 }
+
+/// `count` values in each of the two types.
+fn draw_both(algorithm: Algorithm, distribution: Distribution, count: usize) -> [Vec<f64>; 2] {
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    let mut generator = Generator::new(algorithm, 271_828);
+    let narrow = draw::<f32>(&queue, &mut generator, distribution, count);
+    [narrow.into_iter().map(f64::from).collect(), draw(&queue, &mut generator, distribution, count)]
+}
+
+fn gamma(shape: f64) -> Distribution {
+    Distribution::Gamma { shape, shift: 0.0, scale: 1.0 }
+}
+
+fn beta(p: f64, q: f64) -> Distribution {
+    Distribution::Beta { p, q, shift: 0.0, scale: 1.0 }
+}
+
+#[test]
+fn quantiles_are_as_accurate_as_promised() {
+    let icdf = Distribution::GaussianIcdf { mean: 0.0, deviation: 1.0 };
+    let [uniforms, normals] = [Distribution::Uniform { low: 0.0, high: 1.0 }, icdf]
+        .map(|distribution| draw_both(Algorithm::Mcg31m1, distribution, 100_000));
+    for (side, tolerance) in [(0, 1e-6), (1, 2e-12)] {
+        // Further out, the series below loses its own digits.
+        for (&u, &x) in uniforms[side].iter().zip(&normals[side]).filter(|(_, x)| x.abs() < 3.6) {
+            // The area from zero, over the density.
+            let terms = (1..80).scan(x, |term, k| {
+                *term *= x * x / f64::from(2 * k + 1);
+                Some(*term)
+            });
+            let density = (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt();
+            let error = terms.sum::<f64>() + x - (u - 0.5) / density;
+            assert!(error.abs() <= tolerance * x.abs(), "{x} is {error} from the quantile of {u}");
+        }
+    }
+}
+
+/// The logarithms, in which the density has no pole: all of them, and the outermost five-hundredth at each end.
+#[test]
+fn gamma_values_follow_their_law_into_both_tails() {
+    const COUNT: usize = 500_000;
+    let shapes = [0.2, 0.25, 0.9, 1.0, 3.5, 1024.0, 5000.0];
+    for (shape, algorithm) in shapes.into_iter().zip(ALGORITHMS.into_iter().cycle()) {
+        for values in draw_both(algorithm, gamma(shape), COUNT) {
+            let mut logs: Vec<_> = values.iter().map(|x| (x / shape).ln()).collect();
+            logs.sort_by(f64::total_cmp);
+            for part in [0..COUNT, 0..COUNT / 500, COUNT - COUNT / 500..COUNT] {
+                let what = format!("{algorithm:?}, {part:?} of shape {shape}");
+                assert_follows(logs[part].to_vec(), |y| (shape * (y - y.exp_m1())).exp(), &what);
+            }
+        }
+    }
+}
+
+#[test]
+fn extreme_parameters_keep_their_laws() {
+    const COUNT: usize = 60_000;
+    let of = |distribution| draw_both(Algorithm::Philox4x32x10, distribution, COUNT);
+    let assert_normal = |values: &[f64], mean: f64, variance: f64| {
+        let scores = values.iter().map(|x| (x - mean) / variance.sqrt()).collect();
+        assert_follows(scores, |z| (-0.5 * z * z).exp(), &format!("about {mean}"));
+    };
+    let assert_share = |values: &[f64], below: f64, share: f64| {
+        let seen = values.iter().filter(|&&x| x < below).count() as f64 / COUNT as f64;
+        assert!((seen - share).abs() < 0.01, "{seen} are below {below}, not {share}");
+    };
+    of(gamma(1e8)).iter().for_each(|values| assert_normal(values, 1e8, 1e8));
+    for shape in [9e10, 1e24] {
+        assert_normal(&of(gamma(shape))[1], shape, shape);
+        assert_normal(&of(beta(shape, shape))[1], 0.5, 0.125 / shape);
+    }
+    for values in of(beta(f64::from(f32::MAX), f64::from(f32::MAX))) {
+        assert!(values.iter().all(|x| (x - 0.5).abs() < 1e-9));
+    }
+    // Near zero, the distribution function of a small shape is that power.
+    for values in of(Distribution::Gamma { shape: 0.002, shift: 0.0, scale: 1e30 }) {
+        assert_share(&values, 1e-30, 1e-60_f64.powf(0.002));
+    }
+    for (p, q) in [(1e-3, 3e-3), (1e-30, 3e-30), (1e-310, 3e-310)] {
+        of(beta(p, q)).iter().for_each(|values| assert_share(values, 0.5, 0.75));
+    }
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    let counts = |distribution| -> Vec<f64> {
+        let values =
+            draw::<i32>(&queue, &mut Generator::new(Algorithm::Mcg59, 7), distribution, COUNT);
+        values.into_iter().map(f64::from).collect()
+    };
+    assert_normal(&counts(Distribution::Poisson { mean: 1e9 }), 1e9, 1e9);
+    assert!(counts(Distribution::Poisson { mean: 1e-300 }).iter().all(|&count| count == 0.0));
+    let endless = counts(Distribution::Geometric { probability: 1e-320 });
+    assert!(endless.iter().all(|&count| count == f64::from(i32::MAX)));
+}
+
+/// Two values share a private stream. If they were related, their ratio would have another law.
+#[test]
+fn the_two_gamma_values_of_a_pair_are_independent() {
+    for (shape, algorithm) in [0.5, 1.0, 0.3, 2.0].into_iter().zip(ALGORITHMS) {
+        for values in draw_both(algorithm, gamma(shape), 200_000) {
+            let logs = values.chunks(2).map(|pair| (pair[0] / pair[1]).ln()).collect();
+            assert_follows(
+                logs,
+                |y| (0.5 * y).cosh().powf(-2.0 * shape),
+                &format!("{algorithm:?}"),
+            );
+        }
+    }
+}
+
+#[test]
+fn rejected_candidates_are_replaced_alike_on_every_device() {
+    fn compare<T: Stored + PartialEq>(gpu: &Bench, algorithm: Algorithm, law: Distribution) {
+        let cpu = Queue::open(Device::Cpu, "native").unwrap();
+        let mut generator = Generator::new(algorithm, 8);
+        generator.skip_ahead(1);
+        let whole = draw::<T>(&cpu, &mut { generator }, law, 203);
+        for queue in [&cpu, &gpu.queue] {
+            let mut generator = generator;
+            let pieces = [3, 200].map(|count| draw::<T>(queue, &mut generator, law, count));
+            assert!(pieces.concat() == whole, "{algorithm:?} {law:?}");
+        }
+    }
+    let (gpu, [philox, mrg, mcg31, mcg59]) = (natives().pop().unwrap(), ALGORITHMS);
+    compare::<f64>(&gpu, philox, gamma(1.0));
+    compare::<f32>(&gpu, mcg59, beta(1.0, 1.5));
+    compare::<f64>(&gpu, mrg, beta(0.1, 2.0));
+    compare::<i32>(&gpu, mcg31, Distribution::Poisson { mean: 10.0 });
+    compare::<i32>(&gpu, mcg59, Distribution::Poisson { mean: 9.9 });
+}
