@@ -6,14 +6,14 @@
 use std::ops::Range;
 
 use seamweld_kernel::ir::{Instruction, Kind, LaneOp, Layout, Op, ScalarOp, Value};
-use seamweld_kernel::{DType, Kernel};
+use seamweld_kernel::{Comparison, DType, Kernel};
 
 /// A register file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
     General,
     Vector,
-    /// AVX-512 only. With AVX2 a mask is a vector of 32-bit lanes, each all ones or all zeros.
+    /// AVX-512 only. With AVX2 a mask is a vector whose lanes are all ones or all zeros.
     Mask,
 }
 
@@ -36,6 +36,19 @@ pub(crate) type PerClass<T> = [T; 3];
 pub(crate) fn is_leaf(op: Op) -> bool {
     use Op::*;
     matches!(op, Int(_) | Argument(_) | Buffer(_) | Tile | Scratch | Constant(_) | LaneIndices)
+}
+
+/// Whether every mask is made from and used on 64-bit lanes. With AVX2 it then has such lanes too, and else 32 bits.
+pub(crate) fn has_only_wide_masks(kernel: &Kernel) -> bool {
+    let is_wide = |instruction: &Instruction| match instruction.op {
+        Op::Compare(_, dtype) => dtype.bytes() == 8,
+        Op::Select => instruction.kind == Kind::Bits64,
+        Op::Load(access) | Op::Store(access) if instruction.operands[2].is_some() => {
+            access.dtype.bytes() == 8 && access.layout == Layout::Contiguous
+        }
+        _ => true,
+    };
+    kernel.vector_bytes() == 8 * kernel.lanes() && kernel.instructions().iter().all(is_wide)
 }
 
 /// The facts about one instruction and its value.
@@ -164,6 +177,11 @@ impl<'a> Analysis<'a> {
             (Op::Scalar(ScalarOp::Mul), Op::Scalar(ScalarOp::Add) | Op::Advance) => {
                 matches!(self.kernel[operand.operand(1)].op, Op::Int(2 | 4 | 8))
                     && !matches!(self.kernel[user.operand(1)].op, Op::Int(_))
+            }
+            // A choice between the two floats that were compared is what `vminps` and `vmaxps` do.
+            (Op::Compare(Comparison::Less, dtype), Op::Select) if dtype.is_float() => {
+                let [a, b] = [1, 2].map(|slot| user.operand(slot));
+                [[a, b], [b, a]].contains(&[operand.operand(0), operand.operand(1)])
             }
             (Op::Load(access), _) if access.dtype.bytes() >= 4 && operand.operands[2].is_none() => {
                 let in_memory_slot = match user.op {

@@ -153,3 +153,32 @@ fn hot_math_is_short_and_keeps_its_constants_in_registers() {
         assert_eq!(count(&body, "["), 2, "only the input and the output are in memory: {body:#?}");
     }
 }
+
+#[test]
+fn choosing_between_compared_floats_is_one_instruction() {
+    for (target, form) in [(Target::AVX512, "vminps"), (Target::AVX2, "vmaxps")] {
+        let body = elementwise_loop(target, |builder, x| {
+            let square = builder.binary(Binary::Mul, F32, x, x);
+            let [a, b] = if form == "vminps" { [x, square] } else { [square, x] };
+            let is_less = builder.compare(Comparison::Less, F32, a, b);
+            builder.select(is_less, x, square)
+        });
+        assert_eq!((body.len(), count(&body, form)), (4, 1), "{body:#?}");
+    }
+}
+
+#[test]
+fn masks_of_64_bit_lanes_are_not_narrowed_in_between() {
+    let mut builder = Builder::new(4);
+    let (zero, count, place) = (builder.int(0), builder.argument(0), builder.buffer(0).into());
+    let mask = builder.lanes_between(zero, count);
+    let x = builder.load(DType::F64, place, Some(mask));
+    let one = builder.constant(Literal::from_f64(DType::F64, 1.0));
+    let is_small = builder.compare(Comparison::Less, DType::F64, x, one);
+    builder.store(DType::F64, place, one, Some(is_small));
+    let text = disassemble(&builder.finish(), Target::AVX2);
+    assert!(
+        text.contains("vcmp") && !text.contains("vpmovsx") && !text.contains("vshuf"),
+        "{text}"
+    );
+}

@@ -3,7 +3,7 @@
 use seamweld_kernel::DType::*;
 use seamweld_kernel::*;
 
-use crate::harness::{Engine, from_bytes, to_bytes};
+use crate::harness::{Engine, from_bytes, pairs, to_bytes};
 
 fn counting(dtype: DType, count: usize) -> Vec<Literal> {
     (0..count).map(|index| Literal::from_i64(dtype, index as i64)).collect()
@@ -166,6 +166,29 @@ fn scalar_arithmetic_reaches_a_fault_unchanged() {
                     "{a}, {b} in {kernel}"
                 );
             }
+        }
+    }
+}
+
+/// Such a choice has an instruction of its own on x86, which must treat NaNs and zeros alike.
+#[test]
+fn a_choice_between_compared_floats_keeps_the_bits_of_one() {
+    for (dtype, is_least) in [(F32, true), (F32, false), (F64, true), (F64, false)] {
+        let edges =
+            [f64::NAN, f64::NEG_INFINITY, -0.0, 0.0, 1.0].map(|x| Literal::from_f64(dtype, x));
+        let (left, right) = pairs(&edges, &edges);
+        let choose = |(&a, &b): (&Literal, &Literal)| {
+            let holds = if is_least { a.to_f64() < b.to_f64() } else { b.to_f64() < a.to_f64() };
+            if holds { a.bits } else { b.bits }
+        };
+        let expected: Vec<_> = left.iter().zip(&right).map(choose).collect();
+        for (engine, lanes) in Engine::with_lanes(&[dtype]) {
+            let actual = engine.map(lanes, &[&left, &right], dtype, |builder, x| {
+                let [a, b] = if is_least { [x[0], x[1]] } else { [x[1], x[0]] };
+                let holds = builder.compare(Comparison::Less, dtype, a, b);
+                builder.select(holds, x[0], x[1])
+            });
+            assert_eq!(actual.iter().map(|x| x.bits).collect::<Vec<_>>(), expected, "{engine:?}");
         }
     }
 }

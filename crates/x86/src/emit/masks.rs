@@ -24,7 +24,8 @@ impl Emitter<'_> {
         } else {
             x86!(self.assembler, And_r64_rm64, RAX, RDX);
             self.spread(result, RAX, false);
-            avx!(self.assembler, PCMPGTD, result, result, self.assembler.words(|lane| lane as u32));
+            let lanes = self.assembler.words(|word| word as u32 >> u32::from(self.has_wide_masks));
+            avx!(self.assembler, PCMPGTD, result, result, lanes);
         }
     }
 
@@ -40,7 +41,7 @@ impl Emitter<'_> {
         let by_predicate = self.evex || dtype.is_float();
         let (a, b) = if !by_predicate && comparison == Comparison::Less { (b, a) } else { (a, b) };
         let (a, b) = (self.register(a), self.source(b));
-        let must_narrow = wide && !self.evex;
+        let must_narrow = wide && !self.evex && !self.has_wide_masks;
         let mask = if must_narrow { self.vector_temporary(a.size()) } else { self.result() };
         if by_predicate {
             let form = if dtype.is_float() {
@@ -66,6 +67,11 @@ impl Emitter<'_> {
 
     pub(super) fn select(&mut self, mask: Value, a: Value, b: Value) {
         let wide = self.is_wide(a);
+        if self.analysis.facts[mask.index()].folded {
+            let is_least = self.kernel[mask].operand(0) == a;
+            let [narrow_form, wide_form] = if is_least { [MINPS, MINPD] } else { [MAXPS, MAXPD] };
+            return self.binary(by_width(wide, narrow_form, wide_form), (a, b));
+        }
         let mask = self.mask_for(mask, wide);
         if self.known_bits(b) == Some(0) {
             let a = self.source(a);
@@ -101,7 +107,7 @@ impl Emitter<'_> {
 
     /// `mask` in a register, in the shape that instructions on 32- or 64-bit lanes want.
     pub(super) fn mask_for(&mut self, mask: Value, wide: bool) -> Register {
-        if self.evex || !wide {
+        if self.evex || !wide || self.has_wide_masks {
             return self.register(mask);
         }
         let narrow = self.source(mask);

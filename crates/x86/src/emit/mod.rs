@@ -16,7 +16,7 @@ mod shuffle;
 use seamweld_kernel::ir::{Instruction, Kind, Op, Value};
 use seamweld_kernel::{Kernel, Target};
 
-use crate::analysis::{Analysis, is_leaf};
+use crate::analysis::{Analysis, has_only_wide_masks, is_leaf};
 use crate::assembler::{Assembler, Image};
 
 pub(crate) fn translate(kernel: &Kernel, target: Target) -> Image {
@@ -32,6 +32,7 @@ pub(crate) fn translate(kernel: &Kernel, target: Target) -> Image {
     let mut emitter = Emitter {
         kernel,
         evex,
+        has_wide_masks: !evex && has_only_wide_masks(kernel),
         analysis: Analysis::new(kernel, evex),
         assembler: Assembler::new(evex, 8 * count + 256),
         registers: registers::Registers::new(count, target),
@@ -54,6 +55,8 @@ struct Emitter<'a> {
     kernel: &'a Kernel,
     /// Whether the target is AVX-512.
     evex: bool,
+    /// Whether masks are vectors of 64-bit lanes.
+    has_wide_masks: bool,
     analysis: Analysis<'a>,
     assembler: Assembler,
     registers: registers::Registers,
@@ -100,7 +103,8 @@ impl Emitter<'_> {
     }
 
     fn is_wide(&self, value: Value) -> bool {
-        self.kernel[value].kind == Kind::Bits64
+        let kind = self.kernel[value].kind;
+        kind == Kind::Bits64 || kind == Kind::Mask && self.has_wide_masks
     }
 
     /// The size of a vector of 32- or 64-bit lanes.

@@ -289,7 +289,7 @@ impl Emitter<'_> {
             Op::Scratch => frame::SCRATCH,
             Op::LaneIndices => self.assembler.lanes(wide, |lane| lane as u64),
             Op::Constant(bits) if instruction.kind == Kind::Mask && !self.evex => {
-                self.assembler.words(|lane| (bits as u32 >> lane & 1).wrapping_neg())
+                self.assembler.lanes(wide, |lane| (bits >> lane & 1).wrapping_neg())
             }
             Op::Constant(bits) => self.assembler.lanes(wide, |_| bits),
             Op::Load(access) if self.analysis.facts[value.index()].folded => {
