@@ -319,13 +319,19 @@ pub trait Engine: Copy {
     /// Writes out the block of `a` that starts at `corner` and has the shape of `target`, with what is not stored.
     fn expand(self, a: &Operand, [row, column]: [usize; 2], target: View) {
         assert!(a.storage == Storage::Full, "only a full matrix has blocks");
+        let block = a.view.block(row..row + target.rows, column..column + target.columns);
+        if a.is_general() {
+            return self.copy(block, target);
+        }
+        self.copy_in(a.band.from(row, column), block, target);
+        self.complete(a, [row, column], target);
+    }
+
+    /// The second half of [`Self::expand`]: writes only what is not stored of an `a` that has a structure.
+    fn complete(self, a: &Operand, [row, column]: [usize; 2], target: View) {
         let block =
             |view: View| view.block(row..row + target.rows, column..column + target.columns);
-        if a.is_general() {
-            return self.copy(block(a.view), target);
-        }
-        let (own, rest) = (a.band.from(row, column), a.band.t().strict().from(row, column));
-        self.copy_in(own, block(a.view), target);
+        let rest = a.band.t().strict().from(row, column);
         let is_mirrored = a.structure.is_mirrored();
         let mirror = block(a.view.t().conj_if(a.structure == Structure::Hermitian));
         self.combine_in(rest, if is_mirrored { ONE } else { ZERO }, mirror, ZERO, target);

@@ -3,22 +3,30 @@
 use std::ops::Range;
 
 use super::code::target;
-use super::product::work;
+use super::pieces;
 use super::tiles::{Tiles, tile_height};
-use super::{Cpu, Temporary};
 use crate::View;
-use crate::element::{ONE, ZERO};
-use crate::engine::Engine;
+use crate::kernels::tile::{Cover, Prefetch};
 use crate::operand::Band;
 
-/// With less work than this, a square is done whole sooner than in stairs.
-const LEAST_IN_STAIRS: usize = 32 << 10;
-
 impl Tiles {
-    /// As [`Self::run`], within `band`.
+    /// As [`Self::run`], within a triangle.
     pub fn run_in(&self, band: Band) {
-        let square = Temporary::dense(self.c.element, [tile_height(self.c.element); 2]);
-        self.halve(band, 0..self.c.rows, 0..self.c.columns, &square);
+        let ([rows, columns], height) = (self.c.shape(), tile_height(self.c.element));
+        let is_lower = band.above < band.below;
+        let diagonal =
+            Diagonal { is_lower, shift: if is_lower { band.above } else { -band.below } };
+        self.halve(diagonal, 0..rows, 0..columns);
+        // The panels that hold a whole square of the diagonal are alike, and go as one batch.
+        let last_whole = (columns as isize - diagonal.shift).min(rows as isize) - height as isize;
+        let mut top = 0;
+        while top < rows {
+            let is_whole = (-diagonal.shift..=last_whole).contains(&(top as isize));
+            let count =
+                if is_whole { ((last_whole as usize - top) >> height.ilog2()) + 1 } else { 1 };
+            self.in_stairs(diagonal, top..rows.min(top + height), count);
+            top += count * height;
+        }
     }
 
     /// Some rows and columns. The rows are whole panels, or lie within one.
@@ -36,47 +44,60 @@ impl Tiles {
         }
     }
 
-    /// The columns that the diagonal does not meet in these rows go as usual. The rest are halved, down to a panel.
-    fn halve(&self, band: Band, rows: Range<usize>, columns: Range<usize>, square: &View) {
-        let clamp =
-            |column: isize| column.clamp(columns.start as isize, columns.end as isize) as usize;
-        let [top, end] = [rows.start, rows.end].map(|row| row as isize);
-        let whole = clamp(end - band.below)..clamp(top + band.above);
+    /// Does the columns that the diagonal does not cross in these rows. The rest are halved, down to a panel.
+    fn halve(&self, diagonal: Diagonal, rows: Range<usize>, columns: Range<usize>) {
+        let (crossed, height) = (diagonal.crossed(&rows, &columns), tile_height(self.c.element));
+        let whole =
+            if diagonal.is_lower { columns.start..crossed.start } else { crossed.end..columns.end };
         if !whole.is_empty() {
             self.part(&rows, whole).run();
         }
-        let beside = |diagonal: isize| clamp(top + diagonal)..clamp(end + diagonal);
-        for crossed in [beside(-band.below), beside(band.above)] {
-            let middle = rows.start + (rows.len() / 2).next_multiple_of(square.rows);
-            match rows.len() {
-                _ if crossed.is_empty() => {}
-                length if length <= square.rows => self.cross(band, rows.clone(), crossed, square),
-                _ => {
-                    self.halve(band, rows.start..middle, crossed.clone(), square);
-                    self.halve(band, middle..rows.end, crossed, square);
-                }
-            }
+        if rows.len() > height && !crossed.is_empty() {
+            let middle = rows.start + (rows.len() / 2).next_multiple_of(height);
+            self.halve(diagonal, rows.start..middle, crossed.clone());
+            self.halve(diagonal, middle..rows.end, crossed);
         }
     }
 
-    /// Does a part that the diagonal crosses through a square on the side. That is filled in stairs, which leave out
-    /// the vectors beyond the band.
-    fn cross(&self, band: Band, rows: Range<usize>, columns: Range<usize>, square: &View) {
-        let (band, element) = (band.from(rows.start, columns.start), square.element);
-        let sums = square.block(0..rows.len(), 0..columns.len());
-        let pays = work(element, sums.shape(), self.b.rows) >= LEAST_IN_STAIRS;
-        let stair = if pays { target().vector_bytes / element.bytes() } else { square.rows };
-        let clamp = |row: isize| row.clamp(0, sums.rows as isize) as usize;
-        let mut left = 0;
-        while left < sums.columns {
-            let right = (left + stair).min(sums.columns);
-            let down = clamp(left as isize - band.above)..clamp(right as isize + band.below);
-            let shifted = |range: &Range<usize>, by| range.start + by..range.end + by;
-            let step =
-                self.part(&shifted(&down, rows.start), shifted(&(left..right), columns.start));
-            Self { alpha: ONE, beta: ZERO, c: sums.block(down, left..right), ..step }.run();
-            left = right;
+    /// Does the columns that the diagonal crosses in `count` panels, of which `rows` is the first. Each stair takes
+    /// those that it crosses in one vector, and leaves out the vectors beyond.
+    fn in_stairs(&self, diagonal: Diagonal, rows: Range<usize>, count: usize) {
+        let (element, height) = (self.c.element, tile_height(self.c.element) as isize);
+        for own in pieces(rows.clone(), target().vector_bytes >> element.bytes().ilog2()) {
+            let columns = diagonal.crossed(&own, &(0..self.c.columns));
+            if columns.is_empty() {
+                continue;
+            }
+            let (cover, rows) = match diagonal.is_lower {
+                true => (Cover::LowerStairs, own.start..rows.end),
+                false => (Cover::UpperStairs, rows.start..own.end),
+            };
+            let first_row = (columns.start as isize - diagonal.shift) as usize - own.start;
+            let stairs = Some((cover, first_row));
+            let mut tiles =
+                Self { count, stairs, prefetch: Prefetch::Nothing, ..self.part(&rows, columns) };
+            tiles.a.batch_step = self.panel_step.map_or(height, |step| step as isize);
+            tiles.b.batch_step = height * self.b.column_step;
+            tiles.c.batch_step = height * (1 + self.c.column_step);
+            tiles.run();
         }
-        Cpu::SERIAL.combine_in(band, self.alpha, sums, self.beta, self.c.block(rows, columns));
+    }
+}
+
+/// The edge of a triangle, which belongs to it.
+#[derive(Clone, Copy)]
+struct Diagonal {
+    is_lower: bool,
+    /// The column in which it meets row 0.
+    shift: isize,
+}
+
+impl Diagonal {
+    /// Those of `columns` in which it meets `rows`.
+    fn crossed(self, rows: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
+        let column = |row: usize| {
+            (row as isize + self.shift).clamp(columns.start as isize, columns.end as isize) as usize
+        };
+        column(rows.start)..column(rows.end)
     }
 }

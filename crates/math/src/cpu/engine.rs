@@ -1,10 +1,9 @@
 //! The CPU as an engine, and the launches of its elementwise kernels and reductions.
 
-use seamweld_device::ALIGNMENT;
 use seamweld_kernel::ir::MAX_LANES;
 
 use super::code::Kernels;
-use super::{Cpu, Temporary, streaming_lanes};
+use super::{BYTES_FOR_A_THREAD, Cpu, Temporary, streaming_lanes};
 use crate::engine::{Engine, Terms};
 use crate::kernels::elementwise::{Action, Elementwise, Walk};
 use crate::kernels::reduce::{Measure, Reduce, Reduction};
@@ -19,10 +18,13 @@ const PIECE: usize = 16 << 10;
 const MOST_BY_ELEMENTS: usize = 36;
 /// In a deeper product, a second pass over the result hardly shows.
 const MOST_JOINED: usize = 64;
-/// From this size on, a vector's stores are worth a second launch that aligns them.
-const LEAST_ALIGNED_BYTES: usize = 24 << 10;
+/// From this size on, a vector's stores are worth one more with a mask, which aligns them; and from twice
+/// that, the loads of a reduction.
+const LEAST_ALIGNED_BYTES: usize = 1 << 10;
 /// A strided element takes as long as so many bytes of a contiguous vector.
 const STRIDED_BYTES: usize = 16;
+/// Multiples of this step reach at most four of the L1 cache's 64 sets.
+const CROWDING_STEP_BYTES: usize = 1024;
 
 impl Engine for Cpu {
     type Temporary = Temporary;
@@ -44,7 +46,7 @@ impl Engine for Cpu {
 
     #[inline(always)]
     fn step(self, step: &Step) {
-        if step.target.len() * step.target.element.bytes() < LEAST_ALIGNED_BYTES {
+        if step.target.len() * step.target.element.bytes() < BYTES_FOR_A_THREAD {
             return launch(MAX_LANES, step);
         }
         self.long_step(&{ *step });
@@ -111,13 +113,13 @@ impl Cpu {
         let cpu = self.streaming(2 * bytes);
         // With a step of zero, each element is worked on after the one before.
         if cpu.threads == 1 || target.row_step == 0 || source.row_step == 0 {
-            return launch_aligned(lanes, step);
+            return launch(lanes, step);
         }
         let [rows, columns] = target.shape();
         let by_columns = columns >= 32 * cpu.threads || columns > rows;
         cpu.split(if by_columns { columns } else { rows }, 16, |range| {
             let (rows, columns) = if by_columns { (0..rows, range) } else { (range, 0..columns) };
-            launch_aligned(lanes, &step.block(rows, columns));
+            launch(lanes, &step.block(rows, columns));
         });
     }
 
@@ -126,14 +128,9 @@ impl Cpu {
         let is_dense = vectors.iter().all(View::has_dense_columns);
         let each = if is_dense { reduction.element.bytes() } else { STRIDED_BYTES };
         let (count, cpu) = (length.div_ceil(PIECE), self.streaming(length * each));
-        let streamed = length
-            * each
-            * match reduction.measure {
-                Measure::Dot | Measure::ConjugateDot => 2,
-                // A search is bound by its arithmetic.
-                _ => usize::from(!reduction.is_search()),
-            };
-        let lanes = streaming_lanes(reduction.element, streamed);
+        // Only the first vector's loads are aligned.
+        let is_dot = matches!(reduction.measure, Measure::Dot | Measure::ConjugateDot);
+        let lanes = streaming_lanes(reduction.element, if is_dot { 2 * length * each } else { 0 });
         let piece = |index: usize| {
             let rows = index * PIECE..length.min((index + 1) * PIECE);
             reduce_piece(
@@ -152,25 +149,13 @@ impl Cpu {
     }
 }
 
-/// Does the start of a vector apart, so that no later store straddles two cache lines.
-fn launch_aligned(lanes: usize, step: &Step) {
-    let Step { source, target, .. } = step;
-    let head = target.start.addr().wrapping_neg() % ALIGNMENT / target.element.bytes();
-    if target.columns > 1
-        || target.row_step != 1
-        || source.row_step != 1
-        || !(1..target.rows).contains(&head)
-    {
-        return launch(lanes, step);
-    }
-    walk(Walk::Dense, lanes, &step.block(0..head, 0..1));
-    walk(Walk::Dense, lanes, &step.block(head..target.rows, 0..1));
-}
-
 #[inline(always)]
 fn launch(lanes: usize, step: &Step) {
-    if step.source.has_dense_columns() && step.target.has_dense_columns() {
-        walk(Walk::Dense, lanes, step);
+    let Step { source, target, band, .. } = step;
+    if source.has_dense_columns() && target.has_dense_columns() {
+        let is_long = target.rows * target.element.bytes() >= LEAST_ALIGNED_BYTES;
+        let aligns = is_long && target.columns == 1 && band.covers(target.shape());
+        walk(if aligns { Walk::Aligned } else { Walk::Dense }, lanes, step);
     } else {
         launch_scattered(&{ *step });
     }
@@ -182,10 +167,13 @@ fn launch_scattered(step: &Step) {
     let [rows, columns] = target.shape();
     let is_turned =
         source.column_step.abs() == 1 && rows.min(columns) > 2 && rows * columns > MOST_BY_ELEMENTS;
+    let are_distinct = source.row_step != 0 && target.row_step != 0;
+    let pairs = formula.is_heavy() && formula.source == formula.target && are_distinct;
+    let by_elements = if pairs { Walk::Paired } else { Walk::Strided };
     if matches!(formula.action, Action::Swap | Action::Rotate)
         || !is_turned && source.row_step.abs() > 1
     {
-        return walk(Walk::Strided, 4, step);
+        return walk(by_elements, 4, step);
     }
     if target.row_step == -1 {
         (source, target, band) = (source.flip(), target.flip(), band.flip([rows, columns]));
@@ -195,14 +183,22 @@ fn launch_scattered(step: &Step) {
     }
     let side = (rows.min(columns) * target.element.parts()).next_power_of_two().clamp(4, MAX_LANES);
     let (way, lanes) = match source.row_step {
-        _ if !target.has_dense_columns() => (Walk::Strided, 4),
+        _ if !target.has_dense_columns() => (by_elements, 4),
         1 => (Walk::Dense, MAX_LANES),
         0 => (Walk::Repeated, MAX_LANES),
         -1 => (Walk::Reversed, MAX_LANES),
+        _ if source.column_step == 1 && is_crowded(&target) && !is_crowded(&source.t()) => {
+            (Walk::TransposedDownward, side)
+        }
         _ if source.column_step == 1 => (Walk::Transposed, side),
-        _ => (Walk::Strided, 4),
+        _ => (by_elements, 4),
     };
     walk(way, lanes, &Step { source, target, band, ..*step });
+}
+
+/// Whether the elements of a row fall into a few sets of the L1 cache.
+fn is_crowded(view: &View) -> bool {
+    (view.column_step.unsigned_abs() * view.element.bytes()).is_multiple_of(CROWDING_STEP_BYTES)
 }
 
 #[inline(always)]
@@ -211,9 +207,10 @@ fn walk(walk: Walk, lanes: usize, step: &Step) {
     let Step { formula, source, target, band, .. } = *step;
     let recipe =
         Elementwise { formula, walk, is_banded: !band.covers(target.shape()), lanes: lanes as u8 };
-    let mut arguments = [0; 16];
+    let mut arguments = [0; 17];
     arguments[..4].copy_from_slice([source.steps(), target.steps()].as_flattened());
-    arguments[4..].copy_from_slice(&step.arguments());
+    arguments[4..16].copy_from_slice(&step.arguments());
+    arguments[16] = (target.start.addr() >> target.element.bytes().ilog2()) as i64;
     // SAFETY: the kernel touches the elements of these two views, which have one shape.
     unsafe { KERNELS.run(recipe, [source.start, target.start], &arguments) };
 }
@@ -232,12 +229,14 @@ fn reduce_piece(
         reduction,
         is_strided,
         is_short,
+        aligns: !is_strided && x.rows * x.element.bytes() >= 2 * LEAST_ALIGNED_BYTES,
         lanes: if is_strided || is_short { 4 } else { lanes as u8 },
     };
     let arguments = [
         x.rows as i64,
         x.row_step as i64,
         y.row_step as i64,
+        (x.start.addr() >> x.element.bytes().ilog2()) as i64,
         reduction.field.bits(factor.into())[0],
     ];
     let mut words = [0_u64; 2];

@@ -17,6 +17,9 @@ const PART_BYTES: usize = 256 << 10;
 const MOST_PARTS: usize = 32;
 /// So many rows of a column stream as fast as more.
 const LONG_COLUMN: usize = 4096;
+/// Strips take the transpose of so short columns sooner than a sweep, however many there are.
+const SHORT_COLUMN_BYTES: usize = 512;
+
 impl Cpu {
     /// Calls `action` on `a`, or on a copy if neither its rows nor its columns are contiguous.
     #[inline(always)]
@@ -62,6 +65,10 @@ impl Cpu {
                 let piece = Oriented { stored: view.columns(columns.clone()).into(), ..*a };
                 piece.in_strips(alpha, x.rows(columns), beta, y);
             }
+        } else if is_whole && a.is_transposed && height <= SHORT_COLUMN_BYTES {
+            self.streaming(a.effort()).split(y.rows, 16, |rows| {
+                a.rows(rows.clone()).in_strips(alpha, x, beta, y.rows(rows))
+            });
         } else {
             self.scale_in(Band::ALL, beta, y);
             self.add_product(alpha, a, x, y);
@@ -70,9 +77,7 @@ impl Cpu {
 
     #[inline]
     fn add_product(self, alpha: Number, a: &Oriented, x: View, y: View) {
-        // Real elements take half the time a byte, and handing work to a distant core takes 2 µs.
-        let effort = a.bytes() / if a.stored.view.element.is_complex() { 1 } else { 2 };
-        let (cpu, columns) = (self.streaming(effort), a.stored.view.columns);
+        let (cpu, columns) = (self.streaming(a.effort()), a.stored.view.columns);
         if a.stored.is_general() && a.stored.storage == Storage::Full {
             // Short pieces of columns stream badly, so then each thread takes only one.
             let share = y.rows.div_ceil(cpu.threads).next_multiple_of(16).min(LONG_COLUMN);

@@ -11,6 +11,7 @@ mod engine;
 mod level2;
 mod narrow;
 mod oriented;
+mod pack;
 mod product;
 mod small;
 mod temporary;

@@ -6,7 +6,7 @@ use super::code::{Kernels, target};
 use super::streaming_lanes;
 use crate::kernels::Scale;
 use crate::kernels::stored::Form;
-use crate::kernels::strip::Strips;
+use crate::kernels::strip::{BandStrips, Strips};
 use crate::kernels::sweep::{Job, Sweep};
 use crate::operand::{Storage, Triangle};
 use crate::{Number, Operand, Structure, View};
@@ -46,38 +46,31 @@ impl Oriented {
         height * view.columns * view.element.bytes() / if is_triangle { 2 } else { 1 }
     }
 
+    /// The bytes that count towards more threads. Real elements take half the time a byte, and handing work to a
+    /// distant core takes 2 µs.
+    #[inline]
+    pub fn effort(&self) -> usize {
+        self.bytes() / if self.stored.view.element.is_complex() { 1 } else { 2 }
+    }
+
     /// Whether the product with a vector is better done in strips than in a sweep.
     #[inline(always)]
     pub fn is_slight(&self) -> bool {
         let Operand { view, band, storage, structure } = &self.stored;
-        // The bytes of a column at which they are as fast, as measured with AVX-512 and with AVX2.
-        let even = target().vector_registers * target().vector_bytes / 8;
-        let even = match self.is_transposed {
-            // In place, a sweep needs a copy too.
-            true if structure.is_triangular() && *storage != Storage::Banded => 2 * even,
-            false if !structure.is_mirrored() => 3 * even,
-            _ => even,
-        };
-        match storage {
-            Storage::Banded => {
-                (band.below + band.above) as usize * view.element.bytes() <= even / 2
-            }
-            _ => {
-                view.rows * view.element.bytes() <= even
-                    && (self.bytes() <= MOST_SLIGHT_BYTES || self.column_lanes() > 0)
-            }
+        let bytes = view.element.bytes();
+        // The limits are where the two are about as fast, with AVX-512 and with AVX2.
+        if *storage == Storage::Banded {
+            let widest = match self.is_transposed {
+                _ if structure.is_mirrored() => 112,
+                true => 192,
+                false => 6 * target().vector_bytes,
+            };
+            return (band.below + band.above) as usize * bytes <= widest;
         }
-    }
-
-    /// As [`Strips::column_lanes`].
-    #[inline(always)]
-    fn column_lanes(&self) -> usize {
-        let Operand { view, storage, .. } = &self.stored;
-        let is_short = self.is_transposed
-            && self.stored.is_general()
-            && *storage == Storage::Full
-            && view.rows * view.element.bytes() <= target().vector_bytes;
-        if is_short { (view.rows * view.element.parts()).next_power_of_two().max(4) } else { 0 }
+        if structure.is_mirrored() {
+            return view.rows * view.element.real().bytes() <= 448;
+        }
+        self.bytes() <= MOST_SLIGHT_BYTES
     }
 
     /// The form and the first arguments of a kernel that takes these vectors too.
@@ -120,18 +113,43 @@ impl Oriented {
     /// `y = alpha a x + beta y`, where `alpha` is not zero.
     #[inline(always)]
     pub fn in_strips(&self, alpha: Number, x: View, beta: Number, y: View) {
-        static KERNELS: Kernels<Strips> = Kernels::new();
+        static DENSE: Kernels<Strips> = Kernels::new();
+        static BANDED: Kernels<BandStrips> = Kernels::new();
         let (view, (form, [rows, step, below, above])) =
             (&self.stored.view, self.describe([&x, &y]));
         let ([a, b], [c, d]) = (form.element.bits(alpha), form.element.bits(beta));
+        let (scales, buffers) =
+            ([Scale::of(alpha), Scale::of(beta)], [view.start, x.start, y.start]);
+        let arguments = [rows, step, below, above, view.columns as i64, a, b, c, d];
+        let parts = view.rows * form.element.parts();
+        let lanes_for = |parts: usize| {
+            let widest = target().vector_bytes >> form.element.real().bytes().ilog2();
+            parts.next_power_of_two().min(widest).max(4)
+        };
+        if form.storage == Storage::Banded {
+            let lanes = lanes_for(match form.directions() {
+                [true, false] => parts,
+                // A vector holds a piece of one column's band.
+                [false, _] => (below + above + 1) as usize * form.element.parts(),
+                // The strips at the corners are the slow ones, so they should be few among the others.
+                [true, true] => (parts / 4).max(8),
+            }) as u8;
+            // SAFETY: as for a sweep.
+            unsafe { BANDED.run(BandStrips { form, scales, lanes }, buffers, &arguments) };
+            return;
+        }
+        let (lanes, tallest) = (lanes_for(parts), Strips::vectors(form));
+        let before_last = (parts - 1) >> lanes.ilog2();
+        let last_vectors = (before_last & (tallest - 1)) as u8 + 1;
         let recipe = Strips {
             form,
-            scales: [Scale::of(alpha), Scale::of(beta)],
-            column_lanes: self.column_lanes() as u8,
+            scales,
+            lanes: lanes as u8,
+            last_vectors,
+            is_short: before_last < tallest,
         };
-        let arguments = [rows, step, below, above, view.columns as i64, a, b, c, d];
         // SAFETY: as for a sweep.
-        unsafe { KERNELS.run(recipe, [view.start, x.start, y.start], &arguments) };
+        unsafe { DENSE.run(recipe, buffers, &arguments) };
     }
 
     /// Some of the rows of the general, full matrix that is meant.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use seamweld_device::Topology;
 
 use super::code::target;
+use super::pack::pack;
 use super::tiles::{Tiles, tile_height};
 use super::{Cpu, Temporary, even_size, pieces};
 use crate::element::{ONE, ZERO};
@@ -23,6 +24,8 @@ const PACKED_BYTES: usize = 4 << 20;
 
 /// The depth of a packed block. It is a constant, because it decides the order of the sums.
 const BLOCK_DEPTH: usize = 384;
+/// A tile of so little depth is done before what it prefetched would arrive.
+const MOST_SHALLOW_STEPS: usize = 16;
 /// With rows of `b` this short, `a` is streamed in place, in blocks of these rows and this depth.
 const MOST_THIN_BYTES: usize = 512;
 const THIN_BLOCK: [usize; 2] = [2048, 96];
@@ -55,7 +58,7 @@ pub(super) fn work(element: Element, [rows, columns]: [usize; 2], depth: usize) 
 /// Whether `c` has so few rows that its transpose is sooner made, from the contiguous rows of `b`.
 #[inline(always)]
 pub(super) fn fills_lanes_turned(b: &View, c: &View) -> bool {
-    b.column_step == 1 && c.rows * c.element.parts() <= 8 && c.columns >= 64 && b.rows >= 16
+    b.column_step == 1 && c.rows * c.element.parts() <= 16 && c.columns >= 64 && b.rows >= 16
 }
 
 impl Cpu {
@@ -152,7 +155,7 @@ impl Cpu {
             && is_usable(&a);
         let block_depth = even_size(depth, if is_thin { THIN_BLOCK[1] } else { BLOCK_DEPTH }, 1);
         let is_near = b.view.row_step.unsigned_abs() * element.bytes() * block_depth <= 64 << 10;
-        if is_usable(&b) && (is_near || c.rows <= tile_height(element)) {
+        if is_usable(&b) && (is_near || c.rows <= 2 * tile_height(element)) {
             return self.share_product(job, 0, block_depth, is_thin);
         }
         let width = even_size(columns, PACKED_BYTES / element.bytes() / block_depth, 24);
@@ -268,15 +271,15 @@ impl Job {
             (tiles.prefetch, tiles.words) =
                 (if is_cached { Prefetch::Nothing } else { Prefetch::Lines }, self.words);
             if panels > 0 {
-                for (panel, rows) in pieces(rows.clone(), height).enumerate() {
-                    let target =
-                        packed.block(0..rows.len(), panel * own.len()..(panel + 1) * own.len());
-                    Cpu::SERIAL.expand(&self.a, [rows.start, own.start], target);
-                }
+                pack(&self.a, rows.clone(), own.clone(), *packed);
                 tiles = Tiles {
                     a: *packed,
                     panel_step: Some(height * own.len()),
-                    prefetch: Prefetch::Factors,
+                    prefetch: if own.len() > MOST_SHALLOW_STEPS {
+                        Prefetch::Factors
+                    } else {
+                        Prefetch::Nothing
+                    },
                     ..tiles
                 };
             }

@@ -2,13 +2,26 @@
 
 use super::code::{Kernels, target};
 use crate::kernels::Scale;
-use crate::kernels::tile::{Prefetch, Product, Shape, Words, runs};
+use crate::kernels::tile::{Cover, Prefetch, Product, Shape, Words, runs};
 use crate::{Element, Number, View};
 
 /// The rows of the tallest tile: a power of two.
 #[inline]
 pub(super) fn tile_height(element: Element) -> usize {
     Shape::tallest(target(), element)
+}
+
+/// As [`runs`]. A last strip of up to a third of the `width` has too few sums to hide their latency, so the one before
+/// shares with it.
+#[inline(always)]
+fn strips(columns: usize, width: usize) -> impl Iterator<Item = [usize; 3]> {
+    let (count, rest) = (columns / width, columns % width);
+    let shares = count > 0 && (1..=width / 3).contains(&rest);
+    let (whole, rest) = if shares { (count - 1, width + rest) } else { (count, rest) };
+    let size = if shares { rest.div_ceil(2) } else { rest };
+    let (start, equal) = (whole * width, 1 + usize::from(2 * size == rest));
+    let all = [[0, whole, width], [start, equal, size], [start + size, 1, rest - equal * size]];
+    all.into_iter().filter(|run| run[1] * run[2] > 0)
 }
 
 /// `c = alpha a b + beta c` for views of one field, where `a` and `c` have contiguous columns.
@@ -18,16 +31,17 @@ pub(super) struct Tiles {
     pub beta: Number,
     /// The first panel of `a`, which is as tall as a tile.
     pub a: View,
-    /// Elements from one panel to the next, unless `a` is not packed.
+    /// Elements from one panel to the next, unless `a` is not packed. If it is, each strip of `b` meets all of `a`
+    /// in turn. Otherwise each panel of `a` meets all of `b`.
     pub panel_step: Option<usize>,
     pub b: View,
     pub c: View,
-    /// If `a` is streamed from memory, each of its panels meets all of `b` in turn. Otherwise each strip of `b` meets
-    /// all of `a`.
     pub prefetch: Prefetch,
     /// How many products of the views' batch there are.
     pub count: usize,
     pub words: Words,
+    /// Which stairs they are, if any, and the row of their vector in which the diagonal meets the first column.
+    pub stairs: Option<(Cover, usize)>,
 }
 
 impl Tiles {
@@ -44,6 +58,7 @@ impl Tiles {
             prefetch: Prefetch::Nothing,
             count: 1,
             words: Words::Plain,
+            stairs: None,
         }
     }
 
@@ -53,7 +68,7 @@ impl Tiles {
         for [row, panels, rows] in runs(c.rows, height) {
             let widest = Shape::widest(target(), c.element, rows);
             let a_offset = self.panel_step.map_or(row, |step| (row >> height.ilog2()) * step);
-            for [column, strips, columns] in runs(c.columns, widest.columns.into()) {
+            for [column, strips, columns] in strips(c.columns, widest.columns.into()) {
                 let shape = Shape { columns: columns as u8, words: self.words, ..widest };
                 self.launch(shape, [rows, a_offset, row, column], [panels, strips]);
             }
@@ -86,7 +101,7 @@ impl Tiles {
         let ([depth_step, b_step], c_step) = (b.steps(), c.steps()[1]);
         let ([alpha_re, alpha_im], [beta_re, beta_im]) =
             (element.bits(*alpha), element.bits(*beta));
-        let mut arguments = [0; 22];
+        let mut arguments = [0; 23];
         let head = [rows as i64, b.rows as i64, a.steps()[1], depth_step, b_step, c_step];
         arguments[..6].copy_from_slice(&head);
         arguments[6..10].copy_from_slice(&[alpha_re, alpha_im, beta_re, beta_im]);
@@ -95,16 +110,22 @@ impl Tiles {
         let width = i64::from(shape.columns);
         let across = [strips as i64, 0, b_step * width, c_step * width];
         let [a_batch, b_batch, c_batch] = [a, b, c].map(|view| view.batch_step as i64 * parts);
-        let [inner, outer] =
-            if *prefetch == Prefetch::Factors { [down, across] } else { [across, down] };
+        let plain = if self.count > 1 { Cover::Batch } else { Cover::Block };
+        let (cover, diagonal) = self.stairs.unwrap_or((plain, 0));
+        let [inner, outer] = if self.panel_step.is_some() && self.stairs.is_none() {
+            [down, across]
+        } else {
+            [across, down]
+        };
         let batch = [self.count as i64, a_batch, b_batch, c_batch];
-        arguments[10..].copy_from_slice([inner, outer, batch].as_flattened());
+        arguments[10..22].copy_from_slice([inner, outer, batch].as_flattened());
+        arguments[22] = (diagonal + column) as i64;
         let recipe = Product {
             shape,
             conjugated: [a.is_conjugated, b.is_conjugated],
             scales: [Scale::of(*alpha), Scale::of(*beta)],
             prefetch: *prefetch,
-            loops: 2 + u8::from(self.count > 1),
+            cover,
         };
         let at = |view: &View, offset: isize| {
             view.start.wrapping_offset(offset * element.bytes() as isize)

@@ -8,6 +8,9 @@ use seamweld_kernel::{Binary, Builder, Combiner, Comparison, DType, Literal, Una
 use super::{Int, arguments, build, lanes};
 use crate::Element;
 
+/// A shuffle that does the same within each block of this size is one quick instruction, with no table of indices.
+const BLOCK_BYTES: usize = 16;
+
 /// A vector, and how its lanes are read.
 #[derive(Clone, Copy)]
 pub struct Lanes {
@@ -285,6 +288,16 @@ impl Lanes {
         self.like(build(|builder| builder.shuffle(self.vector, other.vector, &pattern)))
     }
 
+    /// The first element of this vector and that of `other`, in a kernel of four lanes.
+    pub fn beside_first(self, other: Self) -> Self {
+        let pattern = match (self.is_complex, self.dtype.bytes()) {
+            (true, _) => [0, 1, 4, 5],
+            (false, 8) => [0, 4, 2, 6],
+            (false, _) => [0, 4, 1, 5],
+        };
+        self.shuffle(other, |lane| pattern[lane])
+    }
+
     /// Element number `index`, in the place of every element.
     pub fn broadcast(self, index: usize) -> Self {
         let parts = self.parts();
@@ -307,6 +320,9 @@ impl Lanes {
         while distance < width {
             let pairs = vectors.chunks(2).map(|pair| {
                 let (a, b) = (pair[0], pair[pair.len() - 1]);
+                if distance * a.dtype.bytes() < BLOCK_BYTES {
+                    return a.add_neighbours(b);
+                }
                 let side = |lane: usize| if lane & distance == 0 { 0 } else { width };
                 a.shuffle(b, |lane| side(lane) + lane)
                     + a.shuffle(b, |lane| side(lane) + (lane ^ distance))
@@ -314,6 +330,19 @@ impl Lanes {
             (vectors, distance) = (pairs.collect(), 2 * distance);
         }
         vectors[0]
+    }
+
+    /// In each block: the sums of this vector's pairs of neighbouring elements, and then those of `other`.
+    pub fn add_neighbours(self, other: Self) -> Self {
+        let (width, parts, block) = (lanes(), self.parts(), BLOCK_BYTES / self.dtype.bytes());
+        let [even, odd] = [0, 1].map(|odd| {
+            self.shuffle(other, |lane| {
+                let within = lane % block;
+                let source = (within / parts * 2 + odd) * parts + within % parts;
+                source / block * width + (lane - within) + source % block
+            })
+        });
+        even + odd
     }
 
     /// The columns of a square of elements.

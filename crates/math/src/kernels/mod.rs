@@ -22,6 +22,7 @@ mod int;
 mod lanes;
 #[cfg(feature = "rng")]
 mod normal;
+pub mod pack;
 #[cfg(feature = "lapack")]
 pub mod panel;
 pub mod recurrence;

@@ -216,6 +216,7 @@ impl Matrix {
             is_strided: false,
             factor: Lanes::zero(element),
             copies: 1,
+            skew: None,
         };
         let row = best_of_lanes(&walk.over((index * parts, self.height)))[1].first() / parts;
         pivots.at(index).store_one(Lanes::splat(DType::I32, row + 1));

@@ -75,7 +75,11 @@ impl Reduction {
     /// Joins the lanes. The first two then hold the sum, or the rank and the position.
     pub fn finish(self, state: &[Lanes]) -> Lanes {
         if !self.is_search() {
-            return Lanes::sum_each(state);
+            // Halves are added, which gives the same for any rotation of the lanes.
+            let levels = self.field.parts().ilog2()..lanes().ilog2();
+            return levels
+                .rev()
+                .fold(state[0], |sum, level| sum + sum.shuffle(sum, |lane| lane ^ 1 << level));
         }
         let [rank, position] = best_of_lanes(state);
         Lanes::complex(rank, position)
@@ -129,18 +133,27 @@ pub struct Walk<'a> {
     pub factor: Lanes,
     /// How many sums hide the latency of one.
     pub copies: usize,
+    /// To load vectors that are aligned in memory: how many parts before the range one starts. No result depends on
+    /// that number.
+    pub skew: Option<Int>,
 }
 
 impl Walk<'_> {
     /// What is known of a range of parts.
     pub fn over(&self, (start, end): (Int, Int)) -> Vec<Lanes> {
-        let is_search = self.reduction.is_search();
-        let block = lanes() * if is_search { SEARCHED_VECTORS } else { self.copies };
+        let nothing = self.reduction.start();
+        if self.reduction.is_search() {
+            let is_long = (start + lanes() * SEARCHED_VECTORS - 1).less(end);
+            let state = provided(is_long, &nothing, || self.search((start, end)));
+            return provided(state[0].less(0).any(), &state, || {
+                self.singly((start, end), &nothing)
+            });
+        }
+        let block = lanes() * self.copies;
         let whole = start + (end - start).max(0) / block * block;
-        let state = provided(start.less(whole), &self.reduction.start(), || {
-            if is_search { self.search((start, whole)) } else { self.sum((start, whole)) }
-        });
-        self.singly((whole, end), &state)
+        let is_long = start.less(whole);
+        let summed = if self.skew.is_some() { is_long.choose(end, start) } else { whole };
+        self.singly((summed, end), &provided(is_long, &nothing, || self.sum((start, summed))))
     }
 
     fn absorb(&self, piece: Piece, state: &mut [Lanes]) {
@@ -164,76 +177,129 @@ impl Walk<'_> {
         })
     }
 
-    fn pieces(at: Int, count: usize) -> impl Iterator<Item = Piece> {
+    fn pieces(at: Int, count: usize) -> impl DoubleEndedIterator<Item = Piece> {
         (0..count).map(move |copy| Piece { at: at + copy * lanes(), mask: None, copy })
     }
 
-    fn sum(&self, range: (Int, Int)) -> Vec<Lanes> {
+    /// The range holds a block, and only whole ones unless there is a skew. Its parts are dealt in turn to the lanes of all the
+    /// sums. The skew only rotates that ring, which the joining of halves does not notice.
+    fn sum(&self, (start, end): (Int, Int)) -> Vec<Lanes> {
         let Reduction { measure, field, .. } = self.reduction;
         let each =
             if matches!(measure, Measure::Dot | Measure::ConjugateDot) { field.parts() } else { 1 };
-        let zeros = self.reduction.start().repeat(self.copies * each);
-        let sums = fold(range, lanes() * self.copies, &zeros, |at, mut sums| {
-            for (piece, sums) in Self::pieces(at, self.copies).zip(sums.chunks_mut(each)) {
-                match each {
-                    1 => self.absorb(piece, sums),
-                    _ => (self.load)(0, piece).add_by_parts((self.load)(1, piece), sums, None),
-                }
-            }
+        let add = |piece: Piece, sums: &mut [Lanes]| match each {
+            1 => self.absorb(piece, sums),
+            _ => (self.load)(0, piece).add_by_parts((self.load)(1, piece), sums, None),
+        };
+        let (mut sums, mut start) = (self.reduction.start().repeat(self.copies * each), start);
+        if let Some(skew) = self.skew {
+            let mask = Some(Lanes::between(skew, lanes()));
+            add(Piece { at: start - skew, mask, copy: 0 }, &mut sums[(self.copies - 1) * each..]);
+            start = start - skew + lanes();
+        }
+        let block = lanes() * self.copies;
+        let whole = start + (end - start) / block * block;
+        sums = fold((start, whole), block, &sums, |at, mut sums| {
+            Self::pieces(at, self.copies)
+                .zip(sums.chunks_mut(each))
+                .for_each(|(piece, sums)| add(piece, sums));
             sums
         });
-        let joined =
-            sums.chunks(each).map(|sums| Lanes::join_parts(sums, measure == Measure::ConjugateDot));
-        vec![in_pairs(joined.collect(), |a, b| a + b)]
+        let indices = Lanes::indices(sums[0].signed().dtype);
+        let rest = Lanes::splat(indices.dtype, end - whole);
+        for (piece, sums) in Self::pieces(whole, self.copies)
+            .zip(sums.chunks_mut(each))
+            .filter(|_| self.skew.is_some())
+        {
+            let mask = Some((indices + (piece.copy * lanes()) as i64).less(rest));
+            add(Piece { mask, ..piece }, sums);
+        }
+        while sums.len() > each {
+            let later = sums.split_off(sums.len() / 2);
+            sums = sums.into_iter().zip(later).map(|(a, b)| a + b).collect();
+        }
+        vec![Lanes::join_parts(&sums, measure == Measure::ConjugateDot)]
     }
 
-    /// Finds the first block that has the best element, and then the element.
-    fn search(&self, range: (Int, Int)) -> Vec<Lanes> {
+    /// Finds the first block that has the best element, and then the element. The range holds a block, and the first
+    /// and the last may overlap others. If there is a NaN, some lane's rank is negative, and the rest means nothing.
+    fn search(&self, (start, end): (Int, Int)) -> Vec<Lanes> {
         let (is_least, block) =
             (self.reduction.measure == Measure::Least, lanes() * SEARCHED_VECTORS);
-        let best = fold(range, block, &self.reduction.start(), |at, mut best| {
-            let (integers, zero) = (best[0].dtype, Lanes::zero(self.reduction.field.real()));
-            // As integers, NaNs are above infinity. With this added, they wrap around to below all numbers.
-            let most = i64::MAX >> (64 - 8 * integers.bytes());
-            let shift = if is_least {
-                most.beside(best[0]) - f64::INFINITY.beside(zero).signed()
-            } else {
-                zero.signed()
-            };
-            let key = |piece| (self.load)(0, piece).magnitude().signed() + shift;
-            let keys = Self::pieces(at, SEARCHED_VECTORS).map(key).collect();
-            let extreme = in_pairs(keys, |a, b| if is_least { a.min(b) } else { a.max(b) }) - shift;
-            keep_higher(
-                &mut best,
-                rank(extreme.read_as(zero.dtype), is_least),
-                Lanes::splat(integers, at),
-            );
-            best
-        });
-        let start = best_of_lanes(&best)[1].first();
-        self.singly((start, start + block), &self.reduction.start())
+        let zero = Lanes::zero(self.reduction.field.real());
+        let (integers, nowhere) = (zero.signed().dtype, i64::from(i32::MAX));
+        let beats = |a: Lanes, b: Lanes| if is_least { a.less(b) } else { a.greater(b) };
+        // As integers, NaNs are above all numbers. Every instruction set has a maximum of 32 bits.
+        let keeps_nans = !is_least && integers.bytes() == 4;
+        let pick = |a: Lanes, b: Lanes| match keeps_nans {
+            true => a.signed().max(b.signed()).read_as(a.dtype),
+            false => beats(a, b).select(a, b),
+        };
+        let worst = if is_least { f64::INFINITY.beside(zero) } else { zero };
+        // A comparison of floats overlooks a NaN, but a sum of magnitudes is one only if a term is.
+        let carried = [worst, Lanes::splat(integers, start), zero];
+        let found = fold(
+            (self.skew.map_or(start, |skew| start - skew), end),
+            block,
+            &carried,
+            |at, found| {
+                let at = self.skew.map_or(at, |_| at.max(start)).min(end - block);
+                let magnitudes = self.magnitudes(at);
+                let extreme = in_pairs(magnitudes.clone(), pick);
+                vec![
+                    pick(extreme, found[0]),
+                    beats(extreme, found[0]).select(Lanes::splat(integers, at), found[1]),
+                    found[2]
+                        + if keeps_nans { extreme } else { in_pairs(magnitudes, |a, b| a + b) },
+                ]
+            },
+        );
+        let best = (0..lanes().ilog2())
+            .fold(found[0], |best, level| pick(best.shuffle(best, |lane| lane ^ 1 << level), best));
+        let at = found[0].equal(best).select(found[1], nowhere).reduce(Combiner::Min).first();
+        let at = at.min(end - block);
+        let positions = Self::pieces(at, SEARCHED_VECTORS).rev().fold(
+            nowhere.beside(found[1]),
+            |later, piece| {
+                let own = Lanes::indices(integers)
+                    + Lanes::splat(integers, at)
+                    + (piece.copy * lanes()) as i64;
+                (self.load)(0, piece).magnitude().equal(best).select(own, later)
+            },
+        );
+        vec![found[2].equal(found[2]).select(rank(best, is_least), -1), positions]
+    }
+
+    /// Those of a block's elements, in any order.
+    fn magnitudes(&self, at: Int) -> Vec<Lanes> {
+        let parts: Vec<_> =
+            Self::pieces(at, SEARCHED_VECTORS).map(|piece| (self.load)(0, piece).abs()).collect();
+        let join = |pair: &[Lanes]| pair[0].read_as(pair[0].dtype).add_neighbours(pair[1]);
+        if parts[0].is_complex { parts.chunks(2).map(join).collect() } else { parts }
     }
 }
 
 /// Buffers: two vectors, and two parts of the field for the sum, or for the rank and the position in parts.
-/// Arguments: the length, both steps in elements, and the factor.
+/// Arguments: the length, both steps in elements, the first vector's address in elements, and the factor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Reduce {
     pub reduction: Reduction,
     pub is_strided: bool,
     /// Whether the vector has only a few elements.
     pub is_short: bool,
+    /// Whether the loads of the first vector are aligned.
+    pub aligns: bool,
     /// The most lanes that are of use. Fewer are sooner joined, and a strided vector takes four.
     pub lanes: u8,
 }
 
 impl Recipe for Reduce {
     fn write(self, target: Target) -> Kernel {
-        let Self { reduction, is_strided, is_short, lanes } = self;
+        let Self { reduction, is_strided, is_short, aligns, lanes } = self;
         let Reduction { measure, element, field } = reduction;
         write_within(target, field, lanes, || {
             let (vectors, out) = ([element; 2].map(buffer), buffer(field.real()));
-            let ([length, steps @ ..], parts) = (arguments::<3>(), element.parts());
+            let ([length, steps @ .., address], parts) = (arguments::<4>(), element.parts());
             let load = |side: usize, piece: Piece| match (is_strided, piece.mask) {
                 (false, mask) => vectors[side].at(piece.at).load(mask),
                 (true, None) => {
@@ -250,6 +316,7 @@ impl Recipe for Reduce {
                 is_strided,
                 factor: Lanes::argument(field.real()),
                 copies,
+                skew: aligns.then(|| (address * parts) & (super::lanes() - 1)),
             };
             let range = (0.into(), length * parts);
             let state =

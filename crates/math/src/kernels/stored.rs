@@ -1,6 +1,6 @@
 //! A full, banded or packed matrix in a kernel.
 
-use super::{Int, Place, arguments, buffer};
+use super::{Beside, Int, Lanes, Place, arguments, buffer};
 use crate::operand::Storage;
 use crate::{Element, Structure};
 
@@ -21,6 +21,12 @@ impl Form {
     #[inline]
     pub fn is_whole(self) -> bool {
         (self.structure, self.storage) == (Structure::General, Storage::Full)
+    }
+
+    /// Whether a product with a vector takes the stored rows, and whether it takes the stored columns.
+    #[inline]
+    pub fn directions(self) -> [bool; 2] {
+        [!self.is_transposed, self.is_transposed].map(|takes| takes || self.structure.is_mirrored())
     }
 }
 
@@ -54,13 +60,47 @@ impl Stored {
             }
     }
 
+    /// The same for `width` columns from `first` on.
+    pub fn columns(&self, first: Int, width: usize) -> Vec<Place> {
+        let parts = self.form.element.parts() as i32;
+        let growth = match self.form.storage {
+            Storage::Packed if self.form.is_lower => -parts,
+            Storage::Packed => parts,
+            _ => 0,
+        };
+        let (mut place, step) = (self.column(first), self.column_step + first * growth);
+        let next = |column: usize| {
+            place = if column == 0 { place } else { place + (step + growth * column as i32) };
+            place
+        };
+        (0..width).map(next).collect()
+    }
+
     /// The places of a row in `width` columns from `first` on.
     pub fn across(&self, row: Int, first: Int, width: usize) -> Vec<Place> {
         let row = row * self.form.element.parts();
-        let place = |column: usize| match self.form.storage {
-            Storage::Packed => self.column(first + column).at(row),
-            _ => (self.start + row + first * self.column_step).at(self.column_step * column),
+        if self.form.storage == Storage::Packed {
+            return self.columns(first, width).into_iter().map(|column| column.at(row)).collect();
+        }
+        // Groups of four share three index registers.
+        let start = self.start + row + first * self.column_step;
+        let place = |column: usize| {
+            (start + self.column_step * (column / 4 * 4)).at(self.column_step * (column % 4))
         };
         (0..width).map(place).collect()
+    }
+
+    /// The row of each lane in a vector, moved across the diagonal by one if the lane is not to be read where it is
+    /// on the diagonal: any lane if `skips_diagonal`, and else the imaginary ones of a Hermitian matrix.
+    pub fn lane_rows(&self, skips_diagonal: bool) -> Lanes {
+        let parts = self.form.element.parts() as i64;
+        let indices = Lanes::indices(Lanes::zero(self.form.element).signed().dtype);
+        let skipped = match self.form.structure {
+            _ if skips_diagonal => 1_i64.beside(indices),
+            Structure::Hermitian => indices & (parts - 1),
+            _ => 0_i64.beside(indices),
+        };
+        let rows = indices >> i64::from(parts.ilog2());
+        if self.form.is_lower { rows - skipped } else { rows + skipped }
     }
 }

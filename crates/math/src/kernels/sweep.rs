@@ -39,6 +39,7 @@ pub struct Sweep {
 }
 
 struct Pass {
+    job: Job,
     a: Stored,
     x: Place,
     y: Place,
@@ -51,9 +52,9 @@ impl Recipe for Sweep {
         write_within(target, element, self.lanes, || {
             let (a, [x, y], [first, end]) =
                 (Stored::new(form), [element; 2].map(buffer), arguments());
-            let pass = Pass { a, x, y, alpha: Lanes::argument(element) };
+            let pass = Pass { job, a, x, y, alpha: Lanes::argument(element) };
             if matches!(job, Job::Update | Job::UpdateByAdjoint | Job::UpdateTwice) {
-                return repeat((first, end), 1, |column| pass.update(column, job));
+                return repeat((first, end), 1, |column| pass.update(column));
             }
             let most =
                 if form.is_whole() { target.vector_registers / 4 / element.parts() } else { 4 };
@@ -74,10 +75,13 @@ impl Pass {
 
     /// The stored rows of a column.
     fn rows_of(&self, column: Int) -> (Int, Int) {
-        if self.a.form.is_whole() {
-            return (0.into(), self.a.rows);
+        let Stored { form, rows, below, above, .. } = self.a;
+        match form.storage {
+            Storage::Banded => ((column - above).max(0), (column + below + 1).min(rows)),
+            _ if form.is_whole() => (0.into(), rows),
+            _ if form.is_lower => (column, rows),
+            _ => (0.into(), column + 1),
         }
-        ((column - self.a.above).max(0), (column + self.a.below + 1).min(self.a.rows))
     }
 
     /// The mask of the rows from `top` on that the band has in a column of the group at `first`.
@@ -158,6 +162,19 @@ impl Pass {
                 along_exactly(range, element, |piece| visit(piece, &unmasked, &mut sums.to_vec()));
                 return sums.to_vec();
             }
+            // And a masked load would wait for the rows that were solved for last, so it goes to the far end.
+            if self.job == Job::Solve && !is_lower {
+                let whole = range.1 - (range.1 - range.0).max(0) / lanes() * lanes();
+                let sums = provided(range.0.less(whole), sums, || {
+                    let (at, mut sums) = (whole - lanes(), sums.to_vec());
+                    let mask = Some(Lanes::between(range.0 - at, lanes()));
+                    visit(Piece { at, mask, copy: 0 }, &unmasked, &mut sums);
+                    sums
+                });
+                return along((whole, range.1), unroll, &sums, |piece, sums| {
+                    visit(piece, &unmasked, sums)
+                });
+            }
             along(range, unroll, sums, |piece, sums| visit(piece, &unmasked, sums))
         };
         let ragged = |(top, bottom): (Int, Int), sums: &[Lanes]| {
@@ -199,9 +216,7 @@ impl Pass {
     }
 
     fn multiply(&self, first: Int, width: usize) {
-        let Form { structure, is_transposed, .. } = self.a.form;
-        let is_mirrored = structure.is_mirrored();
-        let (spreads, gathers) = (is_mirrored || !is_transposed, is_mirrored || is_transposed);
+        let (structure, [spreads, gathers]) = (self.a.form.structure, self.a.form.directions());
         let x = |column: usize| self.x.at((first + column) * self.parts()).splat();
         let factors: Vec<_> = (0..width).filter(|_| spreads).map(|at| x(at) * self.alpha).collect();
         let mut sums = self.outside((first, width, 0.into()), &factors, gathers.then_some(self.x));
@@ -277,8 +292,8 @@ impl Pass {
         splats.enumerate().reduce(later).expect("a group has a column").1
     }
 
-    fn update(&self, column: Int, job: Job) {
-        let (a, parts) = (self.a.column(column), self.parts());
+    fn update(&self, column: Int) {
+        let (job, a, parts) = (self.job, self.a.column(column), self.parts());
         let is_hermitian = self.a.form.structure == Structure::Hermitian;
         let mirrored = |vector: Place| {
             vector.at(column * parts).splat().conj_if(is_hermitian ^ (job == Job::UpdateByAdjoint))

@@ -51,6 +51,21 @@ pub enum Prefetch {
     Lines,
 }
 
+/// Which tiles a [`Product`] does.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Cover {
+    /// Those of a block, in two loops.
+    Block,
+    /// Those of a batch of blocks, in three.
+    Batch,
+    /// A batch of blocks that are one tile tall, whose first vector keeps to what is on or below a diagonal. The
+    /// innermost loop goes across.
+    LowerStairs,
+    /// The same, where the last vector keeps to what is on or above one.
+    UpperStairs,
+}
+
 /// The operands of one tile.
 pub struct Operands {
     pub lines: Place,
@@ -174,15 +189,15 @@ impl Shape {
 /// `c = alpha a b + beta c` on tiles of one shape.
 ///
 /// Buffers: a, b and c. Arguments: the tile's rows, the depth, a's step between columns, both of b's steps, c's
-/// step between columns, alpha, beta; then for each loop, innermost first, its trips and the step of each buffer.
+/// step between columns, alpha, beta; then for each loop, innermost first, its trips and the step of each buffer;
+/// and for stairs, the row of their vector in which the diagonal meets the first column.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Product {
     pub shape: Shape,
     pub conjugated: [bool; 2],
     pub scales: [Scale; 2],
     pub prefetch: Prefetch,
-    /// How many loops surround the tile.
-    pub loops: u8,
+    pub cover: Cover,
 }
 
 impl Recipe for Product {
@@ -190,8 +205,13 @@ impl Recipe for Product {
         write(Builder::for_target(self.shape.lanes.into(), target), || {
             let (places, [rows]) = ([self.shape.element; 3].map(buffer), arguments());
             let common = Common::new(self.shape.element, self.scales);
-            let loops: Vec<[Int; 4]> = (0..self.loops).map(|_| arguments()).collect();
-            nest(&loops, places, 0.into(), &|places, trip| self.tile(&common, places, rows, trip));
+            let count = if self.cover == Cover::Block { 2 } else { 3 };
+            let loops: Vec<[Int; 4]> = (0..count).map(|_| arguments()).collect();
+            let [diagonal] = arguments();
+            nest(&loops, places, 0.into(), &|places, trip| {
+                let diagonal = diagonal + trip * usize::from(self.shape.columns);
+                self.tile(&common, places, [rows, trip, diagonal]);
+            });
         })
     }
 }
@@ -271,7 +291,7 @@ impl Recipe for Small {
                             conjugated,
                             scales,
                             prefetch: Prefetch::Nothing,
-                            loops: 0,
+                            cover: Cover::Block,
                         };
                         let [b_step, c_step] = [common.factor_steps[1], common.result_step];
                         let loops = [
@@ -280,7 +300,7 @@ impl Recipe for Small {
                         ];
                         let places = [a + top, b + b_step * column, c + top + c_step * column];
                         nest(&loops, places, 0.into(), &|places, trip| {
-                            product.tile(&common, places, rows.into(), trip)
+                            product.tile(&common, places, [rows.into(), trip, 0.into()])
                         });
                     }
                 }
@@ -291,8 +311,8 @@ impl Recipe for Small {
 
 impl Product {
     /// One tile, in trip number `trip` of the innermost loop.
-    fn tile(self, common: &Common, [lines, factors, results]: [Place; 3], rows: Int, trip: Int) {
-        let Self { shape, conjugated, .. } = self;
+    fn tile(self, common: &Common, places: [Place; 3], [rows, trip, diagonal]: [Int; 3]) {
+        let (Self { shape, conjugated, .. }, [lines, factors, results]) = (self, places);
         let Common { depth, line_step, factor_steps, result_step, scales: [alpha, beta] } = *common;
         let operands = Operands {
             lines,
@@ -308,14 +328,37 @@ impl Product {
                 .flat_map(results)
                 .for_each(|(place, _)| place.prefetch(0, Cache::Second));
         }
-        for (column, totals) in
-            shape.product(&operands, depth, self.ahead(&operands, trip)).into_iter().enumerate()
-        {
-            for (total, (place, mask)) in totals.into_iter().zip(results(column)) {
+        let totals = shape.product(&operands, depth, self.ahead(&operands, trip));
+        let mut stores = Vec::new();
+        for (column, totals) in totals.into_iter().enumerate() {
+            let mut results = results(column);
+            self.cut(&mut results, diagonal, column);
+            for (total, (place, mask)) in totals.into_iter().zip(results) {
                 let sum = beta.add_to(alpha.add_to(None, || total), || place.load(mask));
-                place.store(sum.expect("alpha is not zero"), mask);
+                let sum = sum.expect("alpha is not zero");
+                // A load would wait for a masked store that reaches into its own column, so those come last.
+                if mask.is_some() {
+                    stores.push((place, sum, mask))
+                } else {
+                    place.store(sum, None)
+                }
             }
         }
+        stores.into_iter().for_each(|(place, sum, mask)| place.store(sum, mask));
+    }
+
+    /// Narrows the mask of the vector of a column of `results` that the diagonal crosses, if there is one.
+    fn cut(self, results: &mut [(Place, Option<Lanes>)], diagonal: Int, column: usize) {
+        let element = self.shape.element;
+        let integers = Lanes::zero(element).signed().dtype;
+        let rows = (Lanes::indices(integers) >> i64::from(element.parts().ilog2())) - column as i64;
+        let diagonal = Lanes::splat(integers, diagonal);
+        let (vector, is_within) = match self.cover {
+            Cover::Block | Cover::Batch => return,
+            Cover::LowerStairs => (0, diagonal.less(rows + 1)),
+            Cover::UpperStairs => (results.len() - 1, diagonal.greater(rows - 1)),
+        };
+        results[vector].1 = Some(results[vector].1.map_or(is_within, |mask| mask & is_within));
     }
 
     /// What the tile prefetches.

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod addresses;
 mod bad_input;
 mod blas;
 mod lapack;
