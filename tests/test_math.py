@@ -180,6 +180,18 @@ SQUARE = np.ones((4, 4))
         (lambda: sm.gemm(SQUARE, SQUARE, SQUARE.T), "`c` may overlap `a`"),
         (lambda: sm.gemm(SQUARE, SQUARE[0]), "`b` must be .* at least 2 axes"),
         (lambda: sm.axpy(SQUARE[0], None), "`y` must be a NumPy array"),
+        (lambda: sm.axpy(SQUARE[0], np.ones(3)), "`y` is 3 by 1, but must be 4 by 1"),
+        (lambda: sm.axpy(SQUARE[0], np.ones(4, np.float32)), "`y` holds f32, but must hold f64"),
+        (lambda: sm.axpy(SQUARE[0, :3], SQUARE[0, 1:]), "`y` may overlap `x`"),
+        (lambda: sm.swap(SQUARE[0, 1:], SQUARE[0, :3]), "`y` may overlap `x`"),
+        (lambda: sm.axpy(SQUARE[0], SQUARE[1], 1j), "must be real"),
+        (lambda: sm.copy(SQUARE[0], np.frombuffer(bytes(32))), "`y` is written, but the array is read-only"),
+        (lambda: sm.swap(np.frombuffer(bytes(32)), SQUARE[0]), "`x` is written, but the array is read-only"),
+        (lambda: sm.nrm2(SQUARE), "`x` cannot be a batch"),
+        (lambda: sm.asum(SQUARE[0].astype(">f8")), "`x` has a type that no routine takes"),
+        (lambda: sm.potrf(SQUARE[:3]), "`a` has a structure, but is not square"),
+        (lambda: sm.getrf(SQUARE, infos=SQUARE[0].view(np.int32)[:1]), "`infos` may overlap `a`"),
+        (lambda: sm.gemv(SQUARE, SQUARE[0], beta=1), "`beta` must be zero unless `y` is given"),
         (lambda: sm.gemm(SQUARE, SQUARE, beta=1), "`beta` must be zero"),
         (lambda: sm.gemm(SQUARE, SQUARE, alpha=1j), "must be real"),
         (lambda: sm.gemm([[1.0]], SQUARE), "`a` must be a NumPy array"),
@@ -203,6 +215,30 @@ def test_mistakes_are_named(call, words):
     with pytest.raises(seamweld.InvalidError, match=words):
         call()
     assert (SQUARE == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize("shape", [(1,), (37,), (5, 3), (1, 4)])
+def test_small_plain_arrays_give_what_operands_do(dtype, shape):
+    """The first go straight to the kernels, and the second the general way."""
+    x, y = (np.random.default_rng(0).normal(size=(2, *shape, 2)) @ [1, 1j if dtype(0).dtype.kind == "c" else 1]).astype(
+        dtype
+    )
+    calls = [
+        lambda x, y: sm.axpy(x, y, 3),
+        lambda x, y: sm.axpby(x, y, alpha=0.5, beta=-2),
+        lambda x, y: sm.omatcopy(x, y if len(shape) == 1 else None, alpha=2),
+        lambda x, y: sm.scal(y, 0.25),
+        sm.copy,
+        sm.swap,
+    ]
+    if len(shape) == 1:
+        calls += [sm.dot, *(lambda x, y, own=own: own(x) for own in (sm.asum, sm.nrm2, sm.iamax, sm.iamin))]
+    for call in calls:
+        plain, wrapped = ([x.copy("F"), y.copy()] for _ in range(2))
+        result, expected = call(*plain), call(*map(sm.Operand, wrapped))
+        assert type(result) is type(expected)
+        np.testing.assert_equal([result, *plain], [expected, *wrapped])
 
 
 def test_parts_of_one_array_may_meet_in_a_call():

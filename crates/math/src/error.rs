@@ -74,7 +74,8 @@ pub(crate) fn or_raise<T>(outcome: Result<T, impl Into<Error>>) -> T {
 }
 
 /// Runs routines of the native back end, and returns a failure of the machine as an error.
-pub(crate) fn catch<T>(routines: impl FnOnce() -> T) -> Result<T> {
+#[inline]
+pub fn catch<T>(routines: impl FnOnce() -> T) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(routines))
         .map_err(|payload| *payload.downcast().unwrap_or_else(|other| panic::resume_unwind(other)))
 }

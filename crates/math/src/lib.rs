@@ -73,7 +73,7 @@ pub mod raw {
     pub use crate::cpu::Cpu;
     pub use crate::cpu::code::prepare;
     pub use crate::engine::Engine;
-    pub use crate::error::set_last_resort;
+    pub use crate::error::{catch, set_last_resort};
     #[cfg(feature = "lapack")]
     pub use crate::lapack::Reflectors;
     pub use crate::operand::{Band, Operand};

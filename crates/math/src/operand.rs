@@ -127,11 +127,16 @@ pub(crate) enum Storage {
 impl From<View> for Operand {
     #[inline]
     fn from(view: View) -> Self {
-        Self { view, band: Band::ALL, structure: Structure::General, storage: Storage::Full }
+        Self::general(view)
     }
 }
 
 impl Operand {
+    #[inline]
+    pub(crate) const fn general(view: View) -> Self {
+        Self { view, band: Band::ALL, structure: Structure::General, storage: Storage::Full }
+    }
+
     /// A square matrix, of which one triangle is stored.
     #[inline]
     pub fn triangle(view: View, triangle: Triangle, structure: Structure) -> Self {
@@ -249,6 +254,7 @@ impl Operand {
     }
 
     /// A full view of the memory that it is stored in.
+    #[inline]
     pub(crate) fn memory(&self) -> View {
         let Self { view, band, .. } =
             self.t_if(self.storage != Storage::Full && self.view.row_step != 1);

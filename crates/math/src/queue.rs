@@ -43,23 +43,26 @@ pub trait Backend: Send + Sync {
 #[derive(Clone)]
 pub struct Chain(pub Vec<Arc<dyn Backend>>);
 
-impl Chain {
-    fn first(&self, request: Request) -> Result<Option<(&dyn Backend, &str)>> {
-        let mut servers = self
-            .0
-            .iter()
-            .map(|backend| Ok(backend.server(request)?.map(|name| (&**backend, name))));
-        servers.find_map(Result::transpose).transpose()
-    }
-}
-
 impl Backend for Chain {
+    #[inline]
     fn server(&self, request: Request) -> Result<Option<&str>> {
-        Ok(self.first(request)?.map(|(_, name)| name))
+        for backend in &self.0 {
+            if let Some(name) = backend.server(request)? {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
+    #[inline]
     fn run(&self, request: Request, call: &Call) -> Result<Outcome> {
-        self.first(request)?.expect("the call has a server").0.run(request, call)
+        let (last, earlier) = self.0.split_last().expect("the call has a server");
+        for backend in earlier {
+            if backend.server(request)?.is_some() {
+                return backend.run(request, call);
+            }
+        }
+        last.run(request, call)
     }
 
     fn describe(&self) -> String {
@@ -173,6 +176,7 @@ impl<B: Backend> Queue<B> {
         }
     }
 
+    #[inline(always)]
     fn server(&self, request: Request) -> Result<&str> {
         self.backend.server(request)?.ok_or_else(|| Error::Unsupported {
             routine: format!(
@@ -186,21 +190,27 @@ impl<B: Backend> Queue<B> {
     }
 
     /// Checks a call and does it.
+    #[inline]
     pub fn run(&self, mut call: Call) -> Result<Outcome> {
+        self.run_lent(&mut call)
+    }
+
+    /// The same with no copy of the call, which is large. The check may change its routine to another of the family.
+    pub fn run_lent(&self, call: &mut Call) -> Result<Outcome> {
         call.check(self.card())?;
         if call.routine.family() == Family::Random {
             return call.refuse("out", "is filled by `generate_into`, which takes a generator");
         }
-        let first = call.views()[0];
+        let first = &call.operands()[0].view;
         self.dispatch(
             self.request(call.routine, first.element, first.rows.max(first.columns)),
-            &call,
+            call,
         )
     }
 
-    pub(crate) fn dispatch(&self, request: Request, call: &Call) -> Result<Outcome> {
-        let request = Request { call: Some(call), ..request };
-        self.server(request)?;
+    #[inline(always)]
+    pub(crate) fn dispatch(&self, request: Request, call: &mut Call) -> Result<Outcome> {
+        self.server(Request { call: Some(call), ..request })?;
         if call.count == 0 {
             return Ok(Outcome::default());
         }
@@ -208,26 +218,23 @@ impl<B: Backend> Queue<B> {
             self.check_pivots(call)?;
             match call.infos {
                 None if call.routine.can_fail() => on_engine!(self.site, |engine| {
-                    self.run_or_fail(
-                        request,
-                        call,
-                        *engine.temporary(Element::I32, [call.count, 1]),
-                    )
+                    let infos = engine.temporary(Element::I32, [call.count, 1]);
+                    return self.run_or_fail(request, call, *infos);
                 }),
                 Some(infos) if !call.routine.can_fail() => {
                     on_engine!(self.site, |engine| engine.clear(infos.operand.view));
-                    self.backend.run(request, call)
                 }
-                _ => self.backend.run(request, call),
+                _ => {}
             }
+            self.backend.run(Request { call: Some(call), ..request }, call)
         })?
     }
 
-    fn run_or_fail(&self, request: Request, call: &Call, infos: View) -> Result<Outcome> {
-        let outcome = self.backend.run(
-            request,
-            &Call { infos: Some(Argument::new(infos.into(), None, self.card())), ..*call },
-        )?;
+    fn run_or_fail(&self, request: Request, call: &mut Call, infos: View) -> Result<Outcome> {
+        call.infos = Some(Argument::new(infos.into(), None, self.card()));
+        let outcome = self.backend.run(Request { call: Some(call), ..request }, call);
+        call.infos = None;
+        let outcome = outcome?;
         match self.site.integers(infos).into_iter().enumerate().find(|&(_, info)| info != 0) {
             Some((matrix, info)) => Err(call.failure(matrix, info as usize)),
             None => Ok(outcome),

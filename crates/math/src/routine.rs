@@ -1,8 +1,9 @@
 //! The routines, and the operands that each takes.
 
-use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
 
 use crate::{Element, Error};
 
@@ -47,15 +48,20 @@ macro_rules! routines {
                 }
             }
 
+            #[inline]
             pub(crate) const fn family(self) -> Family {
                 match self {
                     $($(Self::$routine)|* => Family::$family,)*
                 }
             }
 
-            pub(crate) const fn parameters(self) -> &'static [Option<Parameter>; MOST_OPERANDS] {
+            #[inline]
+            pub(crate) const fn parameters(self) -> &'static [Parameter] {
                 match self {
-                    $($(Self::$routine)|* => &const { parse($parameters) },)*
+                    $($(Self::$routine)|* => {
+                        const PARSED: ([Parameter; MOST_OPERANDS], usize) = parse($parameters);
+                        const { PARSED.0.split_at(PARSED.1).0 }
+                    })*
                 }
             }
         }
@@ -127,23 +133,25 @@ pub(crate) struct Parameter {
     pub element: u8,
 }
 
-const fn parse(mut text: &'static str) -> [Option<Parameter>; MOST_OPERANDS] {
-    let (mut parameters, mut count) = ([None; MOST_OPERANDS], 0);
+/// The parameters, and how many there are.
+const fn parse(mut text: &'static str) -> ([Parameter; MOST_OPERANDS], usize) {
+    const PLAIN: Parameter = Parameter {
+        name: "",
+        shape: [0; 2],
+        is_written: false,
+        is_sided: false,
+        may_be_compact: false,
+        structure: 0,
+        element: 0,
+    };
+    let (mut parameters, mut count) = ([PLAIN; MOST_OPERANDS], 0);
     while !text.is_empty() {
         let (bytes, mut at) = (text.as_bytes(), 0);
         while bytes[at] != b':' {
             at += 1;
         }
         let (name, shape) = (text.split_at(at).0, [bytes[at + 1], bytes[at + 2]]);
-        let mut parameter = Parameter {
-            name,
-            shape,
-            is_written: false,
-            is_sided: false,
-            may_be_compact: false,
-            structure: 0,
-            element: 0,
-        };
+        let mut parameter = Parameter { name, shape, ..PLAIN };
         at += 3;
         while at < bytes.len() {
             at += 1;
@@ -156,10 +164,10 @@ const fn parse(mut text: &'static str) -> [Option<Parameter>; MOST_OPERANDS] {
                 mark => parameter.structure = mark,
             }
         }
-        (parameters[count], text) = (Some(parameter), text.split_at(at).1);
+        (parameters[count], text) = (parameter, text.split_at(at).1);
         count += 1;
     }
-    parameters
+    (parameters, count)
 }
 
 impl Routine {
@@ -170,16 +178,27 @@ impl Routine {
     }
 
     /// The name of each of its operands, in order, and whether it is written.
-    pub fn operands(self) -> impl Iterator<Item = (&'static str, bool)> {
-        self.parameters().iter().flatten().map(|parameter| (parameter.name, parameter.is_written))
+    #[inline]
+    pub fn operands(self) -> impl ExactSizeIterator<Item = (&'static str, bool)> {
+        self.parameters().iter().map(|parameter| (parameter.name, parameter.is_written))
     }
 
     /// Whether operand number `slot` is always a vector.
+    #[inline]
     pub fn takes_vector(self, slot: usize) -> bool {
-        self.parameters()[slot].is_some_and(|parameter| parameter.shape[1] == b'1')
+        self.parameters().get(slot).is_some_and(|parameter| parameter.shape[1] == b'1')
+    }
+
+    /// Whether operand number `slot` is always symmetric or Hermitian.
+    #[inline]
+    pub fn takes_mirrored(self, slot: usize) -> bool {
+        self.parameters()
+            .get(slot)
+            .is_some_and(|parameter| matches!(parameter.structure, b'S' | b'H'))
     }
 
     /// Whether it has an `info` for each matrix.
+    #[inline]
     pub(crate) fn can_fail(self) -> bool {
         use Routine::*;
         matches!(
@@ -204,7 +223,7 @@ impl FromStr for Routine {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        static BY_NAME: LazyLock<HashMap<&str, Routine>> = LazyLock::new(|| {
+        static BY_NAME: LazyLock<FxHashMap<&str, Routine>> = LazyLock::new(|| {
             let named =
                 |&routine: &Routine| routine.names().split(' ').map(move |name| (name, routine));
             Routine::ALL.iter().flat_map(named).collect()

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use seamweld_device::{Topology, card_named};
+use smallvec::SmallVec;
 
 use crate::cpu::{Cpu, code};
 #[cfg(feature = "cuda")]
@@ -76,14 +77,14 @@ impl Site {
     }
 
     /// The elements of a vector of `i32`, once the work before is done.
-    pub(crate) fn integers(&self, vector: View) -> Vec<i32> {
+    pub(crate) fn integers(&self, vector: View) -> SmallVec<[i32; 16]> {
         match self {
             // SAFETY: each is an element of the view.
             Self::Cpu(_) => (0..vector.rows)
                 .map(|row| unsafe { vector.from(row, 0).start.cast::<i32>().read_unaligned() })
                 .collect(),
             #[cfg(feature = "cuda")]
-            Self::Gpu(gpu) => gpu.fetch(vector),
+            Self::Gpu(gpu) => gpu.fetch(vector).into(),
         }
     }
 }

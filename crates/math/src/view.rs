@@ -68,6 +68,12 @@ impl View {
         [self.rows, self.columns]
     }
 
+    /// The address of its first element.
+    #[inline]
+    pub fn first_address(&self) -> usize {
+        self.start.addr()
+    }
+
     /// The type of its elements.
     #[inline]
     pub const fn element(&self) -> Element {
@@ -216,17 +222,13 @@ impl View {
     }
 
     /// The bytes that `count` matrices span, counted from the start.
+    #[inline(always)]
     pub(crate) fn reach(&self, count: usize) -> Range<isize> {
-        let axes = [
-            (self.rows, self.row_step),
-            (self.columns, self.column_step),
-            (count, self.batch_step),
-        ];
-        let ends = axes.map(|(length, step)| {
-            length.saturating_sub(1) as isize * step * self.element.bytes() as isize
-        });
-        ends.iter().map(|&end| end.min(0)).sum()
-            ..ends.iter().map(|&end| end.max(0)).sum::<isize>() + self.element.bytes() as isize
+        let end = |length: usize, step: isize| length.saturating_sub(1) as isize * step;
+        let (down, across) = (end(self.rows, self.row_step), end(self.columns, self.column_step));
+        let (batch, bytes) = (end(count, self.batch_step), self.element.bytes() as isize);
+        (down.min(0) + across.min(0) + batch.min(0)) * bytes
+            ..(down.max(0) + across.max(0) + batch.max(0) + 1) * bytes
     }
 
     /// Matrix number `index` of the batch.

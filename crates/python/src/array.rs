@@ -97,6 +97,13 @@ pub fn type_name(dtype: DType) -> String {
     format!("{family}{}", 8 * dtype.bytes())
 }
 
+/// The fields of NumPy's own structure.
+#[inline]
+pub fn fields_of<'a>(array: &'a Bound<PyUntypedArray>) -> &'a npyffi::PyArrayObject_fields {
+    // SAFETY: the array is alive, and we hold the interpreter's lock.
+    unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) }
+}
+
 impl<'py> Array<'py> {
     /// A view of an array or a DLPack tensor, or `None` for anything else. `name` is for errors.
     #[inline]
@@ -121,7 +128,7 @@ impl<'py> Array<'py> {
     }
 
     #[inline]
-    fn of(object: Bound<'py, PyUntypedArray>) -> Self {
+    pub fn of(object: Bound<'py, PyUntypedArray>) -> Self {
         const LONG_LONG: c_int = NPY_TYPES::NPY_LONGLONG as c_int;
         const UNSIGNED_LONG_LONG: c_int = NPY_TYPES::NPY_ULONGLONG as c_int;
         let dtype = match object.dtype().num() {
@@ -261,9 +268,9 @@ impl<'py> Array<'py> {
         Ok(ours.start.max(theirs.start) < ours.end.min(theirs.end))
     }
 
+    #[inline]
     fn fields(&self) -> &npyffi::PyArrayObject_fields {
-        // SAFETY: the array is alive, and we hold the interpreter's lock.
-        unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(self.object.as_array_ptr()) }
+        fields_of(&self.object)
     }
 }
 

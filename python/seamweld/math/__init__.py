@@ -6,30 +6,19 @@ noise = seamweld.math.Generator(seed=7).gaussian((3, 4))
 """
 
 from seamweld.math._blas import (
-    asum,
-    axpby,
-    axpy,
-    copy,
     dgmm,
-    dot,
     gemm,
     gemm_bias,
     gemmt,
     gemv,
     ger,
-    iamax,
-    iamin,
     imatcopy,
-    nrm2,
     omatadd,
-    omatcopy,
     rot,
     rotg,
     rotm,
     rotmg,
-    scal,
     sdsdot,
-    swap,
     syr,
     syr2,
     syr2k,
@@ -39,7 +28,7 @@ from seamweld.math._blas import (
     trsm,
     trsv,
 )
-from seamweld.math._core import Queue
+from seamweld.math._core import Queue, asum, axpby, axpy, copy, dot, iamax, iamin, nrm2, omatcopy, scal, swap
 from seamweld.math._group import group
 from seamweld.math._lapack import (
     gebrd,

@@ -11,43 +11,11 @@ from seamweld.math._types import (
     Array,
     Side,
     array_of,
-    as_hermitian,
     flat,
     new,
     shape_of,
     transposed,
 )
-
-
-def _factors(alpha: complex, beta: complex, result: Array, name: str) -> tuple[complex, complex]:
-    if result is None and beta != 0:
-        raise InvalidError(f"`beta` must be zero unless `{name}` is given")
-    return alpha, beta
-
-
-def axpy(x: Array, y: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
-    """y += alpha x"""
-    return run(queue, "axpy", (x, y), (alpha, 1))
-
-
-def axpby(x: Array, y: Array, alpha: complex = 1, beta: complex = 1, *, queue: Queue | None = None) -> Array:
-    """y = alpha x + beta y"""
-    return run(queue, "axpby", (x, y), (alpha, beta))
-
-
-def copy(x: Array, y: Array, *, queue: Queue | None = None) -> Array:
-    """y = x"""
-    return run(queue, "copy", (x, y))
-
-
-def scal(x: Array, alpha: complex, *, queue: Queue | None = None) -> Array:
-    """x *= alpha"""
-    return run(queue, "scal", (x,), (alpha,))
-
-
-def swap(x: Array, y: Array, *, queue: Queue | None = None) -> None:
-    """Exchanges the elements of x and y."""
-    run(queue, "swap", (x, y))
 
 
 def rot(x: Array, y: Array, c: float, s: complex, *, queue: Queue | None = None) -> None:
@@ -72,39 +40,9 @@ def rotm(x: Array, y: Array, parameters: Sequence[float], *, queue: Queue | None
     run(queue, "rotm", (x, y), tuple(_core.modified_matrix(parameters) or (1, 0, 0, 1)))
 
 
-def dot(x: Array, y: Array, *, queue: Queue | None = None) -> complex:
-    """The sum of the products. Pass conj(x) for the inner product of complex vectors."""
-    result: complex = run(queue, "dot", (x, y))
-    return result
-
-
 def sdsdot(x: Array, y: Array, bias: float = 0, *, queue: Queue | None = None) -> float:
     """bias plus the sum of the products of float32 vectors, in float64."""
     result: float = bias + run(queue, "sdsdot", (x, y))
-    return result
-
-
-def asum(x: Array, *, queue: Queue | None = None) -> float:
-    """The sum of the absolute values of the real and imaginary parts."""
-    result: float = run(queue, "asum", (x,))
-    return result
-
-
-def nrm2(x: Array, *, queue: Queue | None = None) -> float:
-    """The Euclidean norm. Nothing overflows or underflows on the way."""
-    result: float = run(queue, "nrm2", (x,))
-    return result
-
-
-def iamax(x: Array, *, queue: Queue | None = None) -> int:
-    """The position of the first element with the greatest |re| + |im|."""
-    result: int = run(queue, "iamax", (x,))
-    return result
-
-
-def iamin(x: Array, *, queue: Queue | None = None) -> int:
-    """The position of the first element with the least |re| + |im|."""
-    result: int = run(queue, "iamin", (x,))
     return result
 
 
@@ -112,7 +50,7 @@ def gemv(
     a: Array, x: Array, y: Array = None, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None
 ) -> Array:
     """y = alpha a x + beta y. With a structured, banded or packed `a`, this is gbmv, symv, hpmv and the rest."""
-    return run(queue, "gemv", (a, x) if y is None else (a, x, y), _factors(alpha, beta, y, "y"))
+    return run(queue, "gemv", (a, x) if y is None else (a, x, y), (alpha, beta))
 
 
 def trmv(a: Array, x: Array, *, queue: Queue | None = None) -> Array:
@@ -132,12 +70,12 @@ def ger(x: Array, y: Array, a: Array, alpha: complex = 1, *, queue: Queue | None
 
 def syr(x: Array, a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """a += alpha x xᵀ for a symmetric `a`, or alpha x xᴴ for a Hermitian one. It may be packed."""
-    return run(queue, "syr", (x, as_hermitian(a)), (alpha, 1))
+    return run(queue, "syr", (x, a), (alpha, 1))
 
 
 def syr2(x: Array, y: Array, a: Array, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
     """As syr, for alpha x yᵀ and its mirror image."""
-    return run(queue, "syr2", (x, y, as_hermitian(a)), (alpha, 1))
+    return run(queue, "syr2", (x, y, a), (alpha, 1))
 
 
 def gemm(
@@ -147,7 +85,7 @@ def gemm(
 
     16-bit floats give their own type or float32, and bytes give int32 or float32.
     """
-    return run(queue, "gemm", (a, b) if c is None else (a, b, c), _factors(alpha, beta, c, "c"))
+    return run(queue, "gemm", (a, b) if c is None else (a, b, c), (alpha, beta))
 
 
 def gemm_bias(
@@ -162,28 +100,29 @@ def gemm_bias(
     queue: Queue | None = None,
 ) -> Array:
     """c = alpha (a - offsets[0]) (b - offsets[1]) + beta c + bias, from bytes to int32. `bias` is broadcast."""
-    factors = (*_factors(alpha, beta, c, "c"), *offsets)
     if c is None:
+        if beta != 0:
+            raise InvalidError("`beta` must be zero unless `c` is given")
         left, right = shape_of(a, "a"), shape_of(b, "b")
         c = new(a, (*(left[:-2] or right[:-2]), left[-2], right[-1]), "int32")
     bias = transposed(bias) if len(shape_of(bias, "bias", 0)) == 1 else bias
-    run(queue, "gemm_bias", (a, b, c, bias), factors)
+    run(queue, "gemm_bias", (a, b, c, bias), (alpha, beta, *offsets))
     return array_of(c)
 
 
 def gemmt(a: Array, b: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """As gemm, on the triangle that `c` stores."""
-    return run(queue, "gemmt", (a, b, as_hermitian(c)), (alpha, beta))
+    return run(queue, "gemmt", (a, b, c), (alpha, beta))
 
 
 def syrk(a: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """c = alpha a aᵀ + beta c for a symmetric `c`, or with aᴴ for a Hermitian one."""
-    return run(queue, "syrk", (a, as_hermitian(c)), (alpha, beta))
+    return run(queue, "syrk", (a, c), (alpha, beta))
 
 
 def syr2k(a: Array, b: Array, c: Array, alpha: complex = 1, beta: complex = 0, *, queue: Queue | None = None) -> Array:
     """As syrk, for alpha a bᵀ and its mirror image."""
-    return run(queue, "syr2k", (a, b, as_hermitian(c)), (alpha, beta))
+    return run(queue, "syr2k", (a, b, c), (alpha, beta))
 
 
 def trmm(a: Array, b: Array, alpha: complex = 1, side: Side = "left", *, queue: Queue | None = None) -> Array:
@@ -200,11 +139,6 @@ def dgmm(x: Array, a: Array, c: Array = None, side: Side = "left", *, queue: Que
     """c = diag(x) a or a diag(x)"""
     c = new(a, shape_of(a, "a")) if c is None else c
     return run(queue, "dgmm", (x, a, c), None, (side, "no", 0, False))
-
-
-def omatcopy(a: Array, b: Array = None, alpha: complex = 1, *, queue: Queue | None = None) -> Array:
-    """b = alpha a"""
-    return run(queue, "omatcopy", (a,) if b is None else (a, b), (alpha,))
 
 
 def omatadd(

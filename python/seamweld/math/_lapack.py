@@ -16,7 +16,6 @@ from seamweld.math._types import (
     Side,
     Transpose,
     array_of,
-    as_hermitian,
     new,
     real_type,
     shape_of,
@@ -29,83 +28,70 @@ def _vector(a: Array, dtype: str | None = None, less: int = 0) -> Array:
     return new(a, (*shape[:-2], max(min(shape[-2:]) - less, 0)), dtype)
 
 
-def _run(
-    queue: Queue | None,
-    routine: str,
-    *operands: Array,
-    infos: Array = None,
-    side: Side = "left",
-    transpose: Transpose = "no",
-    number: int = 0,
-    flag: bool = False,
-) -> Array:
-    return run(queue, routine, operands, None, (side, transpose, number, flag), infos)
-
-
 def getrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """a = p l u. Returns the pivots."""
-    return _run(queue, "getrf", a, infos=infos)
+    return run(queue, "getrf", (a,), None, None, infos)
 
 
 def getrs(a: Array, pivots: Array, b: Array, transpose: Transpose = "no", *, queue: Queue | None = None) -> Array:
     """Solves for `b` with the factors that getrf gave."""
-    return _run(queue, "getrs", a, pivots, b, transpose=transpose)
+    return run(queue, "getrs", (a, pivots, b), None, ("left", transpose, 0, False))
 
 
 def getri(a: Array, pivots: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Replaces the factors that getrf gave with the inverse."""
-    _run(queue, "getri", a, pivots, infos=infos)
+    run(queue, "getri", (a, pivots), None, None, infos)
     return array_of(a)
 
 
 def gesv(a: Array, b: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Factors `a` as getrf does, and solves for `b`, which it returns."""
-    return _run(queue, "gesv", a, _vector(a, "int32"), b, infos=infos)
+    return run(queue, "gesv", (a, b), None, None, infos)
 
 
 def potrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """a = l lᴴ or uᴴ u, in the triangle that `a` stores. The other is left as it is."""
-    return _run(queue, "potrf", as_hermitian(a), infos=infos)
+    return run(queue, "potrf", (a,), None, None, infos)
 
 
 def potrs(a: Array, b: Array, *, queue: Queue | None = None) -> Array:
     """Solves for `b` with the `a` that potrf factored."""
-    return _run(queue, "potrs", as_hermitian(a), b)
+    return run(queue, "potrs", (a, b))
 
 
 def potri(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Replaces the factor that potrf gave with that triangle of the inverse."""
-    return _run(queue, "potri", as_hermitian(a), infos=infos)
+    return run(queue, "potri", (a,), None, None, infos)
 
 
 def sytrf(a: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Bunch and Kaufman's factorisation of a symmetric or Hermitian `a`. Returns the pivots."""
-    return _run(queue, "sytrf", as_hermitian(a), infos=infos)
+    return run(queue, "sytrf", (a,), None, None, infos)
 
 
 def trtrs(a: Array, b: Array, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Solves for `b` with a triangular `a`, unless that is singular."""
-    return _run(queue, "trtrs", a, b, infos=infos)
+    return run(queue, "trtrs", (a, b), None, None, infos)
 
 
 def gels(a: Array, b: Array, transpose: Transpose = "no", *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Least squares for an `a` of full rank. `b` is as long as its longer side, and starts with the solution."""
-    return _run(queue, "gels", a, b, transpose=transpose, infos=infos)
+    return run(queue, "gels", (a, b), None, ("left", transpose, 0, False), infos)
 
 
 def geqrf(a: Array, *, queue: Queue | None = None) -> Array:
     """a = q r, with q as reflectors. Returns their taus."""
-    return _run(queue, "geqrf", a)
+    return run(queue, "geqrf", (a,))
 
 
 def gerqf(a: Array, *, queue: Queue | None = None) -> Array:
     """a = r q, with q as reflectors. Returns their taus."""
-    return _run(queue, "gerqf", a)
+    return run(queue, "gerqf", (a,))
 
 
 def orgqr(a: Array, taus: Array, *, queue: Queue | None = None) -> Array:
     """Replaces the reflectors that geqrf gave with the leading columns of q."""
-    _run(queue, "orgqr", a, taus)
+    run(queue, "orgqr", (a, taus))
     return array_of(a)
 
 
@@ -113,26 +99,26 @@ def ormqr(
     a: Array, taus: Array, c: Array, side: Side = "left", transpose: Transpose = "no", *, queue: Queue | None = None
 ) -> Array:
     """Multiplies `c` by the q of geqrf. `a` has a column for each reflector."""
-    return _run(queue, "ormqr", a, taus, c, side=side, transpose=transpose)
+    return run(queue, "ormqr", (a, taus, c), None, (side, transpose, 0, False))
 
 
 def ormrq(
     a: Array, taus: Array, c: Array, side: Side = "left", transpose: Transpose = "no", *, queue: Queue | None = None
 ) -> Array:
     """Multiplies `c` by the q of gerqf. `a` has a row for each reflector."""
-    return _run(queue, "ormrq", a, taus, c, side=side, transpose=transpose)
+    return run(queue, "ormrq", (a, taus, c), None, (side, transpose, 0, False))
 
 
 def sytrd(a: Array, *, queue: Queue | None = None) -> tuple[Array, Array, Array]:
     """a = q t qᴴ for a Hermitian `a`. Returns the diagonal of t, what is beside that, and the taus of q."""
     results = _vector(a, real_type(a)), _vector(a, real_type(a), 1), _vector(a, less=1)
-    _run(queue, "sytrd", as_hermitian(a), *results)
+    run(queue, "sytrd", (a, *results))
     return results
 
 
 def orgtr(a: Array, taus: Array, *, queue: Queue | None = None) -> Array:
     """Replaces the `a` that sytrd reduced with q."""
-    _run(queue, "orgtr", as_hermitian(a), taus)
+    run(queue, "orgtr", (a, taus))
     return array_of(a)
 
 
@@ -140,25 +126,25 @@ def ormtr(
     a: Array, taus: Array, c: Array, side: Side = "left", transpose: Transpose = "no", *, queue: Queue | None = None
 ) -> Array:
     """Multiplies `c` by the q of sytrd."""
-    return _run(queue, "ormtr", as_hermitian(a), taus, c, side=side, transpose=transpose)
+    return run(queue, "ormtr", (a, taus, c), None, (side, transpose, 0, False))
 
 
 def gebrd(a: Array, *, queue: Queue | None = None) -> tuple[Array, Array, Array, Array]:
     """a = q b pᴴ. Returns the diagonal of b, what is beside that, and the taus of q and of p."""
     results = _vector(a, real_type(a)), _vector(a, real_type(a), 1), _vector(a), _vector(a)
-    _run(queue, "gebrd", a, *results)
+    run(queue, "gebrd", (a, *results))
     return results
 
 
 def orgbr(a: Array, taus: Array, reduced_length: int, side: Side = "left", *, queue: Queue | None = None) -> Array:
     """Replaces gebrd's reflectors with q, given its matrix's columns; or on the right with pᴴ, given its rows."""
-    _run(queue, "orgbr", a, taus, side=side, number=reduced_length)
+    run(queue, "orgbr", (a, taus), None, (side, "no", reduced_length, False))
     return array_of(a)
 
 
 def syevd(a: Array, vectors: bool = True, *, infos: Array = None, queue: Queue | None = None) -> Array:
     """Returns the eigenvalues of a Hermitian `a`, ascending. It is overwritten, by the eigenvectors if `vectors`."""
-    return _run(queue, "syevd", as_hermitian(a), flag=vectors, infos=infos)
+    return run(queue, "syevd", (a,), None, ("left", "no", 0, vectors), infos)
 
 
 def sygvd(
@@ -173,7 +159,7 @@ def sygvd(
     """As syevd, for a x = λ b x, a b x = λ x or b a x = λ x. `b` is positive definite, and is left factored."""
     if kind not in (1, 2, 3):
         raise InvalidError(f"`kind` must be 1, 2 or 3, not {kind!r}")
-    return _run(queue, "sygvd", as_hermitian(a), as_hermitian(b), number=kind, flag=vectors, infos=infos)
+    return run(queue, "sygvd", (a, b), None, ("left", "no", kind, vectors), infos)
 
 
 def gesvd(
@@ -185,5 +171,5 @@ def gesvd(
     if counts is None:
         raise InvalidError(f"`vectors` must be 'thin', 'full' or 'none', not {vectors!r}")
     u, values, vt = new(a, (*batch, rows, counts[0])), _vector(a, real_type(a)), new(a, (*batch, counts[1], columns))
-    _run(queue, "gesvd", a, values, u, vt, infos=infos)
+    run(queue, "gesvd", (a, values, u, vt), None, None, infos)
     return u, values, vt

@@ -5,17 +5,14 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
-
-import numpy as np
+from typing import Literal, TypeAlias
 
 from seamweld._types import InvalidError
 from seamweld.math._core import Queue, State
-from seamweld.math._types import Array, flat
+from seamweld.math._types import Array
 
 Algorithm: TypeAlias = Literal["philox4x32x10", "mrg32k3a", "mcg31m1", "mcg59"]
 Method: TypeAlias = Literal["box_muller", "icdf"]
-_SHAPES = (int, np.integer, tuple, list)
 
 
 def _words(number: int, name: str, most: int | None = None) -> list[int]:
@@ -38,7 +35,7 @@ class Generator:
     ) -> None:
         words = seed if isinstance(seed, Sequence) else [seed]
         self._state = State(algorithm, [_words(word, "seed", 1)[0] for word in words])
-        self._raw_type = np.uint64 if algorithm == "mcg59" else np.uint32
+        self._raw_type = "uint64" if algorithm == "mcg59" else "uint32"
         self._queue = queue
 
     def copy(self) -> Generator:
@@ -58,22 +55,16 @@ class Generator:
         """Keeps only the outputs first, first + stride, and so on. Only MCG31m1 and MCG59 can."""
         self._state.leapfrog(_words(first, "first", 1)[0], _words(stride, "stride", 1)[0])
 
-    def _fill(self, out: Array, dtype: Any, name: str, *parameters: float) -> Array:
-        if isinstance(out, _SHAPES):
-            out = np.empty(out, dtype)
-        self._state.fill(self._queue, out if out.ndim == 1 else flat(out, "out"), name, parameters)
-        return out
-
     def uniform(self, out: Array, low: float = 0, high: float = 1, *, accurate: bool = False) -> Array:
         """From low to high. Rounding may reach a bound, or unless `accurate` pass it."""
-        return self._fill(out, np.float64, "uniform accurate" if accurate else "uniform", low, high)
+        return self._state.fill(self._queue, out, "float64", "uniform accurate" if accurate else "uniform", (low, high))
 
     def integers(self, out: Array, low: int, high: int) -> Array:
         """From low to high - 1, all equally likely."""
-        return self._fill(out, np.int32, "uniform", low, high)
+        return self._state.fill(self._queue, out, "int32", "uniform", (low, high))
 
     def gaussian(self, out: Array, mean: float = 0, deviation: float = 1, *, method: Method = "box_muller") -> Array:
-        return self._fill(out, np.float64, f"gaussian {method}", mean, deviation)
+        return self._state.fill(self._queue, out, "float64", f"gaussian {method}", (mean, deviation))
 
     def lognormal(
         self,
@@ -86,31 +77,31 @@ class Generator:
         method: Method = "box_muller",
     ) -> Array:
         """shift + scale exp(x), where x is Gaussian."""
-        return self._fill(out, np.float64, f"lognormal {method}", mean, deviation, shift, scale)
+        return self._state.fill(self._queue, out, "float64", f"lognormal {method}", (mean, deviation, shift, scale))
 
     def exponential(self, out: Array, shift: float = 0, scale: float = 1) -> Array:
-        return self._fill(out, np.float64, "exponential", shift, scale)
+        return self._state.fill(self._queue, out, "float64", "exponential", (shift, scale))
 
     def gamma(self, out: Array, shape: float, shift: float = 0, scale: float = 1) -> Array:
-        return self._fill(out, np.float64, "gamma", shape, shift, scale)
+        return self._state.fill(self._queue, out, "float64", "gamma", (shape, shift, scale))
 
     def beta(self, out: Array, p: float, q: float, shift: float = 0, scale: float = 1) -> Array:
-        return self._fill(out, np.float64, "beta", p, q, shift, scale)
+        return self._state.fill(self._queue, out, "float64", "beta", (p, q, shift, scale))
 
     def bernoulli(self, out: Array, probability: float) -> Array:
-        return self._fill(out, np.int32, "bernoulli", probability)
+        return self._state.fill(self._queue, out, "int32", "bernoulli", (probability,))
 
     def geometric(self, out: Array, probability: float) -> Array:
         """The failures before the first success."""
-        return self._fill(out, np.int32, "geometric", probability)
+        return self._state.fill(self._queue, out, "int32", "geometric", (probability,))
 
     def poisson(self, out: Array, mean: float) -> Array:
-        return self._fill(out, np.int32, "poisson", mean)
+        return self._state.fill(self._queue, out, "int32", "poisson", (mean,))
 
     def bits(self, out: Array) -> Array:
         """The generator's own outputs: uint32, or uint64 from MCG59."""
-        return self._fill(out, self._raw_type, "bits")
+        return self._state.fill(self._queue, out, self._raw_type, "bits", ())
 
     def uniform_bits(self, out: Array) -> Array:
         """uint32 or uint64 in which every bit is uniform. Only from Philox and MCG59."""
-        return self._fill(out, np.uint32, "uniform bits")
+        return self._state.fill(self._queue, out, "uint32", "uniform bits", ())

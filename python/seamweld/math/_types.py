@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from seamweld._types import Error, InvalidError
-from seamweld.math._core import Queue
 
 Array: TypeAlias = Any
 """A NumPy array or a DLPack tensor, with any strides. A further leading axis makes it a batch."""
@@ -108,13 +107,6 @@ def adjoint(a: Array) -> Operand:
     return conj(transposed(a))
 
 
-def as_hermitian(a: Array) -> Operand:
-    """`a` if it has a structure, and else the Hermitian matrix of its lower triangle."""
-    if isinstance(a, Operand):
-        return hermitian(a) if a.structure == "general" else a
-    return Operand(a, "hermitian")
-
-
 def array_of(a: Array) -> Array:
     return a.array if isinstance(a, Operand) else a
 
@@ -153,14 +145,15 @@ def new(like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array:
     return like.new_empty(shape, dtype=wanted) if hasattr(like, "new_empty") else library.empty(shape, dtype=wanted)
 
 
-@functools.cache
-def default_queue(card: int | None) -> Queue:
-    """The queue of a call that names none, by the card that its first operand is on."""
-    return Queue("cpu" if card is None else f"cuda:{card}")
-
-
 def flat(array: Array, name: str) -> Array:
     """A view of a contiguous array as a vector."""
     if not (array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous):
         raise InvalidError(f"`{name}` must be contiguous")
     return array.reshape(-1)
+
+
+def to_fill(out: Array, dtype: str) -> tuple[Array, Array]:
+    """The array that a generator's `out` stands for, and a view of it as a vector."""
+    if isinstance(out, (int, np.integer, tuple, list)):
+        out = np.empty(out, dtype)
+    return out, out if out.ndim == 1 else flat(out, "out")

@@ -6,39 +6,36 @@ use crate::routine::{Family, Parameter};
 use crate::{Element, Number, Operand, Result, Routine, Structure, View};
 
 impl Call {
-    /// The type and the shape of a routine's last operand, and the length of its batch, given those before it.
+    /// The type and the shape of a routine's next operand, and the length of its batch, given those before it.
     ///
     /// # Panics
     /// If none is given, or all are.
-    pub fn last_operand(
+    pub fn next_operand(
         routine: Routine,
         given: &[Argument],
     ) -> (Element, [usize; 2], Option<usize>) {
-        let (mut sizes, mut parameters) = (Sizes::default(), routine.parameters().iter().flatten());
+        let (mut sizes, mut parameters) = (Sizes::default(), routine.parameters().iter());
         for (argument, parameter) in given.iter().zip(&mut parameters) {
             (0..2).for_each(|axis| {
                 _ = sizes.of(parameter.shape[axis], argument.operand.shape()[axis])
             });
         }
-        let (last, own) =
+        let (next, own) =
             (parameters.next().expect("one is missing"), given[0].operand.view.element);
-        let element = match last.element {
+        let element = match next.element {
             b'R' => own.real(),
             b'P' => Element::I32,
             b'?' if matches!(own, Element::I8 | Element::U8) => Element::I32,
             _ => own,
         };
-        (
-            element,
-            last.shape.map(|letter| sizes.of(letter, 0)),
-            given.iter().find_map(|argument| argument.count),
-        )
+        let shape = [sizes.of(next.shape[0], 0), sizes.of(next.shape[1], 0)];
+        (element, shape, given.iter().find_map(|argument| argument.count))
     }
 
     /// Checks everything but the operands' contents, and settles the routine and the size of the batch.
     pub(crate) fn check(&mut self, card: Option<usize>) -> Result<()> {
         self.routine = self.specialised();
-        let parameters = self.routine.parameters().iter().flatten();
+        let parameters = self.routine.parameters().iter();
         self.count = self.arguments.iter().find_map(|argument| argument.count).unwrap_or(1);
         let mut sizes = Sizes::default();
         for (parameter, argument) in parameters.zip(&self.arguments) {
@@ -48,7 +45,7 @@ impl Call {
             if parameter.is_sided && self.side == Side::Right {
                 letters.reverse();
             }
-            let wanted = [0, 1].map(|axis| sizes.of(letters[axis], shape[axis]));
+            let wanted = [sizes.of(letters[0], shape[0]), sizes.of(letters[1], shape[1])];
             if wanted != shape {
                 let ([rows, columns], [own_rows, own_columns]) = (wanted, shape);
                 return self.refuse(
@@ -71,6 +68,7 @@ impl Call {
         self.check_particulars()
     }
 
+    #[inline(always)]
     fn check_place(
         &self,
         name: &'static str,
@@ -99,6 +97,7 @@ impl Call {
         }
     }
 
+    #[inline(always)]
     fn check_form(&self, parameter: &Parameter, argument: &Argument) -> Result<()> {
         let (Operand { view, structure, storage, .. }, name, own) =
             (argument.operand, parameter.name, self.element());
@@ -142,11 +141,12 @@ impl Call {
     fn check_particulars(&self) -> Result<()> {
         use Element::*;
         use Routine::*;
-        let ([a, b, c, d, _], [alpha, beta, ..]) = (self.views(), self.factors);
+        let ([a, b, c, d, _], [alpha, beta, ..]) =
+            (self.operands().map(|own| &own.view), &self.factors);
         let require = |holds: bool, name, problem: &str| {
             if holds { Ok(()) } else { self.refuse(name, problem) }
         };
-        let is_byte = |view: View| matches!(view.element, I8 | U8);
+        let is_byte = |view: &View| matches!(view.element, I8 | U8);
         let is_plain = self.transpose != Transpose::Yes || !a.element.is_complex();
         require(
             a.element.is_complex() || self.factors.iter().all(|factor| factor.im == 0.0),
@@ -202,7 +202,7 @@ impl Call {
                     "bias",
                     "must hold i32",
                 ))?;
-                let holds = |view: View, offset: Number| {
+                let holds = |view: &View, offset: Number| {
                     offset.re.fract() == 0.0
                         && if view.element == I8 { -128.0..=127.0 } else { 0.0..=255.0 }
                             .contains(&offset.re)
@@ -264,18 +264,28 @@ struct Sizes([Option<usize>; 5]);
 
 impl Sizes {
     /// What an axis must be. If its letter is new, it becomes what the axis is.
+    #[inline(always)]
     fn of(&mut self, letter: u8, actual: usize) -> usize {
+        let slot = match letter {
+            b'1' => return 1,
+            b'm' => 0,
+            b'n' => 1,
+            b'k' => 2,
+            b'u' => 3,
+            b'v' => 4,
+            _ => return self.derived(letter).unwrap_or(actual),
+        };
+        *self.0[slot].get_or_insert(actual)
+    }
+
+    fn derived(&self, letter: u8) -> Option<usize> {
         let n = self.0[1].unwrap_or(0);
         let m = self.0[0].unwrap_or(n);
         match letter {
-            b'1' => 1,
-            b'r' => m.min(n),
-            b'e' => m.min(n).saturating_sub(1),
-            b'l' => m.max(n),
-            _ => b"mnkuv"
-                .iter()
-                .position(|&own| own == letter)
-                .map_or(actual, |slot| *self.0[slot].get_or_insert(actual)),
+            b'r' => Some(m.min(n)),
+            b'e' => Some(m.min(n).saturating_sub(1)),
+            b'l' => Some(m.max(n)),
+            _ => None,
         }
     }
 }

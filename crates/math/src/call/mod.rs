@@ -45,6 +45,7 @@ pub enum Pencil {
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub(crate) routine: Routine,
+    /// Those that the routine does not take are blank.
     pub(crate) arguments: [Argument; MOST_OPERANDS],
     /// Alpha and beta; then `gemm_bias`'s offsets. For a rotation, its matrix by rows.
     pub factors: [Number; 4],
@@ -74,26 +75,45 @@ pub struct Outcome {
 }
 
 impl Call {
+    const BLANK: Self = Self {
+        routine: Routine::Copy,
+        arguments: [Argument::BLANK; MOST_OPERANDS],
+        factors: [ONE, ZERO, ZERO, ZERO],
+        side: Side::Left,
+        transpose: Transpose::No,
+        pencil: Pencil::AxLambdaBx,
+        wants_vectors: false,
+        reduced_length: 0,
+        infos: None,
+        count: 1,
+    };
+
     /// A call with alpha one, beta zero and the plainest options. Any routine of a family will do, such as
     /// [`Routine::Gemv`] for `symv`: the operands decide.
     ///
     /// # Panics
     /// If the number of operands is not the routine's.
-    #[inline]
+    #[inline(always)]
     pub fn new(routine: Routine, operands: &[Argument]) -> Self {
-        assert!(operands.len() == routine.operands().count(), "the routine takes other operands");
-        Self {
-            routine,
-            arguments: std::array::from_fn(|slot| operands[slot.min(operands.len() - 1)]),
-            factors: [ONE, ZERO, ZERO, ZERO],
-            side: Side::Left,
-            transpose: Transpose::No,
-            pencil: Pencil::AxLambdaBx,
-            wants_vectors: false,
-            reduced_length: 0,
-            infos: None,
-            count: 1,
-        }
+        assert!(operands.len() == routine.operands().len(), "the routine takes other operands");
+        let mut call = Self::blank(routine);
+        call.arguments_mut().copy_from_slice(operands);
+        call
+    }
+
+    /// The same, with operands that have no elements until they are replaced.
+    #[inline(always)]
+    pub const fn blank(routine: Routine) -> Self {
+        // Anything but a whole constant is put together apart, and then copied again.
+        let mut call = Self::BLANK;
+        call.routine = routine;
+        call
+    }
+
+    /// Its operands.
+    #[inline(always)]
+    pub fn arguments_mut(&mut self) -> &mut [Argument] {
+        &mut self.arguments[..self.routine.operands().len()]
     }
 
     /// The same with these factors.
@@ -134,6 +154,7 @@ impl Call {
         call
     }
 
+    #[cold]
     pub(crate) fn refuse<T>(
         &self,
         argument: &'static str,

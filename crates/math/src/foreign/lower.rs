@@ -72,7 +72,7 @@ pub fn typed_name(routine: Routine, element: Element) -> Option<String> {
 /// Whether a library's routine can do this call. Its sizes have 32 bits, and it knows fewer structures than we do.
 pub fn fits(call: &Call) -> bool {
     let (operands, family) =
-        (&call.operands()[..call.routine.operands().count()], call.routine.family());
+        (&call.operands()[..call.routine.operands().len()], call.routine.family());
     let general = operands.iter().filter(|operand| operand.is_general()).count();
     let is_level_1 = matches!(family, Family::Combine | Family::Scale | Family::Exchange);
     let is_described = match call.routine {
@@ -108,7 +108,7 @@ pub fn normalise(mut call: Call) -> Call {
     let turn = |call: &mut Call| {
         call.arguments.iter_mut().for_each(|argument| argument.operand = argument.operand.t())
     };
-    let [first, second, third, ..] = call.views();
+    let ([first, second, third, ..], last) = (call.views(), call.routine.operands().len() - 1);
     match (call.routine, call.routine.family()) {
         (_, Family::Product) => {
             if third.prefers_rows() {
@@ -129,7 +129,7 @@ pub fn normalise(mut call: Call) -> Call {
         {
             flip(&mut call, &[0, 1, 2])
         }
-        (_, Family::SymmetricOuter) if needs_conjugate(call.operands()[2]) => {
+        (_, Family::SymmetricOuter) if needs_conjugate(call.operands()[last]) => {
             flip(&mut call, &[0, 1, 2])
         }
         (Dotc, _) => call.arguments[0].operand = first.conj().into(),

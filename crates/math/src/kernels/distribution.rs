@@ -64,11 +64,6 @@ impl Law {
             || self.shapes() > 0
     }
 
-    /// Whether a value may depend on another output than its own.
-    pub fn takes_neighbours(self) -> bool {
-        self.makes_pairs() || self == Self::Integer
-    }
-
     /// How many gamma variates a value is made of.
     fn shapes(self) -> usize {
         match self {
@@ -93,8 +88,9 @@ impl Law {
 pub struct Outputs<'a> {
     pub stream: Stream,
     pub share: &'a Share,
-    /// The fifth only helps to choose the private stream of the fourth.
-    pub words: [Lanes; 5],
+    pub words: [Lanes; 4],
+    /// The word after one of those, which helps to choose its private stream.
+    pub after: &'a dyn Fn(usize) -> Lanes,
 }
 
 impl Outputs<'_> {
@@ -106,8 +102,8 @@ impl Outputs<'_> {
             self.each(|at| placed(normals[at]).unary(Unary::Exp).mul_add(fourth, third))
         };
         match self.stream.law {
-            Law::Bits => [0, 1, 2, 3].map(|at| words[at]),
-            Law::HighBits => [0, 1, 2, 3].map(|at| self.high_bits(at, DType::U32)),
+            Law::Bits => words,
+            Law::HighBits => words.map(|word| self.high_bits(word, DType::U32)),
             Law::Uniform => [0, 1, 2, 3].map(scaled),
             Law::ClampedUniform => [0, 1, 2, 3].map(|at| scaled(at).max(third).min(fourth)),
             Law::Integer => self.integers(second, [third, fourth]).map(|own| own + first),
@@ -175,8 +171,7 @@ impl Outputs<'_> {
         at_least(self.unit(at), 0.5_f64.powi(bits))
     }
 
-    fn high_bits(&self, at: usize, dtype: DType) -> Lanes {
-        let word = self.words[at];
+    fn high_bits(&self, word: Lanes, dtype: DType) -> Lanes {
         if self.stream.algorithm == Algorithm::Mcg59 { word >> 27 } else { word }.cast(dtype)
     }
 
@@ -199,7 +194,8 @@ impl Outputs<'_> {
     /// The stream that the output `at` and the next choose, for one of a value's purposes.
     fn private(&self, at: usize, purpose: usize) -> Private {
         Private {
-            outputs: [at, at + 1].map(|at| self.high_bits(at, self.stream.word_type(self.share))),
+            outputs: [self.words[at], (self.after)(at)]
+                .map(|word| self.high_bits(word, self.stream.word_type(self.share))),
             purpose,
             dtype: self.stream.working.dtype(),
             is_first_apart: self.share.is_alone && self.stream.law != Law::Integer,
@@ -208,8 +204,8 @@ impl Outputs<'_> {
 
     /// Integers below `count`. The scales are for an output and for a private word.
     fn integers(&self, count: Lanes, scales: [Lanes; 2]) -> [Lanes; 4] {
-        let own = [0, 1, 2, 3].map(|at| {
-            let rank = self.stream.algorithm.rank(self.high_bits(at, DType::U32));
+        let own = self.words.map(|word| {
+            let rank = self.stream.algorithm.rank(self.high_bits(word, DType::U32));
             (rank * scales[0]).unary(Unary::Floor)
         });
         let is_kept = own.map(|own| own.less(count));

@@ -67,8 +67,9 @@ impl Stream {
         let dtype = self.parameter_type().dtype();
         let parameters = arguments().map(|bits| Lanes::splat(dtype, bits));
         let rounds = ((end + 3) / 4 - share.first + share.stride - 1) / share.stride;
-        let store = |passed: Int, words: [Lanes; 5]| {
-            let values = Outputs { stream: self, share: &share, words }.values(parameters);
+        let store = |passed: Int, state: &[Lanes], words: [Lanes; 4]| {
+            let after = &|at: usize| source.after(state, words, at);
+            let values = Outputs { stream: self, share: &share, words, after }.values(parameters);
             let values = if source.is_in_order { values } else { in_order(values) };
             let at = |vector: usize| (share.first + passed + vector * share.spread) * 4;
             let is_whole = (skipped - 1).less(at(0)) & (at(3) + lanes() - 1).less(end);
@@ -86,7 +87,7 @@ impl Stream {
             let passed: Vec<_> =
                 (0..share.together).map(|later| (round + later) * share.stride).collect();
             let (blocks, next) = source.blocks(&state, &passed);
-            passed.into_iter().zip(blocks).for_each(|(passed, words)| store(passed, words));
+            passed.into_iter().zip(blocks).for_each(|(passed, words)| store(passed, &state, words));
             next
         });
     }
@@ -149,7 +150,7 @@ struct Source {
     /// What a linear generator carries from round to round.
     start: Vec<Lanes>,
     /// Whether that is all four vectors of outputs, already in the order of memory. Then no product waits for another,
-    /// and nothing is turned. That is for a multiplicative generator, and values that ignore their neighbours.
+    /// and nothing is turned. That is for a multiplicative generator, and values that come singly.
     is_in_order: bool,
     /// For Philox: the key, the counter, its high words after a carry, and each lane's block. Otherwise the
     /// matrices of one step and of one round.
@@ -190,7 +191,7 @@ impl Source {
             moved.chain(apply(moduli, order, power, power)).collect()
         });
         let mut start = reached[..size].to_vec();
-        let is_in_order = share.is_alone && size == 1 && !recipe.law.takes_neighbours();
+        let is_in_order = share.is_alone && size == 1 && !recipe.law.makes_pairs();
         if is_in_order {
             (0..3).for_each(|at| start.extend(apply(moduli, order, &step, &start[at..])));
             start = in_order([0, 1, 2, 3].map(|at| start[at])).into();
@@ -198,31 +199,40 @@ impl Source {
         Self { recipe, start, is_in_order, constants: [step, round].concat() }
     }
 
-    /// The outputs of each lane's blocks that are `passed` after its first; and the state for the next round. A fifth
-    /// word follows the outputs however the stream is cut: the next one, or for Philox the block's first.
-    fn blocks(&self, state: &[Lanes], passed: &[Int]) -> (Vec<[Lanes; 5]>, Vec<Lanes>) {
+    /// The outputs of each lane's blocks that are `passed` after its first; and the state for the next round.
+    fn blocks(&self, state: &[Lanes], passed: &[Int]) -> (Vec<[Lanes; 4]>, Vec<Lanes>) {
         let Some((moduli, order)) = self.recipe.algorithm.recurrence() else {
             return (self.philox_blocks(passed), Vec::new());
         };
-        let ((step, round), mut now) =
-            (self.constants.split_at(self.constants.len() / 2), state.to_vec());
-        let outputs = std::array::from_fn(|number| {
-            if self.is_in_order {
-                return state[number % 4];
-            }
-            if number >= order {
-                now = stepped(moduli, order, step, &now);
-            }
-            let at = number.min(order - 1);
-            match moduli {
-                [first, _] => residue(*first, now[at] - now[order + at]),
-                _ => now[at],
-            }
-        });
-        (vec![outputs], apply(moduli, order, round, state))
+        let outputs =
+            std::array::from_fn(
+                |at| if self.is_in_order { state[at] } else { self.output(state, at) },
+            );
+        (vec![outputs], apply(moduli, order, &self.constants[self.constants.len() / 2..], state))
     }
 
-    fn philox_blocks(&self, passed: &[Int]) -> Vec<[Lanes; 5]> {
+    /// What follows `words[at]` however the stream is cut: the next output, or for Philox the next of its block.
+    fn after(&self, state: &[Lanes], words: [Lanes; 4], at: usize) -> Lanes {
+        match self.recipe.algorithm {
+            Algorithm::Philox4x32x10 => words[(at + 1) % 4],
+            _ if self.is_in_order => self.output(&[words[at]], 1),
+            _ => self.output(state, at + 1),
+        }
+    }
+
+    /// A linear generator's output that comes `number` after the first of `state`.
+    fn output(&self, state: &[Lanes], number: usize) -> Lanes {
+        let (moduli, order) = self.recipe.algorithm.recurrence().expect("it is linear");
+        let now = (order..=number)
+            .fold(state.to_vec(), |now, _| stepped(moduli, order, &self.constants, &now));
+        let at = number.min(order - 1);
+        match moduli {
+            [first, _] => residue(*first, now[at] - now[order + at]),
+            _ => now[at],
+        }
+    }
+
+    fn philox_blocks(&self, passed: &[Int]) -> Vec<[Lanes; 4]> {
         let [k0, k1, low, high @ .., own] =
             <[Lanes; 10]>::try_from(&self.constants[..]).expect("these are its constants");
         let counter = |passed: Int| {
@@ -234,9 +244,9 @@ impl Source {
         let blocks = |counters: &[_]| philox(Builder::PHILOX_ROUNDS, counters, [k0, k1]);
         let outputs = |([a, b, c, d], &passed): ([Lanes; 4], &Int)| {
             if self.recipe.is_odd {
-                [b, c, d, blocks(&[counter(passed + 1)])[0][0], b]
+                [b, c, d, blocks(&[counter(passed + 1)])[0][0]]
             } else {
-                [a, b, c, d, a]
+                [a, b, c, d]
             }
         };
         let counters: Vec<_> = passed.iter().map(|&passed| counter(passed)).collect();

@@ -55,7 +55,8 @@ impl<B: Backend> Queue<B> {
         distribution: Distribution,
         out: Argument,
     ) -> Result<()> {
-        let mut call = Call::new(Routine::Generate, &[out]);
+        let mut call = Call::blank(Routine::Generate);
+        call.arguments[0] = out;
         call.check(self.card())?;
         let out = &mut call.arguments[0].operand.view;
         let is_contiguous = out.has_dense_columns();
@@ -73,7 +74,7 @@ impl<B: Backend> Queue<B> {
         let draw = Draw { generator: *generator, distribution, law, parameters };
         self.dispatch(
             Request { draw: Some(&draw), ..self.request(Routine::Generate, element, length) },
-            &call,
+            &mut call,
         )?;
         generator.pass(length, law.makes_pairs());
         Ok(())

@@ -1,6 +1,8 @@
-//! The native module of `seamweld.math`: one entry for every routine, which the Python package gives names to.
-//! `python/seamweld/math/_core.pyi` gives its types.
+//! The native module of `seamweld.math`: one entry for every routine, which the Python package gives names to, and
+//! the quickest routines under their own names. `python/seamweld/math/_core.pyi` gives its types.
 
+mod call;
+mod elementwise;
 mod operand;
 mod queue;
 mod random;
@@ -12,6 +14,10 @@ use seamweld_math::Error;
 /// The compiled part of `seamweld.math`. Import that instead.
 #[pyo3::pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::elementwise::{
+        asum, axpby, axpy, copy, dot, iamax, iamin, nrm2, omatcopy, scal, swap,
+    };
     #[pymodule_export]
     use super::queue::{Queue, givens, modified_givens, modified_matrix};
     #[pymodule_export]

@@ -1,21 +1,19 @@
 //! From arrays and tensors to operands. Nothing is copied.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 
-use numpy::{
-    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
-};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NPY_TYPES};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use seamweld::DType;
 use seamweld::cuda::Stream;
 use seamweld_math::raw::{Argument, Operand, View};
 use seamweld_math::{Element, Structure, Triangle};
-use smallvec::SmallVec;
 
-use crate::array::Array;
+use crate::array::{Array, fields_of};
 use crate::dlpack::{self, CUDA, Exchange, HOST_DEVICES, Tensor};
 use crate::error::invalid;
 
@@ -36,223 +34,273 @@ pub const TYPE_NAMES: [(&str, Element); 9] = [
 type Description<'py> =
     (Bound<'py, PyAny>, Bound<'py, PyString>, bool, bool, bool, Option<(usize, usize)>, bool);
 
-/// An array's memory, and what keeps it alive.
-pub struct Borrowed<'py> {
+/// An array's elements.
+#[derive(Clone, Copy)]
+struct Memory {
     start: *mut u8,
-    pub element: Element,
-    /// Each axis's length and step.
-    axes: SmallVec<[(usize, isize); 3]>,
+    element: Element,
+    axis_count: usize,
+    /// The length and the step of the first three axes.
+    axes: [(usize, isize); 3],
     card: Option<usize>,
     is_writable: bool,
-    /// Whether its owner frees it in the order of the stream.
-    pub follows_stream: bool,
-    _owner: Bound<'py, PyAny>,
+}
+
+/// What a call must do for the memory that it has borrowed. The arrays themselves are kept by its caller.
+#[derive(Default)]
+pub struct Loans<'py> {
+    /// The stream that the call will be on, if it is on a card.
+    pub stream: Option<Stream>,
+    /// Whether some owner may free its memory without regard to that stream.
+    pub must_finish: bool,
+    capsules: Vec<Bound<'py, PyAny>>,
+}
+
+/// What a routine asks of an operand, as far as that changes how an array is read.
+#[derive(Clone, Copy)]
+pub struct Role {
+    pub name: &'static str,
+    pub is_written: bool,
+    pub is_vector: bool,
+    /// Whether a general matrix stands for the Hermitian one of its lower triangle.
+    pub is_mirrored: bool,
+}
+
+impl Role {
+    pub const fn written(name: &'static str, is_vector: bool) -> Self {
+        Self { name, is_written: true, is_vector, is_mirrored: false }
+    }
+
+    #[cold]
+    pub fn refuse(&self, problem: impl Display) -> PyErr {
+        invalid(format!("`{}` {problem}", self.name))
+    }
 }
 
 /// The array within `value`, which may be an `Operand`.
-pub fn array_of<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    value.cast::<PyTuple>().map_or_else(|_| Ok(value.clone()), |fields| fields.get_item(0))
+#[inline]
+pub fn array_of<'a, 'py>(value: Borrowed<'a, 'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    if value.is_instance_of::<PyUntypedArray>() {
+        return Ok(value.to_owned());
+    }
+    value.cast::<PyTuple>().map_or_else(|_| Ok(value.to_owned()), |fields| fields.get_item(0))
 }
 
-/// An array of the library and the device of `like`, with unspecified elements of its type or of another.
-pub fn new_like<'py>(
-    like: &Bound<'py, PyAny>,
-    shape: &[usize],
-    other: Option<Element>,
-) -> PyResult<Bound<'py, PyAny>> {
-    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let (py, name) = (
-        like.py(),
-        other.and_then(|element| TYPE_NAMES.iter().find(|own| own.1 == element)).map(|own| own.0),
-    );
-    let Ok(array) = like.cast::<PyUntypedArray>() else {
-        return NEW.import(py, "seamweld.math._types", "new")?.call1((
-            like,
-            PyTuple::new(py, shape)?,
-            name,
-        ));
-    };
-    let dtype = name.map_or_else(|| Ok(array.dtype()), |name| PyArrayDescr::new(py, name))?;
-    // SAFETY: NumPy only reads the shape, takes over our reference to the type, and returns a new array or null.
-    unsafe {
-        let (axes, lengths) = (shape.len() as c_int, shape.as_ptr().cast_mut().cast());
-        Bound::from_owned_ptr_or_err(
-            py,
-            PY_ARRAY_API.PyArray_Empty(py, axes, lengths, dtype.into_dtype_ptr(), 0),
-        )
-    }
+/// A contiguous NumPy vector or matrix of a field, and the number of its axes. The view is valid while `value` lives.
+#[inline(always)]
+pub fn plain_view(value: &Bound<PyAny>, is_written: bool) -> Option<(View, usize)> {
+    let array = value.cast::<PyUntypedArray>().ok()?;
+    let memory = Memory::of_array(array, field_in(array)?);
+    let is_plain = array.is_contiguous() && (1..=2).contains(&memory.axis_count);
+    (is_plain && (memory.is_writable || !is_written))
+        .then(|| (memory.view(false).0, memory.axis_count))
 }
 
-impl<'py> Borrowed<'py> {
-    pub fn axis_count(&self) -> usize {
-        self.axes.len()
+impl<'py> Loans<'py> {
+    pub fn on(stream: Option<Stream>) -> Self {
+        Self { stream, ..Self::default() }
     }
 
+    /// Makes `argument` an array or an `Operand`, for as long as `value` and this live. Returns whether it has all the
+    /// axes of its role. An argument that was returned would be copied, and that waits for the stores of its fields.
     #[inline(always)]
-    fn of(
+    pub fn describe(
+        &mut self,
         value: &Bound<'py, PyAny>,
-        (name, is_written): (&str, bool),
-        stream: Option<Stream>,
-    ) -> PyResult<Self> {
-        if let Ok(array) = value.cast::<PyUntypedArray>() {
-            return Self::of_array(array, name);
+        role: &Role,
+        argument: &mut Argument,
+    ) -> PyResult<bool> {
+        match value.cast::<PyUntypedArray>() {
+            Ok(array) => Memory::of_array(array, element_in(array, role)?).describe(role, argument),
+            Err(_) => self.describe_other(value, role, argument),
         }
-        dlpack::refuse_pending_negation(value, name)?;
-        if is_written {
-            dlpack::announce_write(value, name)?;
+    }
+
+    #[inline(never)]
+    fn describe_other(
+        &mut self,
+        value: &Bound<'py, PyAny>,
+        role: &Role,
+        argument: &mut Argument,
+    ) -> PyResult<bool> {
+        let description: Option<Description> =
+            if value.is_instance_of::<PyTuple>() { value.extract().ok() } else { None };
+        let Some(description) = description else {
+            return self.tensor(value, role)?.describe(role, argument);
+        };
+        let memory = match description.0.cast::<PyUntypedArray>() {
+            Ok(array) => Memory::of_array(array, element_in(array, role)?),
+            Err(_) => self.tensor(&description.0, role)?,
+        };
+        let is_vector = role.is_vector || description.6;
+        memory.check(role, is_vector)?;
+        let (view, count) = memory.view(is_vector);
+        let operand = described(view, description, role).map_err(|problem| role.refuse(problem))?;
+        *argument = Argument::new(operand, count, memory.card);
+        Ok(true)
+    }
+
+    fn tensor(&mut self, value: &Bound<'py, PyAny>, role: &Role) -> PyResult<Memory> {
+        dlpack::refuse_pending_negation(value, role.name)?;
+        if role.is_written {
+            dlpack::announce_write(value, role.name)?;
         }
         // The protocol's Python method is slow, but only that refuses a conjugation that is still pending.
         let described = Exchange::of(value)?.map(|library| library.describe(value)).transpose()?;
         if let Some(tensor) = described.filter(|tensor| tensor.complex_parts().is_none()) {
-            return Ok(Self {
-                follows_stream: true,
-                ..Self::of_tensor(&tensor, true, value.clone(), name)?
-            });
+            return Memory::of_tensor(&tensor, true, role);
         }
         let Some(export) = value.getattr_opt(intern!(value.py(), "__dlpack__"))? else {
-            return Err(invalid(format!(
-                "`{name}` must be a NumPy array or a DLPack tensor, not {}",
-                value.get_type().name()?
-            )));
+            let kind = value.get_type().name()?;
+            return Err(
+                role.refuse(format!("must be a NumPy array or a DLPack tensor, not {kind}"))
+            );
         };
-        let is_on_card = value
-            .call_method0(intern!(value.py(), "__dlpack_device__"))?
-            .extract::<(i32, i32)>()?
-            .0
-            == CUDA;
+        let (kind, _): (i32, i32) =
+            value.call_method0(intern!(value.py(), "__dlpack_device__"))?.extract()?;
         let (tensor, is_writable, capsule) =
-            dlpack::import(&export, name, stream.filter(|_| is_on_card))?;
-        Ok(Self {
-            follows_stream: described.is_some(),
-            ..Self::of_tensor(&tensor, is_writable, capsule, name)?
-        })
+            dlpack::import(&export, role.name, self.stream.filter(|_| kind == CUDA))?;
+        self.capsules.push(capsule);
+        self.must_finish |= described.is_none();
+        Memory::of_tensor(&tensor, is_writable, role)
     }
+}
 
+impl Memory {
     #[inline(always)]
-    fn of_array(array: &Bound<'py, PyUntypedArray>, name: &str) -> PyResult<Self> {
-        let known = Array::view(array.as_any(), name)?.expect("it is an array");
-        let (dtype, start) = (array.dtype(), known.bytes().cast());
-        let element = match (dtype.kind(), dtype.itemsize()) {
-            _ if dtype.is_native_byteorder() == Some(false) => None,
-            (b'f', 4) => Some(Element::F32),
-            (b'f', 8) => Some(Element::F64),
-            (b'c', 8) => Some(Element::C32),
-            (b'c', 16) => Some(Element::C64),
-            _ => known.dtype.and_then(element_of),
+    fn of_array(array: &Bound<PyUntypedArray>, element: Element) -> Self {
+        let (fields, shape, steps) = (fields_of(array), array.shape(), array.strides());
+        let axis = |at: usize| match (shape.get(at), steps.get(at)) {
+            (Some(&length), Some(&step)) => (length, step >> element.bytes().trailing_zeros()),
+            _ => (1, 0),
         };
-        let element = element.ok_or_else(|| {
-            invalid(format!("`{name}` has a type that no routine takes: {dtype}"))
-        })?;
-        let bytes = element.bytes() as isize;
-        let mut axes = SmallVec::new();
-        for (&length, &step) in array.shape().iter().zip(array.strides()) {
-            if length > 1 && step & (bytes - 1) != 0 {
-                return Err(invalid(format!(
-                    "`{name}` has a stride that is not a whole number of elements"
-                )));
-            }
-            axes.push((length, step >> bytes.ilog2()));
-        }
-        let is_writable = known.is_writable();
-        Ok(Self {
-            start,
+        Self {
+            start: fields.data.cast(),
             element,
-            axes,
+            axis_count: shape.len(),
+            axes: [axis(0), axis(1), axis(2)],
             card: None,
-            is_writable,
-            follows_stream: true,
-            _owner: array.as_any().clone(),
-        })
+            is_writable: fields.flags & NPY_ARRAY_WRITEABLE != 0,
+        }
     }
 
-    fn of_tensor(
-        tensor: &Tensor,
-        is_writable: bool,
-        owner: Bound<'py, PyAny>,
-        name: &str,
-    ) -> PyResult<Self> {
+    fn of_tensor(tensor: &Tensor, is_writable: bool, role: &Role) -> PyResult<Self> {
         let element = match tensor.complex_parts() {
-            Some(parts) => {
-                if parts == DType::F32 {
-                    Element::C32
-                } else {
-                    Element::C64
-                }
-            }
+            Some(DType::F32) => Element::C32,
+            Some(_) => Element::C64,
             None => {
-                let dtype = tensor.dtype(name)?;
-                element_of(dtype).ok_or_else(|| {
-                    invalid(format!("`{name}` has a type that no routine takes: {dtype}"))
-                })?
+                let dtype = tensor.dtype(role.name)?;
+                element_of(dtype).ok_or_else(|| unknown_type(role, dtype))?
             }
         };
         let card = match tensor.device() {
             (CUDA, number) => Some(number as usize),
             (kind, _) if HOST_DEVICES.contains(&kind) => None,
-            (kind, _) => {
-                return Err(invalid(format!("`{name}` is on a device of DLPack's kind {kind}")));
-            }
+            (kind, _) => return Err(role.refuse(format!("is on a device of DLPack's kind {kind}"))),
         };
         let shape = tensor.shape();
         let step = |axis: usize| {
             tensor.strides().map_or_else(|| shape[axis + 1..].iter().product(), |steps| steps[axis])
         };
-        let axes =
-            (0..shape.len()).map(|axis| (shape[axis] as usize, step(axis) as isize)).collect();
+        let axes = std::array::from_fn(|axis| {
+            shape.get(axis).map_or((1, 0), |&length| (length as usize, step(axis) as isize))
+        });
         let start = std::ptr::with_exposed_provenance_mut(tensor.address() as usize);
-        Ok(Self { start, element, axes, card, is_writable, follows_stream: false, _owner: owner })
+        Ok(Self { start, element, axis_count: shape.len(), axes, card, is_writable })
+    }
+
+    #[inline(always)]
+    fn check(&self, role: &Role, is_vector: bool) -> PyResult<()> {
+        if role.is_written && !self.is_writable {
+            return Err(role.refuse("is written, but the array is read-only"));
+        }
+        if self.axis_count > 3 - usize::from(is_vector) {
+            let (count, kind) = (self.axis_count, if is_vector { "vector" } else { "matrix" });
+            return Err(
+                role.refuse(format!("has {count} axes, but must be a {kind} or a batch of them"))
+            );
+        }
+        Ok(())
     }
 
     /// The last axis or two as a view, and the length of the one before, which is the batch.
     #[inline(always)]
-    fn view(&self, name: &str, is_vector: bool) -> PyResult<(View, Option<usize>)> {
-        let ([rows, columns], batch) = match (&self.axes[..], is_vector) {
-            ([], _) => ([(1, 1); 2], None),
-            (&[rows], _) => ([rows, (1, 0)], None),
-            (&[batch, rows], true) => ([rows, (1, 0)], Some(batch)),
-            (&[rows, columns], false) => ([rows, columns], None),
-            (&[batch, rows, columns], false) => ([rows, columns], Some(batch)),
-            (axes, _) => {
-                let kind = if is_vector { "vector" } else { "matrix" };
-                return Err(invalid(format!(
-                    "`{name}` has {} axes, but must be a {kind} or a batch of them",
-                    axes.len()
-                )));
-            }
+    fn view(&self, is_vector: bool) -> (View, Option<usize>) {
+        let [first, second, third] = self.axes;
+        let ([rows, columns], batch) = match (self.axis_count, is_vector) {
+            (0, _) => ([(1, 1); 2], None),
+            (1, _) | (2, false) => ([first, second], None),
+            _ => ([second, third], Some(first)),
         };
-        // SAFETY: the owner keeps these elements valid while `self` lives, and a call refuses operands that overlap.
+        // SAFETY: the owner keeps these elements valid during the call, which refuses operands that overlap.
         let view = unsafe {
             View::new(self.start, self.element, [rows.0, columns.0], [rows.1, columns.1])
                 .batched(batch.map_or(0, |axis| axis.1))
         };
-        Ok((view, batch.map(|axis| axis.0)))
+        (view, batch.map(|axis| axis.0))
     }
 
-    /// An array or an `Operand` as a call's argument, which is valid while the second result lives.
+    /// As [`Loans::describe`], for an array that is no `Operand`.
     #[inline(always)]
-    pub fn argument(
-        value: &Bound<'py, PyAny>,
-        (name, is_written): (&str, bool),
-        is_vector: bool,
-        stream: Option<Stream>,
-    ) -> PyResult<(Argument, Self)> {
-        let description: Option<Description> =
-            if value.is_instance_of::<PyTuple>() { value.extract().ok() } else { None };
-        let memory = Self::of(
-            description.as_ref().map_or(value, |fields| &fields.0),
-            (name, is_written),
-            stream,
-        )?;
-        if is_written && !memory.is_writable {
-            return Err(invalid(format!("`{name}` is written, but the array is read-only")));
+    fn describe(&self, role: &Role, argument: &mut Argument) -> PyResult<bool> {
+        self.check(role, role.is_vector)?;
+        if role.is_mirrored {
+            let (view, count) = self.view(false);
+            let operand =
+                Operand::described(view, (Triangle::Lower, Structure::Hermitian), None, false);
+            *argument =
+                Argument::new(operand.map_err(|problem| role.refuse(problem))?, count, self.card);
+            return Ok(true);
         }
-        let (view, count) =
-            memory.view(name, is_vector || description.as_ref().is_some_and(|fields| fields.6))?;
-        let operand = description.map_or(Ok(view.into()), |fields| {
-            described(view, fields).map_err(|problem| invalid(format!("`{name}` {problem}")))
-        })?;
-        Ok((Argument::new(operand, count, memory.card), memory))
+        let (view, count) = self.view(role.is_vector);
+        *argument = Argument::new(view.into(), count, self.card);
+        Ok(role.is_vector || self.axis_count >= 2)
     }
+}
+
+/// The type of an array's elements, of which each stride must be a whole number.
+#[inline(always)]
+fn element_in(array: &Bound<PyUntypedArray>, role: &Role) -> PyResult<Element> {
+    let element = match field_in(array) {
+        Some(field) => field,
+        None => {
+            let other = Array::of(array.clone());
+            let element = other.dtype.filter(|_| other.has_native_order()).and_then(element_of);
+            element.ok_or_else(|| unknown_type(role, array.dtype()))?
+        }
+    };
+    for (&length, &step) in array.shape().iter().zip(array.strides()) {
+        if length > 1 && step & (element.bytes() as isize - 1) != 0 {
+            return Err(role.refuse("has a stride that is not a whole number of elements"));
+        }
+    }
+    Ok(element)
+}
+
+/// The type of an array's elements, if it is one of the four that every routine takes.
+#[inline(always)]
+fn field_in(array: &Bound<PyUntypedArray>) -> Option<Element> {
+    const FLOAT: c_int = NPY_TYPES::NPY_FLOAT as c_int;
+    const DOUBLE: c_int = NPY_TYPES::NPY_DOUBLE as c_int;
+    const COMPLEX_FLOAT: c_int = NPY_TYPES::NPY_CFLOAT as c_int;
+    const COMPLEX_DOUBLE: c_int = NPY_TYPES::NPY_CDOUBLE as c_int;
+    let (fields, py) = (fields_of(array), array.py());
+    // SAFETY: an array keeps its type alive, and no Python code runs meanwhile. Counting a reference takes calls.
+    let dtype =
+        unsafe { Borrowed::from_ptr(py, fields.descr.cast()).cast_unchecked::<PyArrayDescr>() };
+    match dtype.num() {
+        _ if dtype.is_native_byteorder() == Some(false) => None,
+        FLOAT => Some(Element::F32),
+        DOUBLE => Some(Element::F64),
+        COMPLEX_FLOAT => Some(Element::C32),
+        COMPLEX_DOUBLE => Some(Element::C64),
+        _ => None,
+    }
+}
+
+#[cold]
+fn unknown_type(role: &Role, dtype: impl Display) -> PyErr {
+    role.refuse(format!("has a type that no routine takes: {dtype}"))
 }
 
 fn element_of(dtype: DType) -> Option<Element> {
@@ -272,9 +320,14 @@ fn element_of(dtype: DType) -> Option<Element> {
 
 fn described(
     view: View,
-    (_, structure, is_lower, is_transposed, is_conjugated, band, is_packed): Description,
+    (_, structure, mut is_lower, is_transposed, is_conjugated, band, is_packed): Description,
+    role: &Role,
 ) -> Result<Operand, &'static str> {
     let structure = match structure.to_str().unwrap_or_default() {
+        "general" if role.is_mirrored => {
+            is_lower = !is_transposed;
+            Structure::Hermitian
+        }
         "general" => Structure::General,
         "symmetric" => Structure::Symmetric,
         "hermitian" => Structure::Hermitian,

@@ -1,5 +1,7 @@
 //! Queues, and the device that an array is on.
 
+use std::sync::{Mutex, PoisonError};
+
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -7,7 +9,7 @@ use seamweld::cuda::{Card, Stream};
 use seamweld_math::raw;
 use seamweld_math::{Device, Number};
 
-use super::operand::{Borrowed, TYPE_NAMES, array_of};
+use super::operand::{Loans, TYPE_NAMES, array_of};
 use super::raise;
 use crate::dlpack::{CUDA, Exchange};
 use crate::error::invalid;
@@ -17,59 +19,71 @@ use crate::error::invalid;
 pub struct Queue {
     inner: seamweld_math::Queue,
     card: Option<&'static Card>,
+    pub(super) is_native_cpu: bool,
 }
+
+/// The most elements that a brief call's operands have. It takes at most a few milliseconds, and often less than
+/// handing over the interpreter's lock would.
+pub const BRIEF: usize = 8 << 10;
 
 impl Queue {
     /// `chosen`, or the native queue of the device that `value` is on.
-    pub(super) fn or_default<'py>(
-        chosen: Option<Bound<'py, Self>>,
-        value: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, Self>> {
-        static DEFAULT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        static HOST: PyOnceLock<Py<Queue>> = PyOnceLock::new();
-        let py = value.py();
+    #[inline]
+    pub(super) fn or_default<'a>(
+        chosen: Option<&'a Bound<Self>>,
+        value: &Bound<PyAny>,
+    ) -> PyResult<&'a Self> {
+        static HOST: PyOnceLock<Queue> = PyOnceLock::new();
         if let Some(queue) = chosen {
+            return Ok(queue.get());
+        }
+        let Some(card) = device_of(value)? else {
+            return HOST.get_or_try_init(value.py(), || Self::new("cpu", "native", None));
+        };
+        Self::default_on(card)
+    }
+
+    /// It lasts as long as the process, as the card's context does.
+    fn default_on(card: i32) -> PyResult<&'static Self> {
+        static OPEN: Mutex<Vec<(i32, &'static Queue)>> = Mutex::new(Vec::new());
+        let open = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&(_, queue)) = open().iter().find(|(number, _)| *number == card) {
             return Ok(queue);
         }
-        let default = |card: Option<i32>| -> PyResult<Bound<Self>> {
-            Ok(DEFAULT
-                .import(py, "seamweld.math._types", "default_queue")?
-                .call1((card,))?
-                .cast_into()?)
-        };
-        match device_of(value)? {
-            None => {
-                Ok(HOST.get_or_try_init(py, || default(None).map(Bound::unbind))?.bind(py).clone())
-            }
-            card => default(card),
-        }
+        let queue = &*Box::leak(Box::new(Self::new(&format!("cuda:{card}"), "native", None)?));
+        open().push((card, queue));
+        Ok(queue)
     }
 
     /// The stream that the library of `value` now works on, if the queue is on a card.
+    #[inline]
     pub(super) fn stream_for(&self, value: &Bound<PyAny>) -> PyResult<Option<Stream>> {
         let Some(card) = self.card else { return Ok(None) };
-        Exchange::of(&array_of(value)?)?
+        Exchange::of(&array_of(value.as_borrowed())?)?
             .map_or(Ok(Stream::DEFAULT), |library| library.stream(value.py(), card))
             .map(Some)
     }
 
-    /// Calls `action` without the interpreter's lock, and waits if some memory might be freed under it.
+    /// Calls `action`, and waits if some memory might be freed under it. Only a brief call on the host keeps the
+    /// interpreter's lock.
+    #[inline(always)]
     pub(super) fn submit<T: Send>(
         &self,
         py: Python,
-        stream: Option<Stream>,
-        memories: &[Borrowed],
+        &Loans { stream, must_finish, .. }: &Loans,
+        is_brief: bool,
         action: impl FnOnce(&seamweld_math::Queue) -> seamweld_math::Result<T> + Send,
     ) -> PyResult<T> {
-        let must_finish = memories.iter().any(|memory| !memory.follows_stream);
-        let outcome = py.detach(|| {
-            let Some(queue) = stream.map(|stream| self.inner.clone().on_stream(stream)) else {
-                return action(&self.inner);
-            };
-            let outcome = action(&queue);
-            if must_finish { queue.wait().and(outcome) } else { outcome }
-        });
-        outcome.map_err(raise)
+        match stream {
+            None if is_brief => action(&self.inner),
+            None => py.detach(|| action(&self.inner)),
+            Some(stream) => py.detach(|| {
+                let queue = self.inner.clone().on_stream(stream);
+                let outcome = action(&queue);
+                if must_finish { queue.wait().and(outcome) } else { outcome }
+            }),
+        }
+        .map_err(raise)
     }
 }
 
@@ -88,7 +102,7 @@ impl Queue {
             }
         };
         let card = inner.card().map(Card::open).transpose().map_err(|error| raise(error.into()))?;
-        Ok(Self { inner, card })
+        Ok(Self { inner, card, is_native_cpu: device == Device::Cpu && backend == "native" })
     }
 
     /// The name of the back end that serves a routine, such as "gemm", for a type and a number of rows.
@@ -115,7 +129,7 @@ impl Queue {
 
 /// The number of the card that an array or an `Operand` is on, or `None` for the host.
 fn device_of(value: &Bound<PyAny>) -> PyResult<Option<i32>> {
-    let array = array_of(value)?;
+    let array = array_of(value.as_borrowed())?;
     if array.is_instance_of::<numpy::PyUntypedArray>() {
         return Ok(None);
     }

@@ -2,13 +2,15 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
+use seamweld_math::raw::Argument;
 use seamweld_math::{Algorithm, Distribution, Generator};
-use smallvec::SmallVec;
 
-use super::operand::Borrowed;
-use super::queue::Queue;
+use super::operand::{Loans, Role};
+use super::queue::{BRIEF, Queue};
 use super::raise;
 use crate::error::invalid;
 
@@ -20,6 +22,23 @@ impl State {
     /// A generator changes only once a draw has succeeded.
     fn lock(&self) -> MutexGuard<'_, Generator> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn draw(
+        &self,
+        queue: Option<&Bound<Queue>>,
+        distribution: Distribution,
+        out: &Bound<PyAny>,
+    ) -> PyResult<()> {
+        let queue = Queue::or_default(queue, out)?;
+        let mut loans = Loans::on(queue.stream_for(out)?);
+        let mut argument = Argument::BLANK;
+        loans.describe(out, &Role::written("out", true), &mut argument)?;
+        // Another thread's draw may be long.
+        let is_brief = argument.size() <= BRIEF && self.0.try_lock().is_ok();
+        queue.submit(out.py(), &loans, is_brief, |queue| {
+            queue.generate_into(&mut self.lock(), distribution, argument)
+        })
     }
 }
 
@@ -53,19 +72,21 @@ impl State {
         py.detach(|| self.lock().leapfrog(first, stride)).map_err(raise)
     }
 
+    #[pyo3(signature = (queue, out, dtype, name, parameters, /))]
     fn fill<'py>(
         &self,
-        queue: Option<Bound<'py, Queue>>,
+        queue: Option<&Bound<'py, Queue>>,
         out: &Bound<'py, PyAny>,
+        dtype: &Bound<'py, PyAny>,
         name: &str,
         parameters: &Bound<PyTuple>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Bound<'py, PyAny>> {
         use Distribution::*;
-        let parameters = parameters
-            .iter()
-            .map(|value| value.extract())
-            .collect::<PyResult<SmallVec<[f64; 4]>>>()?;
-        let distribution = match (name, &parameters[..]) {
+        let (mut numbers, count) = ([0.0; 4], parameters.len());
+        for (number, value) in numbers.iter_mut().zip(parameters.iter_borrowed()) {
+            *number = value.extract()?;
+        }
+        let distribution = match (name, &numbers[..count.min(4)]) {
             ("uniform", &[low, high]) => Uniform { low, high },
             ("uniform accurate", &[low, high]) => UniformAccurate { low, high },
             ("gaussian box_muller", &[mean, deviation]) => Gaussian { mean, deviation },
@@ -86,11 +107,12 @@ impl State {
             ("uniform bits", []) => UniformBits,
             _ => return Err(invalid(format!("there is no distribution and method '{name}'"))),
         };
-        let queue = Queue::or_default(queue, out)?;
-        let stream = queue.get().stream_for(out)?;
-        let (argument, memory) = Borrowed::argument(out, ("out", true), true, stream)?;
-        queue.get().submit(out.py(), stream, &[memory], |queue| {
-            queue.generate_into(&mut self.lock(), distribution, argument)
-        })
+        if out.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() == 1) {
+            return self.draw(queue, distribution, out).map(|()| out.clone());
+        }
+        static TO_FILL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let to_fill = TO_FILL.import(out.py(), "seamweld.math._types", "to_fill")?;
+        let (array, vector) = to_fill.call1((out, dtype))?.extract()?;
+        self.draw(queue, distribution, &vector).map(|()| array)
     }
 }
