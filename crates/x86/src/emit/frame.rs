@@ -76,7 +76,7 @@ impl Emitter<'_> {
         }
         x86!(self.assembler, VEX_Vzeroupper);
         x86!(self.assembler, Mov_r64_rm64, RSP, CALLERS_STACK);
-        CALLEE_SAVED.iter().rev().for_each(|&register| x86!(self.assembler, Pop_r64, register));
+        self.callee_saved().rev().for_each(|register| x86!(self.assembler, Pop_r64, register));
         x86!(self.assembler, Retnq);
 
         for failure in std::mem::take(&mut self.frame.failures) {
@@ -94,9 +94,15 @@ impl Emitter<'_> {
         self.assembler.finish(entry)
     }
 
+    /// Those that the body has used, and so must be restored.
+    fn callee_saved(&self) -> impl DoubleEndedIterator<Item = Register> + use<> {
+        let used = self.registers.ever_used[Class::General as usize];
+        CALLEE_SAVED.into_iter().filter(move |register| used >> register.number() & 1 == 1)
+    }
+
     fn prologue(&mut self) {
+        self.callee_saved().for_each(|register| x86!(self.assembler, Push_r64, register));
         let assembler = &mut self.assembler;
-        CALLEE_SAVED.iter().for_each(|&register| x86!(assembler, Push_r64, register));
         x86!(assembler, Mov_r64_rm64, RAX, RSP);
         x86!(assembler, And_rm64_imm32, RSP, Operand::Int(-64));
         for done in (0..self.frame.bytes).step_by(PAGE as usize) {
@@ -104,11 +110,13 @@ impl Emitter<'_> {
             x86!(assembler, Mov_r64_rm64, R8, Memory::at(RSP, 0));
             x86!(assembler, Sub_rm64_imm32, RSP, Operand::Int((self.frame.bytes - done).min(PAGE)));
         }
-        let saved =
-            [(BUFFERS, RDI), (ARGUMENTS, RSI), (TILE, RDX), (SCRATCH, RCX), (CALLERS_STACK, RAX)];
-        saved
+        let has =
+            |op: Op| self.kernel.instructions().iter().any(|instruction| instruction.op == op);
+        let saved = [(BUFFERS, RDI), (ARGUMENTS, RSI), (CALLERS_STACK, RAX)]
             .into_iter()
-            .for_each(|(slot, register)| x86!(assembler, Mov_rm64_r64, slot, register));
+            .chain(has(Op::Tile).then_some((TILE, RDX)))
+            .chain(has(Op::Scratch).then_some((SCRATCH, RCX)));
+        saved.for_each(|(slot, register)| x86!(assembler, Mov_rm64_r64, slot, register));
         assembler.jump_back(None, 0);
     }
 }

@@ -45,6 +45,7 @@ pub(super) struct Registers {
     pub usable: PerClass<Set>,
     pub occupied: PerClass<Set>,
     pub pinned: PerClass<Set>,
+    pub ever_used: PerClass<Set>,
     /// The values that have been stored, in order, so that a region can forget its own stores.
     pub stores: Vec<Value>,
 }
@@ -59,6 +60,7 @@ impl Registers {
             usable,
             occupied: [0; 3],
             pinned: [0; 3],
+            ever_used: [0; 3],
             stores: Vec::new(),
         }
     }
@@ -205,6 +207,7 @@ impl Emitter<'_> {
             }
         };
         self.registers.pinned[file] |= 1 << number;
+        self.registers.ever_used[file] |= 1 << number;
         number
     }
 
