@@ -121,7 +121,8 @@ routine! {
     #[inline(always)]
     [fortran c] [s d] rotm(call, n: Int, x: Array, incx: Int, y: Array, incy: Int, parameters: Array) {
         let ([x, y], parameters) = (call.pair(n, x, incx, y, incy), call.reals(parameters, 5));
-        if let Some(matrix) = raw::modified_matrix(std::array::from_fn(|at| parameters.get(at, 0).re)) {
+        let read = [parameters.get(0, 0), parameters.get(1, 0), parameters.get(2, 0), parameters.get(3, 0), parameters.get(4, 0)];
+        if let Some(matrix) = raw::modified_matrix(read.map(|number| number.re)) {
             call.cpu().rotate(matrix, x, y);
         }
         Ok(())

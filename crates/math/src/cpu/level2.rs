@@ -110,6 +110,7 @@ impl Cpu {
     }
 
     /// `x = a x` for a triangular `a`.
+    #[inline(always)]
     pub fn multiply_vector_in_place(self, a: &Operand, x: View) {
         assert!(
             a.shape() == [x.rows; 2] && x.columns == 1 && a.structure.is_triangular(),
@@ -117,6 +118,13 @@ impl Cpu {
         );
         match Oriented::of(a) {
             _ if x.is_empty() || by_elements(false, a, x) => {}
+            Some(a) if a.is_slight() && x.is_plain() => a.in_strips(ONE, x, ZERO, x),
+            _ => self.multiply_any_vector_in_place(&{ *a }, x),
+        }
+    }
+
+    fn multiply_any_vector_in_place(self, a: &Operand, x: View) {
+        match Oriented::of(a) {
             Some(a) if a.is_slight() => self.updating(x, |x| a.in_strips(ONE, x, ZERO, x)),
             _ => self.multiply_any_vector(ONE, a, *self.copied(x), ZERO, x),
         }
@@ -175,10 +183,6 @@ impl Cpu {
         let oriented = Oriented { stored, is_transposed: false };
         self.reading(x, |x| {
             self.reading(y, |y| {
-                if stored.is_general() || cpu.threads == 1 {
-                    return cpu
-                        .split(y.rows, 1, |columns| oriented.sweep(job, columns, alpha, [x, y]));
-                }
                 let share = |part| share_of(&stored, part, cpu.threads);
                 cpu.each(cpu.threads, &|part| oriented.sweep(job, share(part), alpha, [x, y]));
             });
@@ -186,12 +190,14 @@ impl Cpu {
     }
 }
 
-/// The columns of one of `parts` shares of a triangle or a band that have equal areas.
+/// The columns of one of `parts` shares of what is stored, which have equal areas.
 fn share_of(a: &Operand, part: usize, parts: usize) -> Range<usize> {
     let order = a.view.columns;
     let edge = |part: usize| (order as f64 * (part as f64 / parts as f64).sqrt()) as usize;
     match a.stored() {
-        _ if a.storage == Storage::Banded => order * part / parts..order * (part + 1) / parts,
+        _ if a.is_general() || a.storage == Storage::Banded => {
+            order * part / parts..order * (part + 1) / parts
+        }
         Triangle::Upper => edge(part)..edge(part + 1),
         Triangle::Lower => order - edge(parts - part)..order - edge(parts - part - 1),
     }

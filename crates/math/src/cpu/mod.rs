@@ -7,12 +7,14 @@ mod band;
 mod batch;
 pub(crate) mod code;
 mod dispatch;
+mod elementwise;
 mod engine;
 mod level2;
 mod narrow;
 mod oriented;
 mod pack;
 mod product;
+mod reduce;
 mod small;
 mod temporary;
 mod tiles;
@@ -23,7 +25,8 @@ use std::ops::{ControlFlow, Range};
 use seamweld_device::Pool;
 use seamweld_kernel::ir::MAX_LANES;
 
-use crate::Element;
+use crate::kernels::short;
+use crate::{Element, View};
 
 pub use temporary::Temporary;
 
@@ -42,6 +45,15 @@ fn streaming_lanes(element: Element, bytes: usize) -> usize {
     } else {
         (FAR_VECTOR_BYTES / element.real().bytes()).min(MAX_LANES)
     }
+}
+
+/// Whether two views of one shape are [`short`] vectors.
+#[inline(always)]
+fn is_short([x, y]: [&View; 2]) -> bool {
+    x.rows * x.element.parts() <= short::MOST_PARTS
+        && x.columns == 1
+        && x.row_step == 1
+        && y.row_step == 1
 }
 
 /// The native routines, on up to a number of threads.

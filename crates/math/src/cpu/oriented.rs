@@ -81,9 +81,11 @@ impl Oriented {
         assert!(element.is_field() && x.element == element && y.element == element, "types differ");
         let is_lower = self.stored.stored() == Triangle::Lower;
         let (is_transposed, is_conjugated) = (self.is_transposed, view.is_conjugated);
+        let is_known = storage == Storage::Packed && view.rows <= Form::MOST_KNOWN;
+        let order = if is_known { view.rows as u8 } else { 0 };
         let [rows, columns] = view.shape().map(|size| size as i64);
         (
-            Form { element, structure, storage, is_lower, is_transposed, is_conjugated },
+            Form { element, structure, storage, is_lower, is_transposed, is_conjugated, order },
             [rows, view.steps()[1], rows.min(band.below as i64), columns.min(band.above as i64)],
         )
     }
@@ -93,6 +95,7 @@ impl Oriented {
     pub fn sweep(&self, job: Job, columns: Range<usize>, alpha: Number, [x, y]: [View; 2]) {
         static KERNELS: Kernels<Sweep> = Kernels::new();
         let (form, [rows, step, below, above]) = self.describe([&x, &y]);
+        debug_assert!(form.order == 0 || columns.len() == form.order.into(), "it is done whole");
         // The lanes would decide the order of a sum, which must not depend on a thread's share.
         let streamed = if matches!(job, Job::Multiply | Job::Solve) { 0 } else { self.bytes() };
         let lanes = streaming_lanes(form.element, streamed) as u8;

@@ -158,8 +158,12 @@ impl Cpu {
         if is_usable(&b) && (is_near || c.rows <= 2 * tile_height(element)) {
             return self.share_product(job, 0, block_depth, is_thin);
         }
-        let width = even_size(columns, PACKED_BYTES / element.bytes() / block_depth, 24);
-        let height = (PACKED_BYTES / element.bytes() / width / block_depth).max(1) * block_depth;
+        // A few rows read it too seldom to make up for a trip beyond the L2 cache.
+        let is_brief = c.rows <= 2 * tile_height(element) && self.threads == 1;
+        let bytes = if is_brief { Topology::get().l2_bytes / 2 } else { PACKED_BYTES };
+        let room = bytes / element.bytes();
+        let width = even_size(columns, (room / block_depth).max(24), 24);
+        let height = (room / width / block_depth).max(1) * block_depth;
         let packed = self.temporary(element, [height.min(depth), width.min(columns)]);
         for columns in pieces(0..columns, width) {
             for steps in pieces(0..depth, height) {
@@ -194,13 +198,9 @@ impl Cpu {
             }
         }
         let down = down.min(panels);
-        let edge = |index: usize, count: usize, length: usize, unit: usize| {
-            (index * length.div_ceil(unit) / count * unit).min(length)
-        };
         self.each(down * across, &|index| {
-            let (row, column) = (index % down, index / down);
-            let rows = edge(row, down, rows, height)..edge(row + 1, down, rows, height);
-            let columns = edge(column, across, columns, 24)..edge(column + 1, across, columns, 24);
+            let columns = job.columns_of(index / down, across);
+            let rows = job.rows_of(&columns, index % down, down);
             job.block(rows, columns, skipped, block_depth, is_thin);
         });
     }
@@ -228,6 +228,30 @@ impl Job {
             && !a.has_dense_columns()
             && columns <= MOST_TURNED_COLUMNS.min(b.rows / 2).min(rows / 2);
         spares_turning || self.b.is_general() && fills_lanes_turned(b, &self.c)
+    }
+
+    /// The columns of one of `count` shares of `c`. Those of a triangle have equal areas, so that no thread needs
+    /// another's help, and each finds its part in its own cache the next time.
+    fn columns_of(&self, share: usize, count: usize) -> Range<usize> {
+        let (units, is_whole) = (self.c.columns.div_ceil(24), self.band.covers(self.c.shape()));
+        let root =
+            |share: usize| (units as f64 * (share as f64 / count as f64).sqrt()).round() as usize;
+        let edge = |share: usize| match self.band.above < self.band.below {
+            _ if is_whole => share * units / count,
+            true => units - root(count - share),
+            false => root(share),
+        };
+        (edge(share) * 24).min(self.c.columns)..(edge(share + 1) * 24).min(self.c.columns)
+    }
+
+    /// One of `count` shares of the panels that the band reaches in `columns`.
+    fn rows_of(&self, columns: &Range<usize>, share: usize, count: usize) -> Range<usize> {
+        let (height, rows) = (tile_height(self.c.element), self.c.rows);
+        let clamp = |row: isize| row.clamp(0, rows as isize) as usize;
+        let first = clamp(columns.start as isize - self.band.above) / height;
+        let panels = clamp(columns.end as isize + self.band.below).div_ceil(height) - first;
+        let edge = |share: usize| ((first + share * panels / count) * height).min(rows);
+        edge(share)..edge(share + 1)
     }
 
     fn t(self) -> Self {

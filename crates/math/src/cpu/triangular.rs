@@ -29,8 +29,10 @@ impl Cpu {
     /// `x = x a` or `x = x / a`, for a triangle that is not halved.
     #[inline(always)]
     pub(super) fn by_block(self, solves: bool, a: &Operand, x: View) {
-        let is_few = x.len() * x.element.parts()
-            <= MOST_BY_ELEMENTS / if x.has_dense_columns() { 2 } else { 1 };
+        // A vector holds few elements of the widest type, and a product waits for no division.
+        let favours_vectors = x.has_dense_columns() && (solves || x.element != Element::C64);
+        let is_few =
+            x.len() * x.element.parts() <= MOST_BY_ELEMENTS / if favours_vectors { 2 } else { 1 };
         if !(is_few && by_elements(solves, &a.t(), x.t())) {
             self.by_vectors(solves, a, x);
         }

@@ -35,6 +35,7 @@ mod rejection;
 pub mod rotate;
 #[cfg(feature = "lapack")]
 pub mod secular;
+pub mod short;
 pub mod stored;
 #[cfg(feature = "rng")]
 pub mod stream;
@@ -74,6 +75,7 @@ pub trait Recipe: Copy + Hash {
 struct Key(u64);
 
 impl Hasher for Key {
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
         bytes.iter().for_each(|&field| self.write_u8(field));
     }

@@ -156,6 +156,16 @@ impl Walk<'_> {
         self.singly((summed, end), &provided(is_long, &nothing, || self.sum((start, summed))))
     }
 
+    /// The same for the first few `parts`, with no loop.
+    pub fn written_out(&self, parts: usize) -> Vec<Lanes> {
+        let mut state = self.reduction.start();
+        for at in (0..parts).step_by(lanes()) {
+            let mask = Some(Lanes::between(0, parts - at));
+            self.absorb(Piece { at: at.into(), mask, copy: 0 }, &mut state);
+        }
+        state
+    }
+
     fn absorb(&self, piece: Piece, state: &mut [Lanes]) {
         let integers = state[0].signed().dtype;
         let positions = Lanes::indices(integers) + Lanes::splat(integers, piece.at);
@@ -285,17 +295,15 @@ impl Walk<'_> {
 pub struct Reduce {
     pub reduction: Reduction,
     pub is_strided: bool,
-    /// Whether the vector has only a few elements.
-    pub is_short: bool,
     /// Whether the loads of the first vector are aligned.
     pub aligns: bool,
-    /// The most lanes that are of use. Fewer are sooner joined, and a strided vector takes four.
+    /// The most lanes that are of use. A strided vector takes four.
     pub lanes: u8,
 }
 
 impl Recipe for Reduce {
     fn write(self, target: Target) -> Kernel {
-        let Self { reduction, is_strided, is_short, aligns, lanes } = self;
+        let Self { reduction, is_strided, aligns, lanes } = self;
         let Reduction { measure, element, field } = reduction;
         write_within(target, field, lanes, || {
             let (vectors, out) = ([element; 2].map(buffer), buffer(field.real()));
@@ -318,9 +326,7 @@ impl Recipe for Reduce {
                 copies,
                 skew: aligns.then(|| (address * parts) & (super::lanes() - 1)),
             };
-            let range = (0.into(), length * parts);
-            let state =
-                if is_short { walk.singly(range, &reduction.start()) } else { walk.over(range) };
+            let state = walk.over((0.into(), length * parts));
             out.store(reduction.finish(&state), Some(Lanes::between(0, 2)));
         })
     }

@@ -14,9 +14,14 @@ pub struct Form {
     /// Whether the transpose of what is stored is meant.
     pub is_transposed: bool,
     pub is_conjugated: bool,
+    /// The order of a tiny packed matrix, whose addresses would take longer than its arithmetic; and else zero.
+    pub order: u8,
 }
 
 impl Form {
+    /// The greatest order that a kernel knows.
+    pub const MOST_KNOWN: usize = 8;
+
     /// Whether every element is stored.
     #[inline]
     pub fn is_whole(self) -> bool {
@@ -45,6 +50,12 @@ impl Stored {
     /// Takes a buffer, and as arguments the rows, the step between columns, and the diagonals below and above.
     pub fn new(form: Form) -> Self {
         let (start, [rows, column_step, below, above]) = (buffer(form.element), arguments());
+        let (rows, column_step) = match usize::from(form.order) {
+            0 => (rows, column_step),
+            order => {
+                (order.into(), (order * form.element.parts() * usize::from(form.is_lower)).into())
+            }
+        };
         Self { form, start, rows, column_step, below, above }
     }
 

@@ -29,7 +29,8 @@ pub enum Job {
     UpdateTwice,
 }
 
-/// Buffers: a, x and y. Arguments: those of a [`Stored`] matrix, the first and the end column, and alpha.
+/// Buffers: a, x and y. Arguments: those of a [`Stored`] matrix, the first and the end column, and alpha. A
+/// matrix of a known order is done whole.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Sweep {
     pub job: Job,
@@ -53,17 +54,31 @@ impl Recipe for Sweep {
             let (a, [x, y], [first, end]) =
                 (Stored::new(form), [element; 2].map(buffer), arguments());
             let pass = Pass { job, a, x, y, alpha: Lanes::argument(element) };
-            if matches!(job, Job::Update | Job::UpdateByAdjoint | Job::UpdateTwice) {
-                return repeat((first, end), 1, |column| pass.update(column));
-            }
-            let most =
-                if form.is_whole() { target.vector_registers / 4 / element.parts() } else { 4 };
+            let most = match job {
+                Job::Multiply | Job::Solve if form.is_whole() => {
+                    target.vector_registers / 4 / element.parts()
+                }
+                Job::Multiply | Job::Solve => 4,
+                _ => 1,
+            };
+            let (width, order) = (most.min(lanes() / element.parts()), usize::from(form.order));
+            let end = if order > 0 { a.rows } else { end };
             let is_backward = job == Job::Solve && form.is_lower == form.is_transposed;
-            in_groups((first, end), most.min(lanes() / element.parts()), |at, width| match job {
+            let group = |at: Int, width: usize| match job {
                 Job::Solve if is_backward => pass.solve(end - at - width, width, true),
                 Job::Solve => pass.solve(at, width, false),
-                _ => pass.multiply(at, width),
-            });
+                Job::Multiply => pass.multiply(at, width),
+                _ => pass.update(at),
+            };
+            let whole = order / width * width;
+            match (order, width) {
+                (0, 1) => repeat((first, end), 1, |column| group(column, 1)),
+                (0, _) => in_groups((first, end), width, group),
+                _ => {
+                    (0..whole).step_by(width).for_each(|at| group(at.into(), width));
+                    (whole..order).for_each(|at| group(at.into(), 1));
+                }
+            }
         })
     }
 }

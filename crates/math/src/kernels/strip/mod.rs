@@ -32,6 +32,7 @@ impl Product {
     fn new(form: Form, scales: [Scale; 2]) -> Self {
         let (element, parts) = (form.element, form.element.parts());
         let (a, [x, y], [columns]) = (Stored::new(form), [element; 2].map(buffer), arguments());
+        let columns = if form.order > 0 { a.rows } else { columns };
         let scales = scales.map(|scale| scale.argument(element));
         Self { a, columns, x, y, scales, height: lanes() / parts, parts }
     }
