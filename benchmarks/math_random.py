@@ -40,6 +40,12 @@ def gamma(shape: float) -> Law:
     )
 
 
+def beta(p: float, q: float) -> Law:
+    return Law(
+        FLOATS, lambda g, out: g.beta(out, p, q), lambda g, out: g.beta(p, q, len(out)), ("Beta", 0, p, q, 0.0, 1.0)
+    )
+
+
 def poisson(mean: float) -> Law:
     return Law(
         INTEGERS, lambda g, out: g.poisson(out, mean), lambda g, out: g.poisson(mean, len(out)), ("Poisson", 0, mean)
@@ -68,10 +74,11 @@ LAWS = {
         ("Exponential", 0, 0.0, 1.0),
     ),
     "gamma 0.4": gamma(0.4),
+    "gamma 1": gamma(1.0),
     "gamma 3.5": gamma(3.5),
-    "beta": Law(
-        FLOATS, lambda g, out: g.beta(out, 2, 5), lambda g, out: g.beta(2, 5, len(out)), ("Beta", 0, 2.0, 5.0, 0.0, 1.0)
-    ),
+    "beta 2, 5": beta(2.0, 5.0),
+    "beta 1, 4": beta(1.0, 4.0),
+    "beta 0.1, 3": beta(0.1, 3.0),
     "integers": Law(
         INTEGERS,
         lambda g, out: g.integers(out, 0, 1000),

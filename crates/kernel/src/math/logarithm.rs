@@ -160,3 +160,20 @@ fn special_logs<'a>(x: Term<'a>, log: Term<'a>) -> Term<'a> {
     let finite = log.except(x.equal(0.0), f64::NEG_INFINITY).except(x.less(0.0), f64::NAN);
     x.less(f64::INFINITY).select(finite, x)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Builder, DType, Literal, Unary};
+
+    /// The builder folds constants with the interpreter's arithmetic, and equal constants are one vector.
+    #[test]
+    fn the_logarithm_of_a_normal_number_is_the_general_one() {
+        let mut builder = Builder::new(4);
+        for (dtype, reach) in [(DType::F32, 126), (DType::F64, 1022)] {
+            for step in -3 * reach..=3 * reach {
+                let x = builder.constant(Literal::from_f64(dtype, (f64::from(step) / 3.0).exp2()));
+                assert_eq!(builder.log_of_normal(dtype, x), builder.unary(Unary::Log, dtype, x));
+            }
+        }
+    }
+}

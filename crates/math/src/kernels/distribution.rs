@@ -16,10 +16,6 @@ use crate::random::Algorithm;
 const TERMS: usize = 48;
 const TERMS_AT_ONCE: usize = 8;
 
-/// The shapes for which `f32` is precise enough to make gamma variates. Below them the power of a uniform number may
-/// underflow before it is scaled, and above them rounding moves the chance of acceptance by more than 1e-5.
-const NARROW_SHAPES: std::ops::RangeInclusive<f64> = 0.25..=1024.0;
-
 /// A formula, with what its parameters are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(u8)]
@@ -48,6 +44,10 @@ pub enum Law {
     /// The same for any shapes.
     SmallGamma,
     SmallBeta,
+    /// The shift, the scale and `p` of a beta whose `q` is one: a root of a uniform number.
+    Root,
+    /// The same with `q`, where `p` is one.
+    MirroredRoot,
     /// The probability.
     Bernoulli,
     /// The reciprocal of the logarithm of the probability of a failure.
@@ -60,25 +60,27 @@ pub enum Law {
 
 impl Law {
     pub fn makes_pairs(self) -> bool {
-        matches!(self, Self::BoxMuller | Self::ExpBoxMuller | Self::RejectedPoisson)
-            || self.shapes() > 0
-    }
-
-    /// How many gamma variates a value is made of.
-    fn shapes(self) -> usize {
-        match self {
-            Self::Gamma | Self::SmallGamma => 1,
-            Self::Beta | Self::SmallBeta => 2,
-            _ => 0,
-        }
+        use Law::*;
+        matches!(
+            self,
+            BoxMuller | ExpBoxMuller | Gamma | SmallGamma | Beta | SmallBeta | RejectedPoisson
+        )
     }
 
     /// The type that it computes in.
-    pub fn working_type(self, element: Element, parameters: &[f64; 4]) -> Element {
-        let shapes = &parameters[2..2 + self.shapes()];
+    pub fn working_type(self, element: Element, [_, scale, first, second]: [f64; 4]) -> Element {
+        use Law::*;
+        // In `f32` the root of a uniform number underflows for shapes below a quarter, which a large scale would show.
+        // For large shapes, rounding would move the chance of acceptance by more than 1e-5.
+        let narrow = if scale <= 1024.0 { 0.01 } else { 0.25 }..=1024.0;
+        let fits = match self {
+            Gamma | SmallGamma | Root | MirroredRoot => narrow.contains(&first),
+            Beta | SmallBeta => narrow.contains(&first) && narrow.contains(&second),
+            _ => true,
+        };
         match element {
             Element::U32 | Element::U64 => element,
-            Element::F32 if shapes.iter().all(|shape| NARROW_SHAPES.contains(shape)) => element,
+            Element::F32 if fits => element,
             _ => Element::F64,
         }
     }
@@ -98,6 +100,7 @@ impl Outputs<'_> {
         let ([first, second, third, fourth], words) = (parameters, self.words);
         let scaled = |at: usize| self.float(words[at], first.dtype) * first + second;
         let placed = |x: Lanes| x.mul_add(second, first);
+        let log_of_root = |at: usize| self.log(at) * at_most(third.recip(), 1e300);
         let lognormal = |normals: [Lanes; 4]| {
             self.each(|at| placed(normals[at]).unary(Unary::Exp).mul_add(fourth, third))
         };
@@ -111,8 +114,10 @@ impl Outputs<'_> {
             Law::Quantile => self.quantiles().map(placed),
             Law::ExpBoxMuller => lognormal(self.box_muller()),
             Law::ExpQuantile => lognormal(self.quantiles()),
-            Law::Exponential => {
-                self.each(|at| first.sub_product(at_most(log(self.positive(at)), 0.0), second))
+            Law::Exponential => self.each(|at| first.sub_product(self.log(at), second)),
+            Law::Root => self.each(|at| placed(log_of_root(at).unary(Unary::Exp))),
+            Law::MirroredRoot => {
+                self.each(|at| first.sub_product(log_of_root(at).unary(Unary::ExpM1), second))
             }
             Law::Gamma | Law::SmallGamma => self.gammas(third).map(placed),
             Law::Beta | Law::SmallBeta => self.betas([third, fourth]).map(placed),
@@ -120,9 +125,7 @@ impl Outputs<'_> {
                 (self.positive(at).less(first) | first.equal(1.0))
                     .select(1_i64.beside(Lanes::zero(Element::I32)), 0)
             }),
-            Law::Geometric => {
-                self.each(|at| at_most(log(self.positive(at)) * first, i32::MAX.into()))
-            }
+            Law::Geometric => self.each(|at| at_most(self.log(at) * first, i32::MAX.into())),
             Law::SearchedPoisson => search_poisson([0, 1, 2, 3].map(|at| self.positive(at)), first),
             Law::RejectedPoisson => self.accepted(0, &poisson(first)).map(|count| count.value),
         }
@@ -169,6 +172,10 @@ impl Outputs<'_> {
             _ => 33,
         };
         at_least(self.unit(at), 0.5_f64.powi(bits))
+    }
+
+    fn log(&self, at: usize) -> Lanes {
+        at_most(log(self.positive(at)), 0.0)
     }
 
     fn high_bits(&self, word: Lanes, dtype: DType) -> Lanes {

@@ -148,7 +148,11 @@ impl Distribution {
                 (Law::Exponential, [finite(shift, "shift")?, positive(scale, "scale")?, 0.0, 0.0])
             }
             Gamma { shape, shift, scale } => (
-                if shape < 1.0 { Law::SmallGamma } else { Law::Gamma },
+                match shape {
+                    ..1.0 => Law::SmallGamma,
+                    1.0 => Law::Exponential,
+                    _ => Law::Gamma,
+                },
                 [
                     finite(shift, "shift")?,
                     positive(scale, "scale")?,
@@ -156,15 +160,15 @@ impl Distribution {
                     0.0,
                 ],
             ),
-            Beta { p, q, shift, scale } => (
-                if p.min(q) < 1.0 { Law::SmallBeta } else { Law::Beta },
-                [
-                    finite(shift, "shift")?,
-                    positive(scale, "scale")?,
-                    positive(p, "p")?,
-                    positive(q, "q")?,
-                ],
-            ),
+            Beta { p, q, shift, scale } => {
+                let (shift, scale) = (finite(shift, "shift")?, positive(scale, "scale")?);
+                match (positive(p, "p")?, positive(q, "q")?) {
+                    (_, 1.0) => (Law::Root, [shift, scale, p, 0.0]),
+                    (1.0, _) => (Law::MirroredRoot, [shift, scale, q, 0.0]),
+                    (1.0.., 1.0..) => (Law::Beta, [shift, scale, p, q]),
+                    _ => (Law::SmallBeta, [shift, scale, p, q]),
+                }
+            }
             Bernoulli { probability } => {
                 require((0.0..=1.0).contains(&probability), "probability", "must be from 0 to 1")?;
                 (Law::Bernoulli, [probability; 4])

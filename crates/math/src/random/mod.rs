@@ -114,7 +114,7 @@ impl Draw {
             algorithm,
             law: self.law,
             element,
-            working: self.law.working_type(element, &self.parameters),
+            working: self.law.working_type(element, self.parameters),
             is_odd: self.law.makes_pairs() && word % 2 == 1,
         };
         let (skipped, field) =

@@ -218,7 +218,7 @@ fn each_distribution_follows_its_law() {
     let normal = |x: f64| (-0.5 * ((x - 0.5) / 0.7).powi(2)).exp();
     let lognormal = move |x: f64| normal(((x - 1.0) / 2.0).ln()) / (x - 1.0);
     let (mean, deviation, shift, scale) = (0.5, 0.7, 1.0, 2.0);
-    let continuous: [(Distribution, Weight); 10] = [
+    let continuous: [(Distribution, Weight); 13] = [
         (Uniform { low: -3.0, high: 5.0 }, &|x| f64::from((-3.0..=5.0).contains(&x))),
         (UniformAccurate { low: 1.0, high: 2.0 }, &|x| f64::from((1.0..=2.0).contains(&x))),
         (Gaussian { mean, deviation }, &normal),
@@ -229,6 +229,9 @@ fn each_distribution_follows_its_law() {
         (Gamma { shape: 0.6, shift: 0.0, scale }, &|x| x.powf(-0.4) * (-0.5 * x).exp()),
         (Gamma { shape: 7.5, shift, scale }, &|x| (x - 1.0).powf(6.5) * (-0.5 * x).exp()),
         (Beta { p: 0.8, q: 3.0, shift: 0.0, scale }, &|x| x.powf(-0.2) * (2.0 - x).powi(2)),
+        (Beta { p: 2.0, q: 5.0, shift, scale }, &|x| (x - 1.0) * (3.0 - x).powi(4)),
+        (Beta { p: 2.5, q: 1.0, shift, scale }, &|x| (x - 1.0).powf(1.5)),
+        (Beta { p: 1.0, q: 4.0, shift, scale }, &|x| (3.0 - x).powi(3)),
     ];
     let poisson = |mean: f64| {
         move |k: f64| {
@@ -381,7 +384,7 @@ fn quantiles_are_as_accurate_as_promised() {
 #[test]
 fn gamma_values_follow_their_law_into_both_tails() {
     const COUNT: usize = 500_000;
-    let shapes = [0.2, 0.25, 0.9, 1.0, 3.5, 1024.0, 5000.0];
+    let shapes = [0.2, 0.25, 0.9, 1.0, 1.01, 3.5, 1024.0, 5000.0];
     for (shape, algorithm) in shapes.into_iter().zip(ALGORITHMS.into_iter().cycle()) {
         for values in draw_both(algorithm, gamma(shape), COUNT) {
             let mut logs: Vec<_> = values.iter().map(|x| (x / shape).ln()).collect();
@@ -418,7 +421,10 @@ fn extreme_parameters_keep_their_laws() {
     for values in of(Distribution::Gamma { shape: 0.002, shift: 0.0, scale: 1e30 }) {
         assert_share(&values, 1e-30, 1e-60_f64.powf(0.002));
     }
-    for (p, q) in [(1e-3, 3e-3), (1e-30, 3e-30), (1e-310, 3e-310)] {
+    of(gamma(0.01)).iter().for_each(|values| assert_share(values, 1e-37, 1e-37_f64.powf(0.01)));
+    of(beta(1e-320, 1.0)).iter().for_each(|values| assert_share(values, 1e-300, 1.0));
+    of(beta(1.0, 1e20)).iter().for_each(|values| assert_share(values, 1e-20, -(-1_f64).exp_m1()));
+    for (p, q) in [(0.01, 0.03), (1e-3, 3e-3), (1e-30, 3e-30), (1e-310, 3e-310)] {
         of(beta(p, q)).iter().for_each(|values| assert_share(values, 0.5, 0.75));
     }
     let queue = Queue::open(Device::Cpu, "native").unwrap();
@@ -436,7 +442,7 @@ fn extreme_parameters_keep_their_laws() {
 /// Two values share a private stream. If they were related, their ratio would have another law.
 #[test]
 fn the_two_gamma_values_of_a_pair_are_independent() {
-    for (shape, algorithm) in [0.5, 1.0, 0.3, 2.0].into_iter().zip(ALGORITHMS) {
+    for (shape, algorithm) in [0.5, 1.01, 0.3, 2.0].into_iter().zip(ALGORITHMS) {
         for values in draw_both(algorithm, gamma(shape), 200_000) {
             let logs = values.chunks(2).map(|pair| (pair[0] / pair[1]).ln()).collect();
             assert_follows(
@@ -462,8 +468,9 @@ fn rejected_candidates_are_replaced_alike_on_every_device() {
         }
     }
     let (gpu, [philox, mrg, mcg31, mcg59]) = (natives().pop().unwrap(), ALGORITHMS);
-    compare::<f64>(&gpu, philox, gamma(1.0));
-    compare::<f32>(&gpu, mcg59, beta(1.0, 1.5));
+    compare::<f64>(&gpu, philox, gamma(1.01));
+    compare::<f32>(&gpu, mcg59, beta(1.01, 1.5));
+    compare::<f32>(&gpu, mcg31, beta(1.0, 1.5));
     compare::<f64>(&gpu, mrg, beta(0.1, 2.0));
     compare::<i32>(&gpu, mcg31, Distribution::Poisson { mean: 10.0 });
     compare::<i32>(&gpu, mcg59, Distribution::Poisson { mean: 9.9 });
