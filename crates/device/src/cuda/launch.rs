@@ -114,8 +114,9 @@ impl Current {
             std::array::from_fn(|axis| map.axes.get(axis).map_or(0, |axis| axis[index]))
         };
         let (lengths, steps, block) = (column(0), column(1), [map.block[0], map.block[1], 1, 1, 1]);
-        let (mut words, unsigned_type) =
-            (Words([0; TensorMap::WORDS]), map.element_bytes.ilog2() as i32);
+        // The driver's numbers for unsigned integers of 1, 2, 4 and 8 bytes.
+        let unsigned_type = [0, 1, 2, 4][map.element_bytes.ilog2() as usize];
+        let mut words = Words([0; TensorMap::WORDS]);
         // SAFETY: it writes the words, and reads no more than five axes. The first has no step.
         unsafe {
             call!(
