@@ -97,7 +97,7 @@ impl Builder {
     }
 
     /// What every lane of `mask` is, if that is known.
-    pub(super) fn known_mask(&self, mask: Vector) -> Option<bool> {
+    pub fn known_mask(&self, mask: Vector) -> Option<bool> {
         let bits = self.known_bits(mask)?;
         (bits == 0 || bits == self.all_ones(Kind::Mask)).then_some(bits != 0)
     }

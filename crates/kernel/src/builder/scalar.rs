@@ -36,6 +36,18 @@ impl Builder {
         if let Op::Int(value) = self.instruction(scalar.0).op { Some(value) } else { None }
     }
 
+    /// Whether the way in which `scalar` is computed shows it to be a multiple of `factor`, a power of two.
+    pub fn is_multiple(&self, scalar: Scalar, factor: i64) -> bool {
+        let instruction = self.instruction(scalar.0);
+        let is_so = |slot: usize| self.is_multiple(Scalar(instruction.operand(slot)), factor);
+        match instruction.op {
+            Op::Int(value) => value % factor == 0,
+            Op::Scalar(ScalarOp::Mul) => is_so(1) || is_so(0),
+            Op::Scalar(ScalarOp::Add | ScalarOp::Sub) => is_so(1) && is_so(0),
+            _ => false,
+        }
+    }
+
     /// `a + b`.
     pub fn add(&mut self, a: Scalar, b: Scalar) -> Scalar {
         let ((a, a_constant), (b, b_constant)) = (self.split(a), self.split(b));

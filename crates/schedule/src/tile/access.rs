@@ -26,7 +26,7 @@ impl Tile<'_> {
 
     /// The positions that `affine` depends on, with their steps. They come outermost first, so that each
     /// partial sum stays outside as many loops as it can.
-    fn bound_steps(&self, affine: &Affine) -> Vec<(Scalar, Size)> {
+    pub(super) fn bound_steps(&self, affine: &Affine) -> Vec<(Scalar, Size)> {
         let steps = self
             .scope
             .positions
@@ -197,6 +197,9 @@ impl Tile<'_> {
     }
 
     pub(super) fn load(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {
+        if let Some(vector) = self.load_in_pieces(place, conditions, chunk) {
+            return [vector][..].into();
+        }
         // An AMD processor takes hundreds of cycles for each masked load from a page that is not in memory.
         if !(self.is_on_processor && self.in_doubt(conditions).any(|own| self.fails_widely(own))) {
             return self.load_masked(place, conditions, chunk);
@@ -250,7 +253,7 @@ impl Tile<'_> {
     }
 
     /// Shares the loads of overlapping windows.
-    fn load_once(&mut self, key: Load) -> Vector {
+    pub(super) fn load_once(&mut self, key: Load) -> Vector {
         let (dtype, address, step, mask) = key;
         let Some(loaded) = &mut self.scope.loaded else {
             return self.builder.load_strided(dtype, address, step, mask);

@@ -168,17 +168,11 @@ impl<'a> Tile<'a> {
         mut carried: Vec<Vector>,
         body: Carrying<'_, 'a>,
     ) -> Vec<Vector> {
-        let mut loaded = (trips > 1).then(Vec::new);
-        for trip in 0..trips {
-            carried = self.scoped(|tile| {
-                let position = tile.builder.int(trip);
-                tile.bind_flat(axes, position);
-                tile.scope.loaded = loaded.take();
-                let next = body(tile, carried);
-                loaded = tile.scope.loaded.take();
-                next
-            });
-        }
+        self.side_by_side(trips as usize, |tile, trip| {
+            let position = tile.builder.int(trip as i64);
+            tile.bind_flat(axes, position);
+            carried = body(tile, std::mem::take(&mut carried));
+        });
         carried
     }
 

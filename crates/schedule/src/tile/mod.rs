@@ -8,6 +8,7 @@ mod loops;
 mod packed;
 mod padding;
 mod passes;
+mod pieces;
 mod plane;
 mod prefetch;
 mod rows;
@@ -289,5 +290,24 @@ impl<'a> Tile<'a> {
         let result = action(self);
         self.scope = outside;
         result
+    }
+
+    /// Runs `action` for each of `count` copies, in scopes of their own that share their loads. None may store what
+    /// another reads.
+    pub fn side_by_side<T>(
+        &mut self,
+        count: usize,
+        mut action: impl FnMut(&mut Self, usize) -> T,
+    ) -> Vec<T> {
+        let mut loaded = (count > 1).then(Vec::new);
+        let copy = |copy: usize| {
+            self.scoped(|tile| {
+                tile.scope.loaded = loaded.take();
+                let result = action(tile, copy);
+                loaded = tile.scope.loaded.take();
+                result
+            })
+        };
+        (0..count).map(copy).collect()
     }
 }

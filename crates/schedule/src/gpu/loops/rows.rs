@@ -110,7 +110,7 @@ impl<'w> Rows<'w> {
             0 => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
             sums => Team::streaming(rows, length, sums as i64),
         };
-        let most_points = most_points(work, team, &outer, &inner);
+        let most_points = most_points(work, team, [&outer, &inner], facts.symbol_count());
         let points = ceil_div(length, team.size);
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -295,13 +295,17 @@ fn row_class(count: &Size, length: i64, facts: &mut Facts) -> i64 {
 }
 
 /// How many points a thread of `team` has the registers for.
-fn most_points(work: &Work, team: Team, outer: &Space, inner: &Space) -> i64 {
+fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2], symbol_count: usize) -> i64 {
     // A block of 1024 threads leaves each 64 registers.
     let elements = team.size * team.rows * outer.width * inner.width;
     let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
+    let slides = || {
+        let (at, _) = largest_load(work, symbol_count)?;
+        overlaps(at, outer.axes.last()?, inner.axes.last()?)
+    };
     let is_window = !team.is_along
         && team.size == 1
-        && inner.axes.len() > 1
+        && (inner.axes.len() > 1 || slides() == Some(true))
         && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
     match (is_window, is_crowded) {
         (true, _) => WINDOW_POINTS,
@@ -422,7 +426,7 @@ impl Row<'_> {
         } else {
             &[]
         };
-        let mut evaluate = |tile: &mut Tile, copy: usize| {
+        let points = tile.side_by_side(self.points.len(), |tile, copy| {
             let (chunk, exists) = self.bind(tile, start, copy);
             tile.assume_all(&self.points[copy]);
             if let Some(stash) = stash {
@@ -434,9 +438,7 @@ impl Row<'_> {
             }
             outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
             tile.evaluated()
-        };
-        let points: Vec<_> =
-            (0..self.points.len()).map(|copy| tile.scoped(|tile| evaluate(tile, copy))).collect();
+        });
         tile.store_points(outputs, points.len(), |tile, copy| {
             let (chunk, exists) = self.bind(tile, start, copy);
             tile.assume_all(&points[copy]);
