@@ -224,6 +224,13 @@ def products() -> None:
         )
 
 
+def convolution(image: tuple[int, ...], weights: tuple[int, ...], stride: int, types: str) -> None:
+    rank, pad, groups = len(image) - 2, weights[-1] // 2, image[1] // weights[1]
+    nodes = f"Conv<strides = {[stride] * rank}, pads = {[pad] * 2 * rank}, group = {groups}>(a, w)"
+    function = partial(getattr(functional, f"conv{rank}d"), stride=stride, padding=pad, groups=groups)
+    add("convolution", nodes, function, types, a=image, w=weights)
+
+
 def windows() -> None:
     for image, weights, stride in [
         ((1, 3, 383, 509), (29, 3, 3, 3), 2),
@@ -237,10 +244,7 @@ def windows() -> None:
         ((1, 1, 80_021), (127, 1, 11), 5),
         ((1, 13, 23, 29, 29), (17, 13, 3, 3, 3), 1),
     ]:
-        rank, pad, groups = len(image) - 2, weights[-1] // 2, image[1] // weights[1]
-        nodes = f"Conv<strides = {[stride] * rank}, pads = {[pad] * 2 * rank}, group = {groups}>(a, w)"
-        function = partial(getattr(functional, f"conv{rank}d"), stride=stride, padding=pad, groups=groups)
-        add("convolution", nodes, function, a=image, w=weights)
+        convolution(image, weights, stride, "f32")
     for dilation in (2, 6):
         nodes = f"Conv<dilations = {[dilation] * 2}, pads = {[dilation] * 4}>(a, w)"
         function = partial(functional.conv2d, padding=dilation, dilation=dilation)
@@ -274,13 +278,10 @@ def thin_and_wide() -> None:
         ((1, 256, 14, 14), (256, 256, 3, 3), "f16"),
         ((1, 16, 512, 512), (16, 16, 3, 3), "f32"),
         ((16, 32, 112, 112), (32, 1, 3, 3), "f16"),
+        ((1, 128, 256, 256), (3, 128, 3, 3), "f16"),
+        ((8, 512, 1500), (512, 1, 31), "f16"),
     ]:
-        groups = image[1] // weights[1]
-        nodes, function = (
-            f"Conv<pads = [1, 1, 1, 1], group = {groups}>(a, w)",
-            partial(functional.conv2d, padding=1, groups=groups),
-        )
-        add("convolution", nodes, function, types, a=image, w=weights)
+        convolution(image, weights, 1, types)
     for places, count, width in [(10, 100_000, 128), (100_000, 1_000_000, 32)]:
         operands = {"a": (places, width), "i": Indices((count, 1), places), "b": (count, width)}
         add(

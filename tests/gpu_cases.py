@@ -175,9 +175,12 @@ CASES = {
     ),
     "product": Case("y = MatMul(a, b)", {"a": (70, 200), "b": (200, 72)}, ("f32", "f16", "bf16", "f64", "i32", "i64")),
     "odd_product": Case("y = MatMul(a, b)", {"a": (2, 13, 37), "b": (2, 37, 21)}),
-    "turned_product": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (88, 72), "b": (40, 88)}),
+    "turned_product": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (88, 72), "b": (40, 88)}, (*FLOATS, "f64")),
+    "few_columns": Case("y = MatMul(a, b)", {"a": (130, 70), "b": (70, 6)}, (*FLOATS, "f64", "i64")),
+    "sixteen_columns": Case("y = Gemm<transB = 1>(a, b)", {"a": (130, 72), "b": (13, 72)}, (*FLOATS, "i32")),
+    "few_turned_rows": Case("y = Gemm<transA = 1>(a, b)", {"a": (70, 12), "b": (70, 72)}, (*FLOATS, "f64")),
     "product_down_columns": Case(
-        "t = Transpose(a)  y = MatMul(t, b)", {"a": (70, 67), "b": (70, 134)}, ("f32", "bf16", "i32", "i64")
+        "t = Transpose(a)  y = MatMul(t, b)", {"a": (70, 67), "b": (70, 134)}, (*FLOATS, "f64", "i32", "i64")
     ),
     "product_in_parts": Case("y = MatMul(a, b)", {"a": (9, 1030), "b": (1030, 65)}, ("f32", "f16")),
     "linear": Case(
@@ -217,6 +220,10 @@ CASES = {
     ),
     "phases": Case("y = ConvTranspose<strides = [2, 2]>(a, w)", {"a": (1, 20, 6, 6), "w": (20, 18, 3, 3)}),
     "planes": Case("r = Relu(a)  y = Conv<group = 2, pads = [1, 0]>(r, w)", {"a": (2, 16, 11), "w": (16, 8, 3)}),
+    "padded_pieces": Case(
+        "y = Conv<group = 3, pads = [1, 1, 0, 1]>(a, w)", {"a": (2, 3, 5, 16), "w": (3, 1, 1, 3)}, (*FLOATS, "f64")
+    ),
+    "shifted_pieces": Case("y = Pad(a, w)", {"a": (6, 16), "w": np.array([1, 3, 0, 5])}, EVERY),
     "tiny_matrices": Case("y = MatMul(a, b)", {"a": (9, 13, 16), "b": (9, 16, 12)}),
     "grouped": Case("y = Conv<group = 2>(a, w)", {"a": (1, 8, 7, 7), "w": (16, 4, 2, 2)}),
     "attention": Case(SOFTMAX, {"q": (2, 20, 64), "k": (2, 64, 150), "v": (2, 150, 64)}, ("f32", "f16", "bf16")),
@@ -250,6 +257,11 @@ CASES = {
     "few_masked_queries": Case(
         "y = Attention<is_causal = 1>(q, k, v)", {"q": (70, 2, 5, 16), "k": (70, 1, 9, 16), "v": (70, 1, 9, 16)}
     ),
+    "grouped_queries": Case(
+        "y = Attention<is_causal = 1>(q, k, v)",
+        {"q": (22, 6, 3, 16), "k": (22, 2, 21, 16), "v": (22, 2, 21, 16)},
+        ("bf16",),
+    ),
     "few_queries": Case("y = Attention(q, k, v)", {"q": (1, 6, 1, 32), "k": (1, 2, 600, 32), "v": (1, 2, 600, 32)}),
     "one_masked_query": Case(
         "s = MatMul(q, k)  h = Add(s, m)  p = Softmax(h)  y = MatMul(p, v)",
@@ -277,6 +289,11 @@ LARGE_CASES = {
     "short_rows": Case("y = Softmax(a)", {"a": (100_003, 3)}),
     "few_rows": Case("p = MatMul(a, w)  y = Relu(p)", {"a": (7, 1100), "w": (1100, 1001)}, ("f32",)),
     "two_rows": Case("y = Gemm<transB = 1>(a, w)", {"a": (2, 4096), "w": (2100, 4096)}),
+    "two_input_rows": Case("y = MatMul(a, b)", {"a": (2, 2600), "b": (2600, 4400)}),
+    "two_columns": Case("y = MatMul(a, b)", {"a": (2100, 2056), "b": (2056, 2)}),
+    "three_filters": Case("y = Conv<pads = [1, 1, 1, 1]>(a, w)", {"a": (1, 64, 90, 90), "w": (3, 64, 3, 3)}),
+    "long_window": Case("y = Conv<group = 96, pads = [15, 15]>(a, w)", {"a": (4, 96, 1500), "w": (96, 1, 31)}),
+    "very_deep": Case("y = MatMul(a, b)", {"a": (13, 50_003), "b": (50_003, 17)}),
     "short_lines": Case("y = Gemm<transB = 1>(a, w)", {"a": (1, 64), "w": (20_011, 64)}),
     "few_places": Case(
         'y = ScatterND<reduction = "add">(a, i, u)',
@@ -284,8 +301,12 @@ LARGE_CASES = {
         ("f32",),
     ),
     "many_heads": Case("y = Attention(q, k, v)", {"q": (60, 24, 1, 128), "k": (60, 8, 90, 128), "v": (60, 8, 90, 128)}),
+    "many_groups": Case(
+        "y = Attention(q, k, v)", {"q": (12, 16, 2, 128), "k": (12, 4, 300, 128), "v": (12, 4, 300, 128)}, ("bf16",)
+    ),
     "tall_columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (3500, 2120)}),
-    "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}),
+    "product": Case("y = MatMul(a, b)", {"a": (2040, 264), "b": (264, 2048)}, (*FLOATS, "f64")),
+    "turned_doubles": Case("y = Gemm<transA = 1, transB = 1>(a, b)", {"a": (264, 2040), "b": (2050, 264)}, ("f64",)),
     "layer": Case(
         "p = MatMul(a, w1)  s = Add(p, w2)  y = Gelu(s)",
         {"a": (1100, 520), "w1": (520, 4000), "w2": (4000,)},

@@ -44,6 +44,13 @@ def test_large_case(name, dtype, options):
 
 
 @everywhere
+@pytest.mark.parametrize("nodes", ["y = MatMul(a, b)", "y = Gemm<transA = 1, transB = 1>(b, a)"])
+@pytest.mark.parametrize("tile", [(16, 32), (16, 128), (32, 64), (64, 8), (128, 8), (64, 16), (128, 16)], ids=str)
+def test_thin_tiles(tile, nodes, options):
+    verify(Case(nodes, {"a": (8, 70), "b": (70, 7)}), "f32", options | {"cube_tiling_tuning": [*tile, 64]})
+
+
+@everywhere
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graph(seed, options):
     verify(random_case(seed), "f16" if seed % 2 else "f32", options, symbolic=seed % 3 == 0)

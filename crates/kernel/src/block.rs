@@ -22,7 +22,7 @@ pub const DOT_ROWS: usize = 64;
 pub const PIECE_BYTES: usize = 16;
 /// The size of a line of a [`Dot`]'s operand.
 pub const LINE_BYTES: usize = 128;
-/// The lines of a transposed operand that lie together.
+/// The lines of a transposed operand of 16 bits that lie together: as many as a line has elements.
 pub const PANEL_LINES: usize = 64;
 
 /// The threads that run a tile, and what their code may assume.
@@ -307,8 +307,11 @@ pub struct Dot {
     pub columns: u16,
     /// A multiple of 32 bytes, up to a line.
     pub depth: u8,
-    /// Whether each operand's lines are steps of depth, and not rows or columns. Only for 16 bits.
+    /// Whether each operand's lines are steps of depth, and not rows or columns. Only for 16 bits, and for whole
+    /// lines of `F64` in a kernel without checks.
     pub is_transposed: [bool; 2],
+    /// How many of the rows and of the columns matter. The others need not be written, and have unspecified sums.
+    pub used: [u16; 2],
 }
 
 impl Dot {
@@ -332,7 +335,7 @@ impl Dot {
     pub const fn offset(self, side: usize, outer: usize, step: usize) -> usize {
         let bytes = self.dtype.bytes();
         let (line, byte) = if self.is_transposed[side] {
-            (outer * bytes / LINE_BYTES * PANEL_LINES + step, outer * bytes % LINE_BYTES)
+            (outer * bytes / LINE_BYTES * (LINE_BYTES / bytes) + step, outer * bytes % LINE_BYTES)
         } else {
             (outer, step * bytes)
         };

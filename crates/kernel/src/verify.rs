@@ -72,7 +72,9 @@ impl Kernel {
                 BlockOp::Dot(dot) => {
                     (is(&[Pointer, Pointer, Bundle], Bundle)
                         || !dot.is_tf32 && is(&[Bundle, Pointer, Bundle], Bundle))
-                        && (dot.dtype.bytes() == 2 || dot.is_transposed == [false; 2])
+                        && (dot.dtype.is_half()
+                            || dot.dtype == DType::F64
+                            || dot.is_transposed == [false; 2])
                 }
                 BlockOp::Part(_) => is_bits && is(&[Bundle], kind),
                 BlockOp::Report(_) => is(&[Scalar; 2], Nothing),

@@ -3,17 +3,43 @@
 use seamweld_graph::{Binary, Combiner, Coordinate, Error, Graph, Node, Op, Value};
 
 use super::pixels::innermost_axis;
-use super::reductions::{FEW_GATHERING_ROWS, FEW_ROWS, in_chunks, in_f32, is_weights, reduce};
+use super::reductions::{
+    FEW_GATHERING_ROWS, FEW_ROWS, in_chunks, in_f32, is_dense_convolution, is_weights, reduce,
+};
 use super::views::view;
-use crate::Products;
 use crate::facts::count;
+use crate::{Products, typical};
 
 /// With fewer elements, what this saves takes less time than a launch for whatever follows.
 const LARGE: i64 = 1 << 20;
+/// A GPU's tile takes longer to start than to go through less depth than this.
+const DEEP: i64 = 256;
 /// Measured on a Zen 5: with lanes along the depth, more rows than this are sooner done in tiles.
 const MOST_ALONG_DEPTH: i64 = 4;
 /// A processor's strips of columns go down this many lines, so that the next strip finds their pages and prefetches.
 const BAND: i64 = 64;
+
+/// Whether a GPU had best multiply a large matrix and a few lines in tiles, however empty. As a reduction, each line
+/// would read the matrix in short runs, or be read with gaps itself.
+pub(super) fn is_better_in_tiles(graph: &Graph, node: &Node, products: Products) -> bool {
+    let (&Op::Contract { batch: 0, depth }, &[lhs, rhs]) = (&node.op, &node.operands[..]) else {
+        return false;
+    };
+    let (row_axes, column_axes) = node.shape.split_at(graph.rank(lhs) - depth);
+    let [rows, columns, length] = [row_axes, column_axes, &graph.shape(rhs)[..depth]]
+        .map(|axes| typical(&count(axes), graph.symbol_names().len()));
+    let is_along_columns = !is_weights(graph, rhs) && innermost_axis(graph, rhs) >= Some(depth);
+    let has_short_runs = match rows > columns {
+        true => {
+            is_dense_convolution(graph, lhs, row_axes.len()) || (is_along_columns && columns > 1)
+        }
+        false => is_along_columns && rows > 1 && node.dtype.is_half(),
+    };
+    !products.is_processor()
+        && has_short_runs
+        && length >= DEEP
+        && rows.max(columns).saturating_mul(length) >= 4 * LARGE
+}
 
 /// The contraction `node` in that form, if it gains.
 pub(super) fn contraction(
@@ -37,6 +63,7 @@ pub(super) fn contraction(
         // A GPU's cache serves a second row almost as well, and tensor cores take more.
         (false, true) if rows <= FEW_ROWS && elements >= 8 * LARGE => FEW_ROWS,
         (false, true) if rows > FEW_ROWS && is_wide => FEW_GATHERING_ROWS,
+        (false, false) if (is_wide || !is_along_columns) && elements >= 8 * LARGE => FEW_ROWS,
         _ => 0,
     };
     if !(2..=most_rows).contains(&rows) {

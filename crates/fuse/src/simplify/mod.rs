@@ -163,7 +163,7 @@ fn contraction(
     if better.is_none() {
         better = few_rows::contraction(graph, node, leeway.products)?;
     }
-    if better.is_none() {
+    if better.is_none() && !few_rows::is_better_in_tiles(graph, node, leeway.products) {
         better = reductions::thin_contraction(graph, node, batch, depth, leeway.products)?;
     }
     if better.is_none() && leeway.products.is_processor() {
@@ -179,7 +179,7 @@ fn contraction(
         better = winograd::convolution(graph, node, &mut leeway.winograd)?;
     }
     if better.is_none() {
-        better = reductions::deep_contraction(graph, node, batch, depth)?;
+        better = reductions::deep_contraction(graph, node, batch, depth, leeway.products)?;
     }
     if better.is_none() && leeway.reaches_reduction {
         better = shares::in_shares(graph, node, leeway.products)?;

@@ -221,7 +221,7 @@ pub(super) fn thin_contraction(
 }
 
 /// Whether `windows`, whose depth starts at axis `rows_end`, slide along a long line through several channels.
-fn is_dense_convolution(graph: &Graph, windows: Value, rows_end: usize) -> bool {
+pub(super) fn is_dense_convolution(graph: &Graph, windows: Value, rows_end: usize) -> bool {
     const SHORTEST_LINE: i64 = 16;
     let Node { op: Op::View(coordinates), shape, .. } = graph.node(windows) else { return false };
     let is_deep = |term: &(usize, i64)| term.0 >= rows_end;
@@ -239,6 +239,7 @@ pub(super) fn deep_contraction(
     node: &Node,
     batch: usize,
     depth: usize,
+    products: Products,
 ) -> Result<Option<Value>, Error> {
     const SMALL_RESULT: i64 = 128 * 128;
     let [lhs, rhs] = node.operands[..] else { unreachable!("a contraction has two operands") };
@@ -246,7 +247,15 @@ pub(super) fn deep_contraction(
         (graph.shape(rhs).get(batch).cloned().unwrap_or_default(), graph.rank(lhs) - depth);
     let is_small =
         count(&node.shape).as_constant().is_some_and(|elements| elements <= SMALL_RESULT);
-    if depth != 1 || !is_small || graph.guards.less(&length, &SHARED_LENGTH.into()) {
+    // A GPU's schedule makes its own parts of such a depth, in two launches. They are too few to keep a deeper sum accurate.
+    let is_split_later = !products.is_processor()
+        && node.dtype.is_float()
+        && length.as_constant().is_some_and(|length| length <= 128 * CHUNK);
+    if is_split_later
+        || depth != 1
+        || !is_small
+        || graph.guards.less(&length, &SHARED_LENGTH.into())
+    {
         return Ok(None);
     }
     // A last chunk that is padded would have every operand copied, so what is left over gets a product of its own.

@@ -104,6 +104,10 @@ fn multiply(warp: &mut [Thread], index: usize, dot: Dot, instruction: &Instructi
     let mut from_scratch = |side: usize, pointer: Value, outer: usize| -> Vec<u64> {
         let (buffer, start) = thread.place(pointer);
         assert!(buffer == SCRATCH && start % 1024 == 0, "an operand of a dot is misplaced");
+        if outer >= usize::from(dot.used[side]) {
+            // A NaN, so that nothing can rely on these sums.
+            return vec![u64::MAX >> (64 - 8 * dot.sum_type().bytes()); depth];
+        }
         let element = |step| {
             let place = (buffer, start + dot.offset(side, outer, step) as i64);
             touched.push(place);

@@ -125,6 +125,7 @@ fn fetch_and_multiply(offset: i64, is_awaited: bool) {
             columns: 32,
             depth: 16,
             is_transposed: [false; 2],
+            used: [64, 32],
         };
         let rhs = builder.advance(stage, offset);
         let sums = builder.dot(dot, Factor::Lines(stage), rhs, sums);

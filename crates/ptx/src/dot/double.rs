@@ -1,7 +1,7 @@
 //! `mma.sync` for `f64`, which rounds as multiply-adds do.
 
 use seamweld_kernel::DType;
-use seamweld_kernel::block::{Dot, LINE_BYTES, PIECE_BYTES};
+use seamweld_kernel::block::{Dot, LINE_BYTES};
 use seamweld_kernel::ir::Op;
 
 use super::{Lhs, Operands};
@@ -19,28 +19,57 @@ impl Emitter<'_> {
             && !ops.any(|op| matches!(op, Op::Check(_)))
     }
 
-    /// Four threads share a line. Each takes two neighbouring pieces, which keeps the loads free of conflicts; the
-    /// steps of depth are then out of order, but alike in both operands.
+    /// Four threads share a row or a column, and take pieces 0 and 1, 2 and 3, 5 and 4, 7 and 6 of its depth. That is
+    /// free of conflicts in both layouts. The steps are then out of order, but alike in both operands.
     pub(super) fn double_dot(&mut self, operands: &Operands) {
-        let Operands { lhs: Lhs::Lines(lhs), rhs, ref sums, .. } = *operands else {
+        let Operands { dot, lhs: Lhs::Lines(lhs), rhs, ref sums } = *operands else {
             unreachable!("the first operand is in scratch memory")
         };
-        let [quarter, line, warp] =
-            [(0, 2), (2, 3), (5, 2)].map(|(first, count)| self.thread_bits(first, count));
-        let piece = define!(self, Class::Word, "shl.b32", quarter, 1);
-        let piece = define!(self, Class::Word, "xor.b32", piece, line);
-        let lhs = self.scale_and_add(warp, 16 * LINE_BYTES, lhs);
-        let [lhs, rhs] = [lhs, rhs].map(|start| {
-            let line = self.scale_and_add(line, LINE_BYTES, start);
-            self.scale_and_add(piece, PIECE_BYTES, line)
-        });
-        for piece in 0..2 {
-            let rows = [0, 8].map(|lines| self.piece(Class::Double, lhs, lines, piece));
+        let warp = self.thread_bits(5, 2);
+        let lhs = self.scale_and_add(warp, dot.offset(0, 16, 0), lhs);
+        let own = [(0, lhs), (1, rhs)].map(|(side, start)| self.first_double(dot, side, start));
+        for step in [0, 2] {
+            let rows = [0, 8].map(|row| self.doubles(dot, 0, own[0], [row, step]));
             for (number, sums) in sums.chunks(4).enumerate() {
-                let column = self.piece(Class::Double, rhs, 8 * number, piece);
+                let column = self.doubles(dot, 1, own[1], [8 * number, step]);
                 self.multiply_doubles(&rows, &column, sums);
             }
         }
+    }
+
+    /// The address of this thread's first element of an operand.
+    fn first_double(&mut self, dot: Dot, side: usize, start: Register) -> Register {
+        let [quarter, half, outer] =
+            [(0, 2), (1, 1), (2, 3)].map(|(first, count)| self.thread_bits(first, count));
+        let piece = self.scale_and_add(quarter, 2, half);
+        let step = define!(self, Class::Word, "shl.b32", piece, 1);
+        let (line, element) = if dot.is_transposed[side] { (step, outer) } else { (outer, step) };
+        let phase = define!(self, Class::Word, "and.b32", line, 7);
+        let phase = define!(self, Class::Word, "shl.b32", phase, 1);
+        let element = define!(self, Class::Word, "xor.b32", element, phase);
+        let line = self.scale_and_add(line, LINE_BYTES, start);
+        self.scale_and_add(element, dot.dtype.bytes(), line)
+    }
+
+    /// Two steps of depth, at so many rows or columns and steps from this thread's `own` first element.
+    fn doubles(
+        &mut self,
+        dot: Dot,
+        side: usize,
+        own: Register,
+        [outer, step]: [usize; 2],
+    ) -> Vec<Register> {
+        /// Pieces are shuffled within eight lines.
+        const SHUFFLED_BYTES: usize = 8 * LINE_BYTES;
+        let elements = self.code.registers(Class::Double, 2);
+        let (width, form) = if dot.is_transposed[side] { (1, "f64") } else { (2, "v2.f64") };
+        for (step, elements) in (step..).zip(elements.chunks(width)) {
+            let offset = dot.offset(side, outer, step);
+            let address = define!(self, Class::Word, "xor.b32", own, offset % SHUFFLED_BYTES);
+            let lines = offset - offset % SHUFFLED_BYTES;
+            emit!(self, "ld.shared.{form} {}, [{address}+{lines}]", List(elements));
+        }
+        elements
     }
 
     /// Sixteen rows by eight columns, over eight steps. Before Hopper, that takes four instructions.

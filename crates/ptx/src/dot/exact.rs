@@ -10,6 +10,7 @@ use crate::scalar::Source;
 impl Emitter<'_> {
     pub(super) fn exact_dot(&mut self, operands: &Operands) {
         let Operands { dot, ref lhs, rhs, ref sums } = *operands;
+        assert!(dot.is_transposed == [false; 2], "only the tensor cores read transposed operands");
         let (class, width) = (sums[0].class, PIECE_BYTES / dot.dtype.bytes());
         let (opcode, name) =
             (if dot.dtype.is_float() { "fma.rn" } else { "mad.lo" }, type_name(dot.dtype));
@@ -53,13 +54,7 @@ impl Emitter<'_> {
     }
 
     /// A piece of the line that lies `lines` past the one whose first piece is at `own`.
-    pub(super) fn piece(
-        &mut self,
-        class: Class,
-        own: Register,
-        lines: usize,
-        piece: usize,
-    ) -> Vec<Register> {
+    fn piece(&mut self, class: Class, own: Register, lines: usize, piece: usize) -> Vec<Register> {
         let elements = self.code.registers(class, 8 * PIECE_BYTES / class.bits() as usize);
         let address = define!(self, Class::Word, "xor.b32", own, piece * PIECE_BYTES);
         let (count, offset) = (elements.len(), lines * LINE_BYTES);

@@ -148,6 +148,7 @@ impl Lowering<'_> {
             columns: extents[1] as u16,
             depth: depth.min(steps) as u8,
             is_transposed: [lhs.is_some_and(|own| is_turned(own.0)), is_turned(rhs)],
+            used: [DOT_ROWS as u16, extents[1] as u16],
         };
         // A dot takes the vectors of its two rows in turns.
         let in_turns = |rows: &[Vector], range: std::ops::Range<usize>| {

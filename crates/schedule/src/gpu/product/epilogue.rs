@@ -43,7 +43,7 @@ pub(super) fn seat(tile: &mut Tile) -> (Scalar, Scalar) {
     (tile.join(warp, WARP_ROWS, row), place)
 }
 
-/// The threads of a tile with this many rows.
+/// The threads whose dots make a tile with this many rows.
 pub(super) fn threads(rows: i64) -> i64 {
     rows / WARP_ROWS * WARP as i64
 }
@@ -101,6 +101,10 @@ impl Epilogue {
         }
     }
 
+    fn threads(&self) -> i64 {
+        self.squares.map_or(threads(self.size[0]), |own| Squares::threads(own.unit, own.size))
+    }
+
     /// Eight elements of padding put the rows that a warp writes at once into different banks.
     fn pitch(columns: i64) -> i64 {
         columns + 8
@@ -132,7 +136,7 @@ impl Epilogue {
             (self.spaces[side].bind(tile, point.number), point.exists)
         };
         let (grid, scratch) = (
-            Grid::new(size, finishers.unwrap_or(threads(size[0])), self.is_down_columns),
+            Grid::new(size, finishers.unwrap_or(self.threads()), self.is_down_columns),
             tile.builder.shared(self.bytes() as usize),
         );
         let sums: Vec<_> = sums

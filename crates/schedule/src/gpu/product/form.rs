@@ -1,7 +1,7 @@
 //! A contraction seen as matrices, and the unit that multiplies them.
 
 use seamweld_fuse::{Body, Operation, Store, TermId, Variable};
-use seamweld_kernel::block::{Dot, LINE_BYTES};
+use seamweld_kernel::block::{DOT_ROWS, Dot, LINE_BYTES};
 use seamweld_kernel::{Binary, DType};
 
 use crate::axes;
@@ -10,6 +10,7 @@ use crate::gpu::facts::piece_lanes;
 use crate::terms::{is_checked, is_product, literal};
 
 /// The variables in each role, in the order in which they are counted.
+#[derive(Clone)]
 pub(super) struct Form {
     pub term: TermId,
     pub operands: [TermId; 2],
@@ -24,8 +25,17 @@ pub(super) struct Form {
 pub(super) struct Unit {
     pub dtype: DType,
     pub is_tf32: bool,
-    /// Whether threads multiply it by [`super::squares`], and not by dots.
-    pub has_squares: bool,
+    pub method: Method,
+}
+
+/// How threads multiply the staged operands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    Dots,
+    /// By dots that are sure to get the tensor cores for `F64`.
+    Doubles,
+    /// By [`super::squares`].
+    Squares,
 }
 
 impl Form {
@@ -70,8 +80,7 @@ impl Unit {
         let dtype = body.term(operands[0]).dtype;
         let sources: Vec<_> =
             operands.iter().map(|id| body.term(source(body, *id).0).dtype).collect();
-        // A thread that meets a bad index ends, and the tensor cores need every thread of a warp.
-        let may_end_early = Form::terms(body).iter().any(|id| is_checked(body, *id));
+        let may_end_early = may_end_early(body);
         let precision = if may_end_early { Precision::F32 } else { precision };
         let dtype = match dtype {
             DType::F16 | DType::BF16 | DType::F32 if may_end_early => DType::F32,
@@ -86,8 +95,22 @@ impl Unit {
         Self {
             dtype,
             is_tf32: dtype == DType::F32 && precision == Precision::Tf32,
-            has_squares: false,
+            method: Method::Dots,
         }
+    }
+
+    /// The same for a plain product of matrices, which has more ways than attention.
+    pub fn for_matrices(self, body: &Body) -> Self {
+        let method = match self.dtype {
+            _ if self.has_tensor_cores() => Method::Dots,
+            DType::F64 if !may_end_early(body) => Method::Doubles,
+            _ => Method::Squares,
+        };
+        Self { method, ..self }
+    }
+
+    pub fn has_squares(self) -> bool {
+        self.method == Method::Squares
     }
 
     pub fn lanes(self) -> i64 {
@@ -110,8 +133,14 @@ impl Unit {
             columns: columns as u16,
             depth: depth as u8,
             is_transposed,
+            used: [DOT_ROWS as u16, columns as u16],
         }
     }
+}
+
+/// A thread that meets a bad index ends, and the tensor cores need every thread of a warp.
+fn may_end_early(body: &Body) -> bool {
+    Form::terms(body).iter().any(|id| is_checked(body, *id))
 }
 
 /// The 16-bit term that an operand merely widens or scales, with the factor; or else the operand itself.

@@ -5,10 +5,10 @@ use seamweld_graph::Size;
 use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, Dot};
 use seamweld_kernel::{Factor, Pointer, Scalar};
 
-use super::epilogue::{self, Epilogue};
+use super::epilogue::Epilogue;
 use super::form::{Form, Unit};
 use super::operand::{Block, Operand};
-use super::shape::{Problem, Shape, buffer_bytes, with_squares};
+use super::shape::{self, Problem, Shape, buffer_bytes};
 use super::squares::Squares;
 use crate::gpu::facts::{Facts, Threads};
 use crate::tile::Tile;
@@ -25,7 +25,6 @@ pub(super) fn step(
     part: Option<Variable>,
     facts: &mut Facts,
 ) -> Step {
-    let unit = with_squares(body, form, unit, facts);
     let operands = [(0, &form.rows), (1, &form.columns)].map(|(side, outer)| {
         Operand::new(body, form.operands[side], [outer, &form.depth], unit, facts)
     });
@@ -39,9 +38,10 @@ pub(super) fn step(
         .best(&operands, |size, is_scarce| Epilogue::new(body, form, unit, size, is_scarce, facts));
     let is_transposed = [0, 1].map(|side| operands[side].is_transposed);
     epilogue.squares =
-        unit.has_squares.then_some(Squares { unit, size: shape.size, is_transposed });
+        unit.has_squares().then_some(Squares { unit, size: shape.size, is_transposed });
     let (Shape { size, residents, buffers, is_fetched, .. }, count) =
-        (shape, epilogue::threads(shape.size[0]));
+        (shape, shape::threads(unit, shape.size));
+    let used = problem.used(size);
 
     let blocks = [rows.ceil_div(size[0]), columns.ceil_div(size[1])];
     let tiles = &batches * &blocks[0] * &blocks[1];
@@ -49,13 +49,13 @@ pub(super) fn step(
     let counts = [tiles.clone(), rows.clone(), columns.clone(), depth.clone()];
     let mut tile = facts.start(body, &Form::terms(body), threads, &counts);
     let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.rows_first());
-    let zeros = vec![tile.zero(unit.dtype); Dot::vectors(size[1] as usize, unit.lanes() as usize)];
+    let zeros = vec![tile.zero(unit.dtype); (size[0] * size[1] / count / unit.lanes()) as usize];
     let [first, end] = steps_of_part(&mut tile, part, &steps, &all_steps);
     let (step, sums) = tile.builder.begin_loop(first, end, 1, &zeros);
     let buffer = tile.builder.begin_stage(buffer_bytes(size) as usize, buffers as usize);
     let [lhs, rhs] = [0, 1].map(|side| {
         let destination = offset(&mut tile, buffer, side as i64 * Operand::bytes(size[0]));
-        let (numbers, size) = ([numbers[side], step], [size[side], unit.line()]);
+        let (numbers, size) = ([numbers[side], step], [used[side], unit.line()]);
         operands[side]
             .stage(&mut tile, &Block { numbers, size, destination, threads: count, is_fetched });
         destination
@@ -67,8 +67,9 @@ pub(super) fn step(
             squares.multiply(&mut tile, [lhs, rhs], left, &sums)
         }
         None => {
+            let dot = unit.dot(size[1], unit.line(), is_transposed);
             let (dot, lhs) =
-                (unit.dot(size[1], unit.line(), is_transposed), own_rows(&mut tile, lhs));
+                (Dot { used: used.map(|count| count as u16), ..dot }, own_rows(&mut tile, lhs));
             let sums = tile.builder.dot(dot, lhs, rhs, &sums);
             // A dot that runs on into the next step takes one more buffer.
             tile.builder.await_dots((unit.has_tensor_cores() && buffers > 3).into());
@@ -91,7 +92,7 @@ pub(super) fn step(
         size[1]
     );
     let sharers = facts.gpu.multiprocessors as i64 * residents;
-    facts.finish_among(tile, tiles, summary, sharers, size[1] / 2 + 40)
+    facts.finish_among(tile, tiles, summary, sharers, shape::sum_registers(unit, size) + 40)
 }
 
 /// The `depth` from `step` on, or just a `line` if all steps are whole.

@@ -27,9 +27,10 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     let form = Form::new(body, id, facts.symbol_count());
     let lhs_terms = axes::nest_terms(body, [form.operands[0]]);
     let scores = lhs_terms.iter().copied().find(|id| is_product(body, *id));
-    if let Some(recipe) =
-        scores.and_then(|own| attention::streamed::recipe(body, &form, own, facts))
-    {
+    if let Some(recipe) = scores.and_then(|own| {
+        attention::grouped(body, &form, own, facts)
+            .or_else(|| attention::streamed::recipe(body, &form, own, facts))
+    }) {
         return recipe;
     }
     if scores.is_some()
@@ -42,9 +43,9 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
         };
     }
     let mut body = body.clone();
-    let unit = Unit::new(&body, &form.operands, facts.gpu.precision);
+    let unit = Unit::new(&body, &form.operands, facts.gpu.precision).for_matrices(&body);
     let dtype = if unit.dtype.bytes() > 2 { body.term(id).dtype } else { unit.dtype };
-    let variables = match shape::with_squares(&body, &form, unit, facts).has_squares {
+    let variables = match unit.has_squares() {
         true => [&form.batch[..], &form.depth, &form.columns].concat(),
         false => [&form.batch[..], &form.columns, &form.depth].concat(),
     };
@@ -111,7 +112,8 @@ fn in_steps(body: &Body, form: &Form, scores: Option<TermId>, facts: &mut Facts)
         Some(facts.gpu.precision).filter(|own| *own != Precision::Tf32).unwrap_or_default();
     let (lhs, outer) = (form.operands[0], [&form.batch[..], &form.rows].concat());
     let variables = [&outer[..], &form.depth].concat();
-    let unit = |body: &Body, form: &Form| Unit::new(body, &form.operands, precision);
+    let unit =
+        |body: &Body, form: &Form| Unit::new(body, &form.operands, precision).for_matrices(body);
     if let Some(scores) = scores {
         let dtype = body.term(scores).dtype;
         let (first, bytes) = split_off(&mut body, scores, &variables, dtype, false);

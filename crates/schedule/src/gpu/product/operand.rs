@@ -9,12 +9,11 @@ use seamweld_graph::Size;
 use seamweld_kernel::block::{Fetch, LINE_BYTES, PIECE_BYTES, ViewAxis};
 use seamweld_kernel::{Pointer, Scalar};
 
-use super::form::{Unit, source};
+use super::form::{Method, Unit, source};
 use super::grid::{Grid, Spot};
-use super::squares::Squares;
 use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::gpu::facts::Facts;
-use crate::gpu::space::Space;
+use crate::gpu::space::{Space, ceil_div};
 use crate::tile::{Place, Tile};
 
 pub(super) const OUTER: usize = 0;
@@ -116,9 +115,8 @@ impl Operand {
         };
         let prefers_outer = is_contiguous(OUTER) && !is_contiguous(DEPTH);
         let is_transposed = prefers_outer
-            && (unit.has_squares
-                || (unit.dtype.bytes() == 2
-                    && facts.width(&sides[OUTER], unit.lanes()) == unit.lanes()));
+            && (unit.method != Method::Dots
+                || (unit.dtype.is_half() && facts.width(&sides[OUTER], unit.lanes()) > 1));
         let along = if is_transposed { OUTER } else { DEPTH };
         let widest = facts.width(&sides[along], unit.lanes());
         let copied = sides[along]
@@ -128,8 +126,9 @@ impl Operand {
         // The windows of a convolution with few channels are short runs, but neighbouring windows are close.
         let is_window = width == 1 && sides[DEPTH].len() > 1;
         let is_down_lines = (prefers_outer || is_window) && !is_transposed;
-        let may_fetch =
-            copied == Some(unit.lanes()) && unit.has_tensor_cores() && facts.gpu.has_fetches;
+        let may_fetch = copied == Some(unit.lanes())
+            && (unit.has_tensor_cores() || unit.method == Method::Doubles)
+            && facts.gpu.has_fetches;
         let view = may_fetch
             .then(|| view(body, term, [&sides[along], &sides[1 - along]], facts))
             .flatten();
@@ -142,13 +141,9 @@ impl Operand {
         self.view.is_some()
     }
 
-    /// The fewest rows or columns that a block can have.
+    /// The fewest rows or columns that a dot can take of it.
     pub fn granule(&self) -> i64 {
-        match (self.unit.has_squares, self.is_transposed) {
-            (true, _) => Squares::granule(self.unit),
-            (false, true) => self.unit.line(),
-            (false, false) => 4 * self.unit.lanes(),
-        }
+        if self.is_transposed { self.unit.line() } else { 4 * self.unit.lanes() }
     }
 
     /// The scratch memory of a block with this many rows or columns, and up to a line of depth.
@@ -209,7 +204,7 @@ impl Operand {
         let mut axes: Vec<_> = view.iter().enumerate().map(axis).collect();
         let source = (tile.slot(*slot), tile.size(&(&access.at.offset * bytes)));
         let (panels, lines) = if self.is_transposed {
-            (block.size[OUTER] / line, line)
+            (ceil_div(block.size[OUTER], line), line)
         } else {
             (1, block.size[OUTER])
         };
@@ -268,7 +263,7 @@ impl Operand {
     fn destination(&self, tile: &mut Tile, block: &Block, spot: &Spot) -> Pointer {
         let width = self.spaces[if self.is_transposed { OUTER } else { DEPTH }].width;
         // Squares read along such lines, so these need no panels and no shuffling.
-        if self.is_transposed && self.unit.has_squares {
+        if self.is_transposed && self.unit.has_squares() {
             let place = tile.times(spot.point, width);
             let place = tile.join(spot.line, block.size[OUTER], place);
             return tile.advance(block.destination, place, self.unit.dtype.bytes() as i64);

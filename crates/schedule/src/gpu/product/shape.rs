@@ -2,18 +2,20 @@
 
 use seamweld_fuse::Body;
 use seamweld_graph::Size;
-use seamweld_kernel::DType;
-use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS};
+use seamweld_kernel::block::{DOT_ROWS, DOT_THREADS, WARP};
 
 use super::epilogue::{self, Epilogue};
-use super::form::{Form, Unit};
+use super::form::{Form, Method, Unit};
 use super::matrix::RING_BYTES;
 use super::operand::Operand;
 use super::squares::Squares;
 use crate::Tuning;
 use crate::gpu::Gpu;
-use crate::gpu::facts::Facts;
+use crate::gpu::facts::{Facts, power_of_two_above};
 use crate::gpu::space::ceil_div;
+
+/// So many rows or columns fill at most half of a dot. Fewer are told apart only if they are constant.
+const THIN: i64 = DOT_ROWS as i64 / 2;
 
 /// The rows and columns of a tile, and how many tiles share a multiprocessor.
 #[derive(Clone, Copy)]
@@ -36,16 +38,20 @@ pub(super) struct Problem {
     pub tuning: Tuning,
 }
 
-pub(super) fn with_squares(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> Unit {
-    let columns = facts.class(&body.count(&form.columns), 64, 1 << 14);
-    Unit { has_squares: Squares::suit(unit, columns), ..unit }
+pub(super) fn threads(unit: Unit, size: [i64; 2]) -> i64 {
+    if unit.has_squares() { Squares::threads(unit, size) } else { epilogue::threads(size[0]) }
+}
+
+/// The registers that hold a thread's sums.
+pub(super) fn sum_registers(unit: Unit, size: [i64; 2]) -> i64 {
+    size[0] * size[1] / threads(unit, size) * unit.dtype.working().bytes() as i64 / 4
 }
 
 /// How many parts the depth had best be cut into: more than one if even the smallest tiles leave most
 /// multiprocessors idle for longer than one more launch takes.
 pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> i64 {
     /// The steps that are worth one more launch and the room to run beside others, and the fewest that a part should have.
-    const LAUNCH_STEPS: i64 = 32;
+    const LAUNCH_STEPS: i64 = 16;
     const FEWEST_STEPS: i64 = 6;
     /// More sums than this keep a large card evenly busy.
     const MOST_SPLIT_SUMS: i64 = 1 << 23;
@@ -53,17 +59,18 @@ pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> 
         .map(|variables| body.count(variables));
 
     let Some(steps) = sizes[3].ceil_div(unit.line()).as_constant() else { return 1 };
-    let unit = with_squares(body, form, unit, facts);
     let problem = Problem::new(unit, [&sizes[0], &sizes[1], &sizes[2], &steps.into()], facts);
-    if unit.has_squares {
+    if unit.has_squares() {
         let is_small =
             facts.context.guards.at_most(&sizes[..3].iter().product(), &MOST_SPLIT_SUMS.into());
         return if is_small { problem.evenest_parts() } else { 1 };
     }
     let rhs = Operand::new(body, form.operands[1], [&form.columns, &form.depth], unit, facts);
-    let smallest = problem.sizes(rhs.granule()).next().expect("some tile suits any operand");
-    let parts = (facts.gpu.multiprocessors as i64 / problem.tiles(smallest).max(1))
-        .min(steps / FEWEST_STEPS);
+    let smallest =
+        problem.dot_sizes(rhs.granule()).into_iter().next().expect("some tile suits any operand");
+    // With few columns a tile only streams its rows, and one block has too few in flight.
+    let blocks = facts.gpu.multiprocessors as i64 * (1 + i64::from(problem.is_thin()[1]));
+    let parts = (blocks / problem.tiles(smallest).max(1)).min(steps / FEWEST_STEPS);
     if parts > 1 && steps - steps / parts >= LAUNCH_STEPS { parts } else { 1 }
 }
 
@@ -74,7 +81,7 @@ pub(super) fn buffer_bytes(size: [i64; 2]) -> i64 {
 impl Problem {
     pub fn new(unit: Unit, [batches, rows, columns, steps]: [&Size; 4], facts: &mut Facts) -> Self {
         let classes =
-            [(batches, 1, 256), (rows, 64, 1 << 14), (columns, 64, 1 << 14), (steps, 16, 16)];
+            [(batches, 1, 256), (rows, THIN, 1 << 14), (columns, THIN, 1 << 14), (steps, 16, 16)];
         Self {
             unit,
             classes: classes.map(|(size, least, most)| facts.class(size, least, most)),
@@ -89,12 +96,13 @@ impl Problem {
         operands: &[Operand; 2],
         mut epilogue: impl FnMut([i64; 2], bool) -> Epilogue,
     ) -> (Shape, Epilogue) {
-        // Measured on an H100: fetching a block that is mostly past the last row is slow.
-        let is_fetched = self.classes[1] > DOT_ROWS as i64
-            && !self.tuning.is_single_buffered
-            && operands.iter().all(Operand::can_be_fetched);
+        let is_fetched = self.may_fetch(operands);
         let [wide, narrow] = [false, true].map(|is_scarce| epilogue([0; 2], is_scarce));
-        let shapes = self.sizes(operands[1].granule()).flat_map(|size| {
+        let sizes = match self.unit.has_squares() {
+            true => self.square_sizes(),
+            false => self.dot_sizes(operands[1].granule()),
+        };
+        let shapes = sizes.into_iter().flat_map(|size| {
             let bytes = [&wide, &narrow].map(|epilogue| epilogue.bytes_for(size));
             [self.fetched(size, bytes).filter(|_| is_fetched), self.copied(size, bytes[0])]
         });
@@ -109,6 +117,33 @@ impl Problem {
         (shape, epilogue(shape.size, shape.finishers.is_some()))
     }
 
+    /// The rows and the columns to stage for a tile of this `size`. A dot needs only those that may exist.
+    pub fn used(&self, size: [i64; 2]) -> [i64; 2] {
+        if self.unit.has_squares() {
+            return size;
+        }
+        let [rows, columns] =
+            [0, 1].map(|side| power_of_two_above(self.classes[side + 1]).min(size[side]));
+        // The two dots of a tall tile are one instruction, and so use as many rows.
+        [if size[0] > DOT_ROWS as i64 { size[0] } else { rows }, columns]
+    }
+
+    fn is_thin(&self) -> [bool; 2] {
+        [1, 2].map(|side| self.classes[side] <= THIN)
+    }
+
+    /// Measured on an H100: fetching a block that is mostly past the end is slow. A thin operand's block is shorter,
+    /// unless it is transposed, but only many steps gain from that.
+    fn may_fetch(&self, operands: &[Operand; 2]) -> bool {
+        const MANY_STEPS: i64 = 40;
+        let ([_, rows, _, steps], is_thin) = (self.classes, self.is_thin());
+        !self.tuning.is_single_buffered
+            && (rows > DOT_ROWS as i64 || is_thin[0] && steps >= MANY_STEPS)
+            && operands.iter().zip(is_thin).all(|(operand, is_thin)| {
+                operand.can_be_fetched() && !(is_thin && operand.is_transposed)
+            })
+    }
+
     /// The parts of the depth with which squares should be done soonest. Their tiles are slow, so it pays to give
     /// every multiprocessor as many.
     fn evenest_parts(&self) -> i64 {
@@ -121,8 +156,7 @@ impl Problem {
                 classes: [batches * parts, rows, columns, ceil_div(steps, *parts)],
                 ..*self
             };
-            let shapes =
-                part.sizes(Squares::granule(self.unit)).filter_map(|size| part.copied(size, 0));
+            let shapes = part.square_sizes().into_iter().filter_map(|size| part.copied(size, 0));
             let adding = if *parts > 1 {
                 LAUNCH + parts * batches * rows * columns / SUMS_A_CYCLE
             } else {
@@ -130,16 +164,28 @@ impl Problem {
             };
             shapes.map(|shape| part.cycles(&shape) + adding).min()
         };
-        (1..=(steps / 2).min(self.gpu.multiprocessors as i64)).min_by_key(cycles).unwrap_or(1)
+        let multiprocessors = self.gpu.multiprocessors as i64;
+        let counts = (1..multiprocessors).chain((1..=8).map(|each| each * multiprocessors));
+        counts.take_while(|parts| *parts <= steps / 2).min_by_key(cycles).unwrap_or(1)
     }
 
-    /// The tiles to choose from, whose columns are a multiple of `granule`.
-    fn sizes(&self, granule: i64) -> impl Iterator<Item = [i64; 2]> {
-        let widest = if self.unit.has_tensor_cores() { 256 } else { self.unit.lanes() * 32 };
-        let columns = [32, 64, 96, 128, 192, 256].into_iter();
-        columns
-            .filter(move |columns| columns % granule == 0 && *columns <= widest)
-            .flat_map(|columns| [[64, columns], [128, columns]])
+    /// The tiles that dots can make, whose columns are a multiple of `granule`.
+    fn dot_sizes(&self, granule: i64) -> Vec<[i64; 2]> {
+        let columns = [32, 64, 96, 128, 192, 256].into_iter().filter(|own| own % granule == 0);
+        let sizes = columns.flat_map(|columns| [[64, columns], [128, columns]]);
+        sizes.filter(|size| sum_registers(self.unit, *size) <= 128).collect()
+    }
+
+    /// The tiles that squares can make. A side is short only if it covers the product's.
+    fn square_sizes(&self) -> Vec<[i64; 2]> {
+        let [_, rows, columns, _] = self.classes;
+        let heights = [16, 32, 64, 128].into_iter().filter(|own| *own >= rows.min(64));
+        let widths = [8, 16, 32, 64, 96, 128].into_iter().filter(|own| *own >= columns.min(32));
+        let sizes = widths.flat_map(|width| heights.clone().map(move |height| [height, width]));
+        let fits = |size: &[i64; 2]| {
+            threads(self.unit, *size) % WARP as i64 == 0 && sum_registers(self.unit, *size) <= 64
+        };
+        sizes.filter(fits).collect()
     }
 
     fn tiles(&self, size: [i64; 2]) -> i64 {
@@ -158,8 +204,8 @@ impl Problem {
             self.gpu.room(*residents) >= (3 * buffer_bytes(size)).max(epilogue_bytes)
         };
         // A thread has its sums and about 64 other registers.
-        let sums = size[1] / 2 * self.unit.dtype.working().bytes() as i64 / 4;
-        let by_registers = (1 << 16) / (epilogue::threads(size[0]) * (sums + 64));
+        let by_registers =
+            (1 << 16) / (threads(self.unit, size) * (sum_registers(self.unit, size) + 64));
         let residents = (1..=by_registers.min(self.rounds(size))).rev().find(fits)?;
         let most = if self.tuning.is_single_buffered { 2 } else { 12 };
         let buffers = (self.gpu.room(residents) / buffer_bytes(size)).min(most);
@@ -168,6 +214,10 @@ impl Problem {
 
     /// One block takes tile after tile. Its epilogue has memory of its own: less if finishers do it.
     fn fetched(&self, size: [i64; 2], epilogue_bytes: [i64; 2]) -> Option<Shape> {
+        // Four warps of dots that wait for their own loads would leave the tensor cores idle.
+        if self.unit.method == Method::Doubles && size[0] == DOT_ROWS as i64 {
+            return None;
+        }
         let finishers = (self.rounds(size) > 1).then_some(DOT_THREADS as i64);
         let room = self.gpu.room(1) - RING_BYTES - epilogue_bytes[usize::from(finishers.is_some())];
         let buffers = (room / buffer_bytes(size)).min(12);
@@ -186,13 +236,16 @@ impl Problem {
         /// Measured on an H100: what squares lose at each step, however many blocks share a multiprocessor.
         const IDLE_A_STEP: i64 = 750;
         let ([rows, columns], unit, rounds) = (shape.size, self.unit, self.rounds(shape.size));
-        let products_a_cycle = match unit.dtype {
-            _ if unit.has_squares && Squares::warps_across(unit, columns) == 1 => 56 + columns / 3,
-            _ if unit.has_squares => 88 + columns / 8,
-            _ if unit.has_tensor_cores() => 32 * unit.line(),
-            // Its tensor cores wait for shared memory, less so in a large tile.
-            DType::F64 => 64 + columns / 2 + rows / 4,
-            _ => 64,
+        let products_a_cycle = match unit.method {
+            Method::Squares => {
+                let is_tall = Squares::are_tall(unit, shape.size);
+                let rate = if is_tall { 88 + columns / 8 } else { 56 + columns / 3 };
+                // A multiprocessor issues the instructions of four warps at once.
+                rate * (shape.residents * threads(unit, shape.size) / WARP as i64).min(4) / 4
+            }
+            Method::Dots => 32 * unit.line(),
+            // Their tensor cores wait for shared memory, less so in a large tile.
+            Method::Doubles => 64 + columns.min(64) / 2 + rows / 4,
         };
         let step = (rows * columns * unit.line() / products_a_cycle)
             .max(buffer_bytes(shape.size) / BYTES_A_CYCLE);
@@ -202,7 +255,7 @@ impl Problem {
             None if shape.is_fetched => {
                 LATENCY + FIRST_FETCH + dots - self.classes[3] * COPYING + epilogue
             }
-            None if unit.has_squares => {
+            None if unit.has_squares() => {
                 let waves = ceil_div(rounds, shape.residents);
                 rounds * (dots + epilogue) + waves * (LATENCY + self.classes[3] * IDLE_A_STEP)
             }

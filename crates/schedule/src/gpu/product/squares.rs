@@ -6,13 +6,13 @@
 
 use rustc_hash::FxHashMap;
 use seamweld_kernel::block::{LINE_BYTES, PIECE_BYTES, WARP};
-use seamweld_kernel::{Address, Builder, DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{Address, Builder, Pointer, Scalar, Vector};
 
 use super::form::Unit;
 use super::matrix::offset;
 use crate::tile::Tile;
 
-/// The threads of a warp that share its columns.
+/// The most threads of a warp that share its columns.
 const ACROSS_IN_WARP: i64 = 8;
 const PIECES: i64 = (LINE_BYTES / PIECE_BYTES) as i64;
 
@@ -26,29 +26,30 @@ pub(super) struct Squares {
 }
 
 impl Squares {
-    /// A dot is the better way where tensor cores take the type, or if a thread would not have a vector of columns.
-    pub fn suit(unit: Unit, columns: i64) -> bool {
-        !unit.has_tensor_cores() && unit.dtype != DType::F64 && 2 * columns > Self::granule(unit)
+    /// How many threads share the rows of a tile of this `size`, and its columns. If two warps can share the columns,
+    /// each thread has twice the rows.
+    fn sharers_of(unit: Unit, [rows, columns]: [i64; 2]) -> [i64; 2] {
+        let most = if rows < 32 { ACROSS_IN_WARP } else { 2 * ACROSS_IN_WARP };
+        let across = most.min(1 << (columns / unit.lanes()).trailing_zeros());
+        [rows / if across > ACROSS_IN_WARP { 8 } else { 4 }, across]
     }
 
-    /// What the columns of a tile are a multiple of.
-    pub fn granule(unit: Unit) -> i64 {
-        ACROSS_IN_WARP * unit.lanes()
+    pub fn threads(unit: Unit, size: [i64; 2]) -> i64 {
+        Self::sharers_of(unit, size).iter().product()
     }
 
-    /// How many warps share the columns of a tile: two if they can, since each thread then has twice the rows.
-    pub fn warps_across(unit: Unit, columns: i64) -> i64 {
-        2 - columns / Self::granule(unit) % 2
+    /// Whether a thread of such a tile has eight rows, and not four.
+    pub fn are_tall(unit: Unit, size: [i64; 2]) -> bool {
+        Self::sharers_of(unit, size)[1] > ACROSS_IN_WARP
+    }
+
+    fn sharers(self) -> [i64; 2] {
+        Self::sharers_of(self.unit, self.size)
     }
 
     /// The rows of a thread.
     fn rows(self) -> i64 {
-        4 * Self::warps_across(self.unit, self.size[1])
-    }
-
-    /// How many threads share the rows, and the columns.
-    fn sharers(self) -> [i64; 2] {
-        [self.size[0] / self.rows(), ACROSS_IN_WARP * Self::warps_across(self.unit, self.size[1])]
+        self.size[0] / self.sharers()[0]
     }
 
     fn runs(self) -> [i64; 2] {
@@ -60,14 +61,12 @@ impl Squares {
     fn seat(self, tile: &mut Tile) -> [Scalar; 2] {
         let thread = tile.builder.thread();
         let (warp, within) = tile.split(thread, WARP as i64);
-        let (down, across) = tile.split(warp, Self::warps_across(self.unit, self.size[1]));
+        let in_warp = self.sharers()[1].min(ACROSS_IN_WARP);
+        let (down, across) = tile.split(warp, self.sharers()[1] / in_warp);
         let (pair, odd) = tile.split(within, 2);
-        let (half, column) = tile.split(pair, ACROSS_IN_WARP);
+        let (half, column) = tile.split(pair, in_warp);
         let row = tile.join(half, 2, odd);
-        [
-            tile.join(down, WARP as i64 / ACROSS_IN_WARP, row),
-            tile.join(across, ACROSS_IN_WARP, column),
-        ]
+        [tile.join(down, WARP as i64 / in_warp, row), tile.join(across, in_warp, column)]
     }
 
     /// `sums` plus the product of a line, or of the `depth` that is left. They are in the order of their rows.
@@ -140,28 +139,22 @@ impl Squares {
     ) -> Vec<Pointer> {
         let (lanes, sharers, line_bytes) =
             (self.unit.lanes(), self.sharers()[side], LINE_BYTES as i64);
-        let (line, place, distances) = match self.is_transposed[side] {
+        let place = |number: i64| match self.is_transposed[side] {
             true => {
                 let pitch = self.size[side] * self.unit.dtype.bytes() as i64;
-                (
-                    tile.advance(block, piece, lanes * pitch),
-                    seat,
-                    [sharers * PIECE_BYTES as i64, pitch],
-                )
+                let line = tile.advance(block, piece, lanes * pitch);
+                let own = tile.advance(line, seat, PIECE_BYTES as i64);
+                let (run, step) = (number / lanes * sharers * PIECE_BYTES as i64, number % lanes);
+                offset(tile, own, run + step * pitch)
             }
             false => {
-                let (_, phase) = tile.split(seat, PIECES);
-                let distance = sharers * line_bytes;
-                (
-                    tile.advance(block, seat, line_bytes),
-                    tile.builder.xor(piece, phase),
-                    [lanes * distance, distance],
-                )
+                let (line, (_, phase)) =
+                    (tile.advance(block, seat, line_bytes), tile.split(seat, PIECES));
+                let phase = tile.plus(phase, number * sharers % PIECES);
+                let place = tile.builder.xor(piece, phase);
+                let own = tile.advance(line, place, PIECE_BYTES as i64);
+                offset(tile, own, number * sharers * line_bytes)
             }
-        };
-        let own = tile.advance(line, place, PIECE_BYTES as i64);
-        let place = |number: i64| {
-            offset(tile, own, number / lanes * distances[0] + number % lanes * distances[1])
         };
         Vec::from_iter((0..self.size[side] / sharers).map(place))
     }

@@ -236,12 +236,12 @@ impl Grower {
         self.attend([query, key, value])
     }
 
-    /// A linear layer of 16-bit floats in whole pieces, with several tiles and steps.
+    /// A linear layer of 16-bit floats, mostly in whole pieces, with several tiles and steps.
     pub fn half_layer(&mut self, _: Value) -> Result<Value> {
         let (dtype, rows) =
-            (self.dice.pick(&[DType::F16, DType::BF16]), self.dice.pick(&[5, 130, 264]));
+            (self.dice.pick(&[DType::F16, DType::BF16]), self.dice.pick(&[5, 20, 130, 264]));
         let [depth, columns] =
-            [[24, 136, 328], [40, 200, 264]].map(|lengths| self.dice.pick(&lengths));
+            [&[24, 136, 328][..], &[6, 40, 200, 264]].map(|lengths| self.dice.pick(lengths));
         let x = self.input(dtype, &[rows, depth].map(Size::from))?;
         let weights = self.operand(dtype, &[depth, columns].map(Size::from))?;
         let product = self.graph.matmul(x, weights)?;
@@ -269,12 +269,14 @@ impl Grower {
             .map(|lengths| self.dice.pick(lengths));
         let [depth, columns] = [(); 2].map(|_| self.dice.pick(&[1, 6, 16, 37, 64, 64, 136]));
         let is_gathered = self.dice.one_in(3);
-        let query = self.input(dtype, &[heads, queries, depth].map(Size::from))?;
+        // So many sequences get the tensor cores.
+        let batch = if dtype != DType::F32 && keys * depth.max(columns) < 4500 { 44 } else { 1 };
+        let query = self.input(dtype, &[batch, heads, queries, depth].map(Size::from))?;
         let mut memory = |width: i64| {
-            let all = self.input(dtype, &[1, keys, width].map(Size::from))?;
+            let all = self.input(dtype, &[batch, 1, keys, width].map(Size::from))?;
             let places = self.graph.iota(keys)?;
             let places = self.graph.build((places * 2).minimum(keys - 1))?;
-            if is_gathered { self.graph.take(all, 1, places) } else { Ok(all) }
+            if is_gathered { self.graph.take(all, 2, places) } else { Ok(all) }
         };
         let operands = [query, memory(depth)?, memory(columns)?];
         self.attend(operands)

@@ -1,6 +1,7 @@
 //! Attention in one pass over the keys. A tile keeps its queries in scratch memory; the scores of a block
 //! of keys never leave registers, and the sums are rescaled whenever a row's maximum grows.
 
+mod groups;
 mod logits;
 mod mask;
 mod running;
@@ -9,11 +10,11 @@ pub(super) mod streamed;
 
 use seamweld_fuse::{Body, TermId};
 use seamweld_graph::Size;
-use seamweld_kernel::block::Dot;
+use seamweld_kernel::block::{DOT_ROWS, Dot};
 use seamweld_kernel::{Comparison, DType, Factor, Literal, Pointer, Scalar, Vector};
 
 use super::epilogue::{self, Epilogue};
-use super::form::{Form, Unit, source};
+use super::form::{Form, Method, Unit, source};
 use super::matrix::{RING_BYTES, bind_tile, offset, own_rows};
 use super::operand::{Block, Operand};
 use crate::axes::{self, Axis};
@@ -23,6 +24,7 @@ use crate::gpu::space::{Space, ceil_div};
 use crate::gpu::{Precision, loops};
 use crate::tile::Tile;
 use crate::{Recipe, Step};
+pub(super) use groups::grouped;
 use mask::{Masks, Reach, Search, Summary};
 use running::Running;
 use softmax::Softmax;
@@ -133,7 +135,7 @@ fn unit(body: &Body, form: &Form, operands: &[TermId], facts: &mut Facts) -> Uni
     Unit {
         dtype: if may_round { dtype } else { dtype.working() },
         is_tf32: false,
-        has_squares: false,
+        method: Method::Dots,
     }
 }
 
@@ -150,12 +152,15 @@ impl Shape {
     ) -> Self {
         let (queries, guards) =
             (body.count(form.batch.iter().chain(&form.rows)), &mut facts.context.guards);
+        let has_one_block =
+            body.count(&form.rows).as_constant().is_some_and(|rows| rows <= DOT_ROWS as i64);
         let is_long = unit.has_tensor_cores()
             && depth <= 128
             && facts.gpu.shared_bytes >= 160 << 10
             && guards.at_most(&SUMMARISED_KEYS.into(), &body.count(&form.depth))
-            && guards.at_most(&(32 * facts.gpu.multiprocessors).into(), &queries);
-        let is_tall = is_long && columns > 64;
+            && (has_one_block
+                || guards.at_most(&(32 * facts.gpu.multiprocessors).into(), &queries));
+        let is_tall = is_long && columns > 64 && !has_one_block;
         let (height, keys) =
             (if is_tall { 128 } else { 64 }, if is_long { 2 * unit.line() } else { unit.line() });
         let mut shape = Self {
