@@ -89,6 +89,7 @@ def large(dtype: Any) -> None:
         "gemm": lambda queue: sm.gemm(a, b, c, queue=queue),
         "syrk": lambda queue: sm.syrk(a, c, queue=queue),
         "trsm": lambda queue: sm.trsm(triangle, c, queue=queue),
+        "trsv": lambda queue: sm.trsv(triangle, c[0], queue=queue),
         "gemv": lambda queue: sm.gemv(a, b[0], c[0], queue=queue),
         "gemv transposed": lambda queue: sm.gemv(a.T, b[0], c[0], queue=queue),
         "axpy": lambda queue: sm.axpy(x, y, 0.5, queue=queue),

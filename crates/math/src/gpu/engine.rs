@@ -1,11 +1,13 @@
 //! A GPU as an engine: the launches of its own kernels.
 
+use seamweld_kernel::block::WARP;
+
 use super::{Gpu, Temporary};
 use crate::call::{Call, Outcome};
 use crate::cpu::pieces;
 use crate::element::{ONE, ZERO};
 use crate::engine::{Engine, Terms};
-use crate::kernels::blocks::{Blocks, Cut, SQUARE, THREADS};
+use crate::kernels::blocks::{Blocks, Cut, SQUARE, Solver, THREADS};
 use crate::kernels::reduce::Reduction;
 use crate::operand::{Band, Storage};
 use crate::queue::Request;
@@ -15,6 +17,8 @@ use crate::{Element, Number, Operand, Routine, Structure, Triangle, View};
 
 /// The largest matrix whose rows fit the threads of a warp.
 pub(super) const LARGEST_SMALL: usize = 32;
+/// Measured on an H100: a larger triangle is sooner solved in halves, with a product between them.
+const LARGEST_SOLVE: usize = 256;
 /// The most elements of one reduction, so that their positions fit 32 bits.
 const LONGEST_REDUCTION: usize = 1 << 29;
 
@@ -131,7 +135,7 @@ impl Engine for Gpu {
     }
 
     fn is_block(self, solves: bool, x: View) -> bool {
-        !solves || x.columns <= LARGEST_SMALL
+        !solves || x.columns <= LARGEST_SOLVE
     }
 
     fn triangular_block(self, solves: bool, a: &Operand, x: View) {
@@ -143,24 +147,33 @@ impl Engine for Gpu {
         } else {
             (a.view.flip(), x.flip_columns())
         };
-        let recipe = Blocks::Solve {
-            element: x.element,
-            is_unit: a.structure == Structure::UnitTriangular,
-            is_conjugated: u.is_conjugated,
-        };
+        let (element, is_unit) = (x.element, a.structure == Structure::UnitTriangular);
+        if x.columns > LARGEST_SMALL {
+            return self.solve_wide(u, is_unit, x);
+        }
+        let recipe = Blocks::Solve { element, is_unit, is_conjugated: u.is_conjugated };
+        let arguments = [self.count, x.rows, x.columns].map(|size| size as i64);
         // SAFETY: `u` has a row and a column for each column of `x`.
-        unsafe {
-            self.launch(
-                recipe,
-                x.rows * self.count,
-                &[u, x],
-                &[self.count, x.rows, x.columns].map(|size| size as i64),
-            )
-        };
+        unsafe { self.launch(recipe, x.rows * self.count, &[u, x], &arguments) };
     }
 }
 
 impl Gpu {
+    /// `x = x / u` for an upper triangle of up to [`LARGEST_SOLVE`] columns.
+    fn solve_wide(self, u: View, is_unit: bool, x: View) {
+        /// Measured on an H100: from this many rows on, a warp for each would be bound by their loads of `u`.
+        const MANY_ROWS: usize = 1024;
+        let rows = if x.rows * self.count < MANY_ROWS { 1 } else { 2 };
+        let turns = x.columns.div_ceil(WARP).next_power_of_two();
+        let solver = Solver { element: x.element, rows: rows as u8, turns: turns as u8, is_unit };
+        let lines = self.temporary(x.element, solver.lines());
+        self.copy(u.t(), lines.block(0..u.rows, 0..u.rows));
+        let threads = WARP * x.rows.div_ceil(rows) * self.count;
+        let arguments = [self.count, x.rows, x.columns].map(|size| size as i64);
+        // SAFETY: the lines have the shape that the solver asks for, and it has turns for all the columns.
+        unsafe { self.launch(Blocks::WideSolve(solver), threads, &[*lines, x], &arguments) };
+    }
+
     /// Enough blocks to keep the memory busy.
     fn resident_blocks(&self) -> usize {
         self.card().map_or(2, |card| 8 * card.multiprocessors)

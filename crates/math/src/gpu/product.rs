@@ -19,6 +19,8 @@ use crate::kernels::blocks::{Blocks, Tile};
 use crate::operand::Band;
 use crate::{Element, Number, Operand, Result, View};
 
+/// Measured on an H100: up to this order, a product of `f64` would leave the tensor cores' tiles too empty.
+const LARGEST_PLAIN_DOUBLES: usize = 24;
 /// A narrower strip would leave much of a card idle.
 const NARROWEST_STRIP: usize = 1024;
 
@@ -95,10 +97,15 @@ impl Gpu {
             if c.prefers_rows() { ([b.t(), a.t(), c.t()], band.t()) } else { ([a, b, c], band) };
         let (is_whole, is_plain) =
             (band.covers(c.shape()), !c.is_conjugated && c.has_dense_columns());
+        let is_bare = is_whole && (alpha, beta) == (ONE, ZERO) && self.has_no_gaps(c);
+        let gains_from_tensor_cores = is_bare
+            && c.element == Element::F64
+            && c.rows.min(c.columns).min(a.columns) > LARGEST_PLAIN_DOUBLES;
         if is_whole
             && is_plain
             && a.element.is_field()
             && c.rows.max(c.columns).max(a.columns) <= LARGEST_SMALL
+            && !gains_from_tensor_cores
         {
             return self.reading(a, |a| self.multiply_small(alpha, a, b, beta, c));
         }
@@ -118,7 +125,7 @@ impl Gpu {
         if c.element.is_complex() {
             return self.multiply_complex(band, alpha, [a, b], beta, c);
         }
-        if is_whole && (alpha, beta) == (ONE, ZERO) && self.has_no_gaps(c) {
+        if is_bare {
             return self.multiply_real(a, b, c);
         }
         let sums = self.temporary(c.element.join(c.element), c.shape());
@@ -199,7 +206,9 @@ impl Gpu {
             self.multiply_small(ONE, *a, b, ZERO, *sums);
             return self.combine(alpha, *sums, beta, c);
         };
-        let most = if c.rows >= 24 { 8 } else { 4 } / element.parts();
+        let most = 4 / element.parts();
+        let vectors =
+            if c.rows >= 16 && c.columns > 1 && height.is_multiple_of(2 * lanes) { 2 } else { 1 };
         let columns =
             (1..=most).rev().find(|&columns| c.columns.is_multiple_of(columns)).unwrap_or(1);
         let is_deep =
@@ -208,6 +217,8 @@ impl Gpu {
         let recipe = Blocks::Product(Tile {
             element,
             lanes: lanes as u8,
+            vectors: vectors as u8,
+            prefetches: vectors > 1 && element.bytes() >= 8,
             columns: columns as u8,
             is_deep,
             is_conjugated,
@@ -222,7 +233,7 @@ impl Gpu {
         unsafe {
             self.launch(
                 recipe,
-                height / lanes * c.columns / columns * self.count,
+                height / (vectors * lanes) * c.columns / columns * self.count,
                 &[a, b, c],
                 &arguments.concat(),
             )

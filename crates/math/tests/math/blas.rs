@@ -453,7 +453,7 @@ fn triangular_solves<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (inverse, _)) =
         (&bench.queue, scalar::<T>(2.0, 0.0), scalar::<T>(0.5, 0.0));
     for (([rows, others], side), (triangle, structure)) in pairs(
-        pairs(bench.cases(1, &[[34, 2], [3, 1], [5, 6], [7, 901], [270, 71]]), SIDES),
+        pairs(bench.cases(1, &[[34, 2], [3, 1], [5, 6], [7, 901], [40, 1025], [270, 71]]), SIDES),
         pairs(TRIANGLES, DIAGONALS),
     ) {
         let (square, other) =

@@ -3,16 +3,20 @@
 //! Each buffer comes with four arguments, before all others: where its view starts in it, and the view's steps
 //! between rows, columns and matrices.
 
+mod factor;
+mod product;
+mod solve;
+
 use seamweld_kernel::block::{Block, PIECE_BYTES, WARP};
-use seamweld_kernel::{Builder, DType, Kernel};
+use seamweld_kernel::{Builder, Kernel};
 
 use super::elementwise::Formula;
-use super::reduce::{Reduction, better, rank};
+use super::reduce::Reduction;
 
-use super::{
-    Beside, Int, Lanes, Place, Scale, arguments, buffer, build, fold, lanes, provided, when, write,
-};
+use super::{Int, Lanes, Place, arguments, buffer, build, fold, lanes, when, write};
 use crate::Element;
+pub use product::Tile;
+pub use solve::Solver;
 
 pub const THREADS: usize = 256;
 /// The side of the square of elements that a block copies where it cannot take whole pieces.
@@ -31,24 +35,13 @@ pub enum Blocks {
     /// `x = x / u`, with a thread for each row of `x`, which has at most [`WARP`] columns.
     /// Buffers: u and x. Arguments: the matrices, rows and columns.
     Solve { element: Element, is_unit: bool, is_conjugated: bool },
+    /// The same for more columns, with a warp for a few rows. `u` is laid out as [`Solver::lines`] says.
+    WideSolve(Solver),
     /// A thread for each row. Buffers: a, the infos and the pivots. Arguments: the matrices.
     Factor { element: Element, order: u8, pivots: bool },
     /// Arguments: the blocks, and those of the stream.
     #[cfg(feature = "rng")]
     Random { stream: super::stream::Stream, is_wide: bool },
-}
-
-/// A thread's part of a product: one vector of a few columns.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Tile {
-    pub element: Element,
-    pub lanes: u8,
-    pub columns: u8,
-    /// Whether a vector's worth of depth is taken at a time, for which `b` is aligned too.
-    pub is_deep: bool,
-    /// Whether `b` is conjugated.
-    pub is_conjugated: bool,
-    pub scales: [Scale; 2],
 }
 
 /// What a thread of an elementwise kernel takes.
@@ -139,13 +132,17 @@ impl Blocks {
                 }
             }
             Self::Product(tile) => tile.lanes.into(),
-            Self::Solve { element, .. } | Self::Factor { element, .. } => element.parts(),
+            Self::Solve { element, .. }
+            | Self::WideSolve(Solver { element, .. })
+            | Self::Factor { element, .. } => element.parts(),
             #[cfg(feature = "rng")]
             Self::Random { .. } => 4,
         };
         // Kernels that keep no row or tile wait for memory, and need the threads more than the registers.
         let residents = match self {
-            Self::Solve { .. } | Self::Factor { element: Element::C64, .. } => 1,
+            Self::Solve { .. }
+            | Self::WideSolve(_)
+            | Self::Factor { element: Element::C64, .. } => 1,
             Self::Factor { .. } | Self::Product(_) => 2,
             _ => 4,
         };
@@ -153,11 +150,12 @@ impl Blocks {
         write(Builder::for_block(width, block), || match self {
             Self::Elementwise { formula, cut } => elementwise(formula, cut),
             Self::Reduce { reduction, is_wide } => reduce(reduction, is_wide),
-            Self::Product(tile) => product(tile),
+            Self::Product(tile) => product::write(tile),
             Self::Solve { element, is_unit, is_conjugated } => {
-                solve(element, is_unit, is_conjugated)
+                solve::narrow(element, is_unit, is_conjugated)
             }
-            Self::Factor { element, order, pivots } => factor(element, order.into(), pivots),
+            Self::WideSolve(solver) => solver.write(),
+            Self::Factor { element, order, pivots } => factor::write(element, order.into(), pivots),
             #[cfg(feature = "rng")]
             Self::Random { stream, is_wide } => {
                 let (out, [blocks, end, skipped]) =
@@ -267,125 +265,4 @@ fn reduce(reduction: Reduction, is_wide: bool) {
             .fold(state.clone(), |whole, warp| reduction.merge(&whole, &of_warp(warp)));
         out.column(0.into(), block()).store(reduction.finish(&whole), Some(Lanes::between(0, 2)));
     });
-}
-
-fn product(Tile { element, columns: width, is_deep, is_conjugated, scales, .. }: Tile) {
-    let (width, steps) = (usize::from(width), if is_deep { lanes() / element.parts() } else { 1 });
-    let [a, b, c] = [lanes(), if is_deep { lanes() } else { 1 }, lanes()]
-        .map(|multiple| Array::new(element, multiple));
-    let ([count, rows, columns, depth], [alpha, beta]) =
-        (arguments(), scales.map(|scale| scale.argument(element)));
-    let [down, across, matrix] =
-        digits(block() * THREADS + thread(), [rows * element.parts() / lanes(), columns / width]);
-    let (top, first) = (down * lanes(), across * width);
-    when(matrix.less(count), || {
-        let totals = fold((0, depth), steps, &vec![Lanes::zero(element); width], |step, totals| {
-            let lines: Vec<_> =
-                (0..steps).map(|at| (a.column(matrix, step + at) + top).load(None)).collect();
-            let add = |(column, total): (usize, Lanes)| {
-                let factors = match is_deep {
-                    true => b.column(matrix, first + column).at(step * element.parts()).load(None),
-                    false => b.at(matrix, step, first + column).splat(),
-                };
-                let factor = |at: usize| factors.conj_if(is_conjugated).broadcast(at);
-                lines
-                    .iter()
-                    .enumerate()
-                    .fold(total, |total, (at, line)| line.mul_add(factor(at), total))
-            };
-            totals.into_iter().enumerate().map(add).collect()
-        });
-        for (column, total) in totals.into_iter().enumerate() {
-            let place = c.column(matrix, first + column) + top;
-            place.store(
-                beta.add_to(alpha.add_to(None, || total), || place.load(None))
-                    .expect("alpha is not zero"),
-                None,
-            );
-        }
-    });
-}
-
-fn solve(element: Element, is_unit: bool, is_conjugated: bool) {
-    let ([u, x], [count, rows, columns]) =
-        ([element; 2].map(|element| Array::new(element, 1)), arguments());
-    let [row, _, matrix] = digits(block() * THREADS + thread(), [rows, 1.into()]);
-    let entry = |row: Int, column: Int| u.at(matrix, row, column).load(None).conj_if(is_conjugated);
-    let (columns, mut solved) = (matrix.less(count).choose(columns, 0), Vec::<Lanes>::new());
-    // The row stays in registers, so that no load waits for a store.
-    for column in (0..WARP).map(Int::from) {
-        solved.extend(provided(column.less(columns), &[Lanes::zero(element)], || {
-            let place = x.at(matrix, row, column);
-            let rest = solved.iter().enumerate().fold(place.load(None), |rest, (step, &known)| {
-                rest.sub_product(known, entry(step.into(), column))
-            });
-            let value = if is_unit { rest } else { rest / entry(column, column) };
-            place.store(value, None);
-            vec![value]
-        }));
-    }
-}
-
-/// Each thread keeps a row in registers. Pivoting moves no row: a thread only learns where its own belongs.
-fn factor(element: Element, order: usize, has_pivots: bool) {
-    let ([a, infos, pivots], [count]) =
-        ([element, Element::I32, Element::I32].map(|element| Array::new(element, 1)), arguments());
-    let (team, index) = (order.next_power_of_two(), block() * THREADS + thread());
-    let (own, matrix, leader) = (index % team, index / team, thread() % WARP / team * team);
-    let is_used = matrix.less(count) & own.less(order);
-    let all_if = |condition: Int| Some(Lanes::between(0, condition * lanes()));
-    let is_stored = |column: usize| {
-        if has_pivots { is_used } else { is_used & Int::from(column).less(own + 1) }
-    };
-    let mut row: Vec<_> = (0..order)
-        .map(|column| a.at(matrix, own, column).load(all_if(is_stored(column))))
-        .collect();
-    let word = |int: Int| Lanes::splat(DType::I32, int);
-    let (mut position, mut own_pivot, mut info) = (word(own), word(own), word(0.into()));
-    for step in 0..order {
-        let (index, is_good) = (
-            step as i64,
-            if has_pivots {
-                let is_candidate = position.greater(step as i64 - 1) & position.less(order as i64);
-                let candidate = vec![
-                    is_candidate.select(rank(row[step], false), -1),
-                    position * WARP as i64 + word(own),
-                ];
-                let best = join_threads(team, candidate, better)[1];
-                let (place, source) =
-                    (best >> i64::from(WARP.ilog2()), leader + (best & (WARP as i64 - 1)).first());
-                own_pivot = word(own).equal(step as i64).select(place + 1, own_pivot);
-                position = position
-                    .equal(place)
-                    .select(word(step.into()), position.equal(step as i64).select(place, position));
-                let (pivot, is_below) =
-                    (exchange(row[step], source), position.greater(step as i64));
-                let is_zero = pivot.magnitude().equal(0.0);
-                row[step] = (is_below & !is_zero).select(row[step] / pivot, row[step]);
-                (step + 1..order).for_each(|at| {
-                    row[at] = is_below
-                        .select(row[at].sub_product(row[step], exchange(row[at], source)), row[at])
-                });
-                !is_zero
-            } else {
-                let pivot = exchange(row[step].re(), leader + step);
-                row[step] = position
-                    .equal(step as i64)
-                    .select(pivot.sqrt().widened(row[step]), row[step] * pivot.sqrt().recip());
-                (step + 1..order).for_each(|at| {
-                    row[at] =
-                        row[at].sub_product(row[step], exchange(row[step], leader + at).conj())
-                });
-                pivot.greater(0.0)
-            },
-        );
-        info = (info.equal(0) & !is_good).select((index + 1).beside(info), info);
-    }
-    row.iter().enumerate().for_each(|(column, &x)| {
-        a.at(matrix, position.first(), column).store(x, all_if(is_stored(column)))
-    });
-    infos.at(0.into(), matrix, 0).store(info, Some(Lanes::between(0, is_used & own.equal(0))));
-    if has_pivots {
-        pivots.at(matrix, own, 0).store(own_pivot, Some(Lanes::between(0, is_used)));
-    }
 }
