@@ -26,9 +26,10 @@ const DIAGONALS: [Structure; 2] = [Structure::Triangular, Structure::UnitTriangu
 fn vectors<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (beta, b)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.25));
-    for (length, steps) in
-        pairs(bench.cases(3, &[0, 1, 531, 2, 37, 70_001]), [[1, 1], [-2, 3], [1, -1]])
-    {
+    for (length, steps) in pairs(
+        bench.cases(3, &[0, 1, 531, 2, 3, 7, 8, 13, 16, 17, 37, 70_001]),
+        [[1, 1], [-2, 3], [1, -1]],
+    ) {
         let [x, y] = [(); 2].map(|()| Dense::random::<T>(length, 1));
         let (mut first, mut second) =
             (bench.vector::<T>(&x, steps[0]), bench.vector::<T>(&y, steps[1]));
@@ -185,12 +186,20 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
             }
         }
     };
-    for shape in bench.cases(0, &[[7, 3001], [30, 1201], [2, 77]]) {
+    for shape in bench.cases(0, &[[7, 3001], [30, 1201], [2, 77], [29, 5003]]) {
         let wide = Dense::random::<T>(shape[0], shape[1]);
         let stored = bench.matrix::<T>(&wide, Order::ColumnMajor);
         check(stored.get(), &wide, 1, false);
         check(stored.get().adjoint(), &wide.adjoint(), 1, false);
     }
+    let orders = [7, 1, 0, 3, 8, 11, 20, 32, 45, 58, 98, 531].map(|order| {
+        let step = match order {
+            7 => -1,
+            45 => 2,
+            _ => 1,
+        };
+        (order, step)
+    });
     let has_bands = bench.has::<T>(&[Routine::Gbmv], 1);
     let in_band = |a: &Dense, [below, above]: [usize; 2]| {
         a.map(
@@ -199,9 +208,7 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
             },
         )
     };
-    for ((rows, step), order) in
-        pairs(bench.cases(1, &[(7, -1), (1, 1), (0, 1), (11, 1), (45, 2), (531, 1)]), LAYOUTS)
-    {
+    for ((rows, step), order) in pairs(bench.cases(1, &orders), LAYOUTS) {
         let general = Dense::random::<T>(rows, rows + 5);
         check(bench.matrix::<T>(&general, order).get(), &general, step, false);
         for diagonals in [[20, 3], [2, 1], [0, 37], [200, 90]].into_iter().filter(|_| has_bands) {
@@ -264,7 +271,7 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
 fn outer_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (real, r)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.0));
-    for (rows, order) in pairs(bench.cases(1, &[5, 1, 300]), LAYOUTS) {
+    for (rows, order) in pairs(bench.cases(1, &[5, 1, 8, 9, 300]), LAYOUTS) {
         let ([x, y], start) =
             ([(); 2].map(|()| Dense::random::<T>(rows, 1)), Dense::definite::<T>(rows));
         let (first, second, mut matrix) =
@@ -375,7 +382,7 @@ fn products<T: Field>(bench: &Bench) {
 fn structured_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a)) = (&bench.queue, scalar::<T>(0.5, -2.0));
     for (([rows, others], side), (triangle, structure)) in pairs(
-        pairs(bench.cases(1, &[[6, 3], [37, 21], [290, 75]]), SIDES),
+        pairs(bench.cases(1, &[[6, 3], [37, 21], [290, 75], [801, 3]]), SIDES),
         pairs(TRIANGLES, MIRRORS),
     ) {
         let (square, other) = (
@@ -399,9 +406,10 @@ fn structured_products<T: Field>(bench: &Bench) {
 fn triangles_of_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (real, r)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.0));
-    for ([rows, depth], structure) in
-        pairs(bench.cases(1, &[[5, 3], [3, 1100], [70, 280], [610, 7]]), MIRRORS)
-    {
+    for ([rows, depth], structure) in pairs(
+        bench.cases(1, &[[5, 3], [3, 1100], [37, 5], [128, 20], [70, 280], [610, 7]]),
+        MIRRORS,
+    ) {
         let [left, right] = [(); 2].map(|()| Dense::random::<T>(rows, depth));
         let mirror = |matrix: &Dense| {
             if structure == Structure::Hermitian { matrix.adjoint() } else { matrix.t() }
