@@ -1,6 +1,6 @@
 //! What the native back ends of both devices share: every routine that is made of a few kinds of kernel.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use crate::cpu::middle;
 use crate::element::{ONE, ZERO};
@@ -39,6 +39,12 @@ pub trait Engine: Copy {
     /// How `alpha a bᵀ` and its mirror image are best added.
     #[doc(hidden)]
     fn terms_of(self, a: &View) -> Terms;
+
+    /// Calls `work` on shares of the columns of `c`, to which it adds joined terms of twice this `depth`.
+    #[doc(hidden)]
+    fn share_joined(self, c: &Operand, _depth: usize, work: impl Fn(Self, Range<usize>) + Sync) {
+        work(self, 0..c.view.columns);
+    }
 
     /// A column-major matrix with unspecified elements.
     fn temporary(self, element: Element, shape: [usize; 2]) -> Self::Temporary;
@@ -289,17 +295,20 @@ pub trait Engine: Copy {
                 self.combine_in(c.band, ONE, *term, beta, c.view);
                 self.combine_in(c.band, ONE, term.t().conj_if(is_hermitian), ONE, c.view);
             }
-            Some((b, Terms::Joined)) => {
+            Some((b, Terms::Joined)) => self.share_joined(c, a.columns, |engine, columns| {
                 // `[alpha a, b]` and `[b, alpha a]` share their `b`.
-                let (all, depth) = (self.temporary(a.element, [a.rows, 3 * a.columns]), a.columns);
+                let (all, depth) =
+                    (engine.temporary(a.element, [a.rows, 3 * a.columns]), a.columns);
                 let part = |first: usize, count: usize| {
                     all.columns(first * depth..(first + count) * depth)
                 };
-                self.combine(alpha, a, ZERO, part(0, 1));
-                self.copy(b, part(1, 1));
-                self.copy(part(0, 1), part(2, 1));
-                add(ONE, part(0, 2), part(1, 2), beta);
-            }
+                engine.combine(alpha, a, ZERO, part(0, 1));
+                engine.copy(b, part(1, 1));
+                engine.copy(part(0, 1), part(2, 1));
+                let right = part(1, 2).rows(columns.clone()).t().conj_if(is_hermitian).into();
+                let (band, own) = (c.band.from(0, columns.start), c.view.columns(columns));
+                engine.multiply_in(band, ONE, &part(0, 2).into(), &right, beta, own);
+            }),
         }
         if is_hermitian && (beta != ONE || alpha != ZERO && !a.is_empty()) {
             self.make_real(c.view.diagonal());
@@ -431,7 +440,7 @@ fn halve(engine: impl Engine, solves: bool, a: &Operand, x: View) {
     let halves = [0..middle(x.columns), middle(x.columns)..x.columns];
     let [source, target] =
         if a.stored() == Triangle::Upper { [0, 1] } else { [1, 0] }.map(|half| &halves[half]);
-    let on = |half: &std::ops::Range<usize>| {
+    let on = |half: &Range<usize>| {
         let view = a.view.block(half.clone(), half.clone());
         halve(engine, solves, &Operand { view, ..*a }, x.columns(half.clone()));
     };

@@ -1,6 +1,9 @@
 //! The CPU as an engine.
 
-use super::{Cpu, Temporary};
+use std::ops::Range;
+
+use super::product::{self, WORK_FOR_A_THREAD};
+use super::{Cpu, Temporary, share_of};
 use crate::engine::{Engine, Terms};
 use crate::kernels::reduce::Reduction;
 use crate::kernels::tiny;
@@ -10,6 +13,8 @@ use crate::{Element, Number, Operand, View};
 
 /// In a deeper product, a second pass over the result hardly shows.
 const MOST_JOINED: usize = 64;
+/// Twice this depth is one block of any product.
+const MOST_COPIED_BY_EACH: usize = 48;
 
 impl Engine for Cpu {
     type Temporary = Temporary;
@@ -22,6 +27,17 @@ impl Engine for Cpu {
             Terms::Apart if depth <= MOST_JOINED => Terms::Joined,
             terms => terms,
         }
+    }
+
+    /// Each thread makes its own copy of shallow terms, which takes less time than reading a distant core's. The
+    /// shares are wide enough to be done in tiles, as the whole would be, so the sums are the same.
+    fn share_joined(self, c: &Operand, depth: usize, work: impl Fn(Self, Range<usize>) + Sync) {
+        let View { element, columns, .. } = c.view;
+        let cpu = self.at_most(product::work(element, c.shape(), depth) / WORK_FOR_A_THREAD);
+        if cpu.threads == 1 || depth > MOST_COPIED_BY_EACH || columns < 128 * cpu.threads {
+            return work(self, 0..columns);
+        }
+        cpu.each(cpu.threads, &|share| work(Self::SERIAL, share_of(c, share, cpu.threads)));
     }
 
     #[inline(always)]

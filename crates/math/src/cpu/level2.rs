@@ -1,15 +1,13 @@
 //! A matrix and vectors: products, solves and updates, for every structure and storage.
 
-use std::ops::Range;
-
 use super::code::target;
 use super::oriented::{MOST_SLIGHT_BYTES, Oriented};
 use super::triangular::by_elements;
-use super::{Cpu, pieces};
+use super::{Cpu, pieces, share_of};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::sweep::Job;
-use crate::operand::{Band, Storage, Triangle};
+use crate::operand::{Band, Storage};
 use crate::{Number, Operand, View};
 
 /// A symmetric or triangular product is cut into one part for each this many bytes, for threads to share.
@@ -187,18 +185,5 @@ impl Cpu {
                 cpu.each(cpu.threads, &|part| oriented.sweep(job, share(part), alpha, [x, y]));
             });
         });
-    }
-}
-
-/// The columns of one of `parts` shares of what is stored, which have equal areas.
-fn share_of(a: &Operand, part: usize, parts: usize) -> Range<usize> {
-    let order = a.view.columns;
-    let edge = |part: usize| (order as f64 * (part as f64 / parts as f64).sqrt()) as usize;
-    match a.stored() {
-        _ if a.is_general() || a.storage == Storage::Banded => {
-            order * part / parts..order * (part + 1) / parts
-        }
-        Triangle::Upper => edge(part)..edge(part + 1),
-        Triangle::Lower => order - edge(parts - part)..order - edge(parts - part - 1),
     }
 }

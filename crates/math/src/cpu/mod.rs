@@ -26,7 +26,8 @@ use seamweld_device::Pool;
 use seamweld_kernel::ir::MAX_LANES;
 
 use crate::kernels::short;
-use crate::{Element, View};
+use crate::operand::Storage;
+use crate::{Element, Operand, Triangle, View};
 
 pub use temporary::Temporary;
 
@@ -134,4 +135,17 @@ pub(crate) fn even_size(length: usize, most: usize, unit: usize) -> usize {
 pub(crate) fn middle(length: usize) -> usize {
     let unit = [64, 16, 8, 4].into_iter().find(|unit| length > unit * 3 / 2).unwrap_or(1);
     ((length + unit) / (2 * unit) * unit).max(1)
+}
+
+/// The columns of one of `parts` shares of what is stored, which have equal areas.
+fn share_of(a: &Operand, part: usize, parts: usize) -> Range<usize> {
+    let order = a.view.columns;
+    let edge = |part: usize| (order as f64 * (part as f64 / parts as f64).sqrt()) as usize;
+    match a.stored() {
+        _ if a.is_general() || a.storage == Storage::Banded => {
+            order * part / parts..order * (part + 1) / parts
+        }
+        Triangle::Upper => edge(part)..edge(part + 1),
+        Triangle::Lower => order - edge(parts - part)..order - edge(parts - part - 1),
+    }
 }

@@ -758,3 +758,28 @@ fn the_threads_change_no_bit_where_they_share_few_rows() {
     check::<f32>();
     check::<Complex64>();
 }
+
+#[test]
+fn the_threads_change_no_bit_where_each_copies_the_terms() {
+    fn check<T: Field>(depth: usize) {
+        let (alpha, [a, b]) =
+            (scalar::<T>(0.5, -2.0).0, [(); 2].map(|()| Dense::random::<T>(401, depth)));
+        for (triangle, order) in pairs(TRIANGLES, LAYOUTS) {
+            let results = [1, 2, 3].map(|threads| {
+                let queue = Queue::open(Device::Cpu, "native").unwrap().on_threads(threads);
+                let bench = Bench { queue, device: Device::Cpu, backend: "native".into() };
+                let [a, b] = [&a, &b].map(|matrix| bench.matrix::<T>(matrix, order));
+                let mut c = bench.matrix::<T>(&Dense::new(401, 401, |_, _| Number::ONE), order);
+                let stored = structured(c.get_mut(), triangle, Structure::Hermitian);
+                bench
+                    .queue
+                    .syr2k(alpha, a.get(), b.get(), scalar::<T>(3.0, 0.0).0, stored)
+                    .unwrap();
+                c.read()
+            });
+            assert!(results[0] == results[1] && results[0] == results[2]);
+        }
+    }
+    check::<f32>(48);
+    check::<Complex64>(5);
+}
