@@ -1,6 +1,7 @@
 //! Writes the kernel for one tile of a group. The schedules choose the loops; this evaluates terms in them.
 
 mod access;
+mod edges;
 mod evaluate;
 mod line;
 mod lookup;

@@ -34,13 +34,17 @@ impl Tile<'_> {
             let holds = (moves.sum::<Size>() + &condition.offset).evaluate(&symbols) >= 0;
             if holds { condition.clone() } else { condition.opposite() }
         };
-        let terms = axes::nest_terms(body, roots.iter().copied());
+        self.conditions_under(roots).iter().filter(has_room).map(as_in_the_middle).collect()
+    }
+
+    pub(super) fn conditions_under(&self, roots: &[TermId]) -> Vec<Affine> {
+        let terms = axes::nest_terms(self.body, roots.iter().copied());
         let unknown = terms.into_iter().filter(|id| self.scope.homes[id.0].is_none());
-        let conditions = unknown.flat_map(|id| match &body.term(id).operation {
+        let conditions = unknown.flat_map(|id| match &self.body.term(id).operation {
             Operation::Load { conditions, .. } | Operation::Within(conditions) => &conditions[..],
             _ => &[],
         });
-        conditions.filter(has_room).map(as_in_the_middle).collect()
+        conditions.cloned().collect()
     }
 
     /// Writes `body` twice: for where `is_clear` says that `conditions` hold, and for elsewhere.

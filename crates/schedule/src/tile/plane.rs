@@ -7,6 +7,7 @@ use seamweld_fuse::{Affine, Body, Operation, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, DType, Pointer, Scalar, Vector};
 
+use super::edges::Edges;
 use super::line::Line;
 use super::{Chunk, Output, Place, Range, Tile, round_up};
 use crate::axes::{self, Axis};
@@ -77,6 +78,7 @@ impl Tile<'_> {
             .map(|id| (*id, self.allocate(&staged, self.body.term(*id).dtype.working())))
             .collect();
 
+        let edges = rows.axes.last().and_then(|row| Edges::find(self, &roots, row, inner));
         self.each_run(rows.axes, rows.range, |tile, row, length| {
             for (id, stage) in stages {
                 tile.stage(id, stage, &pitch, (row, length), (column.variable, columns.range));
@@ -85,12 +87,11 @@ impl Tile<'_> {
             let chunk = |tile: &mut Self, chunk| {
                 tile.looking_ahead(moving, distance, |tile| tile.run_across(&passes, chunk))
             };
-            tile.each_row_of_run(row, length, |tile| {
-                tile.line(
-                    &Line { column: column.variable, range: columns.range, is_whole, inner },
-                    &roots,
-                    chunk,
-                )
+            let line = Line { column: column.variable, range: columns.range, is_whole, inner };
+            let line = |tile: &mut Self| tile.line(&line, &roots, chunk);
+            tile.each_row_of_run(row, length, |tile| match &edges {
+                Some(edges) => edges.split(tile, line),
+                None => line(tile),
             });
         });
     }
