@@ -179,10 +179,11 @@ impl Cpu {
             .map(|vector| vector.conj_if(flips));
         let (cpu, stored) = (self.streaming(2 * oriented.bytes()), oriented.stored.conj_if(flips));
         let oriented = Oriented { stored, is_transposed: false };
-        self.reading(x, |x| {
-            self.reading(y, |y| {
-                let share = |part| share_of(&stored, part, cpu.threads);
-                cpu.each(cpu.threads, &|part| oriented.sweep(job, share(part), alpha, [x, y]));
+        // Each thread makes its own copy of a strided vector, which takes less time than reading a distant core's.
+        cpu.each(cpu.threads, &|part| {
+            let columns = share_of(&stored, part, cpu.threads);
+            Self::SERIAL.reading(x, |x| {
+                Self::SERIAL.reading(y, |y| oriented.sweep(job, columns, alpha, [x, y]))
             });
         });
     }
