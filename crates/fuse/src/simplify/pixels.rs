@@ -1,8 +1,11 @@
 //! Splits the sums over an image's pixels, as in norms and global pools, so that threads can share them.
 
+use std::ops::RangeInclusive;
+
 use seamweld_graph::{Combiner, Error, Graph, Node, Op, Size, Value};
 
-use super::reductions::{in_f32, split};
+use super::reductions::{self, in_f32, split};
+use super::views::reshape;
 use crate::facts::{count, is_elementwise};
 
 /// A long reduction of `source` in two stages, if it goes down the pixels of an image whose channels lie last. Those
@@ -20,11 +23,51 @@ pub(super) fn reduce(
         axis < axes[0] && node.shape[axis].as_constant().is_some_and(|count| count <= MOST_CHANNELS)
     });
     let length: Size = axes.iter().map(|axis| &node.shape[*axis]).product();
+    if let &[axis] = axes
+        && let Some(total) = folded(graph, source, combiner, axis)?
+    {
+        return Ok(Some(total));
+    }
     if !is_channels_last || graph.guards.less(&length, &(4 * PIXELS).into()) {
         return Ok(None);
     }
     in_f32(graph, [source], |graph, [source]| split(graph, source, combiner, axes, PIXELS))
         .map(Some)
+}
+
+/// A long reduction down a few contiguous columns, as one down lines of several rows, which fill whole vectors.
+fn folded(
+    graph: &mut Graph,
+    source: Value,
+    combiner: Combiner,
+    axis: usize,
+) -> Result<Option<Value>, Error> {
+    const ROWS_A_LINE: i64 = 16;
+    const FEWEST_ROWS: i64 = 1 << 15;
+    const FEW_COLUMNS: RangeInclusive<i64> = 2..=7;
+    let mut shape = graph.shape(source).to_vec();
+    let [rows, columns] = [&shape[axis..=axis], &shape[axis + 1..]]
+        .map(|axes| count(axes).as_constant().unwrap_or(0));
+    if rows < FEWEST_ROWS
+        || !FEW_COLUMNS.contains(&columns)
+        || innermost_axis(graph, source) <= Some(axis)
+    {
+        return Ok(None);
+    }
+    let (lines, rest) = (rows / ROWS_A_LINE, rows % ROWS_A_LINE);
+    shape.splice(axis..=axis, [lines, ROWS_A_LINE].map(Size::from));
+    let total = in_f32(graph, [source], |graph, [source]| {
+        let parts = graph.split(source, axis, &[rows - rest, rest].map(Size::from))?;
+        let in_lines = reshape(graph, parts[0], &shape)?;
+        let line = reductions::reduce(graph, in_lines, combiner, &[axis])?;
+        let total = reductions::reduce(graph, line, combiner, &[axis])?;
+        if rest == 0 {
+            return Ok(total);
+        }
+        let last = reductions::reduce(graph, parts[1], combiner, &[axis])?;
+        graph.binary(combiner.binary(), total, last)
+    });
+    total.map(Some)
 }
 
 /// The axis of `value` that is likely to be contiguous in memory.

@@ -12,7 +12,9 @@ use seamweld_kernel::Cache;
 
 use crate::axes::{self, Axis};
 use crate::terms::stored_terms;
-use crate::tile::{Span, Tile, elements_a_lane, is_transposed, needs_wide_lanes, round_up};
+use crate::tile::{
+    Span, Tile, elements_a_lane, is_band, is_transposed, needs_wide_lanes, round_up,
+};
 use crate::{Candidate, Context, Machine, Recipe, Step};
 use order::{Lanes, Order};
 
@@ -41,10 +43,9 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let order = order::choose(body, context);
     let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
     let body = rearranged.as_ref().unwrap_or(body);
-    let most_windows = context.machine.target.vector_registers as i64 / 4 - 1;
-    let step = match windows::in_turns(body, &order)
-        .or_else(|| windows::side_by_side(body, &order, most_windows))
-    {
+    let step = match windows::in_turns(body, &order).or_else(|| {
+        windows::side_by_side(body, &order, context.machine.target.vector_registers as i64)
+    }) {
         Some((body, order)) => step(&body, &order, context),
         None => step(body, &order, context),
     };
@@ -87,7 +88,8 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     // No hardware prefetcher follows a strip down many rows, wherever they are.
     let is_strip =
         order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP;
-    tile.is_cold = is_large || is_strip;
+    tile.is_cold =
+        is_large || is_strip || order.column().is_some_and(|column| is_band(column, &order.inner));
     if is_strip && !is_large {
         tile.prefetches_into = Cache::First;
     }

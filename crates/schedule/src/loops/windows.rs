@@ -1,15 +1,17 @@
 //! Computes several neighbouring windows at once, as in pooling and depthwise convolution, so that they
 //! share the loads of their overlap and of their weights; or several rows, so that they share their stores.
 
-use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Operation, Store, Term, TermId, Variable};
 use seamweld_graph::Size;
 
 use super::order::Order;
 use crate::axes::Axis;
 use crate::tile::{MOST_INTERLEAVED, UNROLLED_TRIPS};
 
-/// `body` with as many neighbours side by side as divide its rows evenly, up to `most`, if its windows overlap.
-pub(super) fn side_by_side(body: &Body, order: &Order, most: i64) -> Option<(Body, Order)> {
+/// `body` with as many neighbours side by side as divide its rows evenly and fit the `registers`, if its windows overlap.
+pub(super) fn side_by_side(body: &Body, order: &Order, registers: i64) -> Option<(Body, Order)> {
+    /// Their sums and a line of weights just fit sixteen registers.
+    const MOST_WINDOWS: i64 = 7;
     let (row, tap) = (order.rows.last()?, order.inner.last()?);
     // In the gradient of a filter, its taps are the rows.
     let slides = (order.column().is_some() && overlaps(body, row, tap)) || overlaps(body, tap, row);
@@ -18,6 +20,9 @@ pub(super) fn side_by_side(body: &Body, order: &Order, most: i64) -> Option<(Bod
         && body.terms.iter().filter(|term| matches!(term.operation, Operation::Reduce(_))).count()
             == 1
         && !has_lookups(body);
+    let is_strided = |term: &Term| matches!(&term.operation, Operation::Load { access, .. } if access.at.step(order.along()).as_constant().is_none_or(|step| step > 1));
+    // Loads with gaps take registers for their shuffles.
+    let most = if body.terms.iter().any(is_strided) { registers / 4 - 1 } else { MOST_WINDOWS };
     let copies = (2..=most).rev().find(|copies| extent % copies == 0)?;
     (is_simple && slides).then(|| {
         let mut order = order.clone();

@@ -27,7 +27,7 @@ pub(crate) use evaluate::needs_wide_lanes;
 pub(crate) use loops::UNROLLED_TRIPS;
 pub(crate) use packed::elements_a_lane;
 pub(crate) use passes::{Pass, Passes, combiner};
-pub(crate) use plane::{Span, is_transposed};
+pub(crate) use plane::{Span, is_band, is_transposed};
 pub(crate) use stores::MOST_INTERLEAVED;
 
 pub(crate) const CACHE_LINE: i64 = 64;

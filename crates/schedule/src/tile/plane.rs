@@ -182,6 +182,14 @@ impl Tile<'_> {
     }
 }
 
+/// Whether the reductions go down more long lines than the hardware follows, yet few enough for what is prefetched
+/// along each to be there for the next strip.
+pub(crate) fn is_band(column: &Axis, inner: &[Axis]) -> bool {
+    let [lines] = inner else { return false };
+    column.extent.as_constant() >= Some(2048)
+        && lines.extent.as_constant().is_some_and(|count| (32..=128).contains(&count))
+}
+
 /// The variable that cold loads prefetch along, and how far: a microsecond or two of work ahead.
 fn lookahead(
     row: Variable,
@@ -190,8 +198,10 @@ fn lookahead(
     is_transposed: bool,
 ) -> (Variable, i64) {
     const ELEMENTS: i64 = 2048;
+    const IN_BAND: i64 = 64;
     let column = &columns.axes[0];
     match (inner.last(), column.extent.as_constant()) {
+        _ if is_band(column, inner) => (column.variable, IN_BAND),
         (Some(last), _) => (last.variable, 16),
         _ if is_transposed => (row, 4),
         // The operands of a short row may be pieces of longer ones, so what follows them may not be next.
