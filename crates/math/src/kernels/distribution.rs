@@ -17,7 +17,7 @@ const TERMS: usize = 48;
 const TERMS_AT_ONCE: usize = 8;
 
 /// A formula, with what its parameters are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Law {
     Bits,

@@ -1,6 +1,7 @@
 //! Generators: their seeds, and their places in their streams. The streams are those of oneMKL.
 
 use super::linear::{Column, MCG31, MCG59, MRG, Modulus, Steps};
+use crate::kernels::distribution::Law;
 use crate::{Element, Error, Result};
 
 /// A kind of generator.
@@ -124,12 +125,16 @@ impl Position {
     }
 }
 
+/// A law that makes pairs, and the type that it computes in. The two values of a pair are independent only if they
+/// have the same.
+pub(super) type Pairing = (Law, Element);
+
 /// A generator of random numbers. A copy repeats its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generator {
     position: Position,
-    /// Where the pair starts of which only the first value has been drawn.
-    unfinished_pair: Option<Position>,
+    /// Where the pair starts of which only the first value has been drawn, and how that was made.
+    unfinished_pair: Option<(Position, Pairing)>,
     /// The first word of the seed and the outputs since, for a back end that has generators of its own.
     pub(crate) history: [u64; 2],
 }
@@ -241,21 +246,40 @@ impl Generator {
         self.position
     }
 
-    pub(super) fn unfinished_pair(&self) -> Option<Position> {
-        self.unfinished_pair
+    /// Where the pair starts whose second value is the next of this kind.
+    pub(super) fn unfinished_pair(&self, pairing: Option<Pairing>) -> Option<Position> {
+        self.unfinished_pair.filter(|&(_, own)| Some(own) == pairing).map(|(start, _)| start)
     }
 
     /// Moves past `values` values, which take their outputs in pairs or singly.
-    pub(super) fn pass(&mut self, mut values: usize, are_paired: bool) {
-        let mut unfinished = self.unfinished_pair;
-        if are_paired && values > 0 {
-            values -= usize::from(unfinished.take().is_some());
-            if values % 2 == 1 {
-                self.skip_ahead(values as u128 - 1);
-                (unfinished, values) = (Some(self.position), 2);
-            }
+    pub(super) fn pass(&mut self, values: usize, pairing: Option<Pairing>) {
+        let Some(kind) = pairing.filter(|_| values > 0) else {
+            self.position = self.position.skipped(values as u128);
+            self.history[1] = self.history[1].wrapping_add(values as u64);
+            return;
+        };
+        let fresh = values - usize::from(self.unfinished_pair(pairing).is_some());
+        self.position = self.position.skipped(fresh as u128 & !1);
+        self.unfinished_pair = (fresh % 2 == 1).then_some((self.position, kind));
+        if self.unfinished_pair.is_some() {
+            self.position = self.position.skipped(2);
         }
-        self.skip_ahead(values as u128);
-        self.unfinished_pair = unfinished;
+        // Another back end finishes no pair, so each of its draws takes whole ones.
+        self.history[1] = self.history[1].wrapping_add(values.next_multiple_of(2) as u64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_back_end_is_never_given_the_same_outputs_twice() {
+        let mut generator = Generator::new(Algorithm::Philox4x32x10, 1);
+        let offsets = [1, 1, 3, 3, 2].map(|values| {
+            generator.pass(values, Some((Law::BoxMuller, Element::F32)));
+            generator.history[1]
+        });
+        assert_eq!(offsets, [2, 4, 8, 12, 14]);
     }
 }

@@ -14,6 +14,7 @@ use crate::site::Site;
 use crate::{Backend, Element, Output, Queue, Result, Routine, Stored, View};
 
 pub use distribution::Distribution;
+use generator::Pairing;
 pub use generator::{Algorithm, Generator, Position};
 pub use linear::Modulus;
 
@@ -34,6 +35,7 @@ pub struct Draw {
     )]
     pub distribution: Distribution,
     law: Law,
+    working: Element,
     parameters: [f64; 4],
 }
 
@@ -71,12 +73,13 @@ impl<B: Backend> Queue<B> {
         let (law, parameters) = distribution
             .law(generator.algorithm(), element)
             .or_else(|(name, problem)| call.refuse(name, problem))?;
-        let draw = Draw { generator: *generator, distribution, law, parameters };
+        let working = law.working_type(element, parameters);
+        let draw = Draw { generator: *generator, distribution, law, working, parameters };
         self.dispatch(
             Request { draw: Some(&draw), ..self.request(Routine::Generate, element, length) },
             &mut call,
         )?;
-        generator.pass(length, law.makes_pairs());
+        generator.pass(length, draw.pairing());
         Ok(())
     }
 }
@@ -85,7 +88,7 @@ impl Draw {
     /// Fills `out` on the native back end.
     pub(crate) fn run(&self, site: &Site, mut out: View) {
         if let Some(pair) =
-            self.generator.unfinished_pair().filter(|_| self.law.makes_pairs() && !out.is_empty())
+            self.generator.unfinished_pair(self.pairing()).filter(|_| !out.is_empty())
         {
             self.launch(site, pair, 1, out.rows(0..1));
             out = out.from(1, 0);
@@ -106,6 +109,10 @@ impl Draw {
         });
     }
 
+    fn pairing(&self) -> Option<Pairing> {
+        self.law.makes_pairs().then_some((self.law, self.working))
+    }
+
     /// Fills `out` with the values from `position` on, but for the first `unwanted`.
     fn launch(&self, site: &Site, position: Position, unwanted: usize, out: View) {
         static KERNELS: Kernels<Stream> = Kernels::new();
@@ -114,7 +121,7 @@ impl Draw {
             algorithm,
             law: self.law,
             element,
-            working: self.law.working_type(element, self.parameters),
+            working: self.working,
             is_odd: self.law.makes_pairs() && word % 2 == 1,
         };
         let (skipped, field) =

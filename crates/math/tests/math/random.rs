@@ -454,6 +454,42 @@ fn the_two_gamma_values_of_a_pair_are_independent() {
     }
 }
 
+/// Another law or type would read the pair's outputs in another way, so its value would depend on the first.
+#[test]
+fn only_the_same_law_and_type_finish_a_pair() {
+    type Drawer<'a> = &'a dyn Fn(&mut Generator, Distribution, usize) -> Vec<f64>;
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    let poisson = Distribution::Poisson { mean: 100.0 };
+    let [narrow, wide, whole]: [Drawer; 3] = [
+        &|own, law, count| {
+            draw::<f32>(&queue, own, law, count).into_iter().map(f64::from).collect()
+        },
+        &|own, law, count| draw(&queue, own, law, count),
+        &|own, law, count| {
+            draw::<i32>(&queue, own, law, count).into_iter().map(f64::from).collect()
+        },
+    ];
+    let kinds = [
+        (wide, NORMAL),
+        (wide, gamma(0.3)),
+        (narrow, gamma(0.3)),
+        (wide, beta(2.0, 3.0)),
+        (whole, poisson),
+    ];
+    let start = Generator::new(Algorithm::Philox4x32x10, 6);
+    for (first, (begin, first_law)) in kinds.into_iter().enumerate() {
+        for (second, (follow, law)) in kinds.into_iter().enumerate() {
+            let (mut generator, serial) = (start, follow(&mut { start }, law, 5));
+            begin(&mut generator, first_law, 1);
+            // An empty draw changes nothing.
+            whole(&mut generator, poisson, 0);
+            let pieces = [1, 2].map(|count| follow(&mut generator, law, count)).concat();
+            let next = if first == second { 1 } else { 2 };
+            assert_eq!(pieces, serial[next..next + 3], "kind {second} after kind {first}");
+        }
+    }
+}
+
 #[test]
 fn rejected_candidates_are_replaced_alike_on_every_device() {
     fn compare<T: Stored + PartialEq>(gpu: &Bench, algorithm: Algorithm, law: Distribution) {
