@@ -1,4 +1,5 @@
-//! Splits the sums over an image's pixels, as in norms and global pools, so that threads can share them.
+//! Rearranges long sums down a few columns, as over an image's pixels in norms and global pools, so that threads can
+//! share them and vectors are full.
 
 use std::ops::RangeInclusive;
 
@@ -43,6 +44,7 @@ fn folded(
     axis: usize,
 ) -> Result<Option<Value>, Error> {
     const ROWS_A_LINE: i64 = 16;
+    const LINES_A_PART: i64 = 512;
     const FEWEST_ROWS: i64 = 1 << 15;
     const FEW_COLUMNS: RangeInclusive<i64> = 2..=7;
     let mut shape = graph.shape(source).to_vec();
@@ -59,7 +61,7 @@ fn folded(
     let total = in_f32(graph, [source], |graph, [source]| {
         let parts = graph.split(source, axis, &[rows - rest, rest].map(Size::from))?;
         let in_lines = reshape(graph, parts[0], &shape)?;
-        let line = reductions::reduce(graph, in_lines, combiner, &[axis])?;
+        let line = split(graph, in_lines, combiner, &[axis], LINES_A_PART)?;
         let total = reductions::reduce(graph, line, combiner, &[axis])?;
         if rest == 0 {
             return Ok(total);

@@ -165,9 +165,14 @@ impl Model<'_> {
     fn cost(&self, axis: &Axis, is_inner: bool, length: i64) -> f64 {
         /// Combining the lanes of one reduction, which is mostly latency.
         const COMBINE: f64 = 16.0;
+        /// A step of a sum that has no other beside it, and is too long for the processor to start the next early.
+        const LATENCY: f64 = 4.0;
+        const LONG_CHAIN: f64 = 64.0;
         let inner = axes::variables(self.inner);
         let row_length = typical(&axes::count(self.inner), self.symbol_count) as f64;
         let busy_lanes = length as f64 / (length as u64).div_ceil(self.lanes as u64) as f64;
+        let is_one_chain =
+            !is_inner && length <= self.lanes && row_length >= LONG_CHAIN && self.inner.len() == 1;
         let repeats = |variables: Variables| match (variables.meets(inner), is_inner) {
             (true, _) => row_length / busy_lanes,
             (false, true) => 1.0,
@@ -177,7 +182,8 @@ impl Model<'_> {
             let term = self.body.term(*id);
             match &term.operation {
                 Operation::Reduce(_) | Operation::Scan(_) => {
-                    repeats(inner) + if is_inner { COMBINE } else { 0.0 }
+                    let step = if is_one_chain { LATENCY } else { 1.0 };
+                    repeats(inner) * step + if is_inner { COMBINE } else { 0.0 }
                 }
                 Operation::Load { access, .. } => {
                     let is_staged = self.inner.is_empty()

@@ -183,3 +183,29 @@ fn short_lines_are_transposed_after_their_sums() {
         });
     }
 }
+
+/// Some of these images are all edges, and one has too many for each to get code of its own.
+#[test]
+fn depthwise_windows_meet_the_edges_in_either_layout() {
+    for (side, size, stride) in
+        [(5, 5, 1), (7, 5, 1), (11, 9, 1), (14, 3, 1), (23, 5, 2), (26, 7, 1)]
+    {
+        for are_channels_last in [false, true] {
+            let shape = if are_channels_last { [2, side, side, 19] } else { [2, 19, side, side] };
+            check(&shape, "columns of [", |graph, x| {
+                let x = if are_channels_last { graph.permute(x, &[0, 3, 1, 2])? } else { x };
+                let filters = weights(graph, &[19, 1, size as usize, size as usize])?;
+                graph.convolution(x, filters, None, &vec![window(size, stride, 1); 2], 19)
+            });
+        }
+    }
+}
+
+#[test]
+fn a_few_long_columns_fill_whole_vectors() {
+    for (rows, combiner) in
+        [(32_768, Combiner::Sum), (40_007, Combiner::Sum), (40_007, Combiner::Max)]
+    {
+        check(&[2, rows, 3], "x 48] columns of", |graph, x| graph.reduce(x, combiner, &[1]));
+    }
+}
