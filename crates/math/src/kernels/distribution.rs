@@ -174,8 +174,9 @@ impl Outputs<'_> {
         at_least(self.unit(at), 0.5_f64.powi(bits))
     }
 
+    /// Its logarithm, which is negative: a number that has rounded to 1 counts as half a step less.
     fn log(&self, at: usize) -> Lanes {
-        at_most(log(self.positive(at)), 0.0)
+        at_most(log(self.positive(at)), -0.25 * self.stream.working.epsilon())
     }
 
     fn high_bits(&self, word: Lanes, dtype: DType) -> Lanes {

@@ -184,8 +184,13 @@ impl Generator {
         }
     }
 
-    /// Moves past `outputs` outputs. A value of any distribution takes one.
+    /// Moves past `outputs` outputs. A value takes one, but Box and Muller's method, gamma and beta unless a shape is
+    /// one, and Poisson from a mean of ten make two values of two outputs. For those only an even skip gives the
+    /// values of the whole draw, and any skip but zero drops a pair that is half drawn.
     pub fn skip_ahead(&mut self, outputs: u128) {
+        if outputs == 0 {
+            return;
+        }
         (self.position, self.unfinished_pair) = (self.position.skipped(outputs), None);
         self.history[1] = self.history[1].wrapping_add(outputs as u64);
     }
@@ -196,6 +201,7 @@ impl Generator {
             outputs.iter().take(2).rev().fold(0, |sum, &word| sum << 64 | u128::from(word)),
         );
         let higher = outputs.get(2..).unwrap_or_default();
+        self.unfinished_pair.take_if(|_| higher.iter().any(|&word| word != 0));
         match &mut self.position {
             Position::Counted { counter, .. } => {
                 *counter =
@@ -223,6 +229,8 @@ impl Generator {
     }
 
     /// Keeps only the outputs `first`, `first + stride`, and so on. Only the two multiplicative generators can.
+    /// Values that come in pairs (see [`Self::skip_ahead`]) and rejected integers depend on two outputs, so they are
+    /// then no subsequence of the whole draw. A pair that is half drawn is dropped.
     pub fn leapfrog(&mut self, first: u64, stride: u64) -> Result<()> {
         let refuse = |argument, problem: &str| {
             Err(Error::Argument { routine: "leapfrog", argument, problem: problem.into() })
@@ -236,6 +244,7 @@ impl Generator {
             return refuse("stride", "must be positive");
         }
         self.skip_ahead(first.into());
+        self.unfinished_pair = None;
         if let Position::Multiplied { algorithm, step, .. } = &mut self.position {
             *step = algorithm.raise(*step, stride.into(), 1);
         }

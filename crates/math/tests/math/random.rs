@@ -344,6 +344,40 @@ fn a_uniform_value_of_zero_or_one_gives_finite_values() {
     }
 }
 
+#[test]
+fn a_uniform_value_of_one_gives_no_zero() {
+    let queue = Queue::open(Device::Cpu, "native").unwrap();
+    // This seed is the first output, which rounds to one in either type.
+    let start = Generator::new(Algorithm::Mcg59, (1 << 59) - 1);
+    for law in [Distribution::Exponential { shift: 0.0, scale: 1.0 }, gamma(1.0), beta(1.0, 3.0)] {
+        let narrow = draw::<f32>(&queue, &mut { start }, law, 1)[0];
+        let wide = draw::<f64>(&queue, &mut { start }, law, 1)[0];
+        assert!(
+            narrow > 0.0 && narrow < 6e-8 && wide > 0.0 && wide < 1e-16,
+            "{law:?}: {narrow}, {wide}"
+        );
+    }
+}
+
+#[test]
+fn every_skip_but_zero_drops_a_half_drawn_pair() {
+    let (queue, start) =
+        (Queue::open(Device::Cpu, "native").unwrap(), Generator::new(Algorithm::Mcg59, 77));
+    let serial = draw::<f64>(&queue, &mut { start }, NORMAL, 5);
+    let second_after = |step: fn(&mut Generator)| {
+        let mut generator = start;
+        draw::<f64>(&queue, &mut generator, NORMAL, 1);
+        step(&mut generator);
+        draw::<f64>(&queue, &mut generator, NORMAL, 1)[0]
+    };
+    assert_eq!(second_after(|own| own.skip_ahead(0)), serial[1]);
+    assert_eq!(second_after(|own| own.skip_ahead_by_words(&[0, 0, 0])), serial[1]);
+    assert_eq!(second_after(|own| own.skip_ahead(2)), serial[4]);
+    assert_eq!(second_after(|own| own.leapfrog(0, 1).unwrap()), serial[2]);
+    // That is a whole number of periods.
+    assert_eq!(second_after(|own| own.skip_ahead_by_words(&[0, 0, 1])), serial[2]);
+}
+
 /// `count` values in each of the two types.
 fn draw_both(algorithm: Algorithm, distribution: Distribution, count: usize) -> [Vec<f64>; 2] {
     let queue = Queue::open(Device::Cpu, "native").unwrap();
