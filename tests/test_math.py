@@ -187,9 +187,19 @@ SQUARE = np.ones((4, 4))
         (lambda: sm.axpy(SQUARE[0], SQUARE[1], 1j), "must be real"),
         (lambda: sm.copy(SQUARE[0], np.frombuffer(bytes(32))), "`y` is written, but the array is read-only"),
         (lambda: sm.swap(np.frombuffer(bytes(32)), SQUARE[0]), "`x` is written, but the array is read-only"),
-        (lambda: sm.nrm2(SQUARE), "`x` cannot be a batch"),
+        (lambda: sm.nrm2(SQUARE), "`x` must be a vector, with one axis"),
+        (lambda: sm.dot(SQUARE[0], SQUARE), "`y` must be a vector, with one axis"),
+        (lambda: sm.asum(sm.triangular(SQUARE)), "`x` must be a vector, which has no structure"),
+        (lambda: sm.omatcopy(SQUARE, np.ones((3, 4))), "`b` is 3 by 4, but must be 4 by 4"),
+        (lambda: sm.omatcopy(SQUARE, SQUARE.T), "`b` may overlap `a`"),
+        (lambda: sm.gemm(SQUARE + 0j, SQUARE.astype(np.complex64)), "holds complex f32, but must hold complex f64"),
         (lambda: sm.asum(SQUARE[0].astype(">f8")), "`x` has a type that no routine takes"),
-        (lambda: sm.potrf(SQUARE[:3]), "`a` has a structure, but is not square"),
+        (lambda: sm.potrf(SQUARE[0]), "`a` must be a square matrix"),
+        (lambda: sm.syevd(sm.transposed(SQUARE[:3])), "`a` must be a square matrix"),
+        (lambda: sm.potrf(sm.hermitian(SQUARE[:3])), "`a` has a structure, but is not square"),
+        (lambda: sm.syevd(SQUARE, vectors=0), "`vectors` must be True or False, not 0"),
+        (lambda: sm.trsm(sm.triangular(SQUARE), SQUARE.copy(), side=None), "`side` must be .*, not None"),
+        (lambda: sm.orgbr(SQUARE, np.ones(4), -1), "`reduced_length` must be a length, not -1"),
         (lambda: sm.getrf(SQUARE, infos=SQUARE[0].view(np.int32)[:1]), "`infos` may overlap `a`"),
         (lambda: sm.gemv(SQUARE, SQUARE[0], beta=1), "`beta` must be zero unless `y` is given"),
         (lambda: sm.gemm(SQUARE, SQUARE, beta=1), "`beta` must be zero"),
@@ -208,6 +218,14 @@ SQUARE = np.ones((4, 4))
         (lambda: sm.Generator(-1), "`seed` must not be negative"),
         (lambda: sm.Generator().gamma(3, shape=0), "`shape` must be positive"),
         (lambda: sm.Generator().uniform(SQUARE[:, ::2]), "`out` must be contiguous"),
+        (lambda: sm.Generator().integers(SQUARE, 0, 9), "`out` holds f64, but must hold i32"),
+        (lambda: sm.Generator().uniform(SQUARE[0].view(np.int32)), "`out` holds i32, but must hold f32 or f64"),
+        (lambda: sm.Generator().uniform(SQUARE.view(np.int32), accurate=True), "`out` holds i32, but must hold f32"),
+        (lambda: sm.Generator().gaussian(2.0), "`out` must be an array or a shape, not float"),
+        (lambda: sm.Generator().gaussian(np.float64(2)), "`out` must be an array or a shape, not float64"),
+        (lambda: sm.Generator().gaussian(None), "`out` must be an array or a shape, not NoneType"),
+        (lambda: sm.Generator().gaussian(3, method="x"), "`method` must be 'box_muller' or 'icdf', not 'x'"),
+        (lambda: sm.Generator().gamma(np.empty(3, np.float32), 1e300), "`shape` must be finite in f32"),
         (lambda: sm.Generator().leapfrog(0, 2), "must be MCG31m1 or MCG59"),
     ],
 )
@@ -278,6 +296,13 @@ def test_generators_repeat_and_skip():
     assert [values.mean() for values in means.values()] == pytest.approx(list(means), rel=0.06)
 
 
+def test_a_deep_copy_of_a_generator_repeats_it():
+    generator = sm.Generator(4, queue=sm.Queue(threads=1))
+    generator.gaussian(1)
+    twin = copy.deepcopy(generator)
+    assert (generator.gaussian(3) == twin.gaussian(3)).all()
+
+
 def test_threads_that_share_a_generator_get_different_values():
     generator, drawn = sm.Generator(3, "mcg59"), []
     threads = [threading.Thread(target=lambda: drawn.append(generator.bits(100_000))) for _ in range(4)]
@@ -296,7 +321,7 @@ def test_torch_tensors_stay_on_their_device(device):
         assert product.device == a.device
         assert_close(product.cpu().numpy(), (a.T @ b).cpu().numpy())
         assert_close(sm.syevd(a.clone()).cpu().numpy(), torch.linalg.eigvalsh(a).cpu().numpy())
-    with pytest.raises((BufferError, RuntimeError), match="conj"):
+    with pytest.raises(seamweld.InvalidError, match="`a` has a pending conjugation"):
         sm.gemm(a.conj(), b)
     values = sm.Generator(5).gaussian(torch.empty(1001, device=device))
     assert (values.cpu().numpy() == sm.Generator(5).gaussian(np.empty(1001, np.float32))).all()

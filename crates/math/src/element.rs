@@ -123,7 +123,9 @@ impl Element {
 
 impl std::fmt::Display for Element {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&format!("{self:?}").to_lowercase())
+        // To a user of NumPy, c64 would be its complex64, which is our `C32`.
+        let kind = if self.is_complex() { "complex " } else { "" };
+        formatter.write_str(&format!("{kind}{:?}", self.real()).to_lowercase())
     }
 }
 

@@ -75,7 +75,8 @@ macro_rules! routines {
 // Marks: `!` written, `/` transposed on the right side, `~` banded or packed storage too; `T` triangular, `S`
 // symmetric or Hermitian, `H` Hermitian, `A` any structure; `R` real, `P` pivots, `?` a type that the routine checks.
 routines! {
-    Combine: Axpy "axpy", Axpby "axpby", Copy "copy", Omatcopy "omatcopy" => "x:mn y:mn!";
+    Combine: Axpy "axpy", Axpby "axpby", Copy "copy" => "x:mn y:mn!";
+    Combine: Omatcopy "omatcopy" => "a:mn b:mn!";
     Scale: Scal "scal" => "x:mn!";
     Exchange: Swap "swap", Rot "rot", Rotm "rotm" => "x:mn! y:mn!";
     Dot: Dot "dot dotu", Dotc "dotc", Sdsdot "sdsdot" => "x:n1 y:n1";

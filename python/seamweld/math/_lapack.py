@@ -159,7 +159,7 @@ def sygvd(
     """As syevd, for a x = λ b x, a b x = λ x or b a x = λ x. `b` is positive definite, and is left factored."""
     if kind not in (1, 2, 3):
         raise InvalidError(f"`kind` must be 1, 2 or 3, not {kind!r}")
-    return run(queue, "sygvd", (a, b), None, ("left", "no", kind, vectors), infos)
+    return run(queue, "sygvd", (a, b), None, ("left", "no", int(kind), vectors), infos)
 
 
 def gesvd(

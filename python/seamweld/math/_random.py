@@ -47,21 +47,34 @@ class Generator:
         other.__dict__.update(self.__dict__, _state=self._state.copy())
         return other
 
+    def __deepcopy__(self, memo: dict[int, object]) -> Generator:
+        """The queue is shared, since it never changes."""
+        return copy.copy(self)
+
     def skip_ahead(self, outputs: int) -> None:
-        """Moves past any number of outputs. A value of any distribution takes one."""
+        """Moves past any number of outputs.
+
+        A value takes one, but Box and Muller's method, gamma and beta unless a shape is 1, and Poisson from a mean of
+        10 make two values of two outputs. For those only an even skip gives the values of the whole draw, and any skip
+        but 0 drops a pair that is half drawn.
+        """
         self._state.skip_ahead(_words(outputs, "outputs"))
 
     def leapfrog(self, first: int, stride: int) -> None:
-        """Keeps only the outputs first, first + stride, and so on. Only MCG31m1 and MCG59 can."""
+        """Keeps only the outputs first, first + stride, and so on. Only MCG31m1 and MCG59 can.
+
+        Values that come in pairs (see skip_ahead) and rejected integers depend on two outputs, so they are then no
+        subsequence of the whole draw. A pair that is half drawn is dropped.
+        """
         self._state.leapfrog(_words(first, "first", 1)[0], _words(stride, "stride", 1)[0])
 
     def uniform(self, out: Array, low: float = 0, high: float = 1, *, accurate: bool = False) -> Array:
-        """From low to high. Rounding may reach a bound, or unless `accurate` pass it."""
+        """Floats from low to high. Rounding may reach a bound, or unless `accurate` pass it."""
         return self._state.fill(self._queue, out, "float64", "uniform accurate" if accurate else "uniform", (low, high))
 
     def integers(self, out: Array, low: int, high: int) -> Array:
-        """From low to high - 1, all equally likely."""
-        return self._state.fill(self._queue, out, "int32", "uniform", (low, high))
+        """int32 from low to high - 1, all equally likely."""
+        return self._state.fill(self._queue, out, "int32", "integers", (low, high))
 
     def gaussian(self, out: Array, mean: float = 0, deviation: float = 1, *, method: Method = "box_muller") -> Array:
         return self._state.fill(self._queue, out, "float64", f"gaussian {method}", (mean, deviation))

@@ -156,4 +156,6 @@ def to_fill(out: Array, dtype: str) -> tuple[Array, Array]:
     """The array that a generator's `out` stands for, and a view of it as a vector."""
     if isinstance(out, (int, np.integer, tuple, list)):
         out = np.empty(out, dtype)
-    return out, out if out.ndim == 1 else flat(out, "out")
+    elif not hasattr(out, "__dlpack__"):
+        raise InvalidError(f"`out` must be an array or a shape, not {type(out).__name__}")
+    return out, out if getattr(out, "ndim", 1) == 1 else flat(out, "out")

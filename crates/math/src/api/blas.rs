@@ -303,15 +303,15 @@ impl<B: Backend> Queue<B> {
         self.perform(Call { side, ..call!(Dgmm, x, a, c) })
     }
 
-    /// `y = alpha x` for matrices with any strides.
+    /// `b = alpha a` for matrices with any strides.
     #[doc(alias = "omatcopy2")]
     pub fn omatcopy<'a, T: Field>(
         &self,
         alpha: T,
-        x: impl Input<'a, T>,
-        y: impl Output<'a, T>,
+        a: impl Input<'a, T>,
+        b: impl Output<'a, T>,
     ) -> Result<()> {
-        self.perform(call!(Omatcopy, x, y).scaled(alpha.number(), ZERO))
+        self.perform(call!(Omatcopy, a, b).scaled(alpha.number(), ZERO))
     }
 
     /// `c = alpha a + beta b`.

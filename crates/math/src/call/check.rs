@@ -106,8 +106,10 @@ impl Call {
             b'R' => own.real(),
             b'P' => Element::I32,
             _ if !own.is_field() => {
-                return self
-                    .refuse(name, format!("holds {own}, but must hold f32, f64, c32 or c64"));
+                return self.refuse(
+                    name,
+                    format!("holds {own}, but must hold real or complex f32 or f64"),
+                );
             }
             _ => own,
         };
@@ -155,7 +157,8 @@ impl Call {
         )?;
         match self.routine {
             _ if matches!(self.routine.family(), Family::Dot | Family::Measure) => {
-                require(self.count == 1, "x", "cannot be a batch")?;
+                let name = if self.arguments[0].count.is_some() { "x" } else { "y" };
+                require(self.count == 1, name, "must be a vector, with one axis, and not a batch")?;
                 require(self.routine != Sdsdot || a.element == F32, "x", "must hold f32")
             }
             Rot | Rotm => {

@@ -88,10 +88,12 @@ impl Distribution {
         use Distribution::*;
         let require =
             |holds: bool, name, problem| if holds { Ok(()) } else { Err((name, problem)) };
-        let largest = if element == Element::F32 { f32::MAX.into() } else { f64::MAX };
-        let finite = |value: f64, name| {
-            require(value.abs() <= largest, name, "must be finite").map(|()| value)
+        let (largest, too_large) = match element {
+            Element::F32 => (f32::MAX.into(), "must be finite in f32, the type of `out`"),
+            _ => (f64::MAX, "must be finite"),
         };
+        let finite =
+            |value: f64, name| require(value.abs() <= largest, name, too_large).map(|()| value);
         let positive = |value: f64, name| {
             require(value > 0.0, name, "must be positive").and(finite(value, name))
         };

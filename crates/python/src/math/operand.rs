@@ -30,6 +30,9 @@ pub const TYPE_NAMES: [(&str, Element); 9] = [
     ("int32", Element::I32),
 ];
 
+/// The fault of an array that stands for a Hermitian matrix, though it was given no structure.
+const NOT_SQUARE: &str = "must be a square matrix";
+
 /// The fields of `seamweld.math.Operand`.
 type Description<'py> =
     (Bound<'py, PyAny>, Bound<'py, PyString>, bool, bool, bool, Option<(usize, usize)>, bool);
@@ -159,7 +162,8 @@ impl<'py> Loans<'py> {
         let (kind, _): (i32, i32) =
             value.call_method0(intern!(value.py(), "__dlpack_device__"))?.extract()?;
         let (tensor, is_writable, capsule) =
-            dlpack::import(&export, role.name, self.stream.filter(|_| kind == CUDA))?;
+            dlpack::import(&export, role.name, self.stream.filter(|_| kind == CUDA))
+                .map_err(|error| explained(error, value, role))?;
         self.capsules.push(capsule);
         self.must_finish |= described.is_none();
         Memory::of_tensor(&tensor, is_writable, role)
@@ -249,7 +253,7 @@ impl Memory {
             let operand =
                 Operand::described(view, (Triangle::Lower, Structure::Hermitian), None, false);
             *argument =
-                Argument::new(operand.map_err(|problem| role.refuse(problem))?, count, self.card);
+                Argument::new(operand.map_err(|_| role.refuse(NOT_SQUARE))?, count, self.card);
             return Ok(true);
         }
         let (view, count) = self.view(role.is_vector);
@@ -298,6 +302,17 @@ fn field_in(array: &Bound<PyUntypedArray>) -> Option<Element> {
     }
 }
 
+/// `error`, which the export of a tensor raised, or our own if a pending conjugation was its cause.
+#[cold]
+fn explained(error: PyErr, tensor: &Bound<PyAny>, role: &Role) -> PyErr {
+    match tensor.call_method0("is_conj").and_then(|answer| answer.is_truthy()) {
+        Ok(true) => role.refuse(
+            "has a pending conjugation: call its resolve_conj() first, or use this module's conj or adjoint",
+        ),
+        _ => error,
+    }
+}
+
 #[cold]
 fn unknown_type(role: &Role, dtype: impl Display) -> PyErr {
     role.refuse(format!("has a type that no routine takes: {dtype}"))
@@ -325,10 +340,14 @@ fn described(
 ) -> Result<Operand, &'static str> {
     let structure = match structure.to_str().unwrap_or_default() {
         "general" if role.is_mirrored => {
+            if band.is_none() && !is_packed && view.shape()[0] != view.shape()[1] {
+                return Err(NOT_SQUARE);
+            }
             is_lower = !is_transposed;
             Structure::Hermitian
         }
         "general" => Structure::General,
+        _ if role.is_vector => return Err("must be a vector, which has no structure"),
         "symmetric" => Structure::Symmetric,
         "hermitian" => Structure::Hermitian,
         "triangular" => Structure::Triangular,

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use seamweld_math::raw::Argument;
-use seamweld_math::{Algorithm, Distribution, Generator};
+use seamweld_math::{Algorithm, Distribution, Element, Generator};
 
 use super::operand::{Loans, Role};
 use super::queue::{BRIEF, Queue};
@@ -28,12 +28,26 @@ impl State {
         &self,
         queue: Option<&Bound<Queue>>,
         distribution: Distribution,
+        wants_integers: bool,
         out: &Bound<PyAny>,
     ) -> PyResult<()> {
         let queue = Queue::or_default(queue, out)?;
         let mut loans = Loans::on(queue.stream_for(out)?);
         let mut argument = Argument::BLANK;
-        loans.describe(out, &Role::written("out", true), &mut argument)?;
+        let role = Role::written("out", true);
+        loans.describe(out, &role, &mut argument)?;
+        // The library takes the type for the choice between `uniform` and `integers`.
+        let (element, is_uniform) = (
+            argument.element(),
+            matches!(
+                distribution,
+                Distribution::Uniform { .. } | Distribution::UniformAccurate { .. }
+            ),
+        );
+        if is_uniform && wants_integers != (element == Element::I32) {
+            let wanted = if wants_integers { "i32" } else { "f32 or f64" };
+            return Err(role.refuse(format!("holds {element}, but must hold {wanted}")));
+        }
         // Another thread's draw may be long.
         let is_brief = argument.size() <= BRIEF && self.0.try_lock().is_ok();
         queue.submit(out.py(), &loans, is_brief, |queue| {
@@ -87,7 +101,7 @@ impl State {
             *number = value.extract()?;
         }
         let distribution = match (name, &numbers[..count.min(4)]) {
-            ("uniform", &[low, high]) => Uniform { low, high },
+            ("uniform" | "integers", &[low, high]) => Uniform { low, high },
             ("uniform accurate", &[low, high]) => UniformAccurate { low, high },
             ("gaussian box_muller", &[mean, deviation]) => Gaussian { mean, deviation },
             ("gaussian icdf", &[mean, deviation]) => GaussianIcdf { mean, deviation },
@@ -105,14 +119,26 @@ impl State {
             ("poisson", &[mean]) => Poisson { mean },
             ("bits", []) => Bits,
             ("uniform bits", []) => UniformBits,
-            _ => return Err(invalid(format!("there is no distribution and method '{name}'"))),
+            _ => return Err(unknown(name)),
         };
+        let draw =
+            |vector: &Bound<PyAny>| self.draw(queue, distribution, name == "integers", vector);
         if out.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() == 1) {
-            return self.draw(queue, distribution, out).map(|()| out.clone());
+            return draw(out).map(|()| out.clone());
         }
         static TO_FILL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let to_fill = TO_FILL.import(out.py(), "seamweld.math._types", "to_fill")?;
         let (array, vector) = to_fill.call1((out, dtype))?.extract()?;
-        self.draw(queue, distribution, &vector).map(|()| array)
+        draw(&vector).map(|()| array)
     }
+}
+
+#[cold]
+fn unknown(name: &str) -> PyErr {
+    invalid(match name.split_once(' ') {
+        Some(("gaussian" | "lognormal", method)) => {
+            format!("`method` must be 'box_muller' or 'icdf', not '{method}'")
+        }
+        _ => format!("there is no distribution '{name}'"),
+    })
 }

@@ -12,8 +12,9 @@ use super::queue::{BRIEF, Queue};
 use super::raise;
 use crate::error::invalid;
 
-/// The side, the transposition, and the routine's own number and flag.
-type Options<'py> = (Bound<'py, PyString>, Bound<'py, PyString>, usize, bool);
+/// The side, the transposition, and the routine's own number and flag. They are converted late, so that a wrong one
+/// is refused under its own name.
+type Options<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>);
 
 /// Runs a routine. If an operand is left out, it makes that: the last, or the pivots of `gesv`. Returns the routine's
 /// number, or else its last array.
@@ -98,24 +99,34 @@ impl FromPyObject<'_, '_> for Factor {
 }
 
 fn set_options(call: &mut Call, (side, transpose, number, flag): Options) -> PyResult<()> {
-    call.side = match side.to_str()? {
-        "left" => Side::Left,
-        "right" => Side::Right,
-        _ => return Err(invalid(format!("`side` must be 'left' or 'right', not '{side}'"))),
+    call.side = match text_of(&side) {
+        Some("left") => Side::Left,
+        Some("right") => Side::Right,
+        _ => return Err(refuse_option("side", "'left' or 'right'", &side)),
     };
-    call.transpose = match transpose.to_str()? {
-        "no" => Transpose::No,
-        "yes" => Transpose::Yes,
-        "adjoint" => Transpose::Adjoint,
-        _ => {
-            return Err(invalid(format!(
-                "`transpose` must be 'no', 'yes' or 'adjoint', not '{transpose}'"
-            )));
-        }
+    call.transpose = match text_of(&transpose) {
+        Some("no") => Transpose::No,
+        Some("yes") => Transpose::Yes,
+        Some("adjoint") => Transpose::Adjoint,
+        _ => return Err(refuse_option("transpose", "'no', 'yes' or 'adjoint'", &transpose)),
     };
+    let number: usize =
+        number.extract().map_err(|_| refuse_option("reduced_length", "a length", &number))?;
+    let flag: bool =
+        flag.extract().map_err(|_| refuse_option("vectors", "True or False", &flag))?;
     let pencils = [Pencil::AxLambdaBx, Pencil::AbxLambdaX, Pencil::BaxLambdaX];
     call.pencil =
         pencils.into_iter().find(|&pencil| pencil as usize == number).unwrap_or(call.pencil);
     (call.reduced_length, call.wants_vectors) = (number, flag);
     Ok(())
+}
+
+#[inline]
+fn text_of<'a>(value: &'a Bound<PyAny>) -> Option<&'a str> {
+    value.cast::<PyString>().ok()?.to_str().ok()
+}
+
+#[cold]
+fn refuse_option(name: &str, choices: &str, value: &Bound<PyAny>) -> PyErr {
+    invalid(format!("`{name}` must be {choices}, not {value:?}"))
 }
