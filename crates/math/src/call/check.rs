@@ -157,8 +157,10 @@ impl Call {
         )?;
         match self.routine {
             _ if matches!(self.routine.family(), Family::Dot | Family::Measure) => {
-                let name = if self.arguments[0].count.is_some() { "x" } else { "y" };
-                require(self.count == 1, name, "must be a vector, with one axis, and not a batch")?;
+                if self.count != 1 {
+                    let name = if self.arguments[0].count.is_some() { "x" } else { "y" };
+                    return self.refuse(name, "must be a vector, with one axis, and not a batch");
+                }
                 require(self.routine != Sdsdot || a.element == F32, "x", "must hold f32")
             }
             Rot | Rotm => {

@@ -268,11 +268,9 @@ impl Generator {
             return;
         };
         let fresh = values - usize::from(self.unfinished_pair(pairing).is_some());
-        self.position = self.position.skipped(fresh as u128 & !1);
-        self.unfinished_pair = (fresh % 2 == 1).then_some((self.position, kind));
-        if self.unfinished_pair.is_some() {
-            self.position = self.position.skipped(2);
-        }
+        self.unfinished_pair =
+            (fresh % 2 == 1).then(|| (self.position.skipped(fresh as u128 - 1), kind));
+        self.position = self.position.skipped(fresh.next_multiple_of(2) as u128);
         // Another back end finishes no pair, so each of its draws takes whole ones.
         self.history[1] = self.history[1].wrapping_add(values.next_multiple_of(2) as u64);
     }
