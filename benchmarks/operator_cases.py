@@ -282,15 +282,11 @@ def thin_and_wide() -> None:
         ((8, 512, 1500), (512, 1, 31), "f16"),
     ]:
         convolution(image, weights, 1, types)
-    for places, count, width in [(10, 100_000, 128), (100_000, 1_000_000, 32)]:
-        operands = {"a": (places, width), "i": Indices((count, 1), places), "b": (count, width)}
-        add(
-            "scatter",
-            'ScatterND<reduction = "add">(a, i, b)',
-            lambda a, i, b: a.index_add(0, i[:, 0], b),
-            "f32",
-            **operands,
-        )
+    scatters = [(10, 10, 100_000, 128), (100_000, 100_000, 1_000_000, 32), (20_011, 16, 8192, 768)]
+    for places, used, count, width in scatters:
+        operands = {"a": (places, width), "i": Indices((count, 1), used), "b": (count, width)}
+        nodes = 'ScatterND<reduction = "add">(a, i, b)'
+        add("scatter", nodes, lambda a, i, b: a.index_add(0, i[:, 0], b), "f32", **operands)
 
 
 for family in (elementwise, reductions, movement, indexing, products, windows, thin_and_wide):
