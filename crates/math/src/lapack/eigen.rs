@@ -4,6 +4,7 @@ use super::cholesky::lower_factor;
 use super::divide::MOST_UNDIVIDED;
 use super::follower::Follower;
 use super::iterate::{diagonalise, normalise};
+use super::tiny_eigen::eigen_if_tiny;
 use super::unblocked::Padded;
 use super::{Reflectors, hermitian, reals};
 use crate::cpu::{Cpu, Temporary, pieces};
@@ -89,7 +90,9 @@ impl Cpu {
     /// `syevd` and `heevd`: the eigenvalues, ascending, and if `wants_vectors` the eigenvectors, in all of `a`. A
     /// matrix with a NaN or an infinity gets NaN for results, and an `info` that is not zero.
     pub fn eigen(self, a: &Operand, values: View, wants_vectors: bool) -> usize {
-        self.eigen_in(*self.written_out(a), values, wants_vectors.then_some(a.view))
+        let vectors = wants_vectors.then_some(a.view);
+        eigen_if_tiny(a, values, vectors)
+            .unwrap_or_else(|| self.eigen_in(*self.written_out(a), values, vectors))
     }
 
     fn written_out(self, a: &Operand) -> Temporary {
@@ -151,7 +154,9 @@ impl Cpu {
                 _ => self.multiply_in_place(ONE, &factor.adjoint(), side),
             }
         }
-        let info = self.eigen_in(*standard, values, wants_vectors.then_some(a.view));
+        let vectors = wants_vectors.then_some(a.view);
+        let info = eigen_if_tiny(&hermitian(*standard), values, vectors)
+            .unwrap_or_else(|| self.eigen_in(*standard, values, vectors));
         match pencil {
             _ if !wants_vectors => {}
             Pencil::BaxLambdaX => self.multiply_in_place(ONE, &factor, a.view),

@@ -38,9 +38,9 @@ impl Follower {
         Some(Self { cpu, result, panels, chains, pending, last: None })
     }
 
-    /// `x, y = c x + s y, c y - s x` for two columns.
+    /// Saves up a rotation of two columns.
     #[inline]
-    pub fn rotate(&mut self, [x, y]: [usize; 2], (cosine, sine): (f64, f64)) {
+    pub fn record(&mut self, [x, y]: [usize; 2], (cosine, sine): (f64, f64)) {
         assert!(x.max(y) < self.result.columns, "no such column");
         let count = self.pending.len();
         match self.chains.last_mut() {

@@ -8,6 +8,26 @@ use super::follower::Follower;
 /// An iteration that takes more sweeps for each value has failed. Two or three are usual.
 const MOST_SWEEPS: usize = 40;
 
+/// Columns that follow an iteration.
+pub(super) trait Follow {
+    /// `x, y = c x + s y, c y - s x` for two columns.
+    fn rotate(&mut self, columns: [usize; 2], turn: (f64, f64));
+
+    /// Stores the columns in the ascending order of their `values`.
+    fn finish_ascending(self, values: &[f64]);
+}
+
+impl Follow for Follower {
+    #[inline(always)]
+    fn rotate(&mut self, columns: [usize; 2], turn: (f64, f64)) {
+        self.record(columns, turn);
+    }
+
+    fn finish_ascending(self, values: &[f64]) {
+        self.finish(ascending(values).into_iter().map(|from| (from, 1.0)));
+    }
+}
+
 /// The positions of `values` in ascending order.
 pub(super) fn ascending(values: &[f64]) -> Vec<usize> {
     let mut order: Vec<_> = (0..values.len()).collect();
@@ -61,18 +81,22 @@ impl Turn {
     }
 
     #[inline(always)]
-    fn follow(self, vectors: &mut Option<Follower>, columns: [usize; 2]) {
+    fn follow(self, vectors: &mut Option<impl Follow>, columns: [usize; 2]) {
         if let Some(vectors) = vectors {
             vectors.rotate(columns, self.times(1.0));
         }
     }
 }
 
+/// The power of two at or below `size`, or the least normal one.
+pub(super) fn power_of_two_near(size: f64) -> f64 {
+    f64::from_bits(size.max(f64::MIN_POSITIVE).to_bits() & f64::INFINITY.to_bits())
+}
+
 /// Divides a matrix by a power of two near its largest element, which it returns.
 pub(super) fn normalise(diagonal: &mut [f64], beside: &mut [f64]) -> f64 {
-    let largest =
-        diagonal.iter().chain(&*beside).fold(f64::MIN_POSITIVE, |largest, x| largest.max(x.abs()));
-    let scale = f64::from_bits(largest.to_bits() & f64::INFINITY.to_bits());
+    let largest = diagonal.iter().chain(&*beside).fold(0_f64, |largest, x| largest.max(x.abs()));
+    let scale = power_of_two_near(largest);
     diagonal.iter_mut().chain(beside).for_each(|x| *x /= scale);
     scale
 }
@@ -118,7 +142,7 @@ pub(super) fn diagonalise(
     d: &mut [f64],
     e: &mut [f64],
     epsilon: f64,
-    mut vectors: Option<Follower>,
+    mut vectors: Option<impl Follow>,
 ) -> bool {
     let converged = deflate(d, e, epsilon, |first, d, e| {
         let last = e.len();
@@ -139,7 +163,7 @@ pub(super) fn diagonalise(
         (d[last], e[last - 1]) = (own, x);
     });
     if let Some(vectors) = vectors {
-        vectors.finish(ascending(d).into_iter().map(|from| (from, 1.0)));
+        vectors.finish_ascending(d);
     }
     d.sort_unstable_by(f64::total_cmp);
     converged

@@ -18,6 +18,7 @@ mod merge;
 mod reflectors;
 mod secular;
 mod svd;
+mod tiny_eigen;
 mod unblocked;
 
 pub use reflectors::Reflectors;

@@ -105,6 +105,9 @@ fn nan_ends_every_iteration() {
             queue.syevd(matrix().get_mut().hermitian(Triangle::Lower), values.get_mut(), true),
             "heevd: the iteration did not converge",
         );
+        let mut tiny = [1.0, poison, poison, 1.0];
+        let tiny = MatrixMut::row_major(&mut tiny, 2, 2).symmetric(Triangle::Lower);
+        assert_fails(queue.syevd(tiny, &mut [0.0; 2], true), "did not converge");
         assert_fails(
             queue.gesvd(matrix().get_mut(), values.get_mut(), None, None),
             "did not converge",

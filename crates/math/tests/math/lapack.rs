@@ -15,6 +15,7 @@ suite!(
     least_squares,
     tridiagonal,
     eigenvalues,
+    hard_tiny_eigenvalues,
     bidiagonal,
     singular_values
 );
@@ -434,6 +435,36 @@ fn eigenvalues<T: Field>(bench: &Bench) {
                 rows,
             );
         }
+    }
+}
+
+/// Around the orders that are solved on the stack, with sizes whose squares leave the range, and with columns that are
+/// empty or nearly so.
+fn hard_tiny_eigenvalues<T: Field>(bench: &Bench) {
+    if bench.device != Device::Cpu || bench.backend != "native" {
+        return;
+    }
+    let far = 2_f64.powi(if size_of::<T::Real>() == 4 { 100 } else { 900 });
+    let weights: [fn(i32, i32) -> f64; 5] = [
+        |_, _| 1.0,
+        |_, _| 0.0,
+        |row, column| f64::from((row - column).abs() != 1),
+        |row, column| f64::from((row - column).abs() <= 1),
+        |row, column| if row.min(column) == 0 { 1e-155 } else { 1.0 },
+    ];
+    let orders = pairs((1..=9).collect::<Vec<usize>>(), TRIANGLES);
+    for ((rows, triangle), (weight, size)) in pairs(orders, pairs(weights, [1.0, far, 1.0 / far])) {
+        let random = Dense::random::<T>(rows, rows).meant(triangle, Structure::Hermitian);
+        let a = random.map(|row, column, x| x * weight(row as i32, column as i32));
+        let stored = (&a * Number::from(size)).only(triangle, f64::NAN);
+        let (mut vectors, mut values) =
+            (bench.matrix::<T>(&stored, Order::RowMajor), bench.blank::<T::Real>(rows));
+        bench.queue.syevd(vectors.get_mut().hermitian(triangle), values.get_mut(), true).unwrap();
+        let (vectors, values) = (vectors.read(), &values.read() * Number::from(1.0 / size));
+        assert_orthonormal::<T>(bench, &vectors);
+        let scaled = &vectors * &values.on_diagonal(a.shape, [0, 0]);
+        bench.assert_close::<T>(&(&a * &vectors), &scaled, rows);
+        assert!(values.elements.is_sorted_by_key(|value| value.re));
     }
 }
 
