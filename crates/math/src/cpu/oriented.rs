@@ -13,6 +13,9 @@ use crate::{Number, Operand, Structure, View};
 
 /// Strips go across a matrix several times, so it should stay in the L1 cache or near it.
 pub(super) const MOST_SLIGHT_BYTES: usize = 64 << 10;
+/// From these heights on, an update of a whole matrix and of a triangle gains by aligning each column's stores.
+const LEAST_ALIGNED_BYTES: usize = 256;
+const LEAST_ALIGNED_ORDER: usize = 320;
 
 /// A matrix whose columns are contiguous, and whether its transpose is meant.
 #[derive(Clone, Copy)]
@@ -90,6 +93,17 @@ impl Oriented {
         )
     }
 
+    /// Whether its columns start anywhere in a vector of memory, and are long enough to make up for finding out where.
+    #[inline(always)]
+    fn is_worth_aligning(&self) -> bool {
+        let View { start, rows, column_step, element, .. } = self.stored.view;
+        if !self.stored.is_general() {
+            return rows >= LEAST_ALIGNED_ORDER;
+        }
+        let starts = start.addr() | (column_step.unsigned_abs() * element.bytes());
+        rows * element.bytes() >= LEAST_ALIGNED_BYTES && starts & (target().vector_bytes - 1) != 0
+    }
+
     /// Does `job` on some of the stored columns.
     #[inline(always)]
     pub fn sweep(&self, job: Job, columns: Range<usize>, alpha: Number, [x, y]: [View; 2]) {
@@ -97,16 +111,18 @@ impl Oriented {
         let (form, [rows, step, below, above]) = self.describe([&x, &y]);
         debug_assert!(form.order == 0 || columns.len() == form.order.into(), "it is done whole");
         // The lanes would decide the order of a sum, which must not depend on a thread's share.
-        let streamed = if matches!(job, Job::Multiply | Job::Solve) { 0 } else { self.bytes() };
-        let lanes = streaming_lanes(form.element, streamed) as u8;
+        let updates = !matches!(job, Job::Multiply | Job::Solve);
+        let lanes = streaming_lanes(form.element, if updates { self.bytes() } else { 0 }) as u8;
+        let aligns = updates && self.is_worth_aligning();
+        let address = self.stored.view.start.addr() as i64;
         let [re, im] = form.element.bits(alpha);
         let arguments =
-            [rows, step, below, above, columns.start as i64, columns.end as i64, re, im];
+            [rows, step, below, above, columns.start as i64, columns.end as i64, re, im, address];
         // SAFETY: the kernel touches the stored elements of these columns, and the vectors, which are contiguous
         // and whose lengths the callers have checked.
         unsafe {
             KERNELS.run(
-                Sweep { job, form, lanes },
+                Sweep { job, form, lanes, aligns },
                 [self.stored.view.start, x.start, y.start],
                 &arguments,
             )

@@ -290,3 +290,19 @@ pub fn along_exactly((start, end): (Int, Int), element: Element, body: impl Fn(P
         when(length & size, || body(Piece { at: after(2 * size), mask, copy: 0 }));
     }
 }
+
+/// Visits a line's parts up to the first whole vector of memory, in pieces like those of [`along_exactly`], and returns
+/// where that vector starts. `address` is that of part 0, in parts.
+pub fn until_aligned(
+    address: Int,
+    (start, end): (Int, Int),
+    element: Element,
+    body: impl Fn(Piece),
+) -> Int {
+    let length = (((address + start) * -1) & (lanes() - 1)).min(end - start);
+    for size in (element.parts().ilog2()..lanes().ilog2()).map(|level| 1_usize << level) {
+        let mask = Some(Lanes::between(0, size));
+        when(length & size, || body(Piece { at: start + (length & (size - 1)), mask, copy: 0 }));
+    }
+    start + length
+}

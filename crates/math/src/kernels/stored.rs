@@ -61,14 +61,18 @@ impl Stored {
 
     /// Where row 0 of a column is, or would be.
     pub fn column(&self, column: Int) -> Place {
+        self.start + self.offset(column)
+    }
+
+    /// How many parts that is from the start.
+    pub fn offset(&self, column: Int) -> Int {
         let start = column * self.column_step;
         let packed = column * (column + 1) / 2 * self.form.element.parts();
-        self.start
-            + match self.form.storage {
-                Storage::Packed if self.form.is_lower => start - packed,
-                Storage::Packed => start + packed,
-                _ => start,
-            }
+        match self.form.storage {
+            Storage::Packed if self.form.is_lower => start - packed,
+            Storage::Packed => start + packed,
+            _ => start,
+        }
     }
 
     /// The same for `width` columns from `first` on.

@@ -8,7 +8,7 @@ use seamweld_kernel::{Kernel, Target};
 use super::stored::{Form, Stored};
 use super::{
     Int, Lanes, Piece, Place, Recipe, along, along_exactly, arguments, buffer, fold, in_groups,
-    in_pairs, lanes, provided, repeat, when, write_within,
+    in_pairs, lanes, provided, repeat, until_aligned, when, write_within,
 };
 use crate::Structure;
 use crate::operand::Storage;
@@ -29,14 +29,16 @@ pub enum Job {
     UpdateTwice,
 }
 
-/// Buffers: a, x and y. Arguments: those of a [`Stored`] matrix, the first and the end column, and alpha. A
-/// matrix of a known order is done whole.
+/// Buffers: a, x and y. Arguments: those of a [`Stored`] matrix, the first and the end column, alpha, and
+/// the matrix's address. A matrix of a known order is done whole.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Sweep {
     pub job: Job,
     pub form: Form,
     /// The most lanes that are of use.
     pub lanes: u8,
+    /// Whether an update does the first rows of each column apart, so that no later store straddles two cache lines.
+    pub aligns: bool,
 }
 
 struct Pass {
@@ -45,6 +47,8 @@ struct Pass {
     x: Place,
     y: Place,
     alpha: Lanes,
+    /// That of `a`, in parts, if its stores are to be aligned.
+    address: Option<Int>,
 }
 
 impl Recipe for Sweep {
@@ -53,7 +57,10 @@ impl Recipe for Sweep {
         write_within(target, element, self.lanes, || {
             let (a, [x, y], [first, end]) =
                 (Stored::new(form), [element; 2].map(buffer), arguments());
-            let pass = Pass { job, a, x, y, alpha: Lanes::argument(element) };
+            let alpha = Lanes::argument(element);
+            let address =
+                self.aligns.then(|| arguments::<1>()[0] / element.bytes() * element.parts());
+            let pass = Pass { job, a, x, y, alpha, address };
             let most = match job {
                 Job::Multiply | Job::Solve if form.is_whole() => {
                     target.vector_registers / 4 / element.parts()
@@ -318,13 +325,18 @@ impl Pass {
             terms.push((self.y, mirrored(self.x) * self.alpha.conj_if(is_hermitian)));
         }
         let (start, end) = self.rows_of(column);
-        along_exactly((start * parts, end * parts), a.element, |piece| {
+        let visit = |piece: Piece| {
             let sum =
                 terms.iter().fold(a.at(piece.at).load(piece.mask), |sum, (vector, factor)| {
                     vector.at(piece.at).load(piece.mask).mul_add(*factor, sum)
                 });
             a.at(piece.at).store(sum, piece.mask);
+        };
+        let (start, end) = (start * parts, end * parts);
+        let start = self.address.map_or(start, |address| {
+            until_aligned(address + self.a.offset(column), (start, end), a.element, visit)
         });
+        along_exactly((start, end), a.element, visit);
         if is_hermitian && parts == 2 {
             let real = Place { element: a.element.real(), ..a };
             real.at(column * parts + 1).store_one(Lanes::zero(real.element));

@@ -271,7 +271,7 @@ fn matrix_and_vector<T: Field>(bench: &Bench) {
 fn outer_products<T: Field>(bench: &Bench) {
     let (queue, (alpha, a), (real, r)) =
         (&bench.queue, scalar::<T>(0.5, -2.0), scalar::<T>(-1.5, 0.0));
-    for (rows, order) in pairs(bench.cases(1, &[5, 1, 8, 9, 300]), LAYOUTS) {
+    for (rows, order) in pairs(bench.cases(1, &[5, 1, 8, 9, 67, 323]), LAYOUTS) {
         let ([x, y], start) =
             ([(); 2].map(|()| Dense::random::<T>(rows, 1)), Dense::definite::<T>(rows));
         let (first, second, mut matrix) =
