@@ -11,11 +11,14 @@ use super::operand::{Block, Operand};
 use super::shape::{self, Problem, Shape, buffer_bytes};
 use super::squares::Squares;
 use crate::gpu::facts::{Facts, Threads};
+use crate::gpu::space::ceil_div;
 use crate::tile::Tile;
 use crate::{Step, axes};
 
 /// What the counters of a tile's rings take, with their padding.
 pub(super) const RING_BYTES: i64 = 4096;
+/// So many blocks of an operand stay in the cache while the tiles pass over them.
+const FEW_BLOCKS: i64 = 32;
 
 /// The product, or else one of its `parts`, which is a variable among its batches that counts parts of the depth.
 pub(super) fn step(
@@ -48,7 +51,11 @@ pub(super) fn step(
     let threads = Threads { count, lanes: unit.lanes(), residents: residents as usize };
     let counts = [tiles.clone(), rows.clone(), columns.clone(), depth.clone()];
     let mut tile = facts.start(body, &Form::terms(body), threads, &counts);
-    let numbers = bind_tile(&mut tile, form, &blocks, problem.tuning.rows_first());
+    let rows_first = problem.tuning.rows_first().or_else(|| {
+        is_fetched
+            .then(|| spreading_edges([&rows, &columns], size, facts.gpu.multiprocessors as i64))?
+    });
+    let numbers = bind_tile(&mut tile, form, &blocks, rows_first);
     let zeros = vec![tile.zero(unit.dtype); (size[0] * size[1] / count / unit.lanes()) as usize];
     let [first, end] = steps_of_part(&mut tile, part, &steps, &all_steps);
     let (step, sums) = tile.builder.begin_loop(first, end, 1, &zeros);
@@ -95,6 +102,18 @@ pub(super) fn step(
     facts.finish_among(tile, tiles, summary, sharers, shape::sum_registers(unit, size) + 40)
 }
 
+/// Whether the rows must count fastest, if that decides whether some of the `sharers`, which take the tiles in turns,
+/// get one at the edge every time. Fetches past the end are slow.
+fn spreading_edges(lengths: [&Size; 2], size: [i64; 2], sharers: i64) -> Option<bool> {
+    let lengths = [lengths[0].as_constant()?, lengths[1].as_constant()?];
+    let blocks = [0, 1].map(|side| ceil_div(lengths[side], size[side]));
+    let [rows_recur, columns_recur] =
+        [0, 1].map(|side| lengths[side] % size[side] != 0 && sharers % blocks[side] == 0);
+    let has_choice =
+        blocks[0] * blocks[1] > sharers && blocks.iter().all(|count| *count <= FEW_BLOCKS);
+    (has_choice && rows_recur != columns_recur).then_some(columns_recur)
+}
+
 /// The `depth` from `step` on, or just a `line` if all steps are whole.
 fn depth_left(tile: &mut Tile, depth: &Size, step: Scalar, line: i64) -> Scalar {
     if depth.exact_div(&line.into()).is_some() {
@@ -136,7 +155,9 @@ pub(super) fn bind_tile(
     sides.sort_by_key(|side| {
         blocks[*side]
             .as_constant()
-            .map_or((true, typical(&blocks[*side], tile.symbol_count)), |count| (count > 32, count))
+            .map_or((true, typical(&blocks[*side], tile.symbol_count)), |count| {
+                (count > FEW_BLOCKS, count)
+            })
     });
     let sides = rows_first.map_or(sides, |is_so| if is_so { [0, 1] } else { [1, 0] });
     let mut index = tile.builder.tile();
