@@ -18,6 +18,7 @@ use crate::{Error, Plan, SuperKernel, TaskTime};
 
 /// The most tasks of a launch for each thread. More would balance the threads better, and cost more to claim.
 const TASKS_A_THREAD: usize = 8;
+const SMALL_ARENA_BYTES: usize = 2048;
 
 /// A plan with every size worked out and every intermediate placed. Any number of threads may run it at once.
 pub struct Binding {
@@ -43,6 +44,10 @@ struct Memory<'a> {
     outputs: SmallVec<[Span; 8]>,
     arena: Span,
 }
+
+/// An arena on the stack, for calls so short that a visit to the pool would show, such as the trips of a loop.
+#[repr(align(64))]
+struct SmallArena([u8; SMALL_ARENA_BYTES]);
 
 impl Binding {
     /// Binds `plan` to values of its symbols.
@@ -229,9 +234,12 @@ impl Binding {
         outputs: &mut [&mut [u8]],
         action: impl FnOnce(&Memory) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut arena =
-            (self.arena_bytes > 0).then(|| Recycled::new(self.arena_bytes)).transpose()?;
-        let start = arena.as_mut().map_or(NonNull::dangling().as_ptr(), |arena| arena.as_mut_ptr());
+        let (mut small, mut large) = (None, None);
+        let start = match self.arena_bytes {
+            0 => NonNull::dangling().as_ptr(),
+            1..=SMALL_ARENA_BYTES => small.insert(SmallArena([0; _])).0.as_mut_ptr(),
+            bytes => large.insert(Recycled::new(bytes)?).as_mut_ptr(),
+        };
         let outputs = outputs.iter_mut().map(|output| Span::of(output)).collect();
         action(&Memory { inputs, outputs, arena: Span { start, bytes: self.arena_bytes } })
     }

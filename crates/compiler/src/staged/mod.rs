@@ -5,18 +5,17 @@
 
 mod course;
 mod memory;
+mod trips;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use seamweld_graph::{
-    Graph, Measurement, Op, Origin, Question, Questions, Repetition, Tensor, Value,
-};
+use seamweld_graph::{Graph, Measurement, Op, Origin, Question, Questions, Tensor, Value};
 
 use crate::workshop::Workshop;
 use crate::{Error, Interrupt, Layout, Prepared, Result, lock};
+use course::Step;
 pub(crate) use course::{Course, Role};
-use course::{Linked, Step};
 pub use memory::Contents;
 pub(crate) use memory::{Extent, OnHost, writable};
 use memory::{Few, Owners};
@@ -253,55 +252,28 @@ impl Walk<'_> {
                 .is_none())
     }
 
-    fn repeat(
-        &mut self,
-        body: &Linked<Box<Course>>,
-        repetition: &Repetition,
-        progress: &mut Progress,
-    ) -> Result<Few<Extent>> {
-        let (graph, carries) = (&body.work.graph, repetition.carries);
-        let trips = repetition.trips.evaluate(&progress.symbols).max(0) as usize;
-        let bytes = |output: &seamweld_graph::Port| {
-            Ok(Layout::of(graph, &progress.symbols, output.value)?.bytes)
-        };
-        let sizes: Few<usize> = graph.outputs().iter().map(bytes).collect::<Result<_>>()?;
-        let carried = || sizes[..carries].iter().copied();
-        // A trip reads what the one before it wrote, so they take turns with two sets of buffers.
-        let turns = [self.allocate(carried(), progress)?, self.allocate(carried(), progress)?];
-        let stacks = self
-            .allocate(sizes[carries..].iter().map(|bytes| bytes.saturating_mul(trips)), progress)?;
-        let sources = self.find(&body.reads, progress)?;
-        let mut trip =
-            Progress::new(&body.work, &sources, progress.symbols.clone(), progress.number);
-        for number in 0..trips {
-            if repetition.is_conditional && self.contents.read(trip.inputs[0])? == [0] {
-                break;
-            }
-            if self.contents.interrupt.is_some_and(|interrupted| interrupted()) {
-                return Err(crate::RunError::Cancelled.into());
-            }
-            for slice in carries..carries + repetition.slices {
-                trip.inputs[slice] = sources[slice].part(number, trips);
-            }
-            let parts = stacks.iter().map(|stack| stack.part(number, trips));
-            let outputs = Few::from_iter(turns[number % 2].iter().copied().chain(parts));
-            self.finish(&body.work, &mut trip, &outputs)?;
-            trip.inputs[..carries].copy_from_slice(&outputs[..carries]);
-            trip.steps_done = 0;
-            trip.owners.clear();
-        }
-        Ok(trip.inputs[..carries].iter().chain(&stacks).copied().collect())
+    fn find(&self, reads: &[Origin], progress: &mut Progress) -> Result<Few<Extent>> {
+        let mut extents = Few::new();
+        self.find_into(&mut extents, reads, progress).map(|()| extents)
     }
 
-    fn find(&self, reads: &[Origin], progress: &mut Progress) -> Result<Few<Extent>> {
-        let find = |origin: &Origin| match *origin {
-            Origin::Input(position) => Ok(progress.inputs[position]),
-            Origin::Slot(slot) => Ok(progress.slots[slot]),
-            Origin::Call => {
-                Ok(self.contents.hold(&progress.number.to_le_bytes(), &mut progress.owners)?)
-            }
-        };
-        reads.iter().map(find).collect()
+    fn find_into(
+        &self,
+        extents: &mut Few<Extent>,
+        reads: &[Origin],
+        progress: &mut Progress,
+    ) -> Result<()> {
+        extents.clear();
+        for origin in reads {
+            extents.push(match *origin {
+                Origin::Input(position) => progress.inputs[position],
+                Origin::Slot(slot) => progress.slots[slot],
+                Origin::Call => {
+                    self.contents.hold(&progress.number.to_le_bytes(), &mut progress.owners)?
+                }
+            });
+        }
+        Ok(())
     }
 
     fn allocate(
