@@ -97,8 +97,7 @@ impl Form {
     ) -> Self {
         let symbol_count = context.guards.hints().len();
 
-        let lhs_loads = axes::load_addresses(body, &axes::nest_terms(body, [lhs]), symbol_count);
-        let depth = axes::in_memory_order(&roles(body, term).depth, &lhs_loads, symbol_count);
+        let depth = depth_order(body, term, [lhs, rhs], symbol_count);
 
         let rhs_affines = axes::affines_of(body, &axes::nest_terms(body, [rhs]));
         let mut outer_columns = axes::merge(body, columns, &[users, &rhs_affines].concat());
@@ -280,4 +279,21 @@ fn accumulators(columns: &Size, lanes: i64, context: &mut Context) -> (i64, i64)
     // Beside the accumulators, one register holds each vector of the panel and one the broadcast. More than
     // eight rows would run out of pointers, and out of ways in the L1 cache.
     (vectors, ((registers - vectors - 1) / vectors).min(8))
+}
+
+/// The depth as the first operand lies in memory. But an image whose channels lie last is transposed into panels, which
+/// is far quicker with the channels innermost, and its filters are few.
+fn depth_order(
+    body: &Body,
+    term: TermId,
+    [lhs, rhs]: [TermId; 2],
+    symbol_count: usize,
+) -> Vec<Variable> {
+    let depth = &roles(body, term).depth;
+    let [lhs_loads, rhs_loads] = [lhs, rhs]
+        .map(|own| axes::load_addresses(body, &axes::nest_terms(body, [own]), symbol_count));
+    let is_swapped = lhs != operands(body, term)[0];
+    let is_contiguous = |own: &Variable| rhs_loads.first().is_some_and(|at| at.step(*own).is(1));
+    let guides = if is_swapped && depth.iter().any(is_contiguous) { rhs_loads } else { lhs_loads };
+    axes::in_memory_order(depth, &guides, symbol_count)
 }

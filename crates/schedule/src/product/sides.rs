@@ -30,10 +30,23 @@ impl Sides<'_> {
         let long_rows = rows.iter().filter(|row| self.length(&[**row]) >= self.lanes / 2);
         let store_steps = long_rows.filter_map(|row| self.users[0].step(*row).as_constant());
         match store_steps.filter(|step| (1..=longest_step).contains(step)).min() {
-            Some(1) => swapped <= kept + TURNING,
+            Some(1) => swapped + self.turning_of(lhs) <= kept + TURNING,
             Some(_) => true,
             None => columns.len() > 1 && 1.5 * swapped + SCATTERING < kept,
         }
+    }
+
+    /// The steps that each sum pays to transpose `lhs` into panels, if that is an image whose channels lie last.
+    fn turning_of(&self, lhs: TermId) -> f64 {
+        let Product { columns, depth, .. } = self.product;
+        let loads =
+            axes::load_addresses(self.body, &axes::nest_terms(self.body, [lhs]), self.symbol_count);
+        let channels =
+            depth.iter().find(|own| loads.first().is_some_and(|at| at.step(**own).is(1)));
+        // Loads cost about half of what stores do.
+        channels.map_or(0.0, |own| {
+            TURNING / 2.0 * self.length(&[*own]) as f64 / self.length(columns) as f64
+        })
     }
 
     /// The share of the peak with the lanes along the best axis among these `variables` of `operand`.
