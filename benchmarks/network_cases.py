@@ -97,6 +97,24 @@ def decoder() -> nn.Module:
     return nn.Sequential(*layers)
 
 
+def large_windows() -> nn.Module:
+    """Depthwise filters that are wide, or several to a channel, as in RepLKNet and FastViT."""
+    layers = block(3, 48)
+    for width, size in [(48, 31), (96, 13), (192, 11)]:
+        layers += [nn.Conv2d(width, width, size, padding=size // 2, groups=width), *block(width, width, 1)]
+        layers += [nn.Conv2d(width, 2 * width, 7, 2, 3, groups=width), *block(2 * width, 2 * width, 1)]
+    return nn.Sequential(*layers)
+
+
+def separator() -> nn.Module:
+    """Norms over a whole signal and dilated depthwise filters, as in Conv-TasNet."""
+    layers: list[nn.Module] = []
+    for dilation in (1, 8, 64):
+        layers += [nn.Conv1d(128, 256, 1), nn.PReLU(), nn.GroupNorm(1, 256)]
+        layers += [nn.Conv1d(256, 256, 3, padding=dilation, dilation=dilation, groups=256), nn.Conv1d(256, 128, 1)]
+    return nn.Sequential(*layers)
+
+
 def perceptron(*widths: int) -> nn.Module:
     return nn.Sequential(*(own for pair in itertools.pairwise(widths) for own in (nn.Linear(*pair), nn.ReLU())))
 
@@ -131,4 +149,9 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "espcn": lambda: (upscaler(), {"input": torch.randn(1, 1, 223, 241)}),
     "dcgan": lambda: (generator(), {"input": torch.randn(3, 512, 4, 4)}),
     "autoencoder": lambda: (decoder(), {"input": torch.randn(1, 4, 13, 17)}),
+    "large-windows": lambda: (large_windows(), {"input": torch.randn(1, 3, 53, 59)}),
+    "regnet": lambda: public(
+        "regnet", image(224, 224), hidden_sizes=[48, 104, 208, 440], depths=[1, 3, 6, 6], groups_width=8
+    ),
+    "conv-tasnet": lambda: (separator(), {"input": torch.randn(1, 128, 3001)}),
 }

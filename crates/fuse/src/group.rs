@@ -213,6 +213,14 @@ impl Operation {
         access.into_iter().chain(conditions)
     }
 
+    /// Where a load reads, or a test of the position holds: where none of these is negative.
+    pub fn conditions(&self) -> &[Affine] {
+        match self {
+            Self::Load { conditions, .. } | Self::Within(conditions) => conditions,
+            _ => &[],
+        }
+    }
+
     /// Every affine function in the operation, to be changed.
     pub fn affines_mut(&mut self) -> impl Iterator<Item = &mut Affine> {
         let (access, conditions): (_, &mut [Affine]) = match self {

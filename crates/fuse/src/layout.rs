@@ -95,10 +95,11 @@ pub(crate) fn choose(
     products: Products,
 ) -> Vec<Size> {
     let along = running_variable(body, symbol_count, products);
-    strides(
-        shape,
-        along.and_then(|along| at.iter().position(|coordinate| coordinate.step(along).is(1))),
-    )
+    // A processor merges results that take turns, as those of a channel's few filters do.
+    let steps = if products.is_processor() { 1..=4 } else { 1..=1 };
+    let axis_with =
+        |step| at.iter().position(|own| along.is_some_and(|along| own.step(along).is(step)));
+    strides(shape, steps.into_iter().find_map(axis_with))
 }
 
 /// The variable that `body` would rather keep in the lanes of its vectors.

@@ -131,9 +131,9 @@ pub enum Op {
         /// Which result.
         result: usize,
     },
-    /// The operand's bytes in row-major order, as words or as they are. Only the compiler makes this, to lay out an
-    /// operand of a contraction. One of `u32` words that gives `i32` multiplies unsigned bytes by signed ones, and one that
-    /// gives `f32` multiplies `bf16` halves.
+    /// The operand's bytes in row-major order, as words or as they are. Only the compiler makes this, to lay out a
+    /// table or an operand of a contraction. A contraction of `u32` words that gives `i32` multiplies unsigned bytes by
+    /// signed ones, and one that gives `f32` multiplies `bf16` halves.
     Pack,
 }
 

@@ -1,5 +1,4 @@
-//! Gives a GPU's convolution of 16-bit floats an input with its channels last. Its windows are then copied in whole
-//! pieces, where each element would otherwise pass through a register once for each tap.
+//! Stores the image of a convolution with its channels where the windows are best read from.
 
 use seamweld_graph::{Coordinate, Error, Graph, Node, Op, Value};
 
@@ -7,44 +6,92 @@ use super::copy;
 use super::pixels::innermost_axis;
 use super::reductions::stems_from;
 use super::views::view;
+use crate::typical;
 
-/// The elements of a piece.
-const PIECE: i64 = 8;
-
-/// The contraction `node` of such a copy, if it is a convolution of an input whose channels come first.
-pub(super) fn convolution(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
-    let windows = graph.node(node.operands[0]).clone();
-    let Op::View(coordinates) = &windows.op else { return Ok(None) };
-    let mut border = Some(graph.node(windows.operands[0]).clone());
-    border.take_if(|own| !matches!(own.op, Op::Pad { .. }));
-    let image = border.as_ref().unwrap_or(&windows).operands[0];
-    let Some(channels) = channel_axis(&windows, coordinates) else { return Ok(None) };
-    let is_turned = stems_from(graph, image, |op| matches!(op, Op::Input(_)))
-        && !stems_from(graph, image, |op| matches!(op, Op::Contract { .. } | Op::Pack))
-        && innermost_axis(graph, image) != Some(channels);
-    if !is_turned {
-        return Ok(None);
-    }
-    let (shape, last) = (graph.shape(image).to_vec(), graph.rank(image) - 1);
-    let order = Vec::from_iter((0..=last).filter(|axis| *axis != channels).chain([channels]));
-    let turned = graph.permute(image, &order)?;
-    let stored = graph.push(Op::Pack, &[turned], windows.dtype, graph.node(turned).shape.clone());
-    let mut source = view(graph, stored, order.into_iter().map(Coordinate::axis).collect(), &shape);
-    if let Some(border) = border {
-        source = copy(graph, &Node { operands: [source][..].into(), ..border });
-    }
-    let operands = [view(graph, source, coordinates.clone(), &windows.shape), node.operands[1]];
-    Ok(Some(copy(graph, &Node { operands: operands[..].into(), ..node.clone() })))
+/// The first operand of a convolution, taken apart.
+struct Windows {
+    node: Node,
+    coordinates: Vec<Coordinate>,
+    border: Option<Node>,
+    image: Value,
+    /// The image's axis of channels, and how many of them a window has.
+    channels: usize,
+    depth: i64,
 }
 
-/// The axis of the image that the last of `windows` runs along, if that is whole pieces and the windows slide.
-fn channel_axis(windows: &Node, coordinates: &[Coordinate]) -> Option<usize> {
-    let last = windows.shape.len().checked_sub(1)?;
-    let is_channels = |own: &Coordinate| own.terms.contains(&(last, 1));
-    let slides = coordinates.iter().any(|own| own.terms.len() > 1 && !is_channels(own));
-    let is_whole = windows.shape[last].as_constant()? % PIECE == 0;
-    coordinates
-        .iter()
-        .position(is_channels)
-        .filter(|_| windows.dtype.is_half() && slides && is_whole)
+/// The contraction `node` of a copy with the channels last, if it is a GPU's convolution of a 16-bit input that has
+/// them first. Its windows are then copied in whole pieces, where each element would otherwise pass through a register
+/// once for each tap.
+pub(super) fn last(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
+    /// The elements of a piece.
+    const PIECE: i64 = 8;
+    let Some(windows) = Windows::of(graph, node) else { return Ok(None) };
+    let Windows { image, channels, depth, .. } = windows;
+    let is_turned = windows.node.dtype.is_half()
+        && depth % PIECE == 0
+        && stems_from(graph, image, |op| matches!(op, Op::Input(_)))
+        && !stems_from(graph, image, |op| matches!(op, Op::Contract { .. } | Op::Pack))
+        && innermost_axis(graph, image) != Some(channels);
+    let order =
+        Vec::from_iter((0..graph.rank(image)).filter(|axis| *axis != channels).chain([channels]));
+    is_turned.then(|| windows.stored_in(graph, order, node)).transpose()
+}
+
+/// The same with the channels first, if it is a processor's convolution in small groups. Its lanes run along the
+/// pixels, and each group would otherwise gather its few channels from all of them.
+pub(super) fn first(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
+    const MOST_CHANNELS: i64 = 8;
+    const SHORTEST_LINE: i64 = 12;
+    let (Op::Contract { batch: 1, .. }, Some(windows), [.., line, outputs]) =
+        (&node.op, Windows::of(graph, node), &node.shape[..])
+    else {
+        return Ok(None);
+    };
+    let is_turned = node.dtype.bytes() == 4
+        && windows.depth <= MOST_CHANNELS
+        && outputs.as_constant().is_some_and(|count| count <= MOST_CHANNELS)
+        && typical(line, graph.symbol_names().len()) >= SHORTEST_LINE
+        && innermost_axis(graph, windows.image) == Some(windows.channels);
+    let order = Vec::from_iter(0..graph.rank(windows.image));
+    is_turned.then(|| windows.stored_in(graph, order, node)).transpose()
+}
+
+impl Windows {
+    /// Those of the contraction `node`, if they slide, and their last axis runs along the channels.
+    fn of(graph: &Graph, node: &Node) -> Option<Self> {
+        let node = graph.node(node.operands[0]).clone();
+        let (Op::View(coordinates), last) = (node.op.clone(), node.shape.len().checked_sub(1)?)
+        else {
+            return None;
+        };
+        let is_channels = |own: &Coordinate| own.terms.contains(&(last, 1));
+        let slides = coordinates.iter().any(|own| own.terms.len() > 1 && !is_channels(own));
+        let (channels, depth) =
+            (coordinates.iter().position(is_channels)?, node.shape[last].as_constant()?);
+        let border = Some(graph.node(node.operands[0]).clone())
+            .filter(|own| matches!(own.op, Op::Pad { .. }));
+        let image = border.as_ref().unwrap_or(&node).operands[0];
+        slides.then_some(Self { node, coordinates, border, image, channels, depth })
+    }
+
+    /// The `contraction` of these windows, once the image is stored with its axes in `order`.
+    fn stored_in(
+        self,
+        graph: &mut Graph,
+        order: Vec<usize>,
+        contraction: &Node,
+    ) -> Result<Value, Error> {
+        let (shape, turned) =
+            (graph.node(self.image).shape.clone(), graph.permute(self.image, &order)?);
+        let stored =
+            graph.push(Op::Pack, &[turned], self.node.dtype, graph.node(turned).shape.clone());
+        let mut source =
+            view(graph, stored, order.into_iter().map(Coordinate::axis).collect(), &shape);
+        if let Some(border) = self.border {
+            source = copy(graph, &Node { operands: [source][..].into(), ..border });
+        }
+        let operands =
+            [view(graph, source, self.coordinates, &self.node.shape), contraction.operands[1]];
+        Ok(copy(graph, &Node { operands: operands[..].into(), ..contraction.clone() }))
+    }
 }

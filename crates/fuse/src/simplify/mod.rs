@@ -7,6 +7,7 @@ mod channels;
 mod codes;
 mod dilated;
 mod few_rows;
+mod groups;
 mod join;
 mod narrow;
 mod packed;
@@ -21,10 +22,11 @@ mod spreads;
 mod views;
 mod winograd;
 
-use seamweld_graph::{Error, Graph, Literal, Node, Op, Port, Size, Value};
+use seamweld_graph::{Combiner, Error, Graph, Literal, Node, Op, Port, Size, Value};
 use smallvec::SmallVec;
 
 use crate::Products;
+use crate::facts::is_elementwise;
 pub(crate) use codes::unpacks;
 pub use queries::are_few_queries;
 pub(crate) use queries::mixes_for_few;
@@ -115,6 +117,13 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
             .collect();
         return filled(graph, Literal::from_i64(node.dtype, 0), &shape);
     }
+    if leeway.products.is_processor()
+        && is_elementwise(&node.op)
+        && let Some(on_images) = groups::elementwise(graph, node)
+    {
+        let image = rewrite(graph, &on_images, leeway)?;
+        return views::reshape(graph, image, &node.shape);
+    }
     let simpler = match &node.op {
         _ if node.operands.iter().any(|operand| is_empty(graph, *operand)) => {
             Some(without_empty_operands(graph, node)?)
@@ -130,22 +139,32 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
             algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))
         }
         Op::Reduce { combiner, axes } => {
-            let is_shared = !leeway.products.fusion.shares_no_sums;
-            let source = node.operands[0];
-            match (is_shared && leeway.products.is_processor() && !axes.is_empty())
-                .then(|| pixels::reduce(graph, source, *combiner, axes))
-                .transpose()?
-                .flatten()
-            {
-                None => Some(reductions::reduce_among(graph, source, *combiner, axes, is_shared)?),
-                split => split,
-            }
+            Some(reduction(graph, node, *combiner, axes, leeway.products)?)
         }
         Op::Scan { combiner, axis } => reductions::scan(graph, node, *combiner, *axis)?,
         Op::Contract { batch, depth } => contraction(graph, node, *batch, *depth, leeway)?,
         _ => None,
     };
     Ok(simpler.unwrap_or_else(|| copy(graph, node)))
+}
+
+fn reduction(
+    graph: &mut Graph,
+    node: &Node,
+    combiner: Combiner,
+    axes: &[usize],
+    products: Products,
+) -> Result<Value, Error> {
+    let (source, is_shared) = (node.operands[0], !products.fusion.shares_no_sums);
+    if is_shared && products.is_processor() && !axes.is_empty() {
+        if let Some(total) = groups::reduce(graph, node, combiner, axes)? {
+            return Ok(total);
+        }
+        if let Some(total) = pixels::reduce(graph, source, combiner, axes)? {
+            return Ok(total);
+        }
+    }
+    reductions::reduce_among(graph, source, combiner, axes, is_shared)
 }
 
 fn contraction(
@@ -172,8 +191,9 @@ fn contraction(
     if better.is_none() && leeway.products.is_processor() {
         better = dilated::convolution(graph, node, leeway)?;
     }
-    if better.is_none() && !leeway.products.is_processor() {
-        better = channels::convolution(graph, node)?;
+    if better.is_none() {
+        let turn = if leeway.products.is_processor() { channels::first } else { channels::last };
+        better = turn(graph, node)?;
     }
     if better.is_none() {
         better = winograd::convolution(graph, node, &mut leeway.winograd)?;

@@ -1,6 +1,6 @@
 //! Contractions of words that each hold several steps of depth, for a processor's dot-product instructions.
 
-use seamweld_graph::{DType, Error, Graph, Literal, Node, Op, Size, Value};
+use seamweld_graph::{Coordinate, DType, Error, Graph, Literal, Node, Op, Size, Value};
 
 use super::reductions::is_weights;
 use super::views::view;
@@ -76,11 +76,15 @@ fn pack(graph: &mut Graph, x: Value, axis: usize, dtype: DType) -> Result<Value>
             let mut users = (0..coordinates.len())
                 .filter(|own| coordinates[*own].terms.iter().any(|term| term.0 == axis));
             if let (Some(own), None) = (users.next(), users.next())
-                && coordinates[own].as_axis().is_some()
-                && is_whole(graph, own)
+                && let Some(at) = match coordinates[own].as_axis() {
+                    Some(_) if is_whole(graph, own) => Some(coordinates[own].clone()),
+                    _ => in_words(&coordinates[own], axis, &node.shape[axis], count),
+                }
             {
+                let mut coordinates = coordinates.clone();
+                coordinates[own] = at;
                 let words = pack(graph, node.operands[0], own, dtype)?;
-                return Ok(view(graph, words, coordinates.clone(), &shape));
+                return Ok(view(graph, words, coordinates, &shape));
             }
         }
         Op::Pad { before, fill } if fill.bits == 0 && is_whole(graph, axis) => {
@@ -100,4 +104,15 @@ fn pack(graph: &mut Graph, x: Value, axis: usize, dtype: DType) -> Result<Value>
         graph.push(Op::Pack, &[whole], DType::U32, order.iter().map(|own| &shape[*own]).collect());
     let back = Vec::from_iter((0..axis).chain([last]).chain(axis..last));
     graph.permute(words, &back)
+}
+
+/// `coordinate` in words of `count` elements, if its `axis` runs through whole ones, as a group's channels do.
+fn in_words(coordinate: &Coordinate, axis: usize, length: &Size, count: i64) -> Option<Coordinate> {
+    let step_in_words = |&(own, step): &(usize, i64)| match own == axis {
+        true => (step == 1).then_some((own, 1)),
+        false => (step % count == 0).then_some((own, step / count)),
+    };
+    let is_grouped = coordinate.terms.len() > 1 && length.exact_div(&count.into()).is_some();
+    let terms = coordinate.terms.iter().map(step_in_words).collect::<Option<_>>()?;
+    is_grouped.then_some(Coordinate { offset: coordinate.offset.exact_div(&count.into())?, terms })
 }

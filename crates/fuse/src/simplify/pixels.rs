@@ -92,6 +92,7 @@ fn innermost_by(graph: &Graph, value: Value, depth: usize) -> Option<usize> {
             let axis = inherited()?;
             axes.binary_search(&axis).err().map(|before| axis - before)
         }
+        Op::Concat { axis } if axis + 1 < node.shape.len() && depth > 0 => inherited(),
         op if (is_elementwise(op) || matches!(op, Op::Pad { .. })) && depth > 0 => inherited(),
         _ => node.shape.iter().rposition(|extent| !extent.is(1)),
     }

@@ -7,7 +7,7 @@ use seamweld_graph::{
     Value,
 };
 
-use super::views::{reshape, view};
+use super::views::{reshape, view, without_repeats};
 use super::{filled, packed, reductions};
 use crate::facts::count;
 
@@ -252,6 +252,8 @@ impl Side {
             |axis| if self.depth.contains(&axis) { Some(Coordinate::at(0)) } else { places.next() };
         let coordinates = (0..graph.rank(x)).filter_map(at).collect();
         let first = view(graph, x, coordinates, &node.shape);
+        // What is made from constants is stored, and must not be as large as the result.
+        let first = without_repeats(graph, first);
         graph.cast(first, dtype)
     }
 

@@ -89,7 +89,7 @@ fn first(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Re
     let positions = if count.is(1) {
         let position = graph.arg_extreme(keys, Combiner::Min, 1, false)?;
         graph.unsqueeze(position, &[1]).and_then(|position| graph.cast(position, DType::I32))
-    } else if !is_short(graph, &length) && graph.guards.at_most(&(count * 32), &length) {
+    } else if is_better_by_groups(graph, keys, count, products)? {
         by_groups(graph, keys, count, products)
     } else {
         let positions = positions(graph, &length, 1, 2)?;
@@ -97,6 +97,26 @@ fn first(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Re
     }?;
     // This changes nothing, but shows whoever gathers with them that they need no check.
     graph.build(positions.maximum(0).minimum(length - 1))
+}
+
+/// Whether the `count` least of each row are few enough to be sought among the best groups.
+fn is_better_by_groups(
+    graph: &mut Graph,
+    keys: Value,
+    count: &Size,
+    products: Products,
+) -> Result<bool> {
+    /// Counting so many pairs takes a processor far longer than the kernels of another level do.
+    const MANY_PAIRS: i64 = 1 << 21;
+    let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
+    let pairs = (rows * &length * &length).as_constant();
+    let is_costly =
+        products.is_processor() && pairs >= Some(MANY_PAIRS) && is_short(graph, &length);
+    Ok(if is_costly {
+        graph.guards.at_most(&(count * 4), &length) && length.as_constant() > Some(32)
+    } else {
+        !is_short(graph, &length) && graph.guards.at_most(&(count * 32), &length)
+    })
 }
 
 fn is_short(graph: &mut Graph, length: &Size) -> bool {

@@ -28,6 +28,18 @@ pub(super) fn view(
     }
 }
 
+/// `value` with one element along each axis that it is broadcast along.
+pub(super) fn without_repeats(graph: &mut Graph, value: Value) -> Value {
+    let Node { op: Op::View(coordinates), operands, shape, .. } = graph.node(value).clone() else {
+        return value;
+    };
+    let moves =
+        |axis: usize| coordinates.iter().flat_map(|own| &own.terms).any(|term| term.0 == axis);
+    let kept = |axis: usize| if moves(axis) { shape[axis].clone() } else { Size::ONE };
+    let shape = Vec::from_iter((0..shape.len()).map(kept));
+    view(graph, operands[0], coordinates, &shape)
+}
+
 /// What `value` shows through any number of views, and at which coordinates.
 pub(super) fn origin(graph: &Graph, mut value: Value) -> (Value, Vec<Coordinate>) {
     let mut coordinates = Vec::from_iter((0..graph.rank(value)).map(Coordinate::axis));

@@ -13,7 +13,8 @@ use seamweld_kernel::Cache;
 use crate::axes::{self, Axis};
 use crate::terms::stored_terms;
 use crate::tile::{
-    Span, Tile, elements_a_lane, is_band, is_transposed, needs_wide_lanes, round_up,
+    Abreast, Span, Tile, UNROLLED_TRIPS, elements_a_lane, is_band, is_transposed, needs_wide_lanes,
+    round_up,
 };
 use crate::{Candidate, Context, Machine, Recipe, Step};
 use order::{Lanes, Order};
@@ -43,11 +44,11 @@ pub(crate) fn schedule(body: &Body, context: &mut Context) -> Recipe {
     let order = order::choose(body, context);
     let (rearranged, preparations) = weights::rearrange(body, &order, context).unzip();
     let body = rearranged.as_ref().unwrap_or(body);
-    let step = match windows::in_turns(body, &order).or_else(|| {
-        windows::side_by_side(body, &order, context.machine.target.vector_registers as i64)
-    }) {
+    let in_turns = windows::in_turns(body, &order);
+    let (body, order) = in_turns.as_ref().map_or((body, &order), |(body, order)| (body, order));
+    let step = match windows::side_by_side(body, order, context) {
         Some((body, order)) => step(&body, &order, context),
-        None => step(body, &order, context),
+        None => step(body, order, context),
     };
     Recipe { preparations: preparations.unwrap_or_default(), step }
 }
@@ -76,6 +77,7 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     let lanes = context.machine.target.vector_bytes
         / if needs_wide_lanes(body, order.along()) { 8 } else { 4 };
     let mut tile = Tile::new(body, context, lanes, slots_read(body, &terms), &slots_written(body));
+    tile.abreast = order.abreast;
     let mut outputs: Vec<_> = body.stores.iter().map(|store| tile.output(store)).collect();
 
     let cost = (terms.iter().map(|id| body.term(*id).operation.cost()).sum::<usize>()
@@ -84,7 +86,7 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
     let elements = axes::count(&order.rows)
         * &row_length
         * order.column().map_or(Size::ONE, |column| column.extent.clone());
-    let is_large = exceeds_caches(body, &terms, context);
+    let is_large = exceeds_caches(body, &terms, order.abreast, context);
     // No hardware prefetcher follows a strip down many rows, wherever they are.
     let is_strip =
         order.column().is_some() && typical(&row_length, tile.symbol_count) >= TALL_STRIP;
@@ -121,6 +123,9 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
                 }
                 _ => rectangle(&tile, &terms, order, column, &points),
             };
+            // Groups of windows that overlap write the same elements, so they must not be in different tiles.
+            let ragged_line = order.abreast.ragged_count.and(order.rows.last());
+            let height = ragged_line.map_or(height.clone(), |line| round_up(&height, &line.extent));
             let column_blocks = column.extent.ceil_div(&width);
             let (row_block, column_block) = tile.divide(index, &column_blocks);
             let rows = Span {
@@ -142,7 +147,11 @@ fn unroll(tile: &Tile, order: &Order, (cost, results): (i64, usize), machine: &M
     /// Work this light waits for memory.
     const LIGHT: i64 = 8;
     // Many results are parallel work enough, and need the registers.
-    let most = (machine.target.vector_registers / 2 / results).max(1);
+    let most = match order.abreast.most_taps > UNROLLED_TRIPS {
+        // Windows that overlap each keep a load too, and they share a weight.
+        true => 1 << (machine.target.vector_registers / (2 * results + 1)).max(1).ilog2(),
+        false => (machine.target.vector_registers / 2 / results).max(1),
+    };
     let is_tall = typical(&axes::count(&order.inner), tile.symbol_count) >= TALL_STRIP;
     let wanted = match order.column().and_then(|column| column.extent.as_constant()) {
         // A wider strip reads longer pieces of each row.
@@ -222,7 +231,7 @@ fn collision_free(
 }
 
 /// Whether the group moves more bytes than stay in the caches, so that its results would not either.
-fn exceeds_caches(body: &Body, terms: &[TermId], context: &mut Context) -> bool {
+fn exceeds_caches(body: &Body, terms: &[TermId], abreast: Abreast, context: &mut Context) -> bool {
     // The loads of a border or a window read the same elements between them.
     let mut bordered = FxHashSet::default();
     let loads = terms.iter().map(|id| body.term(*id)).filter(|term| {
@@ -242,6 +251,8 @@ fn exceeds_caches(body: &Body, terms: &[TermId], context: &mut Context) -> bool 
         .l3_bytes
         .max(context.machine.l2_bytes * context.machine.threads)
         .min(LARGEST_CACHE);
+    // Each of a ragged group's terms spans the whole line.
+    let limit = limit as i64 * abreast.ragged_count.unwrap_or(1);
     context.guards.less(&limit.into(), &bytes.sum())
 }
 

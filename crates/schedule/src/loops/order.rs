@@ -7,7 +7,7 @@ use super::windows;
 use crate::Context;
 use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::terms::stored_terms;
-use crate::tile::is_transposed;
+use crate::tile::{Abreast, is_transposed};
 
 #[derive(Clone)]
 pub(super) struct Order {
@@ -15,6 +15,7 @@ pub(super) struct Order {
     pub rows: Vec<Axis>,
     pub inner: Vec<Axis>,
     pub lanes: Lanes,
+    pub abreast: Abreast,
 }
 
 #[derive(Clone)]
@@ -26,6 +27,10 @@ pub(super) enum Lanes {
 }
 
 impl Order {
+    fn new(rows: Vec<Axis>, inner: Vec<Axis>, lanes: Lanes) -> Self {
+        Self { rows, inner, lanes, abreast: Abreast::ALONE }
+    }
+
     pub fn column(&self) -> Option<&Axis> {
         match &self.lanes {
             Lanes::Along => None,
@@ -76,13 +81,13 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
         symbol_count,
     };
     let Some(best) = model.best(is_scan, &mut context.guards) else {
-        return Order { rows: outer, inner, lanes: Lanes::Across(Axis::none()) };
+        return Order::new(outer, inner, Lanes::Across(Axis::none()));
     };
 
     let (mut rows, mut inner) = (outer.clone(), inner.clone());
     if best >= outer.len() {
         inner[best - outer.len()..].rotate_left(1);
-        return Order { rows, inner, lanes: Lanes::Along };
+        return Order::new(rows, inner, Lanes::Along);
     }
     let column = rows.remove(best);
     let is_staged = |row: &Axis| {
@@ -96,7 +101,7 @@ pub(super) fn choose(body: &Body, context: &mut Context) -> Order {
     if let Some(tap) = inner.iter().rposition(is_shared).filter(|_| !is_scan) {
         inner[tap..].rotate_left(1);
     }
-    Order { rows, inner, lanes: Lanes::Across(column) }
+    Order::new(rows, inner, Lanes::Across(column))
 }
 
 /// Whether points that differ along `axis` never write one element of a scatter's result.
@@ -115,7 +120,7 @@ fn serial(body: &Body, mut rows: Vec<Axis>) -> Order {
     };
     let column = rows.pop_if(suits_lanes).unwrap_or_else(Axis::none);
     rows.sort_by_key(|axis| !is_apart(body, axis));
-    Order { rows, inner: Vec::new(), lanes: Lanes::Across(column) }
+    Order::new(rows, Vec::new(), Lanes::Across(column))
 }
 
 /// Counts the instructions for one outer point, with the lanes along each axis in turn.

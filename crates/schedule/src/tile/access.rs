@@ -201,7 +201,9 @@ impl Tile<'_> {
             return [vector][..].into();
         }
         // An AMD processor takes hundreds of cycles for each masked load from a page that is not in memory.
-        if !(self.is_on_processor && self.in_doubt(conditions).any(|own| self.fails_widely(own))) {
+        if !(self.is_on_processor
+            && self.in_doubt(conditions).any(|own| self.fails_widely(own, chunk)))
+        {
             return self.load_masked(place, conditions, chunk);
         }
         let masks =
@@ -218,14 +220,16 @@ impl Tile<'_> {
     }
 
     /// Whether `condition` fails for a long stretch, unlike that of an image's border.
-    fn fails_widely(&self, condition: &Affine) -> bool {
-        const LONG_STRETCH: i64 = 256;
+    fn fails_widely(&self, condition: &Affine, chunk: Chunk) -> bool {
+        // Each step of a window whose lanes go together is a whole pixel, and many windows take it.
+        let is_window = condition.step(chunk.variable).is(0) && condition.steps().len() > 1;
+        let long_stretch = if is_window { 16 } else { 256 };
         let falls = condition
             .steps()
             .iter()
             .map(|(variable, step)| step.minimum(0) * (&self.body.extents[variable.0] - 1));
         (falls.sum::<Size>() + &condition.offset).evaluate(&vec![257; self.symbol_count])
-            <= -LONG_STRETCH
+            <= -long_stretch
     }
 
     fn load_masked(&mut self, place: &Place, conditions: &[Affine], chunk: Chunk) -> Vectors {

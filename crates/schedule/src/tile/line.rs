@@ -15,6 +15,8 @@ pub(super) struct Line<'l> {
     pub is_whole: bool,
     /// What each point reduces over.
     pub inner: &'l [Axis],
+    /// The conditions that the loops over those see to.
+    pub borders: &'l [Affine],
 }
 
 impl Line<'_> {
@@ -29,7 +31,8 @@ impl Tile<'_> {
     /// Runs `work`, which evaluates `roots`, on each chunk of `line`.
     pub(super) fn line(&mut self, line: &Line, roots: &[TermId], work: impl Fn(&mut Self, Chunk)) {
         let is_along = |condition: &Affine| !condition.step(line.column).is(0);
-        let conditions = self.usual_conditions(roots, &line.reach(self.chunk_length()));
+        let mut conditions = self.usual_conditions(roots, &line.reach(self.chunk_length()));
+        conditions.retain(|own| !line.borders.contains(own));
         let (mut of_chunk, mut of_row): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(is_along);
         // Windows are too much code to write out for more cases.

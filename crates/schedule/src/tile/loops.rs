@@ -138,25 +138,36 @@ impl<'a> Tile<'a> {
         });
     }
 
-    /// Runs `body` at every point of `axes`.
+    /// Runs `body` at every point of `axes`, of which the last are unrolled if they have at most `most_trips`.
     pub(super) fn walk(
         &mut self,
         axes: &[Axis],
-        may_unroll: bool,
+        most_trips: i64,
         carried: Vec<Vector>,
         body: Carrying<'_, 'a>,
     ) -> Vec<Vector> {
-        let trips = axes::count(axes)
-            .as_constant()
-            .filter(|trips| axes.is_empty() || (may_unroll && *trips <= UNROLLED_TRIPS));
+        let trips =
+            axes::count(axes).as_constant().filter(|trips| axes.is_empty() || *trips <= most_trips);
         if let Some(trips) = trips {
             return self.unrolled(axes, trips, carried, body);
         }
-        let Range { start, length } = self.whole(&axes[0].extent);
+        self.along(&axes[0], carried, |tile, carried| {
+            tile.walk(&axes[1..], most_trips, carried, body)
+        })
+    }
+
+    /// Runs `body` in a loop over `axis`.
+    pub(super) fn along(
+        &mut self,
+        axis: &Axis,
+        carried: Vec<Vector>,
+        body: impl FnOnce(&mut Self, Vec<Vector>) -> Vec<Vector>,
+    ) -> Vec<Vector> {
+        let Range { start, length } = self.whole(&axis.extent);
         let (position, carried) = self.builder.begin_loop(start, length, 1, &carried);
         let next = self.scoped(|tile| {
-            tile.bind(axes[0].variable, position);
-            tile.walk(&axes[1..], may_unroll, carried, body)
+            tile.bind(axis.variable, position);
+            body(tile, carried)
         });
         self.builder.end_loop(&next)
     }

@@ -14,6 +14,7 @@ mod plane;
 mod prefetch;
 mod rows;
 mod stores;
+mod taps;
 
 use std::rc::Rc;
 
@@ -23,6 +24,7 @@ use seamweld_kernel::{Address, Builder, Cache, Combiner, DType, Pointer, Scalar,
 use smallvec::SmallVec;
 
 use crate::{Context, Step};
+pub(crate) use edges::Abreast;
 pub(crate) use evaluate::needs_wide_lanes;
 pub(crate) use loops::UNROLLED_TRIPS;
 pub(crate) use packed::elements_a_lane;
@@ -43,6 +45,7 @@ pub(crate) struct Tile<'a> {
     pub symbol_count: usize,
     /// How many vectors go through the operations side by side, to hide their latency.
     pub unroll: usize,
+    pub abreast: Abreast,
     /// Whether the operands come from memory rather than a cache, and so are worth prefetching.
     pub is_cold: bool,
     pub prefetches_into: Cache,
@@ -174,6 +177,7 @@ impl<'a> Tile<'a> {
             body,
             symbol_count: context.guards.hints().len(),
             unroll: context.machine.target.vector_registers / 8,
+            abreast: Abreast::ALONE,
             is_cold: false,
             prefetches_into: Cache::Second,
             lookahead: None,
@@ -283,6 +287,12 @@ impl<'a> Tile<'a> {
 
     pub fn bind(&mut self, variable: Variable, position: Scalar) {
         self.scope.positions.push((variable, position));
+    }
+
+    /// From here to the end of the scope, `variable` is at `position` and no further.
+    fn rebind(&mut self, variable: Variable, position: Scalar) {
+        self.scope.positions.retain(|(own, _)| *own != variable);
+        self.bind(variable, position);
     }
 
     /// Runs `action` and then forgets what it bound and computed.

@@ -1,9 +1,7 @@
 //! Spares the masks of padding and concatenation where they are not needed, which is nearly everywhere. Computing
 //! one takes longer than the load that it guards.
 
-use std::rc::Rc;
-
-use seamweld_fuse::{Affine, Operation, TermId, Variable};
+use seamweld_fuse::{Affine, TermId, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::{Scalar, Vector};
 
@@ -38,13 +36,35 @@ impl Tile<'_> {
     }
 
     pub(super) fn conditions_under(&self, roots: &[TermId]) -> Vec<Affine> {
+        self.conditions_of_each(roots).concat()
+    }
+
+    /// The conditions of each term under `roots`.
+    pub(super) fn conditions_of_each(&self, roots: &[TermId]) -> Vec<&[Affine]> {
         let terms = axes::nest_terms(self.body, roots.iter().copied());
         let unknown = terms.into_iter().filter(|id| self.scope.homes[id.0].is_none());
-        let conditions = unknown.flat_map(|id| match &self.body.term(id).operation {
-            Operation::Load { conditions, .. } | Operation::Within(conditions) => &conditions[..],
-            _ => &[],
+        unknown.map(|id| self.body.term(id).operation.conditions()).collect()
+    }
+
+    /// From here to the end of the scope, `conditions` hold in every lane.
+    pub(super) fn presume(&mut self, conditions: &[Affine]) {
+        self.scope.holding = [&self.scope.holding[..], conditions].concat().into();
+    }
+
+    /// Runs `body` if `is_so`, which shows that `conditions` hold.
+    pub(super) fn presuming(
+        &mut self,
+        conditions: &[Affine],
+        is_so: Scalar,
+        carried: Vec<Vector>,
+        body: impl FnOnce(&mut Self, Vec<Vector>) -> Vec<Vector>,
+    ) -> Vec<Vector> {
+        self.builder.begin_if(is_so, &carried);
+        let next = self.scoped(|tile| {
+            tile.presume(conditions);
+            body(tile, carried)
         });
-        conditions.cloned().collect()
+        self.builder.end_if(&next)
     }
 
     /// Writes `body` twice: for where `is_clear` says that `conditions` hold, and for elsewhere.
@@ -59,17 +79,9 @@ impl Tile<'_> {
             return body(self, carried);
         }
         let one = self.builder.int(1);
-        let holding: Rc<[Affine]> = [&self.scope.holding[..], conditions].concat().into();
-        let cases =
-            [(is_clear, holding), (self.builder.less(is_clear, one), self.scope.holding.clone())];
-        cases.into_iter().fold(carried, |carried, (is_so, holding)| {
-            self.builder.begin_if(is_so, &carried);
-            let next = self.scoped(|tile| {
-                tile.scope.holding = holding;
-                body(tile, carried)
-            });
-            self.builder.end_if(&next)
-        })
+        let is_unclear = self.builder.less(is_clear, one);
+        let carried = self.presuming(conditions, is_clear, carried, &mut body);
+        self.presuming(&[], is_unclear, carried, body)
     }
 
     pub(super) fn hold_throughout(&mut self, conditions: &[Affine], reach: Reach) -> Scalar {

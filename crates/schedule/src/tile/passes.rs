@@ -168,9 +168,10 @@ impl Tile<'_> {
                 Place::new(self.advance(pointer, first, -(dtype.bytes() as i64)), at, dtype)
             });
             let running = self.identities(pass, chunk.count);
-            let running = self.walk(&plan.inner, true, running, &mut |tile, running| {
-                tile.visit(pass, &saved, chunk, running, false)
-            });
+            let running =
+                self.walk_taps(plan, &plan.inner, chunk, running, &mut |tile, running| {
+                    tile.visit(pass, &saved, chunk, running, false)
+                });
             for (id, totals) in pass.running.iter().zip(running.chunks(chunk.count)) {
                 self.scope.values[id.0] = Some(totals.into());
             }

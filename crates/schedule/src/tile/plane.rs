@@ -87,11 +87,17 @@ impl Tile<'_> {
             let chunk = |tile: &mut Self, chunk| {
                 tile.looking_ahead(moving, distance, |tile| tile.run_across(&passes, chunk))
             };
-            let line = Line { column: column.variable, range: columns.range, is_whole, inner };
-            let line = |tile: &mut Self| tile.line(&line, &roots, chunk);
-            tile.each_row_of_run(row, length, |tile| match &edges {
-                Some(edges) => edges.split(tile, line),
-                None => line(tile),
+            let line = |tile: &mut Self| {
+                let (column, range) = (column.variable, columns.range);
+                let borders = &tile.border(&passes, inner, column);
+                tile.line(&Line { column, range, is_whole, inner, borders }, &roots, chunk)
+            };
+            tile.each_row_of_run(row, length, |tile| {
+                tile.move_to_first_window(row);
+                match &edges {
+                    Some(edges) => edges.split(tile, line),
+                    None => line(tile),
+                }
             });
         });
     }

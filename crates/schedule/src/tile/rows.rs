@@ -9,7 +9,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::{Scalar, Vector};
 
 use super::passes::Passes;
-use super::{Chunk, Output, Place, Range, Tile};
+use super::{Chunk, Output, Place, Range, Tile, UNROLLED_TRIPS};
 use crate::axes::{self, Axis, BLOCK_ROW};
 use crate::terms::is_reduction;
 
@@ -146,7 +146,8 @@ impl Tile<'_> {
         self.hoist(pass.roots(body), axes::variables(block.inner), single);
         let (running, is_short) =
             (self.identities(pass, self.unroll), last.extent.is_at_most(&self.lanes().into()));
-        let running = self.walk(others, is_short, running, &mut |tile, running| {
+        let most_trips = if is_short { UNROLLED_TRIPS } else { 0 };
+        let running = self.walk(others, most_trips, running, &mut |tile, running| {
             tile.hoist(pass.roots(body), last.variable.into(), single);
             tile.sweep_row(&pass.roots(body), last, running, &mut |tile, chunk, running| {
                 tile.prefetch_later_row(

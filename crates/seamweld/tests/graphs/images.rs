@@ -4,17 +4,17 @@ use seamweld::graph::{
     Border, Combiner, DType, Elementwise, Graph, Literal, Pooling, Result, Size, Tensor, Value,
     Window,
 };
-use seamweld::{Model, View};
+use seamweld::{Model, Stage, View};
 
 use crate::support::*;
 
-fn window(size: i64, stride: i64, dilation: i64) -> Window {
+pub fn window(size: i64, stride: i64, dilation: i64) -> Window {
     let padding = Size::from(size / 2 * dilation);
     Window { size, stride, dilation, padding: [padding.clone(), padding] }
 }
 
 /// With the same window along each axis.
-fn convolve(graph: &mut Graph, x: Value, outputs: usize, window: Window) -> Result<Value> {
+pub fn convolve(graph: &mut Graph, x: Value, outputs: usize, window: Window) -> Result<Value> {
     let (rank, inputs) = (graph.rank(x) - 2, graph.length(x, 1)?.as_constant().unwrap() as usize);
     let filters =
         weights(graph, &[vec![outputs, inputs], vec![window.size as usize; rank]].concat())?;
@@ -23,7 +23,7 @@ fn convolve(graph: &mut Graph, x: Value, outputs: usize, window: Window) -> Resu
 
 /// Verifies a model of one image, whose plan must have `words`.
 #[track_caller]
-fn check(
+pub fn check(
     shape: &[i64],
     words: &str,
     build: impl FnOnce(&mut Graph, Value) -> Result<Value>,
@@ -147,6 +147,36 @@ fn a_norm_over_pixels_is_shared_among_threads() {
 }
 
 #[test]
+fn a_group_norm_fills_its_vectors_with_the_channels_of_several_groups() {
+    for (dtype, groups) in [(DType::F32, 6), (DType::F32, 15), (DType::BF16, 3), (DType::F64, 1)] {
+        check(&[2, 3, 9, 11], "[2 x 30] columns of [99]", |graph, x| {
+            let x = convolve(graph, x, 15, window(3, 1, 1))?;
+            let x = graph.build(x.cast(dtype))?;
+            let other = graph.build(x.abs() + 100)?;
+            let x = graph.concat(&[x, other], 1)?;
+            // That is how ONNX files spell it.
+            let flat = graph.reshape(x, &[2, groups, 2970 / groups].map(Size::from))?;
+            let flat = graph.group_norm(flat, &groups.into(), None, None, 1e-5)?;
+            let x = graph.reshape(flat, &[2, 30, 9, 11].map(Size::from))?;
+            graph.permute(x, &[0, 2, 3, 1])
+        });
+    }
+}
+
+#[test]
+fn small_groups_read_an_image_that_was_stored_in_planes() {
+    for (members, stride) in [(4, 1), (8, 2)] {
+        let model = check(&[2, 3, 7, 27], "[5 x ", |graph, x| {
+            let x = convolve(graph, x, 5 * members, window(3, 1, 1))?;
+            let filters = weights(graph, &[5 * members, members, 3, 3])?;
+            graph.convolution(x, filters, None, &vec![window(3, stride, 1); 2], 5)
+        });
+        let graph = model.emit(&[&[2, 3, 7, 27]], Stage::Graph).unwrap();
+        assert!(graph.contains(&format!("[2, {}, 7, 27] = pack", 5 * members)), "{graph}");
+    }
+}
+
+#[test]
 fn an_upsampled_image_keeps_its_channels_last() {
     check(&[1, 3, 21, 23], "elementwise [483 x 2 x 16]", |graph, x| {
         let x = convolve(graph, x, 16, window(3, 1, 1))?;
@@ -181,23 +211,6 @@ fn short_lines_are_transposed_after_their_sums() {
             let plane = graph.slice_axis(x, 1, Size::ZERO, Size::ONE, 1)?;
             graph.build(result + plane)
         });
-    }
-}
-
-/// Some of these images are all edges, and one has too many for each to get code of its own.
-#[test]
-fn depthwise_windows_meet_the_edges_in_either_layout() {
-    for (side, size, stride) in
-        [(5, 5, 1), (7, 5, 1), (11, 9, 1), (14, 3, 1), (23, 5, 2), (26, 7, 1)]
-    {
-        for are_channels_last in [false, true] {
-            let shape = if are_channels_last { [2, side, side, 19] } else { [2, 19, side, side] };
-            check(&shape, "columns of [", |graph, x| {
-                let x = if are_channels_last { graph.permute(x, &[0, 3, 1, 2])? } else { x };
-                let filters = weights(graph, &[19, 1, size as usize, size as usize])?;
-                graph.convolution(x, filters, None, &vec![window(size, stride, 1); 2], 19)
-            });
-        }
     }
 }
 

@@ -13,3 +13,4 @@ mod scale;
 mod sorting;
 mod support;
 mod transformer;
+mod windows;

@@ -3,7 +3,7 @@
 use seamweld::graph::{DType, Elementwise, Graph, Result, Tensor, Value, Window};
 use seamweld::{Model, Options, Precision, Stage, Target};
 
-use crate::support::{floats, input, model_with, verify, weights};
+use crate::support::{floats, input, model_with, plan, prepare, verify, weights};
 
 /// On the processor's own instructions, and interpreted with and without dot products.
 fn check(precision: Precision, build: impl Fn(&mut Graph) -> Result<Value>) -> Model {
@@ -53,16 +53,21 @@ fn integer_products_are_exact_for_all_signs_and_zero_points() {
 
 #[test]
 fn a_dequantised_convolution_pads_with_its_zero_point() {
-    for groups in [1, 2] {
+    for (channels, groups) in [(18, 1), (18, 2), (24, 2)] {
         let model = check(Precision::F32, |graph| {
-            let x = (activations(graph, DType::U8, &[2, 18, 9, 17])?.cast(DType::F32) - 77) * 0.02;
-            let w = bytes(graph, DType::I8, &[20, 18 / groups, 3, 3])?.cast(DType::F32)
+            let x = (activations(graph, DType::U8, &[2, channels, 9, 17])?.cast(DType::F32) - 77)
+                * 0.02;
+            let w = bytes(graph, DType::I8, &[20, channels / groups, 3, 3])?.cast(DType::F32)
                 * weights(graph, &[20, 1, 1, 1])?;
             let (x, w) = (graph.build(x)?, graph.build(w)?);
             let window = Window { padding: [1.into(), 1.into()], ..Window::new(3) };
             graph.convolution(x, w, None, &[window.clone(), window], groups as i64)
         });
         assert!(is_packed(&model));
+        // Only groups that cut a word store their windows, and no constant is as large as the result.
+        let (plan, windows_bytes) = (plan(&model), 2 * channels * 9 * 17 * 9);
+        assert_eq!(prepare(&model).arena_bytes() > windows_bytes, channels / groups == 9, "{plan}");
+        assert_eq!(plan.matches(&format!("({} B)", 2 * 20 * 9 * 17 * 4)).count(), 1, "{plan}");
     }
 }
 

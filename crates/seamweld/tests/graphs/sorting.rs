@@ -59,6 +59,11 @@ fn long_rows_sort() {
 }
 
 #[test]
+fn a_few_of_many_short_rows_are_found_by_groups() {
+    check(DType::F32, &[130, 131], 1, 9, &Options::default());
+}
+
+#[test]
 fn a_gpu_sorts_alike() {
     sort_on_gpu(true);
 }
