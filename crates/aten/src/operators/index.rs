@@ -1,6 +1,8 @@
 //! Gathers, scatters and sorts.
 
-use seamweld_graph::{Combiner, DType, Elementwise, Error, Literal, Pick, Result, Size, Value};
+use seamweld_graph::{
+    Combiner, DType, Elementwise, Error, Formula, Graph, Literal, Pick, Result, Size, Value,
+};
 
 use super::Rule::{Many, One};
 use super::{DEFAULT, Row, only_if};
@@ -143,7 +145,10 @@ fn bags(call: &mut Call) -> Result<Value> {
     let starts = graph.put_along(starts, 0, offsets, ones, Some(Combiner::Sum))?;
     let reached = graph.scan(starts, Combiner::Sum, 0)?;
     let reached = graph.slice_axis(reached, 0, Size::ZERO, length.clone(), 1)?;
-    let bag = graph.build(indices.equals(padding).select(&bags, reached - 1))?;
+    let has_padding = padding >= 0;
+    let bag = reached - 1;
+    let bag =
+        graph.build(if has_padding { indices.equals(padding).select(&bags, bag) } else { bag })?;
     let mut rows =
         graph.cast(indices, DType::U64).and_then(|indices| graph.take(table, 0, indices))?;
     if let Some(scales) = scales {
@@ -151,23 +156,35 @@ fn bags(call: &mut Call) -> Result<Value> {
             .unsqueeze(scales, &[1])
             .and_then(|scales| graph.build(rows * scales.cast(dtype)))?;
     }
-    let (bag, ones) = (
-        graph.unsqueeze(bag, &[1])?,
-        graph.full(&[length, Size::ONE], Literal::from_i64(dtype, 1))?,
-    );
-    let mut collect = |rows: Value, combiner: Combiner| {
+    let bag = graph.unsqueeze(bag, &[1])?;
+    let collect = |graph: &mut Graph, rows: Value, combiner: Combiner| {
         let empty = graph.full(&[&bags + 1, graph.length(rows, 1)?], combiner.identity(dtype))?;
         let all =
             graph.scatter(empty, rows, &[Pick::Index(0), Pick::Axis(1)], &[bag], Some(combiner))?;
         graph.slice_axis(all, 0, Size::ZERO, bags.clone(), 1)
     };
-    let sizes = collect(ones, Combiner::Sum)?;
-    let result = collect(rows, if mode == MAXIMUM { Combiner::Max } else { Combiner::Sum })?;
+    let sizes = if has_padding {
+        let ones = graph.full(&[length, Size::ONE], Literal::from_i64(dtype, 1))?;
+        collect(graph, ones, Combiner::Sum)?
+    } else {
+        let sizes = distances(graph, offsets, &length, &bags)?;
+        graph.cast(sizes, dtype).and_then(|sizes| graph.unsqueeze(sizes, &[1]))?
+    };
+    let result = collect(graph, rows, if mode == MAXIMUM { Combiner::Max } else { Combiner::Sum })?;
     graph.build(match mode {
         MEAN => result / sizes.maximum(1),
         MAXIMUM => sizes.equals(0).select(0, result),
         _ => result.into(),
     })
+}
+
+/// From each of the first `count` of `offsets` to the next, or to the `end`.
+fn distances(graph: &mut Graph, offsets: Value, end: &Size, count: &Size) -> Result<Value> {
+    let end = graph.build(Formula::from(end).cast(graph.dtype(offsets)))?;
+    let edges = graph.unsqueeze(end, &[0]).and_then(|end| graph.concat(&[offsets, end], 0))?;
+    let [starts, ends] =
+        [0, 1].map(|skip| graph.slice_axis(edges, 0, skip.into(), count.clone(), 1));
+    graph.build(ends? - starts?)
 }
 
 /// NumPy's advanced indexing.

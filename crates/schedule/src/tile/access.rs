@@ -5,6 +5,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::{Address, Binary, DType, Pointer, Scalar, Vector};
 
 use super::{Chunk, Load, Place, Tile, Vectors};
+use crate::axes::NO_VARIABLE;
 
 impl Tile<'_> {
     /// The value of `affine` at the bound variables.
@@ -45,6 +46,12 @@ impl Tile<'_> {
             }
         }
         let mut offset = place.access.at.offset.clone();
+        // A loop over single indices takes half as long if its loads and stores do the last addition themselves.
+        let is_single = self.is_on_processor
+            && along == NO_VARIABLE
+            && (place.dtype == DType::I64 || !place.access.lookups.is_empty());
+        let index = steps
+            .pop_if(|(own, step)| is_single && step.is(1) && self.builder.known(*own).is_none());
         let mut pointer = place.pointer;
         for (position, step) in steps {
             match self.builder.known(position) {
@@ -52,7 +59,7 @@ impl Tile<'_> {
                 None => pointer = self.advance(pointer, position, step * bytes),
             }
         }
-        self.offset_by(pointer, &offset, place.dtype)
+        Address { index: index.map(|own| own.0), ..self.offset_by(pointer, &offset, place.dtype) }
     }
 
     /// The address `elements` past `pointer`, which takes no register of its own if that is a constant.
@@ -72,6 +79,7 @@ impl Tile<'_> {
         let step = place.access.at.step(chunk.variable);
         let lanes = self.lanes();
         let address = |copy: usize| match (step.as_constant(), self.builder.known(chunk.index)) {
+            (Some(0), _) if start.index.is_some() => start,
             (Some(step), Some(index)) => start.plus(step * (index + copy as i64 * lanes)),
             (Some(step), None) => Address { index: Some(self.times(chunk.index, step)), ..start }
                 .plus(step * copy as i64 * lanes),
