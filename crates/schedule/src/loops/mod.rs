@@ -78,6 +78,10 @@ fn step(body: &Body, order: &Order, context: &mut Context) -> Step {
         / if needs_wide_lanes(body, order.along()) { 8 } else { 4 };
     let mut tile = Tile::new(body, context, lanes, slots_read(body, &terms), &slots_written(body));
     tile.abreast = order.abreast;
+    let is_one_row = |row: &&Axis| {
+        row.parts.len() == 1 && order.inner.is_empty() && context.machine.gpu.is_none()
+    };
+    tile.gathering_row = order.rows.last().filter(is_one_row).map(|row| row.variable);
     let mut outputs: Vec<_> = body.stores.iter().map(|store| tile.output(store)).collect();
 
     let cost = (terms.iter().map(|id| body.term(*id).operation.cost()).sum::<usize>()

@@ -32,7 +32,13 @@ impl Sides<'_> {
         match store_steps.filter(|step| (1..=longest_step).contains(step)).min() {
             Some(1) => swapped + self.turning_of(lhs) <= kept + TURNING,
             Some(_) => true,
-            None => columns.len() > 1 && 1.5 * swapped + SCATTERING < kept,
+            None if columns.len() > 1 => 1.5 * swapped + SCATTERING < kept,
+            // Few outputs fill only part of each square that is transposed.
+            None => {
+                depth.len() > 1
+                    && self.length(columns) >= self.lanes / 2
+                    && 1.5 * swapped + self.turning_of(lhs) + 2.0 * TURNING < kept
+            }
         }
     }
 

@@ -27,7 +27,7 @@ pub(crate) fn needs_wide_lanes(body: &Body, along: Variable) -> bool {
     body.terms.iter().zip(is_vector).any(|(term, is_vector)| is_vector && term.dtype.bytes() == 8)
 }
 
-fn has_scalar_form(body: &Body, id: TermId) -> bool {
+pub(super) fn has_scalar_form(body: &Body, id: TermId) -> bool {
     let term = body.term(id);
     term.dtype.is_integer()
         && match &term.operation {
@@ -91,6 +91,7 @@ impl Tile<'_> {
                 let place =
                     Place { pointer: self.slot(*slot), access: access.clone(), dtype: term.dtype };
                 self.prefetch_ahead(&place, chunk);
+                self.prefetch_gathered(&place, chunk);
                 self.load(&place, conditions, chunk)
             }
             (_, Operation::Lookup { .. }) => {

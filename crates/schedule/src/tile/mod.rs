@@ -54,6 +54,8 @@ pub(crate) struct Tile<'a> {
     is_on_processor: bool,
     /// Loads prefetch this many steps of this variable ahead.
     pub lookahead: Option<(Variable, i64)>,
+    /// Rows that indices pick are prefetched along this variable.
+    pub gathering_row: Option<Variable>,
     /// The body's slot for each of the kernel's.
     slots: Vec<usize>,
     reads: usize,
@@ -181,6 +183,7 @@ impl<'a> Tile<'a> {
             is_cold: false,
             prefetches_into: Cache::Second,
             lookahead: None,
+            gathering_row: None,
             is_on_processor: context.machine.gpu.is_none(),
             has_masked_stores: context.machine.target == Target::AVX512,
             slots: [&reads[..], writes].concat(),

@@ -1,9 +1,10 @@
 //! Prefetches for what the hardware does not foresee: short pieces far apart, and streams that pause.
 
-use seamweld_fuse::{Operation, TermId, Variable};
+use seamweld_fuse::{Operation, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::Address;
 
+use super::evaluate::has_scalar_form;
 use super::{CACHE_LINE, Chunk, Output, Place, Range, Tile};
 use crate::axes::{self, Axis};
 
@@ -29,6 +30,43 @@ impl Tile<'_> {
             let at = place.access.at.shifted(&(place.access.at.step(variable) * distance));
             self.prefetch(&Place::new(place.pointer, at, place.dtype), chunk);
         }
+    }
+
+    /// Prefetches `chunk` of the row that a later index picks from `place`, if that is a large table of long rows.
+    pub(super) fn prefetch_gathered(&mut self, place: &Place, chunk: Chunk) {
+        /// In vectors: about as many lines as a core fetches at once.
+        const DISTANCE: i64 = 64;
+        /// A smaller one is probably in the cache.
+        const FEWEST_BYTES: i64 = 1 << 20;
+        let ([(lookup, step)], Some(row), Some(width)) = (
+            &place.access.lookups[..],
+            self.gathering_row,
+            self.body.extents.get(chunk.variable.0),
+        ) else {
+            return;
+        };
+        let (index, vectors) =
+            (self.body.term(*lookup).operands[0], width.as_constant().unwrap_or(0) / self.lanes());
+        let is_listed =
+            self.body.term(index).variables == row.into() && has_scalar_form(self.body, index);
+        let row_bytes = step * place.dtype.bytes() as i64;
+        let is_large = matches!(&self.body.term(*lookup).operation, Operation::Lookup { extent, .. }
+            if typical(&(extent * &row_bytes), self.symbol_count) >= FEWEST_BYTES);
+        if !(is_listed && is_large && vectors >= 2 && place.access.at.step(chunk.variable).is(1)) {
+            return;
+        }
+        self.scoped(|tile| {
+            let (now, steps) =
+                (tile.value_of(&row.into()), tile.builder.int((DISTANCE / vectors).clamp(1, 16)));
+            let (later, last) =
+                (tile.builder.add(now, steps), tile.size(&(&tile.body.extents[row.0] - 1)));
+            let later = tile.builder.min(later, last);
+            tile.rebind(row, later);
+            // It needs no check, since any address may be prefetched.
+            let position = tile.scalar(index);
+            let pointer = tile.advance(place.pointer, position, row_bytes);
+            tile.prefetch(&Place::new(pointer, place.access.at.clone(), place.dtype), chunk);
+        });
     }
 
     /// Prefetches the start of `chunk` for those of `terms` that are loads with no conditions.

@@ -177,6 +177,14 @@ fn small_groups_read_an_image_that_was_stored_in_planes() {
 }
 
 #[test]
+fn few_outputs_are_summed_along_the_pixels_even_if_they_lie_last() {
+    check(&[2, 9, 5, 31], "[1 x 9 x 310]", |graph, x| {
+        let x = convolve(graph, x, 9, window(5, 1, 1))?;
+        graph.permute(x, &[0, 2, 3, 1])
+    });
+}
+
+#[test]
 fn an_upsampled_image_keeps_its_channels_last() {
     check(&[1, 3, 21, 23], "elementwise [483 x 2 x 16]", |graph, x| {
         let x = convolve(graph, x, 16, window(3, 1, 1))?;

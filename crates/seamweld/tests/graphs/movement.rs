@@ -3,9 +3,9 @@
 use seamweld::graph::{
     Border, Combiner, DType, Elementwise, Formula, Literal, Pick, Size, Tensor, Value,
 };
-use seamweld::{Model, Stage, View};
+use seamweld::{Model, Options, Stage, View};
 
-use crate::support::{floats, input, model, plan, verify};
+use crate::support::{floats, input, model, model_with, plan, verify};
 
 /// Gathers from 50 floats at some function of 40 `i32` indices.
 fn gathering(index: impl FnOnce(Value) -> Formula) -> Model {
@@ -142,5 +142,20 @@ fn borders_of_any_width_are_right_in_the_first_the_middle_and_the_last_chunks() 
                 Ok(vec![graph.border(x, &widths, border)?])
             }));
         }
+    }
+}
+
+/// The interpreter checks that no index is read past the last.
+#[test]
+fn rows_of_a_large_table_are_prefetched() {
+    for (rows, is_prefetched) in [(7000, true), (700, false)] {
+        let options = Options { interpret: true, ..Options::default() };
+        let model = model_with(&options, |graph| {
+            let (table, indices) = (floats(graph, &[rows, 40])?, input(graph, DType::I64, &[21])?);
+            Ok(vec![graph.take(table, 0, indices)?])
+        });
+        let kernels = model.emit(&[&[rows as usize, 40], &[21]], Stage::Kernel).unwrap();
+        assert_eq!(kernels.contains("prefetch"), is_prefetched, "{kernels}");
+        verify(&model);
     }
 }
