@@ -4,7 +4,7 @@ use seamweld::graph::{
     Border, Combiner, DType, Elementwise, Graph, Literal, Pooling, Result, Size, Tensor, Value,
     Window,
 };
-use seamweld::{Model, Stage, View};
+use seamweld::{Model, Options, Stage, Target, View};
 
 use crate::support::*;
 
@@ -178,10 +178,17 @@ fn small_groups_read_an_image_that_was_stored_in_planes() {
 
 #[test]
 fn few_outputs_are_summed_along_the_pixels_even_if_they_lie_last() {
-    check(&[2, 9, 5, 31], "[1 x 9 x 310]", |graph, x| {
-        let x = convolve(graph, x, 9, window(5, 1, 1))?;
-        graph.permute(x, &[0, 2, 3, 1])
-    });
+    // Nine outputs are few only beside the widest vectors.
+    for target in [None, Some(Target::AVX512)] {
+        let options = Options { target, interpret: target.is_some(), ..Options::default() };
+        let model = model_with(&options, |graph| {
+            let x = floats(graph, &[2, 9, 5, 31])?;
+            let x = convolve(graph, x, 9, window(5, 1, 1))?;
+            Ok(vec![graph.permute(x, &[0, 2, 3, 1])?])
+        });
+        assert!(target.is_none() || plan(&model).contains("[1 x 9 x 310]"), "{}", plan(&model));
+        verify(&model);
+    }
 }
 
 #[test]
