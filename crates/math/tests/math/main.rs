@@ -9,4 +9,6 @@ mod addresses;
 mod bad_input;
 mod blas;
 mod lapack;
+mod narrow;
 mod random;
+mod threads;
