@@ -245,3 +245,17 @@ def test_a_call_refuses_to_be_captured(torch, arithmetic):
     with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(seamweld.Error, match="cannot be captured"):
         arithmetic.run(["sum"], {"x": x + 1, "y": x})
     assert (arithmetic.run(["sum"], {"x": x, "y": x})[0] == 2).all().item()
+
+
+@needs_card
+@pytest.mark.parametrize("cell", ["RNN", "GRU", "LSTM"])
+def test_a_long_loop_follows_its_inputs(torch, cell):
+    """Its trips are replayed as graphs, and the longest has more of those than are kept."""
+    width = 16 * {"RNN": 1, "GRU": 3, "LSTM": 4}[cell]
+    inputs = f"float[trips, 3, 8] x, float[1, {width}, 8] w, float[1, {width}, 16] r"
+    text = f"({inputs}) => (float[trips, 1, 3, 16] y) {{ y = {cell}<hidden_size = 16>(x, w, r) }}"
+    model, reference = compile_text(text, device="cuda"), compile_text(text)
+    for trips in (50, 32, 1100, 50):
+        feeds = {"x": normal(trips, 3, 8), "w": normal(1, width, 8), "r": normal(1, width, 16) / 8}
+        (result,) = model.run(None, {name: torch.from_numpy(array).cuda() for name, array in feeds.items()})
+        np.testing.assert_allclose(result.cpu(), reference.run(None, feeds)[0], atol=1e-4)

@@ -99,7 +99,24 @@ pub(crate) fn choose(
     let steps = if products.is_processor() { 1..=4 } else { 1..=1 };
     let axis_with =
         |step| at.iter().position(|own| along.is_some_and(|along| own.step(along).is(step)));
-    strides(shape, steps.into_iter().find_map(axis_with))
+    let innermost = steps.into_iter().find_map(axis_with);
+    strides(
+        shape,
+        innermost
+            .or_else(|| next_axis(body, at, symbol_count).filter(|_| !products.is_processor())),
+    )
+}
+
+/// The axis of `at` along which the largest load takes the shortest steps, such as the groups of a convolution that
+/// sums over their channels.
+fn next_axis(body: &Body, at: &[Affine], symbol_count: usize) -> Option<usize> {
+    let steps = largest_load(body, symbol_count)
+        .filter(|_| matches!(body.nest, Nest::Rows { .. }))?
+        .steps();
+    let axis_of = |(variable, step): &(Variable, Size)| {
+        Some((typical(step, symbol_count), at.iter().position(|own| !own.step(*variable).is(0))?))
+    };
+    steps.iter().filter_map(axis_of).min().map(|(_, axis)| axis)
 }
 
 /// The variable that `body` would rather keep in the lanes of its vectors.
@@ -117,6 +134,12 @@ fn running_variable(body: &Body, symbol_count: usize, products: Products) -> Opt
             && fills_far_more(body, product.rows.last().copied(), column, symbol_count);
         return if is_turned { product.rows.last().copied() } else { column };
     }
+    let steps = largest_load(body, symbol_count)?.steps();
+    let contiguous = steps.iter().filter(|(_, step)| step.is(1)).map(|(variable, _)| *variable);
+    contiguous.max_by_key(|variable| typical(&body.extents[variable.0], symbol_count))
+}
+
+fn largest_load(body: &Body, symbol_count: usize) -> Option<&Affine> {
     let loads = body.terms.iter().filter_map(|term| match &term.operation {
         Operation::Load { slot, access, .. } => Some((*slot, term.variables, &access.at)),
         _ => None,
@@ -131,9 +154,7 @@ fn running_variable(body: &Body, symbol_count: usize, products: Products) -> Opt
             !body.fixed_slots[*slot],
         )
     })?;
-    let contiguous =
-        largest.steps().iter().filter(|(_, step)| step.is(1)).map(|(variable, _)| *variable);
-    contiguous.max_by_key(|variable| typical(&body.extents[variable.0], symbol_count))
+    Some(largest)
 }
 
 /// Whether the `pixels` of a convolution's line would leave far fewer lanes idle than its `outputs`.

@@ -11,6 +11,7 @@ mod domain;
 mod facts;
 mod group;
 mod grouping;
+mod known;
 mod layout;
 mod lower;
 mod range;

@@ -1,7 +1,9 @@
 //! Shows that indices are in range, from the nodes that make them. A call then has nothing to report, so on a GPU it
 //! need not wait.
 
-use seamweld_graph::{Binary, Combiner, DType, Graph, Guards, Op, Size, Value};
+use seamweld_graph::{Binary, Combiner, DType, Graph, Guards, Op, Size, Tensor, Value};
+
+use crate::known;
 
 /// How many nodes one proof may visit, and how many elements of a constant.
 const MOST_NODES: usize = 48;
@@ -19,8 +21,20 @@ struct Proof<'a> {
 /// Whether every element of `index` is at least zero and below `extent`.
 pub(crate) fn is_below(graph: &Graph, index: Value, extent: &Size, guards: &mut Guards) -> bool {
     let mut proof = Proof { graph, guards, nodes_left: MOST_NODES };
-    let range = proof.range(index);
-    proof.is_between(&range, [&Size::ZERO, &(extent - 1)])
+    let (range, bounds) = (proof.range(index), [&Size::ZERO, &(extent - 1)]);
+    let computed = || known::contents(graph, shown(graph, index)).map(|tensor| range_of(&tensor));
+    proof.is_between(&range, bounds) || computed().is_some_and(|own| proof.is_between(&own, bounds))
+}
+
+/// What `value` is a view of, such as the positions along one axis that all its rows read.
+fn shown(graph: &Graph, value: Value) -> Value {
+    let node = graph.node(value);
+    if matches!(node.op, Op::View(_)) { node.operands[0] } else { value }
+}
+
+fn range_of(tensor: &Tensor) -> Range {
+    let numbers = tensor.iter().map(|element| element.to_i64());
+    [numbers.clone().min(), numbers.max()].map(|bound| bound.map(Size::from))
 }
 
 impl Proof<'_> {
@@ -43,10 +57,7 @@ impl Proof<'_> {
             (Op::Literal(own), _) => between(own.to_i64().into(), own.to_i64().into()),
             (Op::Size(size), _) => between(size.clone(), size.clone()),
             (Op::Iota, _) => between(Size::ZERO, &node.shape[0] - 1),
-            (Op::Constant(tensor), _) if tensor.len() <= MOST_ELEMENTS => {
-                let numbers = tensor.iter().map(|element| element.to_i64());
-                [numbers.clone().min(), numbers.max()].map(|bound| bound.map(Size::from))
-            }
+            (Op::Constant(tensor), _) if tensor.len() <= MOST_ELEMENTS => range_of(tensor),
             (Op::View(_) | Op::Reshape | Op::Gather(_), [source, ..]) => self.range(*source),
             (Op::Select, [_, parts @ ..]) | (Op::Concat { .. }, parts) => self.hull(parts),
             (Op::Cast, [source]) => {

@@ -159,6 +159,7 @@ impl Display for Code {
             let count = self.counts[class as usize].max(1);
             writeln!(out, "  .reg .{class} %{}<{count}>;", class.letter())?;
         }
+        out.write_str("  .reg .b16 %low, %high;\n")?;
         self.live_lines().into_iter().rev().try_for_each(|line| out.write_str(line))
     }
 }

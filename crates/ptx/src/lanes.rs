@@ -245,7 +245,11 @@ impl Emitter<'_> {
                 self.halves.insert(bits, Half::Rounded(dtype, a));
                 return bits;
             }
-            Conversion::F16ToF32 => "f32.f16",
+            Conversion::F16ToF32 => match self.halves.get(&a).copied() {
+                Some(Half::Low(word)) => return self.widen_half(word, "%low"),
+                Some(Half::High(word)) => return self.widen_half(word, "%high"),
+                _ => "f32.f16",
+            },
             Conversion::F32ToF64 => "f64.f32",
             Conversion::F64ToF32 => "rn.f32.f64",
             Conversion::I32ToF32 => "rn.f32.s32",
@@ -260,6 +264,12 @@ impl Emitter<'_> {
             Conversion::I64ToI32 => "u32.u64",
         };
         define!(self, class, "cvt.{form}", a)
+    }
+
+    /// One `f16` of a word. Only in this form does the assembler let the conversion pick it.
+    fn widen_half(&mut self, word: Register, half: &str) -> Register {
+        emit!(self, "mov.b32 {{%low, %high}}, {word}");
+        define!(self, Class::Word, "cvt.f32.f16", half)
     }
 
     /// Two floats rounded to `dtype`, in one word.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
@@ -18,6 +18,7 @@ from torch.fx import Graph, GraphModule, Node
 from seamweld import InvalidError, UnsupportedError
 from seamweld.torch._decompositions import decompositions, keep_resized_gradients_channels_last, spell_out_attention
 from seamweld.torch._partition import Partition
+from seamweld.torch._passes import split_passes
 from seamweld.torch._region import Settings, compile_region
 from seamweld.torch._support import Support
 from seamweld.torch._traced import value
@@ -63,7 +64,7 @@ def backend(
         fw_compiler=compile_graph,
         inference_compiler=functools.partial(compile_graph, is_inference=True),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_passes,
     )
     wrapped = compile_both(module, inputs)
     return shortcuts[0] if shortcuts else wrapped

@@ -121,6 +121,21 @@ impl<'a> Contents<'a> {
         Ok(bytes)
     }
 
+    /// Runs one plan on a card for each of `calls`, which are its inputs and outputs, as series `number` of a loop.
+    pub(crate) fn launch_series(
+        &self,
+        prepared: &Prepared,
+        number: usize,
+        calls: &[[Few<Extent>; 2]],
+    ) -> Result<()> {
+        let (_, stream) = self.card.expect("only a card takes a series");
+        let binding = prepared.binding();
+        let all = Vec::from_iter(calls.iter().map(|[ins, outs]| addresses(prepared, ins, outs)));
+        let calls = Vec::from_iter(all.iter().map(|call| call.each_ref().map(|own| &own[..])));
+        // SAFETY: the extents are valid in the stream's order, and have the plan's sizes.
+        Ok(unsafe { binding.enqueue_series(number, &calls, stream) }?)
+    }
+
     /// Runs one plan. Each of `outputs` is apart from every other extent.
     pub(crate) fn launch(
         &self,
@@ -130,18 +145,9 @@ impl<'a> Contents<'a> {
         on_host: OnHost,
     ) -> Result<()> {
         if let Some((_, stream)) = self.card {
-            let addresses =
-                |extents: &[Extent]| Few::from_iter(extents.iter().map(|extent| extent.address));
-            let sizes = inputs.iter().chain(outputs).map(|extent| extent.bytes);
-            assert!(
-                sizes.eq(prepared
-                    .inputs()
-                    .iter()
-                    .chain(prepared.outputs())
-                    .map(|layout| layout.bytes))
-            );
+            let [inputs, outputs] = addresses(prepared, inputs, outputs);
             // SAFETY: the extents are valid in the stream's order, and have the plan's sizes.
-            return unsafe { prepared.enqueue(&addresses(inputs), &addresses(outputs), stream) };
+            return unsafe { prepared.enqueue(&inputs, &outputs, stream) };
         }
         // SAFETY: an extent is valid during its call, and no output overlaps another extent.
         let inputs = Few::from_iter(
@@ -155,6 +161,13 @@ impl<'a> Contents<'a> {
         );
         on_host(prepared, &inputs, &mut outputs)
     }
+}
+
+/// Where the inputs and the outputs of a call of `prepared` are. They must have its sizes.
+fn addresses(prepared: &Prepared, inputs: &[Extent], outputs: &[Extent]) -> [Few<u64>; 2] {
+    let sizes = prepared.inputs().iter().chain(prepared.outputs()).map(|layout| layout.bytes);
+    assert!(sizes.eq(inputs.iter().chain(outputs).map(|extent| extent.bytes)));
+    [inputs, outputs].map(|extents| extents.iter().map(|extent| extent.address).collect())
 }
 
 /// The caller's buffers for a call's outputs.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use seamweld_graph::{Port, Repetition};
+use seamweld_runtime::Binding;
 
 use super::course::{Course, Linked};
 use super::memory::{Extent, Few};
@@ -31,6 +32,8 @@ impl Walk<'_> {
         let mut trip = Progress::new(course, &sources, progress.symbols.clone(), progress.number);
         let only_plan = self.only_plan(course, &progress.symbols)?;
         let (mut inputs, mut outputs) = (Few::new(), Few::new());
+        let (is_in_series, mut series) =
+            (self.contents.card.is_some() && !repetition.is_conditional, Vec::new());
         for number in 0..trips {
             if repetition.is_conditional && self.contents.read(trip.inputs[0])? == [0] {
                 break;
@@ -47,13 +50,28 @@ impl Walk<'_> {
             match &only_plan {
                 Some(prepared) => {
                     self.find_into(&mut inputs, &course.last.reads, &mut trip)?;
-                    self.contents.launch(prepared, &inputs, &outputs, self.on_host)?;
+                    if !is_in_series {
+                        self.contents.launch(prepared, &inputs, &outputs, self.on_host)?;
+                    } else {
+                        series.push([inputs.clone(), outputs.clone()]);
+                        if series.len() == Binding::SERIES || number + 1 == trips {
+                            self.contents.launch_series(
+                                prepared,
+                                number / Binding::SERIES,
+                                &series,
+                            )?;
+                            series.clear();
+                        }
+                    }
                 }
                 None => self.finish(course, &mut trip, &outputs)?,
             }
             trip.inputs[..carries].copy_from_slice(&outputs[..carries]);
             trip.steps_done = 0;
-            trip.owners.clear();
+            // Trips that are yet to be launched read what they own.
+            if series.is_empty() {
+                trip.owners.clear();
+            }
         }
         Ok(trip.inputs[..carries].iter().chain(&stacks).copied().collect())
     }

@@ -35,6 +35,7 @@ pub struct Graph {
 }
 
 /// A tensor that Hopper copies blocks of by itself, shuffled as its tensor cores read them.
+#[derive(Clone)]
 pub struct TensorMap {
     /// Two or four.
     pub element_bytes: u32,

@@ -8,6 +8,7 @@ mod codes;
 mod dilated;
 mod few_rows;
 mod groups;
+mod inverse;
 mod join;
 mod narrow;
 mod packed;
@@ -134,6 +135,7 @@ fn rewrite(graph: &mut Graph, node: &Node, leeway: &mut Leeway) -> Result<Value,
         Op::Reshape => Some(views::reshape(graph, node.operands[0], &node.shape)?),
         Op::Gather(picks) => views::constant_gather(graph, node, picks),
         Op::Scatter { .. } if leeway.products.is_processor() => scatter::in_vectors(graph, node)?,
+        Op::Scatter { .. } => inverse::as_gathers(graph, node)?,
         Op::Binary(binary) => algebra::binary(graph, node, *binary)?,
         Op::Cast => {
             algebra::cast(graph, node)?.or_else(|| packed::sums(graph, node, leeway.products))

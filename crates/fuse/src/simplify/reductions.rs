@@ -2,6 +2,7 @@
 
 use seamweld_graph::{Binary, Combiner, Coordinate, DType, Error, Graph, Node, Op, Size, Value};
 
+use super::pixels::innermost_axis;
 use super::views::view;
 use crate::facts::count;
 use crate::{Products, typical};
@@ -197,6 +198,7 @@ pub(super) fn thin_contraction(
     }
     let shape = [&node.shape[..], &depth_shape].concat();
     let depth_axes = rank..rank + depth;
+    let part = pixels_a_part(graph, node, &depth_shape).filter(|_| !products.is_processor());
     let product = in_f32(graph, [lhs, rhs], |graph, [lhs, rhs]| {
         let lhs = view(
             graph,
@@ -215,9 +217,25 @@ pub(super) fn thin_contraction(
             &shape,
         );
         let terms = graph.binary(Binary::Mul, lhs, rhs)?;
-        reduce(graph, terms, Combiner::Sum, &Vec::from_iter(depth_axes))
+        let axes = Vec::from_iter(depth_axes);
+        match part {
+            Some(part) => split(graph, terms, Combiner::Sum, &axes, part),
+            None => reduce(graph, terms, Combiner::Sum, &axes),
+        }
     });
     product.map(Some)
+}
+
+/// For the gradient of depthwise filters with the channels last: the pixels of a partial sum. A GPU's thread then takes
+/// several taps through its part of the image, where each tap would read all of it.
+fn pixels_a_part(graph: &Graph, node: &Node, depth: &[Size]) -> Option<i64> {
+    const PARTIAL_SUMS: i64 = 1 << 21;
+    const FEWEST_PIXELS: i64 = 2048;
+    let (Op::Contract { batch: 1, .. }, [_, .., line]) = (&node.op, depth) else { return None };
+    let [pixels, results, line] = [&count(depth), &count(&node.shape), line].map(Size::as_constant);
+    let is_channels_last = node.operands.iter().all(|own| innermost_axis(graph, *own) == Some(0));
+    let part = (pixels?.saturating_mul(results?) / PARTIAL_SUMS).max(line?);
+    (is_channels_last && pixels? >= FEWEST_PIXELS && 2 * part <= pixels?).then_some(part)
 }
 
 /// Whether `windows`, whose depth starts at axis `rows_end`, slide along a long line through several channels.

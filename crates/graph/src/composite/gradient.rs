@@ -179,7 +179,7 @@ impl Graph {
         let positions = self.iota(widest).and_then(|offset| self.build(start + offset))?;
         let inside = self.build(positions.less(end))?;
         let inside = self.place(inside, &[axis, axis + 1], self.rank(x) + 1)?;
-        let positions = self.build(positions.minimum(length - 1))?;
+        let positions = self.build(positions.minimum(length - 1).maximum(0))?;
         let spans = self.take(x, axis, positions)?;
         self.sum(inside.select(spans, 0), &[axis + 1])
     }

@@ -3,6 +3,7 @@
 mod chain;
 mod host;
 mod replay;
+mod series;
 mod weights;
 mod woven;
 
@@ -146,6 +147,11 @@ impl Binding {
         Ok(())
     }
 
+    fn allocate_arena(&self, current: &Current, stream: Stream) -> Result<Option<Memory>, Error> {
+        let bytes = self.arena_bytes();
+        Ok((bytes > 0).then(|| current.allocate_on(stream, bytes)).transpose()?)
+    }
+
     /// Memory on the card that takes the place of an input or an output.
     fn stand_in(
         &self,
@@ -173,15 +179,10 @@ impl Binding {
         stream: Stream,
         watch: Watch,
     ) -> Result<(), Error> {
-        let arena = (self.arena_bytes() > 0)
-            .then(|| current.allocate_on(stream, self.arena_bytes()))
-            .transpose()?;
+        let arena = self.allocate_arena(current, stream)?;
         addresses.arena = arena.as_ref().map_or(0, Memory::address);
         let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
-        let replay = match &mut *replay {
-            Some(replay) => replay,
-            vacant => vacant.insert(Replay::new(self, current)?),
-        };
+        let replay = Replay::of(&mut replay, self, current)?;
         replay.point_at(&addresses, current)?;
         // SAFETY: as the caller promises; the arena is reused only by later work on this stream.
         let observer = unsafe {

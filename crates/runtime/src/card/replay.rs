@@ -3,6 +3,7 @@
 //! Only the launches whose buffers have moved are updated. A call must report a bad index itself, so it
 //! waits for the last launch that checks one; those that follow are enqueued first, and keep the card busy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use seamweld_kernel::block::{Count, LINE_BYTES, View};
 use seamweld_kernel::tasks::TIMED_OUT;
 
 use super::chain::Chain;
+use super::series::Series;
 use super::woven::Woven;
 use super::{Addresses, CardCode, HEADER};
 use crate::binding::Binding;
@@ -21,7 +23,8 @@ pub(crate) struct Replay {
     runs: Vec<Run>,
     /// How many runs there are up to the last that checks an index.
     checked: usize,
-    nodes: Vec<Node>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) series: BTreeMap<usize, Series>,
     faults: Option<Mailbox>,
 }
 
@@ -30,6 +33,7 @@ enum Run {
     Woven(Box<Woven>),
 }
 
+#[derive(Clone)]
 pub(super) struct Node {
     /// Its place among the schedule's launches. One with no tiles has no node.
     pub launch: usize,
@@ -45,6 +49,20 @@ pub(super) struct Node {
 }
 
 impl Node {
+    pub fn point_at(&mut self, addresses: &Addresses, current: &Current) -> cuda::Result<()> {
+        for ((start, view), (map, offset)) in self.code.views.iter().zip(&self.maps) {
+            let address = addresses.of(self.buffers[view.slot]);
+            if address != self.words[HEADER + view.slot] {
+                self.words[*start..][..TensorMap::WORDS]
+                    .copy_from_slice(&current.encode(map, address + offset)?);
+            }
+        }
+        for (word, start) in self.words[HEADER..].iter_mut().zip(&self.buffers) {
+            self.is_stale |= std::mem::replace(word, addresses.of(*start)) != *word;
+        }
+        Ok(())
+    }
+
     pub fn launch(&self) -> cuda::Launch<'_> {
         cuda::Launch {
             function: &self.code.function,
@@ -66,12 +84,30 @@ fn tensor_map(view: &View, arguments: &[i64]) -> (TensorMap, u64) {
     (map, value(view.offset))
 }
 
+impl Plan {
+    /// Whether a call can meet a bad index, or give up waiting in a super kernel.
+    pub(super) fn may_fail(&self) -> bool {
+        self.schedule().launches.iter().any(|launch| !launch.faults.is_empty())
+            || !self.bundles.is_empty()
+    }
+}
+
 impl Replay {
-    pub fn new(binding: &Binding, current: &Current) -> Result<Self, Error> {
+    /// The one that `binding` keeps in `kept`, made at its first call.
+    pub(super) fn of<'r>(
+        kept: &'r mut Option<Self>,
+        binding: &Binding,
+        current: &Current,
+    ) -> Result<&'r mut Self, Error> {
+        match kept {
+            Some(replay) => Ok(replay),
+            vacant => Ok(vacant.insert(Self::new(binding, current)?)),
+        }
+    }
+
+    fn new(binding: &Binding, current: &Current) -> Result<Self, Error> {
         let launches = &binding.plan().schedule().launches;
-        let may_fail = launches.iter().any(|launch| !launch.faults.is_empty())
-            || !binding.plan().bundles.is_empty();
-        let faults = may_fail.then(|| current.mailbox()).transpose()?;
+        let faults = binding.plan().may_fail().then(|| current.mailbox()).transpose()?;
         let record = faults.as_ref().map_or(0, Mailbox::address);
         let mut nodes = Vec::new();
         for (index, (launch, dispatch)) in launches.iter().zip(&binding.dispatches).enumerate() {
@@ -111,7 +147,7 @@ impl Replay {
             .map_or(0, |last| last + 1);
         let runs = Run::all(binding, &nodes, checked, record, current)?;
         let checked = runs.iter().filter(|run| run.nodes().start < checked).count();
-        Ok(Self { runs, checked, nodes, faults })
+        Ok(Self { runs, checked, nodes, series: BTreeMap::new(), faults })
     }
 
     pub(super) fn point_at(
@@ -119,19 +155,7 @@ impl Replay {
         addresses: &Addresses,
         current: &Current,
     ) -> cuda::Result<()> {
-        for node in &mut self.nodes {
-            for ((start, view), (map, offset)) in node.code.views.iter().zip(&node.maps) {
-                let address = addresses.of(node.buffers[view.slot]);
-                if address != node.words[HEADER + view.slot] {
-                    node.words[*start..][..TensorMap::WORDS]
-                        .copy_from_slice(&current.encode(map, address + offset)?);
-                }
-            }
-            for (word, start) in node.words[HEADER..].iter_mut().zip(&node.buffers) {
-                node.is_stale |= std::mem::replace(word, addresses.of(*start)) != *word;
-            }
-        }
-        Ok(())
+        self.nodes.iter_mut().try_for_each(|node| node.point_at(addresses, current))
     }
 
     /// # Safety

@@ -5,6 +5,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::DType;
 
 use super::facts::{Facts, MOST_LANES};
+use super::loops;
 use crate::terms::{access, push_over};
 use crate::{Step, axes};
 
@@ -50,12 +51,21 @@ pub(super) fn pack(
     if conditions.is_empty() && term.dtype == dtype && access.lookups.is_empty()
         && (access.at == axes::flat(body, &variables) || is_in_lines(&access.at)));
     let is_weights = term.variables == variables.iter().collect() && is_fixed(body, id);
-    if is_packed || !is_weights {
-        return None;
-    }
-    let (mut packing, bytes) = split_off(body, id, &variables, dtype, true);
+    (is_weights && !is_packed).then(|| rearrange(body, id, variables, dtype, facts))
+}
+
+/// Has `id` written in the order of `variables` as `dtype`: by the host if it is fixed, and otherwise by a launch.
+pub(super) fn rearrange(
+    body: &mut Body,
+    id: TermId,
+    variables: Vec<Variable>,
+    dtype: DType,
+    facts: &mut Facts,
+) -> (Step, Size) {
+    let is_fixed = is_fixed(body, id);
+    let (mut packing, bytes) = split_off(body, id, &variables, dtype, is_fixed);
     packing.nest = Nest::Rows { outer: variables, inner: Vec::new() };
-    Some((on_host(packing, facts), bytes))
+    (if is_fixed { on_host(packing, facts) } else { loops::step(&packing, facts) }, bytes)
 }
 
 /// Makes `body` load the term `id` from a new slot, in which it is dense over `variables`. Returns the

@@ -18,6 +18,8 @@ use crate::tile::{
 };
 use crate::{Candidate, Context, Machine, Recipe, Step};
 use order::{Lanes, Order};
+pub(crate) use weights::can_rearrange;
+pub(crate) use windows::count_in_line;
 
 /// Tiles for each thread, so that one that starts late or is interrupted holds up little.
 const TILES_A_THREAD: i64 = 4;

@@ -11,7 +11,7 @@ use crate::axes;
 use crate::{Context, Step};
 
 /// Whether the load `id` reads a box of constant shape with no conditions, and does so many times.
-pub(super) fn can_rearrange(body: &Body, id: TermId, symbol_count: usize) -> bool {
+pub(crate) fn can_rearrange(body: &Body, id: TermId, symbol_count: usize) -> bool {
     /// With fewer gathers of each element, or in all, a launch would not pay.
     const FEWEST_READS: [i64; 2] = [32, 1 << 15];
     let term = body.term(id);

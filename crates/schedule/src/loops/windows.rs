@@ -62,7 +62,7 @@ fn most_windows(body: &Body, order: &Order, registers: i64) -> i64 {
 }
 
 /// How many of a line's `windows` go together. If that `may_be_ragged`, the last ones overlap those before.
-fn count_in_line(
+pub(crate) fn count_in_line(
     windows: &Size,
     most: i64,
     may_be_ragged: bool,

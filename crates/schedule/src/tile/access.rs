@@ -254,7 +254,7 @@ impl Tile<'_> {
                     self.lane_offsets(&place.access, offset_type, chunk, copy),
                 );
                 self.builder.gather(dtype, pointer, offsets, mask)
-            } else if step.is(0) {
+            } else if step.is(0) && self.is_on_processor {
                 self.load_splat(dtype, address, mask)
             } else {
                 let step = self.size(&step);
@@ -266,15 +266,16 @@ impl Tile<'_> {
 
     /// Shares the loads of overlapping windows.
     pub(super) fn load_once(&mut self, key: Load) -> Vector {
+        if let Some((_, vector)) = self.scope.loaded.iter().flatten().find(|(own, _)| *own == key) {
+            return *vector;
+        }
         let (dtype, address, step, mask) = key;
-        let Some(loaded) = &mut self.scope.loaded else {
-            return self.builder.load_strided(dtype, address, step, mask);
+        let vector = match self.builder.known(step) {
+            Some(0) => self.load_splat(dtype, address, mask),
+            _ => self.builder.load_strided(dtype, address, step, mask),
         };
-        loaded.iter().find(|(own, _)| *own == key).map(|(_, vector)| *vector).unwrap_or_else(|| {
-            let vector = self.builder.load_strided(dtype, address, step, mask);
-            loaded.push((key, vector));
-            vector
-        })
+        self.scope.loaded.iter_mut().for_each(|loaded| loaded.push((key, vector)));
+        vector
     }
 
     fn load_splat(&mut self, dtype: DType, address: Address, mask: Option<Vector>) -> Vector {

@@ -230,16 +230,7 @@ impl Tile<'_> {
             self.scope.values[id.0] = Some(scanned);
             return;
         }
-        let is_dot = combiner == Combiner::Sum
-            && self.body.term(operand).operation == Operation::Binary(Binary::Mul)
-            && self.scope.values[operand.0].is_none()
-            && self.scope.homes[operand.0].is_none();
-        let factors = if is_dot {
-            &self.body.term(operand).operands[..]
-        } else {
-            std::slice::from_ref(&operand)
-        };
-        let factors: Vec<_> = factors.iter().map(|factor| self.vectors(*factor, chunk)).collect();
+        let factors = self.factors(id, chunk);
         for (copy, total) in totals.iter_mut().enumerate().take(chunk.count) {
             let next = match &factors[..] {
                 [left, right] => {
@@ -257,6 +248,17 @@ impl Tile<'_> {
         if is_scan {
             self.scope.values[id.0] = Some(totals[..].into());
         }
+    }
+
+    /// What the reduction or scan `id` takes in at `chunk`: its operand, or the two factors of a sum of products.
+    pub fn factors(&mut self, id: TermId, chunk: Chunk) -> Vec<Vectors> {
+        let (body, operands) = (self.body, &self.body.term(id).operands);
+        let is_dot = combiner(body, id) == Combiner::Sum
+            && body.term(operands[0]).operation == Operation::Binary(Binary::Mul)
+            && self.scope.values[operands[0].0].is_none()
+            && self.scope.homes[operands[0].0].is_none();
+        let factors = if is_dot { &body.term(operands[0]).operands } else { operands };
+        factors.iter().map(|factor| self.vectors(*factor, chunk)).collect()
     }
 
     /// The running combination of the lanes of `values`, after `carry`, which becomes the last of them.

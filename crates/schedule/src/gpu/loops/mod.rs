@@ -1,4 +1,5 @@
-//! Groups without a product: elementwise work here, reductions and scans in `rows`, and scatters in `scatter`.
+//! Groups without a product: elementwise work here, reductions and scans in `rows` and `windows`, and scatters in
+//! `scatter`.
 
 mod latest;
 mod rows;
@@ -9,15 +10,16 @@ mod streams;
 mod table;
 mod team;
 mod unordered;
+mod windows;
 
-use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable, typical};
+use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable, Variables, typical};
 use seamweld_kernel::Scalar;
 
 use super::facts::{Facts, MOST_LANES, Threads, piece_lanes};
 use super::space::Space;
 use crate::axes::{self, Axis};
 use crate::loops::slots_read;
-use crate::terms::{is_load, is_lookup, stored_terms};
+use crate::terms::{combines, is_load, is_lookup, stored_terms};
 use crate::tile::{Tile, is_transposed};
 use crate::{Recipe, Step};
 use rows::Rows;
@@ -41,6 +43,9 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
 
 /// The group in as many launches as pay.
 pub(super) fn schedule(body: &Body, facts: &mut Facts) -> Recipe {
+    if let Some(recipe) = windows::recipe(body, facts) {
+        return recipe;
+    }
     let mut body = body.clone();
     let packings = streams::pack_weights(&mut body, facts);
     let mut recipe = plan(&body, facts, |rows, facts| rows.recipe(facts));
@@ -49,18 +54,16 @@ pub(super) fn schedule(body: &Body, facts: &mut Facts) -> Recipe {
 }
 
 fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe) -> Recipe {
-    let terms = stored_terms(body);
+    let (work, symbol_count) = (Work::new(body), facts.symbol_count());
     let stores: Vec<_> = body.stores.iter().map(|store| &store.access.at).collect();
-    let loads = axes::load_addresses(body, &terms, facts.symbol_count());
-    let work =
-        Work { body, affines: [stores.clone(), axes::affines_of(body, &terms)].concat(), terms };
-    let symbol_count = facts.symbol_count();
+    let loads = axes::load_addresses(body, &work.terms, symbol_count);
     let ordered = |variables: &[Variable], guides: [&[&Affine]; 2]| {
         work.merge(&axes::in_memory_order(variables, &guides.concat(), symbol_count))
     };
     match &body.nest {
-        Nest::Rows { outer, inner } if inner.is_empty() => {
-            work.elementwise(ordered(outer, [&stores, &loads]), facts).into()
+        Nest::Rows { outer, inner } if work.is_elementwise(inner) => {
+            let variables = [&outer[..], inner].concat();
+            work.elementwise(ordered(&variables, [&stores, &loads]), facts).into()
         }
         Nest::Rows { outer, inner } => {
             let inner = if axes::has_scan(body, &work.terms) {
@@ -75,7 +78,21 @@ fn plan(body: &Body, facts: &mut Facts, finish: fn(&Rows, &mut Facts) -> Recipe)
     }
 }
 
-impl Work<'_> {
+impl<'b> Work<'b> {
+    fn new(body: &'b Body) -> Self {
+        let (terms, stores) = (stored_terms(body), body.stores.iter().map(|own| &own.access.at));
+        Self { body, affines: stores.chain(axes::affines_of(body, &terms)).collect(), terms }
+    }
+
+    /// Whether rows of `inner` are nothing but more points, as when their reductions have gone to another group.
+    fn is_elementwise(&self, inner: &[Variable]) -> bool {
+        let stores = self.body.stores.iter().map(|store| store.access.at.variables());
+        let is_everywhere = |stored: Variables| inner.iter().all(|own| stored.contains(*own));
+        inner.is_empty()
+            || (stores.into_iter().all(is_everywhere)
+                && !self.terms.iter().any(|id| combines(self.body, *id)))
+    }
+
     fn has_lookups(&self) -> bool {
         self.terms.iter().any(|id| is_lookup(self.body, *id))
     }

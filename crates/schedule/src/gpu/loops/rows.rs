@@ -23,8 +23,6 @@ use crate::{Recipe, Step};
 const MOST_POINTS: i64 = 8;
 /// As many, for a window that is all one thread's, so that the places of its points are constants.
 const WINDOW_POINTS: i64 = 64;
-/// Overlapping rows up to this length are read across.
-const SHORT_ROW: i64 = 32;
 const FEWEST_ROWS: i64 = 16;
 const FEW_ROWS: i64 = 512;
 /// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
@@ -110,7 +108,7 @@ impl<'w> Rows<'w> {
             0 => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
             sums => Team::streaming(rows, length, sums as i64),
         };
-        let most_points = most_points(work, team, [&outer, &inner], facts.symbol_count());
+        let most_points = most_points(work, team, [&outer, &inner]);
         let points = ceil_div(length, team.size);
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -295,17 +293,13 @@ fn row_class(count: &Size, length: i64, facts: &mut Facts) -> i64 {
 }
 
 /// How many points a thread of `team` has the registers for.
-fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2], symbol_count: usize) -> i64 {
+fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2]) -> i64 {
     // A block of 1024 threads leaves each 64 registers.
     let elements = team.size * team.rows * outer.width * inner.width;
     let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
-    let slides = || {
-        let (at, _) = largest_load(work, symbol_count)?;
-        overlaps(at, outer.axes.last()?, inner.axes.last()?)
-    };
     let is_window = !team.is_along
         && team.size == 1
-        && (inner.axes.len() > 1 || slides() == Some(true))
+        && inner.axes.len() > 1
         && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
     match (is_window, is_crowded) {
         (true, _) => WINDOW_POINTS,
@@ -334,7 +328,6 @@ fn sharing_axis(work: &Work, outer: &[Axis], symbol_count: usize) -> Option<(usi
 }
 
 /// Whether the largest load takes shorter steps along a row than from one row to the next.
-/// Short rows that overlap, as windows do, are better read across.
 fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) -> bool {
     let loads = axes::load_addresses(work.body, &work.terms, symbol_count);
     let step = |axes: &[Axis]| {
@@ -343,14 +336,6 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
         steps.map(|step| typical(&step, symbol_count)).find(|step| *step > 0).unwrap_or(i64::MAX)
     };
     step(inner) <= step(outer)
-        && loads.first().and_then(|at| overlaps(at, outer.last()?, inner.last()?)) != Some(true)
-}
-
-/// Whether `at` reads short rows along `inner` that overlap from one point of `outer` to the next.
-fn overlaps(at: &Affine, outer: &Axis, inner: &Axis) -> Option<bool> {
-    let length = inner.extent.as_constant().filter(|length| *length <= SHORT_ROW)?;
-    let [between, within] = [outer, inner].map(|axis| at.step(axis.variable).as_constant());
-    Some((1..within? * length).contains(&between?))
 }
 
 impl Row<'_> {
@@ -447,7 +432,7 @@ impl Row<'_> {
         points
     }
 
-    /// Takes one point into `total`. A reduction with two operands sums their products.
+    /// Takes one point into `total`.
     fn accumulate(
         &self,
         tile: &mut Tile,
@@ -456,17 +441,12 @@ impl Row<'_> {
         chunk: Chunk,
         exists: Scalar,
     ) {
-        let (term, Total { combiner, dtype, vector }) = (tile.body.term(id), *total);
-        let operands: Vec<_> =
-            term.operands.iter().map(|operand| tile.vector(*operand, chunk)).collect();
-        if self.is_scanning && matches!(term.operation, Operation::Scan(_)) {
-            let scanned = self.rows.team.scan(tile, total, operands[0]);
+        if self.is_scanning && is_scan(tile.body, id) {
+            let values = tile.vector(tile.body.term(id).operands[0], chunk);
+            let scanned = self.rows.team.scan(tile, total, values);
             return tile.assume(id, scanned);
         }
-        let next = match operands[..] {
-            [a, b] => tile.builder.multiply_add(dtype, a, b, vector),
-            _ => tile.builder.binary(combiner.binary(), dtype, vector, operands[0]),
-        };
-        total.vector = tile.either(exists, next, vector);
+        let next = total.with(tile, id, chunk);
+        total.vector = tile.either(exists, next, total.vector);
     }
 }

@@ -35,12 +35,7 @@ impl<'r> Split<'r> {
         let is_scan = passes.len() == 1 && scans == passes[0].running.len() && scans > 0;
         let totals: Vec<_> =
             passes.into_iter().map(|pass| pass.running).filter(|ids| !ids.is_empty()).collect();
-        (!totals.is_empty() && (scans == 0 || is_scan)).then_some(Self {
-            rows,
-            parts,
-            is_scan,
-            totals,
-        })
+        (scans == 0 || is_scan).then_some(Self { rows, parts, is_scan, totals })
     }
 
     pub fn recipe(&self, facts: &mut Facts) -> Recipe {

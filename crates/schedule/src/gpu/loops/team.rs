@@ -6,7 +6,7 @@ use seamweld_kernel::{Address, Combiner, DType, Scalar, Vector};
 
 use super::{MANY_THREADS, THREADS};
 use crate::gpu::facts::power_of_two_above;
-use crate::tile::{Tile, combiner};
+use crate::tile::{Chunk, Tile, combiner};
 
 /// Fewer threads than this leave a large card partly idle.
 pub(super) const ENOUGH_THREADS: i64 = 1 << 16;
@@ -39,6 +39,14 @@ impl Total {
             Self { combiner, dtype, vector: tile.builder.constant(combiner.identity(dtype)) }
         };
         ids.iter().map(identity).collect()
+    }
+
+    /// Itself with the operand of the reduction `id` at `chunk`.
+    pub fn with(self, tile: &mut Tile, id: TermId, chunk: Chunk) -> Vector {
+        match &tile.factors(id, chunk)[..] {
+            [a, b] => tile.builder.multiply_add(self.dtype, a[0], b[0], self.vector),
+            own => tile.builder.binary(self.combiner.binary(), self.dtype, self.vector, own[0][0]),
+        }
     }
 
     /// A loop whose `body` updates `totals`.
