@@ -113,6 +113,8 @@ CASES = {
     "long_columns": Case(
         "m = ReduceMean(a, first)  d = Sub(a, m)  s = ReduceMax(d, first)  y = Div(d, s)", {"a": (4300, 8)}
     ),
+    "long_odd_rows": Case("y = Softmax(a)", {"a": (1, 17001)}),
+    "three_columns": Case("y = ReduceSum(a, first)", {"a": (33001, 3)}, ("f32",)),
     "column_sums": Case("y = ReduceSum(a, first)", {"a": (4200, 3)}, ("f32", "i64")),
     "whole": Case("y = ReduceMax(a)", {"a": (40, 1000)}, ("f32", "i64", "u8")),
     "any": Case("b = Less(a, c)  y = ReduceMin(b, last)", {"a": (40, 200), "c": (40, 1)}),
@@ -228,6 +230,7 @@ CASES = {
     "grouped": Case("y = Conv<group = 2>(a, w)", {"a": (1, 8, 7, 7), "w": (16, 4, 2, 2)}),
     "attention": Case(SOFTMAX, {"q": (2, 20, 64), "k": (2, 64, 150), "v": (2, 150, 64)}, ("f32", "f16", "bf16")),
     "wide_heads": Case(SOFTMAX, {"q": (9, 136), "k": (136, 72), "v": (72, 136)}),
+    "wide_attention": Case(SOFTMAX, {"q": (2, 20, 160), "k": (2, 160, 70), "v": (2, 70, 160)}, ("bf16",)),
     "double_attention": Case(SOFTMAX, {"q": (9, 16), "k": (16, 21), "v": (21, 8)}, ("f64",)),
     "masked_attention": Case(
         EXPORTED_ATTENTION,
@@ -317,6 +320,8 @@ LARGE_CASES = {
         {"q": (1, 60, 300, 72), "k": (1, 6, 300, 72), "v": (1, 6, 300, 72)},
         ("bf16",),
     ),
+    "wide_heads": Case("y = Attention<is_causal = 1>(q, k, v)", dict.fromkeys("qkv", (1, 15, 300, 256)), ("bf16",)),
+    "odd_rows": Case("y = LogSoftmax(a)", {"a": (70, 20011)}),
     "long_attention": Case(SOFTMAX, {"q": (17, 1000, 16), "k": (17, 16, 300), "v": (17, 300, 16)}, ("bf16",)),
     "attention": Case(SOFTMAX, {"q": (140, 250, 64), "k": (140, 64, 72), "v": (140, 72, 64)}, ("bf16",)),
 }

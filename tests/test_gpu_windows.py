@@ -10,13 +10,13 @@ LAST = "x = Transpose<perm = [0, 3, 1, 2]>(a)  {}  y = Transpose<perm = [0, 2, 3
 WINDOWS = {
     "ragged": (
         Case(
-            LAST.format("c = Conv<group = 67, pads = [1, 1, 1, 1]>(x, w)"), {"a": (2, 23, 19, 67), "w": (67, 1, 3, 3)}
+            LAST.format("c = Conv<group = 67, pads = [1, 1, 1, 1]>(x, w)"), {"a": (3, 23, 19, 67), "w": (67, 1, 3, 3)}
         ),
-        "[2 x 23 x 7 x 67] times 3 windows of [3 x 3]",
+        "[3 x 23 x 4 x 67] times 5 windows of [3 x 3]",
     ),
     "unpadded": (
         Case(LAST.format("c = Conv<group = 67, strides = [1, 2]>(x, w)"), {"a": (1, 30, 40, 67), "w": (67, 1, 2, 3)}),
-        "[29 x 10 x 67] times 2 windows",
+        "[29 x 5 x 67] times 4 windows",
     ),
     "given_filters": (
         Case(LAST.format("c = Conv<group = 16, pads = [2, 2, 2, 2]>(x, f)"), {"a": (1, 9, 11, 16), "f": (16, 1, 5, 5)}),

@@ -403,6 +403,28 @@ def test_each_attention_of_a_card_is_native(kind):
     torch.testing.assert_close(ours, theirs, rtol=3e-2, atol=5e-2)
 
 
+@on_card
+@pytest.mark.parametrize(("is_training", "is_strict"), [(True, False), (True, True), (False, False)])
+def test_long_attention_is_left_to_eager_mode_only_in_training(is_training, is_strict):
+    inputs = [torch.randn(2, 4, 1024, 64, dtype=torch.bfloat16, requires_grad=is_training) for _ in range(3)]
+    fast = compiled(lambda *x, **k: attention(*x, **k), options={"strict": is_strict})
+    results = [run(*inputs, is_causal=True) for run in (fast, attention)]
+    if is_training:
+        results = [torch.autograd.grad(result, inputs, inputs[0].detach()) for result in results]
+    torch.testing.assert_close(*results, rtol=3e-2, atol=1e-1)
+    reasons = ["more scores" in fallback.reason for fallback in fallbacks]
+    assert reasons == [True] * (2 if is_training and not is_strict else 0)
+
+
+def test_the_backward_pass_makes_its_own_fixed_indices():
+    saved = []
+    x = torch.randn(2, 8, 9, 9, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        result = compiled(lambda x: F.interpolate(x, scale_factor=2))(x)
+    assert not saved
+    assert_same(torch.autograd.grad(result.sum(), x)[0], torch.full_like(x, 4))
+
+
 def decomposed_calls():
     """For each core operator that is not lowered itself, the arguments of calls that take each way through it."""
     x, line, channels = torch.randn(2, 4, 6, 5), torch.randn(2, 4, 9), torch.rand(4) + 1

@@ -100,11 +100,8 @@ pub(crate) fn choose(
     let axis_with =
         |step| at.iter().position(|own| along.is_some_and(|along| own.step(along).is(step)));
     let innermost = steps.into_iter().find_map(axis_with);
-    strides(
-        shape,
-        innermost
-            .or_else(|| next_axis(body, at, symbol_count).filter(|_| !products.is_processor())),
-    )
+    let is_summed_over = innermost.is_none() && along.is_some() && !products.is_processor();
+    strides(shape, if is_summed_over { next_axis(body, at, symbol_count) } else { innermost })
 }
 
 /// The axis of `at` along which the largest load takes the shortest steps, such as the groups of a convolution that

@@ -16,7 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 
 from seamweld import InvalidError, UnsupportedError
-from seamweld.torch._decompositions import decompositions, keep_resized_gradients_channels_last, spell_out_attention
+from seamweld.torch._attention import spell_out_attention
+from seamweld.torch._decompositions import decompositions, keep_resized_gradients_channels_last
 from seamweld.torch._partition import Partition
 from seamweld.torch._passes import split_passes
 from seamweld.torch._region import Settings, compile_region
@@ -49,8 +50,10 @@ def backend(
         fallback_random=inductor_config.fallback_random,
     )
     settings = defaults._replace(**options or {})
+    is_training = torch.is_grad_enabled() and any(getattr(own, "requires_grad", False) for own in inputs)
+    keeps_long_attention = is_training and not settings.strict
     if not settings.fallback_random:
-        spell_out_attention(module)
+        spell_out_attention(module, keeps_long=keeps_long_attention)
     keep_resized_gradients_channels_last(module)
     shortcuts = []
 
@@ -63,7 +66,7 @@ def backend(
     compile_both = aot_autograd(
         fw_compiler=compile_graph,
         inference_compiler=functools.partial(compile_graph, is_inference=True),
-        decompositions=decompositions(),
+        decompositions=decompositions(keeps_long_attention=keeps_long_attention),
         partition_fn=split_passes,
     )
     wrapped = compile_both(module, inputs)

@@ -1,9 +1,8 @@
 """How tracing turns the rest of ATen into the operators that the native module lowers."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,10 +11,10 @@ from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import _reduction, functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from seamweld.torch._attention import attention_rules
 from seamweld.torch._program import OPERATORS
-from seamweld.torch._traced import inverse, is_dense, memory_order, operator_name
+from seamweld.torch._traced import inverse, is_dense, is_stand_in, memory_order, operator_name, stand_in
 
 aten = torch.ops.aten
 
@@ -30,12 +29,10 @@ _DECOMPOSED = """
 """
 # What optimisers do to lists of tensors. Taken apart, the steps for one tensor fuse.
 _FOR_EACH = "abs add addcdiv addcmul div lerp maximum minimum mul neg pow reciprocal rsqrt sign sqrt sub"
-_attention = aten._scaled_dot_product_flash_attention_for_cpu.default
-_attention_backward = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
 
 @functools.cache
-def decompositions() -> dict[Any, Any]:
+def decompositions(*, keeps_long_attention: bool = False) -> dict[Any, Any]:
     more = get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()])
     # A random operator stays whole, since its parts would draw other numbers than eager mode does.
     table = {
@@ -67,12 +64,7 @@ def decompositions() -> dict[Any, Any]:
         for kind in ("reflection", "replication"):
             border = getattr(aten, f"{kind}_pad{rank}d_backward").default
             table[border] = functools.partial(_border_backward, border, rank)
-    table[_attention_backward] = _without_totals
-    for kind in ("flash", "efficient", "cudnn"):
-        for suffix, rule in (("", _card_attention), ("_backward", _card_attention_backward)):
-            target = getattr(aten, f"_scaled_dot_product_{kind}_attention{suffix}").default
-            table[target] = functools.partial(_by_name, rule, target)
-    return table
+    return table | attention_rules(keeps_long=keeps_long_attention)
 
 
 def _check_divisor(x: Any, y: Any, **keywords: Any) -> Any:
@@ -136,94 +128,24 @@ def _overwritten(flat: Any, source: Any, shape: Any, strides: Any, offset: Any =
 
 def _pool_backward(target: Any, rank: int, gradient: Any, x: Any, *others: Any) -> Any:
     """Has the forward pass save positions of 32 bits, and not its input."""
-    if _is_stand_in(x):
+    if is_stand_in(x):
         return NotImplemented
     *window, positions = others
     if statically_known_true(math.prod(x.shape[-rank:]) < 2**31):
         # The partitioner would see no gain in saving a cast that it can fuse. A pad it cannot, and this one is free.
         positions = aten.constant_pad_nd(positions.int(), [0, 0]).long()
-    return _like_batch(x, rank, target(gradient, _stand_in(x, x.shape), *window, positions))
+    return _like_batch(x, rank, target(gradient, stand_in(x, x.shape), *window, positions))
 
 
 def _border_backward(target: Any, rank: int, gradient: Any, x: Any, widths: Any) -> Any:
     """On a CPU, eager mode keeps the channels last, which tracing does not know."""
-    if _is_stand_in(x) or not x.is_cpu:
+    if is_stand_in(x) or not x.is_cpu:
         return NotImplemented
-    return _like_batch(x, rank, target(gradient, _stand_in(x, x.shape), widths))
+    return _like_batch(x, rank, target(gradient, stand_in(x, x.shape), widths))
 
 
 def _like_batch(x: Any, rank: int, gradient: Any) -> Any:
     return gradient.contiguous(memory_format=suggest_memory_format(x)) if x.dim() == rank + 2 else gradient
-
-
-def _stand_in(like: Any, shape: Sequence[Any], dtype: Any = None) -> Any:
-    """An operand that is never read, and so need not be saved."""
-    return like.new_full((), torch.nan if like.is_floating_point() else 0, dtype=dtype).as_strided(
-        shape, [0] * len(shape)
-    )
-
-
-def _is_stand_in(x: Any) -> bool:
-    return all(statically_known_true(step == 0) for step in x.stride())
-
-
-def _without_totals(*arguments: Any, **keywords: Any) -> Any:
-    """Our backward pass reads no logarithms of sums, and a forward pass that need not save them is one kernel."""
-    if _is_stand_in(arguments[5]):
-        return NotImplemented
-    return _attention_backward(*arguments[:5], _no_totals(arguments[1]), *arguments[6:], **keywords)
-
-
-def _no_totals(query: Any) -> Any:
-    return _stand_in(query, query.shape[:3], torch.float32)
-
-
-def _by_name(rule: Callable[..., Any], target: Any, *arguments: Any, **keywords: Any) -> Any:
-    """A GPU has three spellings of attention. All become the CPU's, unless they have dropout."""
-    formals = target._schema.arguments
-    given = {formal.name: formal.default_value for formal in formals}
-    given |= dict(zip(given, arguments, strict=False)) | keywords
-    if given["dropout_p"]:
-        return NotImplemented
-    shared = {"attn_mask": given.get("attn_bias"), "scale": given["scale"]}
-    return rule(target, given, (0.0, given["is_causal"]), shared)
-
-
-def _card_attention(target: Any, given: dict[str, Any], settings: Any, shared: Any) -> Any:
-    query, key = given["query"], given["key"]
-    output, totals = _attention(query, key, given["value"], *settings, **shared)
-    # Eager mode's backward pass, which a gradient of the bias needs, wants rows of whole warps.
-    padded = functional.pad(totals, (0, -totals.shape[2] % 32)) if "efficient" in str(target) else totals
-    # That kernel puts the heads inside the tokens, whatever the query does, and a view may rely on it.
-    output = _laid_out(output, [0, 2, 1, 3]) if "efficient" in str(target) else output
-    results = {"output": output, "logsumexp": totals, "log_sumexp": padded}
-    results |= {"max_q": query.shape[2], "max_k": key.shape[2], "cum_seq_q": None, "cum_seq_k": None}
-    unused = query.new_zeros((), dtype=torch.int64)
-    return tuple(results.get(formal.name, unused) for formal in target._schema.returns)
-
-
-def _laid_out(tensor: Any, order: Sequence[int]) -> Any:
-    return tensor.permute(order).contiguous().permute(inverse(order))
-
-
-def _card_attention_backward(_target: Any, given: dict[str, Any], settings: Any, shared: Any) -> Any:
-    wanted = given.get("grad_input_mask")
-    if wanted and wanted[3]:
-        return NotImplemented
-    gradient, query, key, value = list(given.values())[:4]
-    gradients = _attention_backward(gradient, query, key, value, given["out"], _no_totals(query), *settings, **shared)
-    return (*gradients, None) if wanted else gradients
-
-
-def spell_out_attention(module: GraphModule) -> None:
-    """Makes Dynamo's graph ask for attention in plain operators where it has dropout, or its mask is learnt."""
-    nodes = module.graph.find_nodes(op="call_function", target=functional.scaled_dot_product_attention)
-    for node in nodes:
-        example = node.meta.get("example_value")
-        node.target = _plain_or_fused_attention
-        node.args = (None if example is None else memory_order(example), *node.args)
-    if nodes:
-        module.recompile()
 
 
 def keep_resized_gradients_channels_last(module: GraphModule) -> None:
@@ -249,20 +171,3 @@ def _with_gradient_like_itself(x: Any) -> Any:
     order = [0, *range(2, x.dim()), 1]
     turned = x.permute(order)
     return turned.flatten().view(turned.shape).permute(inverse(order))
-
-
-def _plain_or_fused_attention(
-    order: Sequence[int] | None,
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    *others: Any,
-    **keywords: Any,
-) -> Any:
-    """The result has its axes in `order`, as that of the kernel which eager mode would choose."""
-    is_plain = dropout_p > 0 or (attn_mask is not None and attn_mask.requires_grad)
-    with sdpa_kernel(SDPBackend.MATH) if is_plain else contextlib.nullcontext():
-        result = functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, *others, **keywords)
-    return _laid_out(result, order) if is_plain and order else result

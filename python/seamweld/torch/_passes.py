@@ -9,7 +9,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from seamweld.torch._program import is_random
 
-aten = torch.ops.aten
+_PUTS = (torch.ops.aten._unsafe_index_put.default, torch.ops.aten.index_put.default)
 
 
 def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
@@ -18,11 +18,9 @@ def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     for node in joint.graph.nodes:
         if node.op == "call_function" and not is_random(node) and fixed.issuperset(node.all_input_nodes):
             fixed.add(node)
-    wanted: set[Node] = set()
-    for node in reversed(joint.graph.nodes):
-        if node.target in (aten._unsafe_index_put.default, aten.index_put.default):
-            wanted.update(fixed.intersection(node.args[1]))
-        elif node in wanted and "recompute" not in node.meta:
-            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
-            wanted.update(node.all_input_nodes)
+    puts = (node for node in joint.graph.nodes if node.target in _PUTS)
+    if any(fixed.intersection(put.args[1]) for put in puts):
+        # All of them, since the partitioner merges equal nodes and keeps the first.
+        for node in fixed:
+            node.meta = {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0} | node.meta
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)

@@ -65,6 +65,8 @@ def _is_empty_result(node: Node) -> bool:
 
 def _program(node: Node, symbols: Mapping[str, Symbol]) -> Program:
     """The program of this call alone. It raises if the call cannot be compiled."""
+    is_kept = "_scaled_dot_product_" in str(node.target) and operator_name(node.target) not in OPERATORS
+    _require(not is_kept, "this attention has dropout, a learnt mask, or more scores than training should store")
     _require(operator_name(node.target) in OPERATORS, "the operator is not supported")
     items = [user for user in node.users if user.target is operator.getitem]
     results = items or [node]

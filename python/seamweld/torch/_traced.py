@@ -96,3 +96,14 @@ def find_symbols(graph: Graph) -> dict[str, Symbol]:
             if isinstance(size, torch.SymInt) and statically_known_true(size >= 0):
                 symbols[str(size.node.expr)] = Symbol(node, axis, hint(size))
     return symbols
+
+
+def stand_in(like: Any, shape: Sequence[Any], dtype: Any = None) -> Any:
+    """An operand that is never read, and so need not be saved."""
+    return like.new_full((), torch.nan if like.is_floating_point() else 0, dtype=dtype).as_strided(
+        shape, [0] * len(shape)
+    )
+
+
+def is_stand_in(x: Any) -> bool:
+    return all(statically_known_true(step == 0) for step in x.stride())

@@ -41,9 +41,10 @@ impl Grouper<'_> {
                 Ok(())
             }
             _ if facts.is_unpacked => Ok(()),
-            // A cast of weights stays with its reader, which keeps the weights small.
+            // A cast of weights stays with its reader, which keeps the weights small. So do the counters of random
+            // numbers, which would take eight bytes for each.
             _ if facts.is_static
-                && node.op != Op::Cast
+                && !matches!(node.op, Op::Cast | Op::Bitcast)
                 && sites.iter().any(|site| !self.result.drafts[site.draft].is_setup) =>
             {
                 Err("it is constant")

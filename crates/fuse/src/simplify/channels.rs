@@ -8,8 +8,9 @@ use super::reductions::stems_from;
 use super::views::view;
 use crate::typical;
 
-/// The first operand of a convolution, taken apart.
+/// The first operand of a convolution, or the second of its filters' gradient, taken apart.
 struct Windows {
+    side: usize,
     node: Node,
     coordinates: Vec<Coordinate>,
     border: Option<Node>,
@@ -25,7 +26,9 @@ struct Windows {
 pub(super) fn last(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Error> {
     /// The elements of a piece.
     const PIECE: i64 = 8;
-    let Some(windows) = Windows::of(graph, node) else { return Ok(None) };
+    let Some(windows) = Windows::of(graph, node, 0).or_else(|| Windows::of(graph, node, 1)) else {
+        return Ok(None);
+    };
     let Windows { image, channels, depth, .. } = windows;
     let is_turned = windows.node.dtype.is_half()
         && depth % PIECE == 0
@@ -43,7 +46,7 @@ pub(super) fn first(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Err
     const MOST_CHANNELS: i64 = 8;
     const SHORTEST_LINE: i64 = 12;
     let (Op::Contract { batch: 1, .. }, Some(windows), [.., line, outputs]) =
-        (&node.op, Windows::of(graph, node), &node.shape[..])
+        (&node.op, Windows::of(graph, node, 0), &node.shape[..])
     else {
         return Ok(None);
     };
@@ -57,13 +60,13 @@ pub(super) fn first(graph: &mut Graph, node: &Node) -> Result<Option<Value>, Err
 }
 
 impl Windows {
-    /// Those of the contraction `node`, if they slide, and their last axis runs along the channels.
-    fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        let node = graph.node(node.operands[0]).clone();
-        let (Op::View(coordinates), last) = (node.op.clone(), node.shape.len().checked_sub(1)?)
-        else {
-            return None;
-        };
+    /// Those of the contraction `node`, on one `side`, if they slide. Their channels are the last axis of the depth, or
+    /// the first of the columns.
+    fn of(graph: &Graph, node: &Node, side: usize) -> Option<Self> {
+        let Op::Contract { batch, depth } = node.op else { return None };
+        let node = graph.node(node.operands[side]).clone();
+        let Op::View(coordinates) = node.op.clone() else { return None };
+        let last = [node.shape.len().checked_sub(1)?, batch + depth][side];
         let is_channels = |own: &Coordinate| own.terms.contains(&(last, 1));
         let slides = coordinates.iter().any(|own| own.terms.len() > 1 && !is_channels(own));
         let (channels, depth) =
@@ -71,7 +74,7 @@ impl Windows {
         let border = Some(graph.node(node.operands[0]).clone())
             .filter(|own| matches!(own.op, Op::Pad { .. }));
         let image = border.as_ref().unwrap_or(&node).operands[0];
-        slides.then_some(Self { node, coordinates, border, image, channels, depth })
+        slides.then_some(Self { side, node, coordinates, border, image, channels, depth })
     }
 
     /// The `contraction` of these windows, once the image is stored with its axes in `order`.
@@ -90,8 +93,8 @@ impl Windows {
         if let Some(border) = self.border {
             source = copy(graph, &Node { operands: [source][..].into(), ..border });
         }
-        let operands =
-            [view(graph, source, self.coordinates, &self.node.shape), contraction.operands[1]];
-        Ok(copy(graph, &Node { operands: operands[..].into(), ..contraction.clone() }))
+        let mut contraction = contraction.clone();
+        contraction.operands[self.side] = view(graph, source, self.coordinates, &self.node.shape);
+        Ok(copy(graph, &contraction))
     }
 }

@@ -166,6 +166,11 @@ fn reduction(
             return Ok(total);
         }
     }
+    if let (false, &[axis]) = (products.is_processor(), axes)
+        && let Some(total) = pixels::folded(graph, source, combiner, axis)?
+    {
+        return Ok(total);
+    }
     reductions::reduce_among(graph, source, combiner, axes, is_shared)
 }
 

@@ -37,7 +37,7 @@ pub(super) fn reduce(
 }
 
 /// A long reduction down a few contiguous columns, as one down lines of several rows, which fill whole vectors.
-fn folded(
+pub(super) fn folded(
     graph: &mut Graph,
     source: Value,
     combiner: Combiner,

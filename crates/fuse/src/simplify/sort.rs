@@ -106,12 +106,11 @@ fn is_better_by_groups(
     count: &Size,
     products: Products,
 ) -> Result<bool> {
-    /// Counting so many pairs takes a processor far longer than the kernels of another level do.
-    const MANY_PAIRS: i64 = 1 << 21;
+    // Counting so many pairs takes far longer than the kernels of another level do.
+    let many_pairs = if products.is_processor() { 1 << 21 } else { 1 << 26 };
     let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
     let pairs = (rows * &length * &length).as_constant();
-    let is_costly =
-        products.is_processor() && pairs >= Some(MANY_PAIRS) && is_short(graph, &length);
+    let is_costly = pairs >= Some(many_pairs) && is_short(graph, &length);
     Ok(if is_costly {
         graph.guards.at_most(&(count * 4), &length) && length.as_constant() > Some(32)
     } else {

@@ -1,8 +1,8 @@
 //! The backward passes of convolution, pooling, borders and attention.
 
 use crate::{
-    Attended, Border, Combiner, Coordinate, DType, Elementwise, Formula, Graph, Literal, Op,
-    Pooling, Result, Size, Value, Window,
+    Attended, Border, Combiner, Coordinate, Elementwise, Formula, Graph, Literal, Op, Pooling,
+    Result, Size, Value, Window,
 };
 
 impl Graph {
@@ -77,7 +77,7 @@ impl Graph {
         pooling: &Pooling,
     ) -> Result<Value> {
         /// With more windows over an element, adding at each position is quicker than asking each window.
-        const MOST_ASKED: i64 = 16;
+        const MOST_ASKED: i64 = 25;
         let zero = Literal::from_i64(self.dtype(gradient), 0);
         let reaches = pooling.windows.iter().map(reach).collect::<Option<Vec<_>>>();
         let asked = |reaches: &Vec<[i64; 2]>| {
@@ -214,24 +214,21 @@ impl Graph {
             self.transpose(values, last - 1, last).and_then(|values| self.widen(values))?;
         let (of_weights, mean) = (self.matmul(wide, values)?, self.sum(wide * output, &[last])?);
         let mean = self.spread_like(mean, &[last], of_weights)?;
-        let of_scores = attended.weights * (of_weights - mean) * self.score_scale(query, scale)?;
+        // Rounded for both their uses, they are stored once.
+        let weights = self.cast(attended.weights, dtype)?;
+        let of_scores =
+            self.widen(weights)? * (of_weights - mean) * self.score_scale(query, scale)?;
         let of_scores = self.build(of_scores.cast(dtype))?;
         Ok([
             self.matmul(of_scores, keys)?,
-            self.summed_over_queries(of_scores.into(), query, key, dtype)?,
-            self.summed_over_queries(attended.weights.into(), gradient, value, dtype)?,
+            self.summed_over_queries(of_scores, query, key)?,
+            self.summed_over_queries(weights, gradient, value)?,
         ])
     }
 
     /// The transposed `weights` times `rows`, summed over the heads that share each head of `like`.
-    fn summed_over_queries(
-        &mut self,
-        weights: Formula,
-        rows: Value,
-        like: Value,
-        dtype: DType,
-    ) -> Result<Value> {
-        let (weights, last) = (self.build(weights.cast(dtype))?, self.rank(like) - 1);
+    fn summed_over_queries(&mut self, weights: Value, rows: Value, like: Value) -> Result<Value> {
+        let last = self.rank(like) - 1;
         let weights = self.transpose(weights, last - 1, last)?;
         let product = self.matmul(weights, rows)?;
         if self.shape(product) == self.shape(like) {

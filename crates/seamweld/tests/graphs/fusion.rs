@@ -2,7 +2,7 @@
 
 use seamweld::graph::{DType, Elementwise, Function, Graph, Result, Size, Value};
 
-use crate::support::{assert_kernels, floats, input, model, verify};
+use crate::support::{assert_kernels, floats, input, model, plan, verify};
 
 /// Checks a case of `[rows, columns]` at three sizes, with the rows fixed and symbolic.
 #[track_caller]
@@ -152,4 +152,13 @@ fn lstm_gates() {
         let cell = graph.build(forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh())?;
         Ok(vec![graph.build(emit.sigmoid() * cell.tanh())?, cell])
     });
+}
+
+#[test]
+fn random_numbers_keep_no_table_of_their_counters() {
+    let model = model(|graph| {
+        let key = input::<i64>(graph, DType::U64, &[])?;
+        Ok(vec![graph.uniform(key, &[64.into(), 100.into()], DType::F32)?])
+    });
+    assert!(plan(&model).contains("1 launches a call, 0 in setup"), "{}", plan(&model));
 }

@@ -1,6 +1,7 @@
 //! Whole graphs through the compiler: that they give the right answers, in few kernels, at any scale.
 
 mod fusion;
+mod gradients;
 mod images;
 mod kinds;
 mod loops;

@@ -62,6 +62,8 @@ pub(super) struct Row<'s> {
     /// What is known at each of the points that the thread works on side by side.
     points: Vec<Evaluated>,
     stash: Option<Stash>,
+    /// Whether all the points at hand exist.
+    is_inside: bool,
 }
 
 impl<'w> Rows<'w> {
@@ -108,7 +110,7 @@ impl<'w> Rows<'w> {
             0 => Team::new(is_along, has_scan, [as_if, length], lanes, sharers),
             sums => Team::streaming(rows, length, sums as i64),
         };
-        let most_points = most_points(work, team, [&outer, &inner]);
+        let most_points = most_points(work, team, [&outer, &inner], length);
         let points = ceil_div(length, team.size);
         let (together, is_resident) =
             (points.min(most_points), points <= most_points && length < longest);
@@ -258,6 +260,7 @@ impl<'w> Rows<'w> {
             bounds: [tile.builder.int(0), tile.size(&self.inner.count())],
             is_scanning: true,
             stash: None,
+            is_inside: false,
             points: vec![Vec::new(); self.together as usize],
         }
     }
@@ -293,7 +296,7 @@ fn row_class(count: &Size, length: i64, facts: &mut Facts) -> i64 {
 }
 
 /// How many points a thread of `team` has the registers for.
-fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2]) -> i64 {
+fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2], length: i64) -> i64 {
     // A block of 1024 threads leaves each 64 registers.
     let elements = team.size * team.rows * outer.width * inner.width;
     let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
@@ -301,9 +304,12 @@ fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2]) -> i64 {
         && team.size == 1
         && inner.axes.len() > 1
         && inner.count().as_constant().is_some_and(|count| count <= WINDOW_POINTS);
+    // More single elements pay only if a row is then read once.
+    let fits_singles = team.is_along && length <= 2 * MOST_POINTS * team.size.min(512);
     match (is_window, is_crowded) {
         (true, _) => WINDOW_POINTS,
         (_, true) => MOST_POINTS / 2,
+        _ if inner.width == 1 && fits_singles => 2 * MOST_POINTS,
         _ => MOST_POINTS,
     }
 }
@@ -338,6 +344,14 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
     step(inner) <= step(outer)
 }
 
+/// Where the last `stride` of some points starts.
+fn last_start(tile: &mut Tile, [first, end]: [Scalar; 2], stride: i64) -> Scalar {
+    let last = tile.plus(end, -1);
+    let distance = tile.builder.sub(last, first);
+    let (strides, _) = tile.split(distance, stride);
+    tile.join(strides, stride, first)
+}
+
 impl Row<'_> {
     /// Narrows the row to one of `parts` parts.
     pub fn keep_part(&mut self, tile: &mut Tile, part: Scalar, parts: i64) {
@@ -353,7 +367,7 @@ impl Row<'_> {
         let Rows { inner, team, .. } = self.rows;
         let number = tile.builder.add(start, self.member);
         let number = tile.plus(number, copy as i64 * team.size);
-        let point = inner.point(tile, number, self.rows.stride());
+        let point = inner.point(tile, number, if self.is_inside { 1 } else { self.rows.stride() });
         let chunk = inner.bind(tile, point.number);
         (if team.is_along { chunk } else { self.chunk }, point.exists)
     }
@@ -386,15 +400,37 @@ impl Row<'_> {
             );
             self.stash = Some(stash.filled());
         }
-        Total::carry(tile, &mut totals, bounds, stride, |tile, mut start, totals| {
-            if is_backwards {
-                let last = tile.size(&(round_up(&rows.inner.count(), stride) - stride));
-                let ends = tile.builder.add(last, bounds[0]);
-                start = tile.builder.sub(ends, start);
-            }
-            self.visit(tile, pass, start, totals, None);
-        });
+        let mut stretches = self.stretches(tile, bounds);
+        if is_backwards {
+            stretches.reverse();
+        }
+        for ([first, end], is_inside) in stretches {
+            self.is_inside = is_inside;
+            Total::carry(tile, &mut totals, [first, end], stride, |tile, mut start, totals| {
+                if is_backwards {
+                    let last = last_start(tile, [first, end], stride);
+                    let ends = tile.builder.add(last, first);
+                    start = tile.builder.sub(ends, start);
+                }
+                self.visit(tile, pass, start, totals, None);
+            });
+        }
+        self.is_inside = false;
         totals
+    }
+
+    /// `bounds` in parts, each with whether all its points exist. For single elements, asking that takes as long as
+    /// the work itself, so only a last stride does.
+    fn stretches(&self, tile: &mut Tile, [first, end]: [Scalar; 2]) -> Vec<([Scalar; 2], bool)> {
+        let (Rows { inner, outer, .. }, stride) = (self.rows, self.rows.stride());
+        if inner.width * outer.width > 1 || inner.count().exact_div(&stride.into()).is_some() {
+            return vec![([first, end], false)];
+        }
+        // A part may start past the end.
+        let end = tile.builder.max(end, first);
+        let past = tile.plus(end, 1);
+        let rest = last_start(tile, [first, past], stride);
+        vec![([first, rest], true), ([rest, end], false)]
     }
 
     /// Does a pass's work at the thread's points from `start` on, and returns what is then known at each.

@@ -91,9 +91,12 @@ impl Team {
         });
         let (wanted, length) =
             (power_of_two_above(ENOUGH_THREADS / rows), power_of_two_above(length));
-        // Single elements take more loads for as many bytes in flight, if that leaves a row its warp.
-        let points =
-            if lanes == 1 && length >= 2 * POINTS * WARP as i64 { 2 * POINTS } else { POINTS };
+        // Single elements take more loads for as many bytes in flight, and fewer exchanges for each.
+        let points = match length {
+            256.. if lanes == 1 && is_along => 4 * POINTS,
+            64.. if lanes == 1 && is_along => 2 * POINTS,
+            _ => POINTS,
+        };
         let size = match (is_along, is_scan) {
             (true, true) => length.min(WARP as i64),
             (true, false) => wanted.min(512).max(length / points).min(length).min(1024),

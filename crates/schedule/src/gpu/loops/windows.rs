@@ -1,17 +1,20 @@
 //! Sliding windows, as in pooling and depthwise convolution. A thread computes a few neighbouring ones, which share the
 //! loads of their overlap and of their weights.
 
-use seamweld_fuse::{Affine, Body, Nest, Operation, TermId, Variable, typical};
+use std::ops::Range;
+
+use seamweld_fuse::{Affine, Body, Nest, Operation, Store, TermId, Variable, typical};
 use seamweld_graph::Size;
 use seamweld_kernel::Scalar;
 
 use super::team::Total;
-use super::{THREADS, Work, first_point};
+use super::{MANY_THREADS, THREADS, Work, first_point};
 use crate::axes::{self, Axis, TILE_ROW};
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::preparation::rearrange;
 use crate::gpu::space::{Evaluated, Space};
 use crate::loops::{can_rearrange, count_in_line};
+use crate::terms::is_reduction;
 use crate::tile::{Chunk, Pass, Passes, Tile};
 use crate::{Recipe, Step};
 
@@ -21,9 +24,11 @@ const WINDOWS_A_TAP: i64 = 8;
 const MOST_TOTALS: i64 = 32;
 const MOST_ABREAST: i64 = 8;
 /// Windows go side by side only if that leaves this many threads.
-const FEWEST_THREADS: i64 = 1 << 12;
+const FEWEST_THREADS: i64 = 1 << 13;
 /// How many elements a thread takes into its totals in one trip of a loop.
 const MOST_ELEMENTS: i64 = 512;
+/// With fewer, a block would be done sooner than the next starts.
+const BRIEF_ELEMENTS: i64 = 32;
 /// Left to itself, the assembler would issue all of a trip's loads first, and use twice the registers.
 const RESIDENTS: usize = 4;
 
@@ -54,13 +59,13 @@ pub(super) fn recipe(body: &Body, facts: &mut Facts) -> Option<Recipe> {
     let Nest::Rows { outer, inner } = &body.nest else { return None };
     let (work, symbol_count) = (Work::new(body), facts.symbol_count());
     let image = *axes::load_addresses(body, &work.terms, symbol_count).first()?;
-    let is_reduced =
-        |store: &seamweld_fuse::Store| !store.access.at.variables().meets(inner.iter().collect());
+    let is_reduced = |store: &Store| !store.access.at.variables().meets(inner.iter().collect());
     let taps = body.count(inner).as_constant()?;
     let outer = order(&work, image, outer, symbol_count);
     let inner = axes::in_memory_order(inner, &[image], symbol_count);
     let is_suitable = body.stores.iter().all(is_reduced)
         && !work.has_lookups()
+        && !is_dense(body, image, &inner, &outer)
         && !axes::has_scan(body, &work.terms)
         && sliding(image, &work.merge(&outer), &work.merge(&inner), symbol_count).is_some()
         && facts.context.guards.at_most(&(Size::from(taps) * WINDOWS_A_TAP), &body.count(&outer));
@@ -73,6 +78,16 @@ pub(super) fn recipe(body: &Body, facts: &mut Facts) -> Option<Recipe> {
     let work = Work::new(&packed);
     let windows = Windows::new(&work, image, work.merge(&outer), work.merge(&inner), facts)?;
     Some(Recipe { preparations, step: windows.step(facts) })
+}
+
+/// Whether each window has long runs of the image to itself, such as all the channels of a pixel. A team reads those
+/// better.
+fn is_dense(body: &Body, image: &Affine, inner: &[Variable], outer: &[Variable]) -> bool {
+    const LONG_RUN: i64 = 16;
+    let is_contiguous = |variable: &&Variable| image.step(**variable).is(1);
+    let run = body.count(inner.iter().filter(is_contiguous)).as_constant();
+    let slides = |variable: &Variable| (1..LONG_RUN).any(|step| image.step(*variable).is(step));
+    run >= Some(LONG_RUN) && !outer.iter().any(slides)
 }
 
 /// `outer` as the image lies in memory, but with the outputs of a group last if there are enough for a vector.
@@ -154,8 +169,10 @@ impl<'w> Windows<'w> {
         if across.as_ref().is_some_and(|across| !is_in_pieces(work, image, &column, across)) {
             space.width = 1;
         }
-        let is_along_lanes = place + 1 == space.axes.len() && space.width > 1;
-        let abreast = if is_along_lanes { 1 } else { abreast(work, &space, &line, facts) };
+        // Along the last axis, lanes are neighbours already; and threads that lie apart read more sectors.
+        let is_alone = place + 1 == space.axes.len()
+            && (space.width > 1 || constant(&taps.extent) < MOST_ABREAST);
+        let abreast = if is_alone { 1 } else { abreast(work, &space, &line, facts) };
         if abreast > 1 {
             let extent = line.extent.ceil_div(abreast);
             space.axes[place] = Axis { variable: TILE_ROW, parts: vec![TILE_ROW], extent };
@@ -167,9 +184,9 @@ impl<'w> Windows<'w> {
         let (mut unrolled, mut looped): (Vec<_>, Vec<_>) = inner.into_iter().partition(is_cut);
         let elements = |axes: &[Axis]| constant(&axes::count(axes)) * abreast * space.width;
         let length = constant(&taps.extent);
-        while let Some(axis) = looped.pop_if(|own| {
-            elements(&unrolled) * length * constant(&own.extent) <= MOST_ELEMENTS
-        }) {
+        while let Some(axis) = looped
+            .pop_if(|own| elements(&unrolled) * length * constant(&own.extent) <= MOST_ELEMENTS)
+        {
             unrolled.insert(0, axis);
         }
         let fitting = (MOST_ELEMENTS / elements(&unrolled)).max(1);
@@ -180,13 +197,17 @@ impl<'w> Windows<'w> {
     fn step(&self, facts: &mut Facts) -> Step {
         let Work { body, terms, .. } = self.work;
         let inner = [&self.looped[..], &self.unrolled, std::slice::from_ref(&self.taps)].concat();
-        let threads =
-            Threads { count: THREADS, lanes: self.space.width, residents: RESIDENTS };
+        // The size of a block does not change the results, so the hint needs no guard.
+        let is_brief = constant(&axes::count(&inner)) * self.abreast * self.space.width
+            < BRIEF_ELEMENTS
+            && facts.context.guards.hint(&self.space.count()) >= MANY_THREADS;
+        let (block, residents) = if is_brief { (4 * THREADS, 1) } else { (THREADS, RESIDENTS) };
+        let threads = Threads { count: block, lanes: self.space.width, residents };
         let counts = [axes::count(&self.space.axes) * self.abreast, axes::count(&inner)];
         let mut tile = facts.start(body, terms, threads, &counts);
         let Passes { passes, results, .. } = Passes::new(body, &tile.outputs(), &inner);
-        let number = first_point(&mut tile, THREADS);
-        let point = self.space.point(&mut tile, number, THREADS);
+        let number = first_point(&mut tile, block);
+        let point = self.space.point(&mut tile, number, block);
         let chunk = self.space.bind(&mut tile, point.number);
         let repeated = self.bind_line(&mut tile);
         let known = vec![Vec::new(); self.abreast as usize];
@@ -200,7 +221,7 @@ impl<'w> Windows<'w> {
         let (points, abreast) = (self.space.describe(), self.abreast);
         let taps = Space::new(inner, 1).describe();
         let summary = format!("[{points}] times {abreast} windows of [{taps}]");
-        facts.finish(tile, self.space.count().ceil_div(THREADS), summary)
+        facts.finish(tile, self.space.count().ceil_div(block), summary)
     }
 
     /// Binds the line to the thread's first window. The last set of a line ends with it, and so may start with some
@@ -237,9 +258,8 @@ fn is_in_pieces(work: &Work, image: &Affine, column: &Axis, taps: &Axis) -> bool
 
 /// How many windows of `line` a thread takes.
 fn abreast(work: &Work, space: &Space, line: &Axis, facts: &mut Facts) -> i64 {
-    let reductions = work.terms.iter().filter(|id| crate::terms::is_reduction(work.body, **id));
-    let most = (MOST_TOTALS / (space.width * reductions.count().max(1) as i64))
-        .min(MOST_ABREAST);
+    let reductions = work.terms.iter().filter(|id| is_reduction(work.body, **id));
+    let most = (MOST_TOTALS / (space.width * reductions.count().max(1) as i64)).min(MOST_ABREAST);
     let guards = &mut facts.context.guards;
     // A symbolic size makes one choice, so that few plans serve all sizes.
     let spare = match space.count().as_constant() {
@@ -283,7 +303,7 @@ impl Thread<'_> {
     }
 
     /// Takes these `taps` of the line, and all that are written out, into each window's totals.
-    fn take(&self, tile: &mut Tile, pass: &Pass, totals: &mut [Total], taps: std::ops::Range<i64>) {
+    fn take(&self, tile: &mut Tile, pass: &Pass, totals: &mut [Total], taps: Range<i64>) {
         let Windows { unrolled, abreast, .. } = self.windows;
         let (others, length) = (constant(&axes::count(unrolled)), taps.end - taps.start);
         tile.side_by_side((others * length * abreast) as usize, |tile, number| {

@@ -1,6 +1,6 @@
 //! A contraction seen as matrices, and the unit that multiplies them.
 
-use seamweld_fuse::{Body, Operation, Store, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable};
 use seamweld_kernel::block::{DOT_ROWS, Dot, LINE_BYTES};
 use seamweld_kernel::{Binary, DType};
 
@@ -51,6 +51,17 @@ impl Form {
         let (batch, shared): (Vec<_>, Vec<_>) = product.batch.iter().partition(|variable| {
             is_attention || body.term(operands[1]).variables.contains(**variable)
         });
+        // In the gradient of filters, the columns are windows. Those are far more than the results.
+        let windows =
+            axes::load_addresses(body, &axes::nest_terms(body, [operands[1]]), symbol_count);
+        let slides = |at: &&Affine| {
+            let is_tap =
+                |tap: &Variable| product.depth.iter().any(|own| at.step(*own) == at.step(*tap));
+            product.columns.len() > 1
+                && product.columns.iter().any(|own| !at.step(*own).is(0) && is_tap(own))
+        };
+        let of_columns =
+            Vec::from_iter(windows.into_iter().filter(slides).chain(stores.iter().copied()));
         Self {
             term,
             operands,
@@ -60,7 +71,7 @@ impl Form {
                 &stores,
                 symbol_count,
             ),
-            columns: axes::in_memory_order(&product.columns, &stores, symbol_count),
+            columns: axes::in_memory_order(&product.columns, &of_columns, symbol_count),
             depth: axes::in_memory_order(
                 &product.depth,
                 &axes::load_addresses(body, &lhs_terms, symbol_count),

@@ -27,8 +27,7 @@ pub(super) struct Operand {
     /// The rows or columns, and the depth. Whichever runs along a line is counted in vectors.
     spaces: [Space; 2],
     pub is_transposed: bool,
-    is_copied: bool,
-
+    pub is_copied: bool,
     /// Memory is closer from one line to the next than along a line.
     is_down_lines: bool,
     /// Its axes from the innermost out, if the card can fetch it.

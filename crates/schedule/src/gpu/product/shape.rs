@@ -53,6 +53,7 @@ pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> 
     /// The steps that are worth one more launch and the room to run beside others, and the fewest that a part should have.
     const LAUNCH_STEPS: i64 = 16;
     const FEWEST_STEPS: i64 = 6;
+    const VERY_DEEP: i64 = 96;
     /// More sums than this keep a large card evenly busy.
     const MOST_SPLIT_SUMS: i64 = 1 << 23;
     let sizes = [&form.batch, &form.rows, &form.columns, &form.depth]
@@ -63,11 +64,19 @@ pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> 
     if unit.has_squares() {
         let is_small =
             facts.context.guards.at_most(&sizes[..3].iter().product(), &MOST_SPLIT_SUMS.into());
-        return if is_small { problem.evenest_parts() } else { 1 };
+        return if is_small { problem.evenest_parts(&problem.square_sizes()) } else { 1 };
     }
     let rhs = Operand::new(body, form.operands[1], [&form.columns, &form.depth], unit, facts);
-    let smallest =
-        problem.dot_sizes(rhs.granule()).into_iter().next().expect("some tile suits any operand");
+    let tiles = problem.dot_sizes(rhs.granule());
+    let smallest = *tiles.first().expect("some tile suits any operand");
+    // Larger tiles in more parts read less, as in the gradient of weights.
+    if steps >= VERY_DEEP
+        && problem.is_thin() == [false; 2]
+        && unit.has_tensor_cores()
+        && facts.context.guards.at_most(&sizes[..3].iter().product(), &MOST_SPLIT_SUMS.into())
+    {
+        return problem.evenest_parts(&tiles);
+    }
     // With few columns a tile only streams its rows, and one block has too few in flight.
     let blocks = facts.gpu.multiprocessors as i64 * (1 + i64::from(problem.is_thin()[1]));
     let parts = (blocks / problem.tiles(smallest).max(1)).min(steps / FEWEST_STEPS);
@@ -144,9 +153,9 @@ impl Problem {
             })
     }
 
-    /// The parts of the depth with which squares should be done soonest. Their tiles are slow, so it pays to give
-    /// every multiprocessor as many.
-    fn evenest_parts(&self) -> i64 {
+    /// The parts of the depth with which tiles of these `sizes` should be done soonest. Where a tile is slow, it
+    /// pays to give every multiprocessor as many.
+    fn evenest_parts(&self, sizes: &[[i64; 2]]) -> i64 {
         /// Measured on an H100: the cycles of one more launch, and the partial sums that pass in each cycle.
         const LAUNCH: i64 = 4000;
         const SUMS_A_CYCLE: i64 = 500;
@@ -156,7 +165,7 @@ impl Problem {
                 classes: [batches * parts, rows, columns, ceil_div(steps, *parts)],
                 ..*self
             };
-            let shapes = part.square_sizes().into_iter().filter_map(|size| part.copied(size, 0));
+            let shapes = sizes.iter().filter_map(|size| part.copied(*size, 0));
             let adding = if *parts > 1 {
                 LAUNCH + parts * batches * rows * columns / SUMS_A_CYCLE
             } else {

@@ -21,7 +21,7 @@ use crate::axes::{self, Axis};
 use crate::gpu::facts::{Facts, Threads, power_of_two_above};
 use crate::gpu::preparation::{is_fixed, on_host};
 use crate::gpu::space::{Space, ceil_div};
-use crate::gpu::{Precision, loops};
+use crate::gpu::{Gpu, Precision, loops};
 use crate::tile::Tile;
 use crate::{Recipe, Step};
 pub(super) use groups::grouped;
@@ -139,6 +139,12 @@ fn unit(body: &Body, form: &Form, operands: &[TermId], facts: &mut Facts) -> Uni
     }
 }
 
+/// The most columns of a tile. Each tile of a wider head makes all the scores again.
+fn widest_head(unit: Unit, gpu: Gpu) -> i64 {
+    let has_room = unit.has_tensor_cores() && gpu.shared_bytes >= 200 << 10;
+    unit.line() * if has_room { 4 } else { 2 }
+}
+
 impl Shape {
     /// Measured on an H100: small tiles keep more warps busy, unless the sums fill the registers anyway.
     /// Only then do fetches pay for their loader's registers.
@@ -150,19 +156,26 @@ impl Shape {
         can_fetch: bool,
         facts: &mut Facts,
     ) -> Self {
+        let widest = widest_head(unit, facts.gpu);
         let (queries, guards) =
             (body.count(form.batch.iter().chain(&form.rows)), &mut facts.context.guards);
         let has_one_block =
             body.count(&form.rows).as_constant().is_some_and(|rows| rows <= DOT_ROWS as i64);
         let is_long = unit.has_tensor_cores()
-            && depth <= 128
+            && depth <= widest
             && facts.gpu.shared_bytes >= 160 << 10
             && guards.at_most(&SUMMARISED_KEYS.into(), &body.count(&form.depth))
             && (has_one_block
                 || guards.at_most(&(32 * facts.gpu.multiprocessors).into(), &queries));
         let is_tall = is_long && columns > 64 && !has_one_block;
-        let (height, keys) =
-            (if is_tall { 128 } else { 64 }, if is_long { 2 * unit.line() } else { unit.line() });
+        let (height, keys) = (
+            if is_tall { 128 } else { 64 },
+            if is_long && depth.max(columns) <= 2 * unit.line() {
+                2 * unit.line()
+            } else {
+                unit.line()
+            },
+        );
         let mut shape = Self {
             size: [height, columns],
             keys,
@@ -199,8 +212,11 @@ impl Attention {
             Operand::new(body, terms[1], [&form.depth, &inner.depth], unit, facts),
             Operand::new(body, terms[2], [&form.columns, &form.depth], unit, facts),
         ];
+        // A deeper head leaves no room for more than the usual columns.
+        let widest = widest_head(unit, facts.gpu);
+        let widest = if depth <= widest { widest } else { 2 * unit.line() };
         let columns = power_of_two_above(body.count(&form.columns).as_constant()?)
-            .clamp(operands[2].granule(), 2 * unit.line());
+            .clamp(operands[2].granule(), widest);
         // Masks are then loaded in pairs.
         facts.width(std::slice::from_ref(&key), unit.lanes());
         let can_fetch = operands.iter().all(Operand::can_be_fetched);
