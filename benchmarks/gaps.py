@@ -43,6 +43,7 @@ ON_A_GPU = [
     "networks.py --device cuda",
     "gpu.py",
     "compiled.py --device cuda",
+    "training_gpu.py",
     "generate_gpu.py",
     "triton_speed.py --device cuda",
     "math_gpu.py",

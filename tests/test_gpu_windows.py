@@ -23,17 +23,17 @@ WINDOWS = {
         "2 launches a call",
     ),
     "small_groups": (
-        Case(LAST.format("c = Conv<group = 3, pads = [1, 1, 1, 1]>(x, w)"), {"a": (1, 7, 9, 12), "w": (12, 4, 3, 3)}),
-        "[7 x 9 x 3 x 4] times",
+        Case(LAST.format("c = Conv<group = 3, pads = [1, 1, 1, 1]>(x, w)"), {"a": (1, 11, 9, 12), "w": (12, 4, 3, 3)}),
+        "[11 x 9 x 3 x 4] times",
     ),
     "planes": (
         Case(
             "y = Conv<group = 3, pads = [4, 4, 4, 4], dilations = [2, 2]>(a, w)",
-            {"a": (1, 3, 9, 16), "w": (3, 1, 5, 5)},
+            {"a": (1, 3, 13, 16), "w": (3, 1, 5, 5)},
         ),
         "windows of [5 x 5]",
     ),
-    "long_line": (Case("y = Conv<pads = [50, 50]>(a, w)", {"a": (1, 1, 1000), "w": (1, 1, 101)}), "windows of [101]"),
+    "long_line": (Case("y = Conv<pads = [50, 50]>(a, w)", {"a": (1, 1, 3000), "w": (1, 1, 101)}), "windows of [101]"),
     "two_passes": (
         Case("m, y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(a)", {"a": (1, 3, 9, 11)}),
         "windows of [3 x 3]",

@@ -425,6 +425,19 @@ def test_the_backward_pass_makes_its_own_fixed_indices():
     assert_same(torch.autograd.grad(result.sum(), x)[0], torch.full_like(x, 4))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_images_are_saved_with_their_channels_last(dynamic, monkeypatch):
+    """That is for 16-bit floats on a GPU, whose rounding would hide small mistakes."""
+    monkeypatch.setattr("seamweld.torch._passes._wants_channels_last", lambda image: image.dim() == 4)
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 4, 1), nn.Tanh()]
+    module, x, saved = nn.Sequential(*layers), torch.randn(2, 3, 12, 14, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        result = compiled(module, dynamic=dynamic)(x)
+    assert any(image.shape == (2, 8, 10, 12) and image.stride(1) == 1 for image in saved)
+    ours, theirs = ([y, *torch.autograd.grad(y.sum(), [x, layers[0].weight])] for y in (result, module(x)))
+    assert_same(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
 def decomposed_calls():
     """For each core operator that is not lowered itself, the arguments of calls that take each way through it."""
     x, line, channels = torch.randn(2, 4, 6, 5), torch.randn(2, 4, 9), torch.rand(4) + 1

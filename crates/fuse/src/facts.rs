@@ -42,7 +42,7 @@ pub(crate) struct Facts {
     pub is_sole_rearrangement: bool,
 }
 
-pub(crate) fn gather(graph: &Graph, products: Products) -> Vec<Facts> {
+pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
     let mut facts = vec![Facts::default(); graph.len()];
     let mut is_sliced = vec![false; graph.len()];
     graph.outputs().iter().for_each(|output| facts[output.value.index()].users += 1);
@@ -58,7 +58,7 @@ pub(crate) fn gather(graph: &Graph, products: Products) -> Vec<Facts> {
     for value in graph.values() {
         let users = facts[value.index()].users;
         if users > 0 {
-            let own = derive(graph, value, &facts, products);
+            let own = derive(graph, value, &facts);
             let is_divided = own.cost == UNBOUNDED
                 && users > 1
                 && is_sliced[value.index()]
@@ -69,7 +69,7 @@ pub(crate) fn gather(graph: &Graph, products: Products) -> Vec<Facts> {
     facts
 }
 
-fn derive(graph: &Graph, value: Value, facts: &[Facts], products: Products) -> Facts {
+fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
     let node = graph.node(value);
     let operands = || node.operands.iter().map(|operand| (*operand, &facts[operand.index()]));
     let is_unpacked = crate::simplify::unpacks(graph, node)
@@ -95,7 +95,7 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts], products: Products) -> F
                 let is_in_order =
                     matches!(graph.node(source).op, Op::Scan { .. } | Op::Scatter { .. });
                 if is_in_order
-                    || (products.is_processor() && is_total(graph, source))
+                    || is_total(graph, source)
                     || operand.is_divided
                     || operand.is_assembled
                     || (operand.is_static && !is_static)

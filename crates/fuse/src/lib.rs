@@ -124,7 +124,7 @@ pub fn fuse(
     let updates = Vec::from_iter(graph.updates().iter().map(is_wanted));
     let mut graph = simplify::simplify(graph, hints, outputs, products)?;
     let mut guards = graph.guards.clone();
-    let facts = facts::gather(&graph, products);
+    let facts = facts::gather(&graph);
     let mut grouping = grouping::group(&graph, &facts, &updates, products, &mut guards);
     for (input, _) in updates {
         let Port { name, value } = &graph.inputs()[input];
@@ -134,8 +134,10 @@ pub fn fuse(
             "'{name}' is updated in place, so only the scatter that gives its output can read it"
         );
     }
-    if products.is_processor() && !products.fusion.is_off {
-        bands::find(&graph, &mut grouping, &mut guards);
+    if !products.fusion.is_off {
+        if products.is_processor() {
+            bands::find(&graph, &mut grouping, &mut guards);
+        }
         layout::follow_readers(&graph, &mut grouping);
     }
     let groups = lower::lower(&graph, &mut grouping, products, &mut guards);

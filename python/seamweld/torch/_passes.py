@@ -8,12 +8,22 @@ from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from seamweld.torch._program import is_random
+from seamweld.torch._traced import is_view, value
 
-_PUTS = (torch.ops.aten._unsafe_index_put.default, torch.ops.aten.index_put.default)
+aten = torch.ops.aten
+_PUTS = (aten._unsafe_index_put.default, aten.index_put.default)
 
 
 def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
-    """As PyTorch does, but the backward pass makes its own fixed indices. Saved, they could hold anything."""
+    """As PyTorch does, but for what is saved and how."""
+    _recompute_fixed_indices(joint)
+    forward, backward = min_cut_rematerialization_partition(joint, *arguments, **keywords)
+    _save_channels_last(forward, backward, keywords["num_fwd_outputs"])
+    return forward, backward
+
+
+def _recompute_fixed_indices(joint: GraphModule) -> None:
+    """Has the backward pass make the indices that depend on no input. Saved, they could hold anything."""
     fixed: set[Node] = set()
     for node in joint.graph.nodes:
         if node.op == "call_function" and not is_random(node) and fixed.issuperset(node.all_input_nodes):
@@ -23,4 +33,41 @@ def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
         # All of them, since the partitioner merges equal nodes and keeps the first.
         for node in fixed:
             node.meta = {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0} | node.meta
-    return min_cut_rematerialization_partition(joint, *arguments, **keywords)
+
+
+def _save_channels_last(forward: GraphModule, backward: GraphModule, results: int) -> None:
+    """Passes images on as a GPU's convolutions of 16-bit floats want them. Nobody else sees their strides."""
+    convolutions = forward.graph.find_nodes(op="call_function", target=aten.convolution.default)
+    images = [value(own) for node in convolutions for own in (node, node.args[0])]
+    shapes = {str(image.shape) for image in images if _wants_channels_last(image)}
+    output = forward.graph.output_node()
+    outputs, places = list(output.args[0]), {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    for position, node in enumerate(outputs):
+        image = None if node is None or node in outputs[:results] else value(node)
+        if isinstance(image, torch.Tensor) and str(image.shape) in shapes and _is_new(node) and image.is_contiguous():
+            place = places[node.name]
+            turned = image.new_empty([image.shape[axis] for axis in (0, 2, 3, 1)]).permute(0, 3, 1, 2)
+            with forward.graph.inserting_before(output):
+                outputs[position] = _clone(node, turned, torch.channels_last)
+            with backward.graph.inserting_after(list(places.values())[-1]):
+                restored = _clone(place, value(place), torch.contiguous_format)
+            place.replace_all_uses_with(restored, lambda user, own=restored: user is not own)
+            place.meta = place.meta | {"val": turned}
+    output.args = (tuple(outputs),)
+    forward.recompile()
+    backward.recompile()
+
+
+def _wants_channels_last(image: Any) -> bool:
+    return bool(image.dim() == 4 and image.is_cuda and image.dtype in (torch.float16, torch.bfloat16))
+
+
+def _is_new(node: Node) -> bool:
+    """Whether it is no input, whose copy would be extra work."""
+    return _is_new(node.args[0]) if is_view(node) else bool(node.op == "call_function")
+
+
+def _clone(node: Node, example: Any, memory_format: torch.memory_format) -> Node:
+    clone = node.graph.call_function(aten.clone.default, (node,), {"memory_format": memory_format})
+    clone.meta["val"] = example
+    return clone

@@ -51,8 +51,10 @@ impl Grouper<'_> {
             }
             Op::Pad { .. } => Ok(()),
             Op::Concat { .. } if facts.is_assembled => Err("its parts are written in place"),
+            // If anything is stored, the narrow operand is.
             _ if is_widening(self.graph, node)
-                && sites.iter().all(|site| self.result.drafts[site.draft].has_few_queries) =>
+                && ((operands == 0 && self.graph.dtype(node.operands[0]).is_half())
+                    || sites.iter().all(|site| self.result.drafts[site.draft].has_few_queries)) =>
             {
                 Ok(())
             }

@@ -16,7 +16,7 @@ const MOST_PARTS: usize = 4;
 
 /// `source` with its projections joined, if it has any.
 pub(super) fn join_projections(source: &Graph) -> Result<Option<Graph>, Error> {
-    let facts = facts::gather(source, Default::default());
+    let facts = facts::gather(source);
     let families = families(source, &facts);
     if families.is_empty() {
         return Ok(None);

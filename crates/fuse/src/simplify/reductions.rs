@@ -233,7 +233,7 @@ fn pixels_a_part(graph: &Graph, node: &Node, depth: &[Size]) -> Option<i64> {
     const FEWEST_PIXELS: i64 = 2048;
     let (Op::Contract { batch: 1, .. }, [_, .., line]) = (&node.op, depth) else { return None };
     let [pixels, results, line] = [&count(depth), &count(&node.shape), line].map(Size::as_constant);
-    let is_channels_last = node.operands.iter().all(|own| innermost_axis(graph, *own) == Some(0));
+    let is_channels_last = node.operands.iter().any(|own| innermost_axis(graph, *own) == Some(0));
     let part = (pixels?.saturating_mul(results?) / PARTIAL_SUMS).max(line?);
     (is_channels_last && pixels? >= FEWEST_PIXELS && 2 * part <= pixels?).then_some(part)
 }

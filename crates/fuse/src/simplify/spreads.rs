@@ -20,7 +20,7 @@ pub(super) fn join(source: &Graph) -> Result<Option<Graph>, Error> {
     if source.values().filter(|value| adds_into_zeros(source, *value)).nth(1).is_none() {
         return Ok(None);
     }
-    let sums = sums(source, &facts::gather(source, Default::default()));
+    let sums = sums(source, &facts::gather(source));
     let mut graph = super::restart(source);
     let mut rebuilt: Vec<Option<Value>> = vec![None; source.len()];
     for value in source.values() {

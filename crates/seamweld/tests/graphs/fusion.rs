@@ -162,3 +162,13 @@ fn random_numbers_keep_no_table_of_their_counters() {
     });
     assert!(plan(&model).contains("1 launches a call, 0 in setup"), "{}", plan(&model));
 }
+
+#[test]
+fn a_value_is_stored_before_it_is_widened() {
+    let model = model(|graph| {
+        let [a, b] = [(); 2].map(|_| input(graph, DType::F16, &[64, 64]).unwrap());
+        let wide = graph.matmul(a, b).and_then(|product| graph.cast(product, DType::F32))?;
+        Ok(vec![graph.sum(wide, &[0])?, graph.sum(wide, &[1])?])
+    });
+    assert!(!plan(&model).contains("(16384 B)"), "{}", plan(&model));
+}

@@ -47,7 +47,7 @@ fn convolutions(options: &Options) {
 fn pool(options: &Options) {
     let model = model_with(options, |graph| {
         let (gradient, positions) =
-            (floats(graph, &[2, 3, 9, 11])?, input(graph, DType::I64, &[2, 3, 9, 11])?);
+            (floats(graph, &[2, 4, 9, 11])?, input(graph, DType::I64, &[2, 4, 9, 11])?);
         let pooling = Pooling { windows: vec![window(5, 1, 1); 2], round_up: false };
         let shape = graph.node(gradient).shape.clone();
         Ok(vec![graph.max_pool_gradient(gradient, positions, &shape, &pooling)?])
@@ -71,4 +71,17 @@ fn gradients_in_the_interpreter() {
 #[ignore = "it needs a GPU"]
 fn gradients_on_a_card() {
     all(false);
+}
+
+#[test]
+fn the_gradient_of_depthwise_filters_is_no_attention() {
+    let options = Options { device: Device::Cuda(0), interpret: true, ..Options::default() };
+    let model = model_with(&options, |graph| {
+        let x = four_axes(graph, [2, 8, 9, 9], true)?;
+        let filters = four_axes(graph, [8, 8, 1, 1], true)?;
+        let mixed = graph.convolution(x, filters, None, &vec![window(1, 1, 1); 2], 1)?;
+        let gradient = graph.softmax(mixed, &[1])?;
+        Ok(vec![graph.convolution_weights_gradient(x, gradient, &vec![window(3, 1, 1); 2], 8)?])
+    });
+    assert!(!plan(&model).contains("[8 x 1 x 9]"), "{}", plan(&model));
 }

@@ -19,7 +19,7 @@ use crate::tile::{Chunk, Pass, Passes, Tile};
 use crate::{Recipe, Step};
 
 /// With fewer windows for each tap, a team for each window is done sooner.
-const WINDOWS_A_TAP: i64 = 8;
+const WINDOWS_A_TAP: i64 = 24;
 /// The running totals that a thread has registers for.
 const MOST_TOTALS: i64 = 32;
 const MOST_ABREAST: i64 = 8;
@@ -29,8 +29,8 @@ const FEWEST_THREADS: i64 = 1 << 13;
 const MOST_ELEMENTS: i64 = 512;
 /// With fewer, a block would be done sooner than the next starts.
 const BRIEF_ELEMENTS: i64 = 32;
-/// Left to itself, the assembler would issue all of a trip's loads first, and use twice the registers.
-const RESIDENTS: usize = 4;
+/// Left to itself, the assembler would issue all of a trip's loads first, and use every register.
+const RESIDENTS: usize = 3;
 
 struct Windows<'w> {
     work: &'w Work<'w>,

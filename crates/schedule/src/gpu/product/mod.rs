@@ -9,21 +9,20 @@ mod form;
 mod grid;
 mod matrix;
 mod operand;
+mod plain;
 mod shape;
 mod squares;
 
 use seamweld_fuse::{Body, Nest, Operation, Term, TermId, Variable, Variables};
-use seamweld_graph::Size;
 use seamweld_kernel::block::DOT_ROWS;
 use seamweld_kernel::{Combiner, DType};
 
 use super::facts::Facts;
-use super::preparation::{pack, rearrange, split_off};
+use super::preparation::{pack, split_off};
 use super::{Precision, loops};
 use crate::terms::{is_product, stored_terms};
-use crate::{Recipe, Step, axes};
+use crate::{Recipe, axes};
 use form::{Form, Unit};
-use operand::Operand;
 
 pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     let form = Form::new(body, id, facts.symbol_count());
@@ -53,47 +52,10 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     };
     let packing = (!form.columns.is_empty())
         .then(|| pack(&mut body, form.operands[1], variables, dtype, facts));
-    let copies = [0, 1].map(|side| straighten(&mut body, &form, side, unit, facts));
+    let copies = [0, 1].map(|side| plain::copy(&mut body, &form, side, unit, facts));
     let mut recipe = in_parts(body, form, unit, facts);
     recipe.preparations.splice(..0, packing.into_iter().chain(copies).flatten());
     recipe
-}
-
-/// A launch that rewrites an operand in whole pieces, if many tiles would otherwise each gather its elements. That is
-/// so for the filters of a convolution that have their taps last.
-fn straighten(
-    body: &mut Body,
-    form: &Form,
-    side: usize,
-    unit: Unit,
-    facts: &mut Facts,
-) -> Option<(Step, Size)> {
-    const FEWEST_READERS: i64 = 512;
-    let ([own, other], id) =
-        ([side, 1 - side].map(|side| [&form.rows, &form.columns][side]), form.operands[side]);
-    let Term { operation: Operation::Load { access, conditions, .. }, dtype, variables, .. } =
-        body.term(id)
-    else {
-        return None;
-    };
-    let is_whole = |line: &[Variable]| body.count(line).exact_div(&unit.lanes().into()).is_some();
-    let sides =
-        [[own, &form.depth], [&form.depth, own]].into_iter().find(|[_, line]| is_whole(line))?;
-    let order = [&form.batch[..], sides[0], sides[1]].concat();
-    let reach = access
-        .at
-        .steps()
-        .iter()
-        .map(|(own, step)| step.maximum(-step.clone()) * (&body.extents[own.0] - 1));
-    let is_suitable = dtype.is_half()
-        && *dtype == unit.dtype
-        && conditions.is_empty()
-        && access.lookups.is_empty()
-        && *variables == order.iter().collect()
-        && body.count(&order).is_at_most(&(reach.sum::<Size>() + 1))
-        && !Operand::new(body, id, [own, &form.depth], unit, facts).is_copied
-        && facts.context.guards.at_most(&FEWEST_READERS.into(), &body.count(other));
-    is_suitable.then(|| rearrange(body, id, order, unit.dtype, facts))
 }
 
 /// A product of matrices. If it is small and deep, one launch sums parts of its depth and a second sums those.
