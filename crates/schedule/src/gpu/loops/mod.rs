@@ -2,8 +2,10 @@
 //! `scatter`.
 
 mod latest;
+mod row;
 mod rows;
 mod scatter;
+mod sliding;
 mod split;
 mod stash;
 mod streams;
@@ -43,7 +45,7 @@ pub(super) fn step(body: &Body, facts: &mut Facts) -> Step {
 
 /// The group in as many launches as pay.
 pub(super) fn schedule(body: &Body, facts: &mut Facts) -> Recipe {
-    if let Some(recipe) = windows::recipe(body, facts) {
+    if let Some(recipe) = sliding::recipe(body, facts) {
         return recipe;
     }
     let mut body = body.clone();

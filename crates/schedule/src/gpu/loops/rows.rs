@@ -5,8 +5,8 @@
 
 use seamweld_fuse::{Affine, Body, Operation, TermId, Variables, typical};
 use seamweld_graph::Size;
-use seamweld_kernel::Scalar;
 
+use super::row::Row;
 use super::split::Split;
 use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
@@ -14,9 +14,9 @@ use super::{Work, streams};
 use crate::axes::{self, Axis};
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
-use crate::gpu::space::{Evaluated, Point, Space, ceil_div};
+use crate::gpu::space::{Space, ceil_div};
 use crate::terms::is_scan;
-use crate::tile::{Chunk, Pass, Passes, Tile, round_up};
+use crate::tile::{Pass, Passes, Tile};
 use crate::{Recipe, Step};
 
 /// The most points that a thread works on side by side, and so keeps in its registers.
@@ -33,37 +33,16 @@ const LONGEST_SCAN: i64 = 1 << 20;
 pub(super) struct Rows<'w> {
     pub work: &'w Work<'w>,
     pub outer: Space,
-    inner: Space,
+    pub inner: Space,
     pub team: Team,
     /// The matrices that it streams.
-    weights: Vec<TermId>,
+    pub weights: Vec<TermId>,
     /// How many points a thread works on side by side.
-    together: i64,
+    pub together: i64,
     /// Whether those are all its points.
-    is_resident: bool,
+    pub is_resident: bool,
     /// How many parts each row had best be cut into.
     parts: i64,
-}
-
-/// One thread's work on its row.
-pub(super) struct Row<'s> {
-    rows: &'s Rows<'s>,
-    pub member: Scalar,
-    pub number: Scalar,
-    /// The row's own elements.
-    pub chunk: Chunk,
-    exists: Scalar,
-    /// Whether this is the one thread that stores them.
-    pub is_writer: Scalar,
-    /// The first point that the team visits, and the end.
-    bounds: [Scalar; 2],
-    /// If not, a pass over scans only finds their totals.
-    pub is_scanning: bool,
-    /// What is known at each of the points that the thread works on side by side.
-    points: Vec<Evaluated>,
-    stash: Option<Stash>,
-    /// Whether all the points at hand exist.
-    is_inside: bool,
 }
 
 impl<'w> Rows<'w> {
@@ -141,10 +120,10 @@ impl<'w> Rows<'w> {
     pub fn step(&self, facts: &mut Facts) -> Step {
         let (mut tile, passes) = self.start(facts, &[], &[]);
         let index = tile.builder.tile();
-        let mut row = self.seat(&mut tile, index);
+        let mut row = Row::new(self, &mut tile, index);
         let waits_long = !self.weights.is_empty() || self.work.has_lookups();
         if self.is_resident && (self.together == 1 || waits_long) {
-            self.load_ahead(&mut tile, &mut row);
+            row.load_ahead(&mut tile);
         }
         row.stash = self.stash(&mut tile, &passes.passes, facts.gpu);
         let body = self.work.body;
@@ -165,33 +144,6 @@ impl<'w> Rows<'w> {
         }
         tile.store_if(row.is_writer, &passes.results, row.chunk);
         facts.finish(tile, self.blocks(), self.describe())
-    }
-
-    /// With what later passes need too, a short row waits for memory once. Constants go first, since they need not
-    /// wait for the launch before; and then indices, which as inputs of the call may not either.
-    fn load_ahead(&self, tile: &mut Tile, row: &mut Row) {
-        let body = self.work.body;
-        let turn = |id: &TermId| match body.term(*id).operation {
-            Operation::Load { slot, .. } if body.fixed_slots[slot] => 0,
-            _ if body.term(*id).dtype.is_integer() => 1,
-            _ => 2,
-        };
-        let (inner, mut results) = (axes::variables(&self.inner.axes), Vec::new());
-        for number in 0..3 {
-            let terms = self.work.terms.iter().filter(|id| turn(id) == number);
-            let (along, own): (Vec<TermId>, Vec<_>) =
-                terms.partition(|id| body.term(**id).variables.meets(inner));
-            for copy in 0..row.points.len() {
-                let loaded = tile.load_ahead(&along, |tile| row.bind(tile, row.bounds[0], copy).0);
-                row.points[copy].extend(loaded);
-            }
-            let loaded = tile.load_ahead(&own, |_| row.chunk);
-            tile.assume_all(&loaded);
-            results.extend(loaded.into_iter().filter(|(id, _)| own.contains(id)));
-        }
-        if !self.weights.is_empty() {
-            tile.pin(&results);
-        }
     }
 
     /// Room for what the first pass loads, if no other block needs the multiprocessor's shared memory and the
@@ -244,33 +196,12 @@ impl<'w> Rows<'w> {
         (tile, passes)
     }
 
-    /// Binds this thread's row, in block `index` of the rows.
-    pub fn seat(&self, tile: &mut Tile, index: Scalar) -> Row<'_> {
-        let (slot, member) = self.team.seat(tile);
-        let number = tile.join(index, self.team.rows, slot);
-        let (Point { number, exists }, is_first) =
-            (self.outer.point(tile, number, self.team.rows), tile.is_below(member, 1));
-        Row {
-            rows: self,
-            member,
-            number,
-            chunk: self.outer.bind(tile, number),
-            exists,
-            is_writer: tile.builder.and(is_first, exists),
-            bounds: [tile.builder.int(0), tile.size(&self.inner.count())],
-            is_scanning: true,
-            stash: None,
-            is_inside: false,
-            points: vec![Vec::new(); self.together as usize],
-        }
-    }
-
     pub fn blocks(&self) -> Size {
         self.outer.count().ceil_div(self.team.rows)
     }
 
     /// The points that a team visits at once.
-    fn stride(&self) -> i64 {
+    pub fn stride(&self) -> i64 {
         self.team.size * self.together
     }
 
@@ -342,147 +273,4 @@ fn runs_along(work: &Work, outer: &[Axis], inner: &[Axis], symbol_count: usize) 
         steps.map(|step| typical(&step, symbol_count)).find(|step| *step > 0).unwrap_or(i64::MAX)
     };
     step(inner) <= step(outer)
-}
-
-/// Where the last `stride` of some points starts.
-fn last_start(tile: &mut Tile, [first, end]: [Scalar; 2], stride: i64) -> Scalar {
-    let last = tile.plus(end, -1);
-    let distance = tile.builder.sub(last, first);
-    let (strides, _) = tile.split(distance, stride);
-    tile.join(strides, stride, first)
-}
-
-impl Row<'_> {
-    /// Narrows the row to one of `parts` parts.
-    pub fn keep_part(&mut self, tile: &mut Tile, part: Scalar, parts: i64) {
-        let length =
-            tile.size(&round_up(&self.rows.inner.count().ceil_div(parts), self.rows.stride()));
-        let first = tile.builder.mul(part, length);
-        let end = tile.builder.add(first, length);
-        self.bounds = [first, tile.builder.min(end, self.bounds[1])];
-    }
-
-    /// Binds the thread's point number `copy` from `start` on. Returns its elements, and whether it exists.
-    fn bind(&self, tile: &mut Tile, start: Scalar, copy: usize) -> (Chunk, Scalar) {
-        let Rows { inner, team, .. } = self.rows;
-        let number = tile.builder.add(start, self.member);
-        let number = tile.plus(number, copy as i64 * team.size);
-        let point = inner.point(tile, number, if self.is_inside { 1 } else { self.rows.stride() });
-        let chunk = inner.bind(tile, point.number);
-        (if team.is_along { chunk } else { self.chunk }, point.exists)
-    }
-
-    /// Takes this thread's points into `totals`. Going backwards, it starts with what the caches still hold.
-    pub fn pass(
-        &mut self,
-        tile: &mut Tile,
-        pass: &Pass,
-        mut totals: Vec<Total>,
-        is_backwards: bool,
-    ) -> Vec<Total> {
-        let (rows, stride) = (self.rows, self.rows.stride());
-        tile.hoist(pass.roots(tile.body), axes::variables(&rows.inner.axes), self.chunk);
-        if rows.is_resident {
-            self.points = self.visit(tile, pass, self.bounds[0], &mut totals, None);
-            return totals;
-        }
-        let mut bounds = self.bounds;
-        if let Some(stash) = self.stash {
-            bounds[0] = tile.builder.int(stash.points);
-            Total::carry(
-                tile,
-                &mut totals,
-                [self.bounds[0], bounds[0]],
-                stride,
-                |tile, start, totals| {
-                    self.visit(tile, pass, start, totals, Some(stash));
-                },
-            );
-            self.stash = Some(stash.filled());
-        }
-        let mut stretches = self.stretches(tile, bounds);
-        if is_backwards {
-            stretches.reverse();
-        }
-        for ([first, end], is_inside) in stretches {
-            self.is_inside = is_inside;
-            Total::carry(tile, &mut totals, [first, end], stride, |tile, mut start, totals| {
-                if is_backwards {
-                    let last = last_start(tile, [first, end], stride);
-                    let ends = tile.builder.add(last, first);
-                    start = tile.builder.sub(ends, start);
-                }
-                self.visit(tile, pass, start, totals, None);
-            });
-        }
-        self.is_inside = false;
-        totals
-    }
-
-    /// `bounds` in parts, each with whether all its points exist. For single elements, asking that takes as long as
-    /// the work itself, so only a last stride does.
-    fn stretches(&self, tile: &mut Tile, [first, end]: [Scalar; 2]) -> Vec<([Scalar; 2], bool)> {
-        let (Rows { inner, outer, .. }, stride) = (self.rows, self.rows.stride());
-        if inner.width * outer.width > 1 || inner.count().exact_div(&stride.into()).is_some() {
-            return vec![([first, end], false)];
-        }
-        // A part may start past the end.
-        let end = tile.builder.max(end, first);
-        let past = tile.plus(end, 1);
-        let rest = last_start(tile, [first, past], stride);
-        vec![([first, rest], true), ([rest, end], false)]
-    }
-
-    /// Does a pass's work at the thread's points from `start` on, and returns what is then known at each.
-    fn visit(
-        &self,
-        tile: &mut Tile,
-        pass: &Pass,
-        start: Scalar,
-        totals: &mut [Total],
-        stash: Option<Stash>,
-    ) -> Vec<Evaluated> {
-        let outputs = if self.is_scanning || !axes::has_scan(tile.body, &pass.running) {
-            &pass.outputs[..]
-        } else {
-            &[]
-        };
-        let points = tile.side_by_side(self.points.len(), |tile, copy| {
-            let (chunk, exists) = self.bind(tile, start, copy);
-            tile.assume_all(&self.points[copy]);
-            if let Some(stash) = stash {
-                let first = tile.plus(start, copy as i64 * self.rows.team.size);
-                stash.visit(tile, first, chunk);
-            }
-            for (id, total) in pass.running.iter().zip(&mut *totals) {
-                self.accumulate(tile, *id, total, chunk, exists);
-            }
-            outputs.iter().for_each(|output| _ = tile.vector(output.value, chunk));
-            tile.evaluated()
-        });
-        tile.store_points(outputs, points.len(), |tile, copy| {
-            let (chunk, exists) = self.bind(tile, start, copy);
-            tile.assume_all(&points[copy]);
-            (chunk, tile.builder.and(exists, self.exists))
-        });
-        points
-    }
-
-    /// Takes one point into `total`.
-    fn accumulate(
-        &self,
-        tile: &mut Tile,
-        id: TermId,
-        total: &mut Total,
-        chunk: Chunk,
-        exists: Scalar,
-    ) {
-        if self.is_scanning && is_scan(tile.body, id) {
-            let values = tile.vector(tile.body.term(id).operands[0], chunk);
-            let scanned = self.rows.team.scan(tile, total, values);
-            return tile.assume(id, scanned);
-        }
-        let next = total.with(tile, id, chunk);
-        total.vector = tile.either(exists, next, total.vector);
-    }
 }

@@ -7,7 +7,8 @@ use seamweld_fuse::TermId;
 use seamweld_graph::Size;
 use seamweld_kernel::{Address, Scalar};
 
-use super::rows::{Row, Rows};
+use super::row::Row;
+use super::rows::Rows;
 use super::team::Total;
 use crate::gpu::facts::Facts;
 use crate::terms::is_scan;
@@ -63,7 +64,7 @@ impl<'r> Split<'r> {
         let pass = passes.get(if self.is_scan { 0 } else { number });
         let (index, parts) = (tile.builder.tile(), if pass.is_some() { self.parts } else { 1 });
         let (part, block) = tile.divide(index, &self.rows.blocks());
-        let mut row = self.rows.seat(&mut tile, block);
+        let mut row = Row::new(self.rows, &mut tile, block);
         row.keep_part(&mut tile, part, parts);
 
         let all = tile.builder.int(self.parts);
