@@ -13,6 +13,8 @@ mod level2;
 mod narrow;
 mod oriented;
 mod pack;
+#[cfg(feature = "lapack")]
+mod panels;
 mod product;
 mod reduce;
 mod small;
@@ -29,6 +31,8 @@ use crate::kernels::short;
 use crate::operand::Storage;
 use crate::{Element, Operand, Triangle, View};
 
+#[cfg(feature = "lapack")]
+pub(crate) use panels::{Multipliers, Panels};
 pub use temporary::Temporary;
 
 /// The bytes that a thread should stream for its help to pay.

@@ -14,7 +14,6 @@ const MOST_UNTURNED: usize = 4;
 
 /// The product of some reflectors, or its adjoint.
 pub(super) struct Block {
-    cpu: Cpu,
     /// With their ones and zeros.
     v: Temporary,
     /// `vᴴ` with contiguous columns, which spares two products the turning.
@@ -32,43 +31,42 @@ impl Block {
         cpu.expand(&unit_lower(vectors.rows(0..width)), [0, 0], v.rows(0..width));
         cpu.copy(vectors.from(width, 0), v.from(width, 0));
         let block = Self {
-            cpu,
             adjoint: (width > MOST_UNTURNED).then(|| cpu.copied(v.adjoint())),
             coupling: cpu.temporary(v.element, [width; 2]),
             v,
             taus: taus.conj_if(is_adjoint),
             triangle: Triangle::Upper.flip_if(is_adjoint),
         };
-        block.project(*block.v, *block.coupling);
+        block.project(cpu, *block.v, *block.coupling);
         block
     }
 
     /// `products = d vᴴ c`, where `c` may lack its last rows if they are zero.
-    fn project(&self, c: View, products: View) {
+    fn project(&self, cpu: Cpu, c: View, products: View) {
         let adjoint = self.adjoint.as_deref().map_or(self.v.adjoint(), |copy| *copy);
-        self.cpu.multiply(ONE, adjoint.columns(0..c.rows), c, ZERO, products);
-        self.cpu.multiply_each(self.taus.spread(products.shape()), products);
+        cpu.multiply(ONE, adjoint.columns(0..c.rows), c, ZERO, products);
+        cpu.multiply_each(self.taus.spread(products.shape()), products);
     }
 
     /// How much of each vector is taken from each column of `c`.
-    fn weights(&self, c: View) -> Temporary {
-        let weights = self.cpu.temporary(c.element, [self.v.columns, c.columns]);
-        self.project(c, *weights);
+    fn weights(&self, cpu: Cpu, c: View) -> Temporary {
+        let weights = cpu.temporary(c.element, [self.v.columns, c.columns]);
+        self.project(cpu, c, *weights);
         let coupling = Operand::triangle(*self.coupling, self.triangle, Structure::UnitTriangular);
-        self.cpu.solve(ONE, &coupling, *weights);
+        cpu.solve(ONE, &coupling, *weights);
         weights
     }
 
     /// Multiplies `c` by it.
-    pub fn apply(&self, c: View) {
-        self.cpu.multiply(-ONE, *self.v, *self.weights(c), ONE, c);
+    pub fn apply(&self, cpu: Cpu, c: View) {
+        cpu.multiply(-ONE, *self.v, *self.weights(cpu, c), ONE, c);
     }
 
     /// Writes its leading columns, one for each reflector.
-    pub fn generate(&self, target: View) {
+    pub fn generate(&self, cpu: Cpu, target: View) {
         let top = target.rows(0..target.columns);
-        self.cpu.set_identity(top);
-        self.cpu.multiply(-ONE, *self.v, *self.weights(top), ZERO, target);
+        cpu.set_identity(top);
+        cpu.multiply(-ONE, *self.v, *self.weights(cpu, top), ZERO, target);
         (0..top.rows).for_each(|at| top.set(at, at, top.get(at, at) + ONE));
     }
 }

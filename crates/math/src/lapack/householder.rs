@@ -3,13 +3,14 @@
 use super::Reflectors;
 use super::block::Block;
 use super::unblocked::Padded;
-use crate::cpu::{Cpu, middle};
+use crate::cpu::{Cpu, Panels, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::reflect::Job;
 use crate::{Number, View};
 
 const LARGEST_BLOCK: usize = 64;
+const NARROWEST_PANEL: usize = 16;
 /// Blocks do not pay for a matrix of so few elements, nor if they would be applied to so few columns.
 const MOST_UNBLOCKED: usize = 8 << 10;
 const MOST_UNBLOCKED_COLUMNS: usize = 8;
@@ -33,12 +34,28 @@ impl Cpu {
             self.qr(a.columns(0..a.rows), taus);
             return self.reflect(&Reflectors::of_qr(a, taus).adjoint(), a.from(0, a.rows));
         }
-        self.updating(a, |a| self.triangularise(a, taus));
+        self.updating(a, |a| match Panels::of(a, NARROWEST_PANEL) {
+            Some(panels) => self.triangularise_by_panels(&panels, a, taus),
+            None => self.triangularise(a, taus),
+        });
     }
 
     /// `gerqf`: `a = r q`.
     pub fn rq(self, a: View, taus: View) {
         self.qr(a.adjoint().flip(), taus.flip_rows());
+    }
+
+    fn triangularise_by_panels(self, panels: &Panels, a: View, taus: View) {
+        panels.factorise(
+            self,
+            |panel| {
+                let top = panel.start;
+                let (vectors, taus) = (a.block(top..a.rows, panel.clone()), taus.rows(panel));
+                Self::SERIAL.triangularise(vectors, taus);
+                (top, Block::new(Self::SERIAL, vectors, taus, true))
+            },
+            |cpu, (top, block), columns| block.apply(cpu, a.block(*top..a.rows, columns)),
+        );
     }
 
     fn triangularise(self, mut a: View, mut taus: View) {
@@ -50,7 +67,7 @@ impl Cpu {
             };
             let (panel, own) = (a.columns(0..width), taus.rows(0..width));
             self.triangularise(panel, own);
-            Block::new(self, panel, own, true).apply(a.from(0, width));
+            Block::new(self, panel, own, true).apply(self, a.from(0, width));
             (a, taus) = (a.from(width, width), taus.from(width, 0));
         }
         if !taus.is_empty() {
@@ -88,7 +105,7 @@ impl Cpu {
 
     fn reflect_in_blocks(self, q: &Reflectors, c: View) {
         q.each_block(block_for(c.columns), |top, vectors, taus| {
-            Block::new(self, vectors, taus, q.is_adjoint).apply(c.from(top, 0));
+            Block::new(self, vectors, taus, q.is_adjoint).apply(self, c.from(top, 0));
         });
     }
 
@@ -141,8 +158,8 @@ impl Cpu {
             block_for(target.columns),
             |top, vectors, taus| {
                 let (block, end) = (Block::new(self, vectors, taus, false), top + taus.rows);
-                block.apply(target.from(top, end));
-                block.generate(target.block(top..target.rows, top..end));
+                block.apply(self, target.from(top, end));
+                block.generate(self, target.block(top..target.rows, top..end));
                 self.clear(target.block(0..top, top..end));
             },
         );

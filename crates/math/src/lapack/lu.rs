@@ -3,7 +3,7 @@
 use super::{first_zero, is_tiny, run_panel, run_tiny, unit_lower, upper};
 use crate::View;
 use crate::cpu::code::target;
-use crate::cpu::{Cpu, middle};
+use crate::cpu::{Cpu, Multipliers, Panels, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::panel::Task;
@@ -13,6 +13,7 @@ use crate::operand::Band;
 
 /// From so many vectors on, a column is tall.
 const TALL_VECTORS: usize = 6;
+const NARROWEST_PANEL: usize = 32;
 
 impl Cpu {
     /// `getrf`: `a = p l u`.
@@ -21,9 +22,45 @@ impl Cpu {
         if is_tiny(a) {
             run_tiny(Job::Lu, a, pivots);
         } else if !a.is_empty() {
-            self.updating(a, |a| self.eliminate(a, pivots));
+            self.updating(a, |a| match Panels::of(a, NARROWEST_PANEL) {
+                Some(panels) => self.eliminate_by_panels(&panels, a, pivots),
+                None => self.eliminate(a, pivots),
+            });
         }
         first_zero(a)
+    }
+
+    fn eliminate_by_panels(self, panels: &Panels, a: View, pivots: &mut [i32]) {
+        let (width, mut unwritten) = (panels.width, pivots.chunks_mut(panels.width));
+        panels.factorise(
+            self,
+            |panel| {
+                let pivots = unwritten.next().expect("each panel has its pivots");
+                Self::SERIAL.eliminate(a.block(panel.start..a.rows, panel.clone()), pivots);
+                (Multipliers::of(a.block(panel.end..a.rows, panel.clone())), panel, &*pivots)
+            },
+            |cpu, (multipliers, panel, pivots), columns| {
+                let right = a.block(panel.start..a.rows, columns);
+                let top = cpu.solve_top(a.from(panel.start, panel.start), pivots, right);
+                multipliers.subtract(cpu, top, right.from(top.rows, 0));
+            },
+        );
+        (0..).zip(&mut *pivots).for_each(|(row, pivot)| *pivot += row - row % width as i32);
+        // The first panels have the most rows to exchange, so the threads get them in turns.
+        let count = pivots.len().div_ceil(width) - 1;
+        self.each(count, &|index| {
+            let panel = if index % 2 == 0 { index / 2 } else { count - 1 - index / 2 };
+            let columns = panel * width..(panel + 1) * width;
+            Self::SERIAL.interchange(a.columns(columns.clone()), pivots, columns.end, false);
+        });
+    }
+
+    /// Exchanges the rows of `right`, and turns its top into rows of `u`, which it returns.
+    fn solve_top(self, factors: View, pivots: &[i32], right: View) -> View {
+        let (steps, top) = (pivots.len(), right.rows(0..pivots.len()));
+        self.interchange(right, pivots, 0, false);
+        self.solve(ONE, &unit_lower(factors.block(0..steps, 0..steps)), top);
+        top
     }
 
     fn eliminate(self, a: View, pivots: &mut [i32]) {
@@ -38,12 +75,11 @@ impl Cpu {
         let half = if columns > 2 * steps { steps } else { middle(steps) };
         let (left, right) = (a.columns(0..half), a.columns(half..columns));
         self.eliminate(left, &mut pivots[..half]);
-        self.interchange(right, &pivots[..half], 0, false);
-        self.solve(ONE, &unit_lower(left.rows(0..half)), right.rows(0..half));
+        let top = self.solve_top(left, &pivots[..half], right);
         if half == steps {
             return;
         }
-        self.multiply(-ONE, left.from(half, 0), right.rows(0..half), ONE, right.from(half, 0));
+        self.multiply(-ONE, left.from(half, 0), top, ONE, right.from(half, 0));
         self.eliminate(right.from(half, 0), &mut pivots[half..]);
         pivots[half..].iter_mut().for_each(|pivot| *pivot += half as i32);
         self.interchange(left, pivots, half, false);

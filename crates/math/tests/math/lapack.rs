@@ -40,6 +40,11 @@ fn pivots(bench: &Bench, count: usize) -> Buffer<i32> {
 
 /// `p l u`.
 fn rebuilt(factors: &Dense, pivots: &[i32]) -> Dense {
+    lu_times(factors, pivots, &Dense::identity(factors.shape[1]))
+}
+
+/// `p l u x`.
+pub fn lu_times(factors: &Dense, pivots: &[i32], x: &Dense) -> Dense {
     let ([rows, columns], steps) = (factors.shape, pivots.len());
     let unit = factors
         .leading(rows, steps)
@@ -47,7 +52,7 @@ fn rebuilt(factors: &Dense, pivots: &[i32]) -> Dense {
         .map(|row, column, x| if row == column { Number::ONE } else { x });
     assert!(unit.elements.iter().all(|x| x.norm() < 1.5), "a pivot was not the largest");
     let (product, mut order) = (
-        &unit * &factors.leading(steps, columns).only(Triangle::Upper, 0.0),
+        &unit * &(&factors.leading(steps, columns).only(Triangle::Upper, 0.0) * x),
         (0..rows).collect::<Vec<_>>(),
     );
     pivots.iter().enumerate().rev().for_each(|(row, &pivot)| order.swap(row, pivot as usize - 1));

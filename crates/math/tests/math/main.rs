@@ -10,5 +10,6 @@ mod bad_input;
 mod blas;
 mod lapack;
 mod narrow;
+mod panels;
 mod random;
 mod threads;

@@ -58,6 +58,12 @@ pub fn benches() -> Vec<Bench> {
 }
 
 impl Bench {
+    /// The CPU's own back end.
+    pub fn on_threads(threads: usize) -> Self {
+        let queue = Queue::open(Device::Cpu, "native").unwrap().on_threads(threads);
+        Self { queue, device: Device::Cpu, backend: "native".into() }
+    }
+
     /// The first `interpreted` of `cases` for the interpreter, and all of them for anything else.
     pub fn cases<T: Copy>(&self, interpreted: usize, cases: &[T]) -> Vec<T> {
         cases[..if self.device == Device::Interpreted { interpreted } else { cases.len() }].to_vec()

@@ -9,11 +9,7 @@ fn the_threads_change_no_bit() {
     let ([left, right], square) =
         ([(); 2].map(|()| Dense::random::<f32>(500, 500)), Dense::definite::<f32>(500));
     let results = [1, 2, 7].map(|threads| {
-        let bench = Bench {
-            queue: Queue::open(Device::Cpu, "native").unwrap().on_threads(threads),
-            device: Device::Cpu,
-            backend: "native".into(),
-        };
+        let bench = Bench::on_threads(threads);
         let [a, mut b, mut c] =
             [&left, &right, &square].map(|matrix| bench.matrix::<f32>(matrix, Order::ColumnMajor));
         let (queue, mut y) = (&bench.queue, bench.blank::<f32>(500));
@@ -40,11 +36,7 @@ fn the_threads_change_no_bit_where_they_share_few_rows() {
         let (one, [square, wide]) =
             (scalar::<T>(1.0, 0.0).0, [Dense::definite::<T>(203), Dense::random::<T>(203, 900)]);
         let results = [1, 2, 7].map(|threads| {
-            let bench = Bench {
-                queue: Queue::open(Device::Cpu, "native").unwrap().on_threads(threads),
-                device: Device::Cpu,
-                backend: "native".into(),
-            };
+            let bench = Bench::on_threads(threads);
             let [a, mut b, c] = [&square, &square, &wide]
                 .map(|matrix| bench.matrix::<T>(matrix, Order::ColumnMajor));
             let (queue, mut y) = (&bench.queue, bench.blank::<T>(203));
@@ -69,8 +61,7 @@ fn the_threads_change_no_bit_where_each_copies_the_terms() {
             (scalar::<T>(0.5, -2.0).0, [(); 2].map(|()| Dense::random::<T>(401, depth)));
         for (triangle, order) in pairs(TRIANGLES, LAYOUTS) {
             let results = [1, 2, 3].map(|threads| {
-                let queue = Queue::open(Device::Cpu, "native").unwrap().on_threads(threads);
-                let bench = Bench { queue, device: Device::Cpu, backend: "native".into() };
+                let bench = Bench::on_threads(threads);
                 let [a, b] = [&a, &b].map(|matrix| bench.matrix::<T>(matrix, order));
                 let mut c = bench.matrix::<T>(&Dense::new(401, 401, |_, _| Number::ONE), order);
                 let stored = structured(c.get_mut(), triangle, Structure::Hermitian);
