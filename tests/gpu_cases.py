@@ -187,7 +187,11 @@ CASES = {
     "product_in_parts": Case("y = MatMul(a, b)", {"a": (9, 1030), "b": (1030, 65)}, ("f32", "f16")),
     "linear": Case(
         "p = MatMul(a, w1)  s = Add(p, w2)  g = Gelu(s)  y = Add(g, r)",
-        {"a": (2, 9, 640), "w1": (640, 40), "w2": (40,), "r": (2, 9, 40)},
+        {"a": (2, 33, 640), "w1": (640, 40), "w2": (40,), "r": (2, 33, 40)},
+    ),
+    "gates": Case(
+        "p = MatMul(a, w)  s = Add(p, r)  l, m = Split<axis = 1, num_outputs = 2>(s)  g = Sigmoid(l)  y = Mul(g, m)",
+        {"a": (21, 40), "w": (40, 80), "r": (21, 80)},
     ),
     "deep_product": Case("p = MatMul(a, w)  y = Add(p, r)", {"a": (5, 2120), "w": (2120, 24), "r": (5, 24)}),
     "shared_depth": Case(

@@ -126,7 +126,9 @@ def test_what_is_not_finite_shows_through_a_mask(case, name, place, special, opt
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "kernels"), [("normalised_row", 1), ("paged_query", 1), ("cached_row", 2)])
+@pytest.mark.parametrize(
+    ("name", "kernels"), [("normalised_row", 1), ("paged_query", 1), ("cached_row", 2), ("gates", 1)]
+)
 def test_a_streamed_product_takes_in_its_neighbours(name, kernels):
     model, feeds = CASES[name].build("f32")
     shapes = {name: array.shape for name, array in feeds.items()}

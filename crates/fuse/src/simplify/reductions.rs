@@ -26,6 +26,10 @@ pub(crate) const FEW_GATHERING_ROWS: i64 = 8;
 
 /// A batch of matrices up to this size would fill an eighth of each tile, which only tensor cores can afford.
 const TINY_SIDE: i64 = 16;
+/// A linear layer within these bounds takes about as long as a launch. As a sum it shares one with its neighbours, such
+/// as the gates of a recurrent cell.
+const MOST_BRIEF_ROWS: i64 = 64;
+const MOST_BRIEF_PRODUCTS: i64 = 1 << 20;
 
 /// A reduction of `source`, in two stages if it is long.
 pub(super) fn reduce(
@@ -185,12 +189,18 @@ pub(super) fn thin_contraction(
         // One row is worth a contraction only against weights, which are packed once.
         false => i64::from(!is_weights(graph, rhs)),
     };
-    let is_tiny = |size: &Size| size.as_constant().is_some_and(|size| size <= TINY_SIDE);
+    let is_within = |size: &Size, most: i64| size.as_constant().is_some_and(|size| size <= most);
+    let is_brief = depth == 1
+        && is_within(&rows, MOST_BRIEF_ROWS)
+        && is_within(&(&count(&node.shape) * &depth_shape[0]), MOST_BRIEF_PRODUCTS);
     let is_thin = count(&depth_shape).is(1)
+        || (products.stream_few_rows && is_wide_linear && is_brief)
         || (products.stream_few_rows
             && batch > 0
             && node.dtype.bytes() > 2
-            && [&rows, &columns, &count(&depth_shape)].into_iter().all(is_tiny))
+            && [&rows, &columns, &count(&depth_shape)]
+                .into_iter()
+                .all(|size| is_within(size, TINY_SIDE)))
         || has_few_columns
         || (most_rows > 0 && graph.guards.at_most(&rows, &most_rows.into()));
     if !is_thin {
