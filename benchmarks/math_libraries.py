@@ -97,7 +97,9 @@ def main() -> None:
         harness.record_absent("another BLAS, for math_libraries.py")
     if not options.libraries:
         return
-    os.environ.update(OMP_NUM_THREADS=str(options.threads), KMP_BLOCKTIME="1", OPENBLAS_THREAD_TIMEOUT="21")
+    os.environ.update(OMP_NUM_THREADS=str(options.threads))
+    # Each library's idle threads spin for about a millisecond, as ours do, and not through another's turn.
+    os.environ.update(KMP_BLOCKTIME="1", GOMP_SPINCOUNT="30000", OPENBLAS_THREAD_TIMEOUT="21")
     # So MKL returns complex numbers as the others do.
     os.environ.update(MKL_INTERFACE_LAYER="LP64,GNU")
     libraries = [ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_DEEPBIND) for path in options.libraries]

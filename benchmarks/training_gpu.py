@@ -68,7 +68,9 @@ def contenders(name: str, peers: list[str]) -> dict[str, Callable[[], None]]:
     forwards = {own: torch.compile(model, backend=own) for own in (harness.OURS, *peers) if own != "eager"}
     calls = {own: partial(step, model, forward, inputs) for own, forward in (forwards | {"eager": model}).items()}
     exact = gradients(model, partial(calls["eager"], is_mixed=False))
-    allowed = 2 * harness.relative_error(gradients(model, calls["eager"]), exact)
+    # Rounding alone moves most of a random ResNet's gradient, and twice that error would admit a gradient of zero.
+    rounding = harness.relative_error(gradients(model, calls["eager"]), exact)
+    allowed = rounding + min(rounding, 0.05)
     harness.check(name, [gradients(model, calls[harness.OURS])], [exact], allowed)
     return dict(calls)
 
