@@ -42,7 +42,7 @@ fn qr<T: Field>([rows, columns]: [usize; 2], order: Order) {
 }
 
 fn check<T: Field>(shapes: &[[usize; 2]], orders: &[Order]) {
-    for (shape, order) in pairs(shapes.to_vec(), orders.to_vec()) {
+    for (shape, order) in pairs(shapes, orders) {
         lu::<T>(shape, order);
         qr::<T>(shape, order);
     }
