@@ -43,6 +43,8 @@ ON_A_GPU = [
     "networks.py --device cuda",
     "gpu.py",
     "compiled.py --device cuda",
+    "training.py --device cuda",
+    "training.py --device cuda --type bf16",
     "training_gpu.py",
     "generate_gpu.py",
     "triton_speed.py --device cuda",

@@ -51,6 +51,21 @@ def seconds_a_call(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def card_seconds(call: Callable[[], Any], count: int = 20) -> float:
+    """The card's own time for a call: it is kept busy while the launches are queued."""
+    times = []
+    for _ in range(5):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(20_000_000)
+        start.record()
+        for _ in range(count):
+            call()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) / 1e3 / count)
+    return float(statistics.median(times))
+
+
 def race(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
     """Each contender's median wall time a call, over turns of calls that follow each other without waiting."""
     for call in calls.values():

@@ -1,12 +1,12 @@
 """Times Triton kernels: on a CPU beside the same work as a graph, and on a GPU beside Triton's own code."""
 
 import argparse
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import gpu
 import harness
 import seamweld.torch
 import seamweld.triton
@@ -82,21 +82,6 @@ SIZES: dict[Callable[..., Launch], dict[str, list[tuple[int, int]]]] = {
 }
 
 
-def gpu_seconds(call: Callable[[], Any], count: int = 20) -> float:
-    """The card's own time: it is kept busy while the launches are queued."""
-    times = []
-    for _ in range(5):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(4_000_000)
-        start.record()
-        for _ in range(count):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / 1e3 / count)
-    return float(statistics.median(times))
-
-
 def measure(launch: Launch, device: str, rounds: int) -> dict[str, float]:
     ours = partial(seamweld.triton.jit(launch.kernel)[launch.grid], *launch.arguments, **launch.options)
     if device == "cpu":
@@ -117,7 +102,7 @@ def measure(launch: Launch, device: str, rounds: int) -> dict[str, float]:
             raise SystemExit(f"{launch.kernel.__name__} is wrong: its relative error is {error:.2g}")
     if device == "cpu":
         return harness.race({harness.OURS: ours, "as a graph": peer}, rounds)
-    return {harness.OURS: gpu_seconds(ours), "Triton": gpu_seconds(peer)}
+    return {harness.OURS: gpu.card_seconds(ours), "Triton": gpu.card_seconds(peer)}
 
 
 def main() -> None:
