@@ -310,6 +310,14 @@ def test_an_optimiser_steps_with_no_fallback(kind, settings):
     assert not fallbacks
 
 
+def test_the_statistics_of_a_batch_do_not_depend_on_its_first_rows():
+    x = torch.randn(8192, 8) + 30_000
+    x[:512, 1] += 1000
+    x[-1, 2], x[-1, 3], x[0, 4], x[0, 5], x[-1, 5] = torch.nan, torch.inf, -torch.inf, torch.inf, -torch.inf
+    variance, mean = compiled(lambda x: torch.var_mean(x, 0))(x)
+    assert_same([variance, mean], [x.double().var(0).float(), x.double().mean(0).float()], rtol=2e-5, atol=0)
+
+
 def test_the_precision_can_be_lowered():
     x = torch.randn(64, 256)
     exact = x.double() @ x.double().T
@@ -416,11 +424,28 @@ def test_long_attention_is_left_to_eager_mode_only_in_training(is_training, is_s
     assert reasons == [True] * (2 if is_training and not is_strict else 0)
 
 
-def test_the_backward_pass_makes_its_own_fixed_indices():
+def saved_by(function, x):
+    """Its result, and what it keeps for the backward pass."""
     saved = []
-    x = torch.randn(2, 8, 9, 9, requires_grad=True)
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        result = compiled(lambda x: F.interpolate(x, scale_factor=2))(x)
+        return function(x), saved
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: F.cross_entropy(x.float(), torch.arange(8) * 500), lambda x: (x * x.float().tanh()).sum()],
+    ids=["loss", "activation"],
+)
+def test_only_the_narrow_input_is_saved(function):
+    x = torch.randn(8, 4099, dtype=torch.bfloat16, requires_grad=True)
+    result, saved = saved_by(compiled(function), x)
+    assert [own.dtype for own in saved if own.shape == x.shape] == [x.dtype]
+    assert_same(*([y, *torch.autograd.grad(y, x)] for y in (result, function(x))))
+
+
+def test_the_backward_pass_makes_its_own_fixed_indices():
+    x = torch.randn(2, 8, 9, 9, requires_grad=True)
+    result, saved = saved_by(compiled(lambda x: F.interpolate(x, scale_factor=2)), x)
     assert not saved
     assert_same(torch.autograd.grad(result.sum(), x)[0], torch.full_like(x, 4))
 
@@ -430,9 +455,8 @@ def test_images_are_saved_with_their_channels_last(dynamic, monkeypatch):
     """That is for 16-bit floats on a GPU, whose rounding would hide small mistakes."""
     monkeypatch.setattr("seamweld.torch._passes._wants_channels_last", lambda image: image.dim() == 4)
     layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 4, 1), nn.Tanh()]
-    module, x, saved = nn.Sequential(*layers), torch.randn(2, 3, 12, 14, requires_grad=True), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        result = compiled(module, dynamic=dynamic)(x)
+    module, x = nn.Sequential(*layers), torch.randn(2, 3, 12, 14, requires_grad=True)
+    result, saved = saved_by(compiled(module, dynamic=dynamic), x)
     assert any(image.shape == (2, 8, 10, 12) and image.stride(1) == 1 for image in saved)
     ours, theirs = ([y, *torch.autograd.grad(y.sum(), [x, layers[0].weight])] for y in (result, module(x)))
     assert_same(ours, theirs, rtol=1e-4, atol=1e-4)

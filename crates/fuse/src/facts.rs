@@ -59,10 +59,14 @@ pub(crate) fn gather(graph: &Graph) -> Vec<Facts> {
         let users = facts[value.index()].users;
         if users > 0 {
             let own = derive(graph, value, &facts);
+            // A product with other users is stored itself, and in fewer bytes.
+            let is_needed = |product: Value| {
+                !is_widening(graph, graph.node(value)) || facts[product.index()].users == 1
+            };
             let is_divided = own.cost == UNBOUNDED
                 && users > 1
                 && is_sliced[value.index()]
-                && own.product.is_some();
+                && own.product.is_some_and(is_needed);
             facts[value.index()] = Facts { users, is_divided, ..own };
         }
     }
@@ -84,6 +88,8 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
         Op::Contract { .. } => own.product = Some(value),
         Op::Reduce { .. } => own.reduction = Some(value),
         Op::Pack => {}
+        // A kernel counts in the narrower type from the start.
+        Op::Cast if graph.node(node.operands[0]).op == Op::Iota => {}
         _ if own.cost == UNBOUNDED => {}
         _ => {
             own.is_uniform = (is_elementwise(&node.op) || is_view(&node.op))

@@ -66,7 +66,7 @@ def backend(
     compile_both = aot_autograd(
         fw_compiler=compile_graph,
         inference_compiler=functools.partial(compile_graph, is_inference=True),
-        decompositions=decompositions(keeps_long_attention=keeps_long_attention),
+        decompositions=decompositions(is_training=is_training, keeps_long_attention=keeps_long_attention),
         partition_fn=split_passes,
     )
     wrapped = compile_both(module, inputs)

@@ -32,7 +32,7 @@ _FOR_EACH = "abs add addcdiv addcmul div lerp maximum minimum mul neg pow recipr
 
 
 @functools.cache
-def decompositions(*, keeps_long_attention: bool = False) -> dict[Any, Any]:
+def decompositions(*, is_training: bool = False, keeps_long_attention: bool = False) -> dict[Any, Any]:
     more = get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()])
     # A random operator stays whole, since its parts would draw other numbers than eager mode does.
     table = {
@@ -41,6 +41,9 @@ def decompositions(*, keeps_long_attention: bool = False) -> dict[Any, Any]:
         if operator_name(target) not in OPERATORS
         and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ())
     }
+    if is_training:
+        # In parts, it saves two numbers a row for the backward pass, and a loss never stores the logarithms.
+        table |= get_decompositions([aten._log_softmax.default])
     for target in (aten.div.Tensor_mode, aten.remainder.Tensor, aten.fmod.Tensor):
         table[target] = _check_divisor
     for comparison in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge):
@@ -54,6 +57,8 @@ def decompositions(*, keeps_long_attention: bool = False) -> dict[Any, Any]:
     table[aten.nll_loss_backward.default] = functools.partial(
         _likelihood_backward, table[aten.nll_loss_backward.default]
     )
+    target = aten.embedding_dense_backward.default
+    table[target] = functools.partial(_embedding_backward, table[target])
     for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
         target = getattr(aten.linspace, overload)
         table[target] = functools.partial(_evenly_spaced, table[target])
@@ -115,6 +120,11 @@ def _likelihood_backward(general: Callable[..., Any], *arguments: Any) -> Any:
     each = torch.where(is_counted, -(each if weight is None else each * weight[chosen]), 0)
     classes = torch.arange(x.shape[1], dtype=torch.int32, device=x.device)
     return torch.where(classes == chosen.int()[:, None], each[:, None], 0)
+
+
+def _embedding_backward(general: Callable[..., Any], gradient: Any, indices: Any, rows: Any, *others: Any) -> Any:
+    """The forward pass has checked the indices. The clamp shows that, so a step on a GPU ends without waiting."""
+    return general(gradient, indices.clamp(0, rows - 1), rows, *others)
 
 
 def _overwritten(flat: Any, source: Any, shape: Any, strides: Any, offset: Any = None) -> Any:

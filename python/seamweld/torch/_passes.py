@@ -17,6 +17,9 @@ _PUTS = (aten._unsafe_index_put.default, aten.index_put.default)
 def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     """As PyTorch does, but for what is saved and how."""
     _recompute_fixed_indices(joint)
+    # The partitioner knows an alias for a view, and would save whatever autograd has detached.
+    for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.target = aten.alias.default
     forward, backward = min_cut_rematerialization_partition(joint, *arguments, **keywords)
     _save_channels_last(forward, backward, keywords["num_fwd_outputs"])
     return forward, backward

@@ -88,21 +88,33 @@ fn mean(call: &mut Call) -> Result<Value> {
     keeping(call, 2, mean, &axes)
 }
 
-/// The variance and the mean, computed in `dtype`. The second pass also measures what the first lost to rounding,
-/// and takes that out.
+/// The variance and the mean, computed in `dtype`. One pass measures both from a rough mean.
 fn variance(call: &mut Call, dtype: DType) -> Result<Vec<Value>> {
     let (x, axes) = (call.operand(0, dtype)?, reduced_axes(call)?);
     let correction = if call.has(2) { call.number(2)? } else { 1.0 };
     let count: Size = axes.iter().map(|axis| &call.graph.shape(x)[*axis]).product();
-    let (graph, count) = (&mut *call.graph, Formula::from(count).cast(dtype));
-    let rough = graph.mean(x, &axes)?;
+    let graph = &mut *call.graph;
+    let (rough, count) = (rough_mean(graph, x, &axes, &count)?, Formula::from(count).cast(dtype));
     let centre = graph.spread_like(rough, &axes, x)?;
     let (squares, drift) =
         (graph.sum((x - centre) * (x - centre), &axes)?, graph.mean(x - centre, &axes)?);
-    let squares = drift.differs(drift).select(squares, squares - drift * drift * count.clone());
+    let squares = squares - drift * drift * count.clone();
     let variance = graph.build(squares.maximum(0) / (count - correction).maximum(0))?;
-    let mean = graph.build(drift.differs(drift).select(rough, rough + drift))?;
+    let mean = graph.build(rough + drift)?;
     [variance, mean].into_iter().map(|reduced| keeping(call, 3, reduced, &axes)).collect()
+}
+
+/// A finite number near the mean of `count` elements. Over a large batch it is that of the first sixteenth, which saves
+/// a pass. That lies within four deviations of the true one whatever the data, and so costs the variance four bits at most.
+fn rough_mean(graph: &mut Graph, x: Value, axes: &[usize], count: &Size) -> Result<Value> {
+    const FEWEST_SAMPLED: i64 = 4096;
+    let is_batch = axes.first() == Some(&0) && graph.guards.at_most(&FEWEST_SAMPLED.into(), count);
+    let sample = match is_batch {
+        true => graph.slice_axis(x, 0, Size::ZERO, graph.shape(x)[0].ceil_div(16), 1)?,
+        false => x,
+    };
+    let mean = graph.mean(sample, axes)?;
+    graph.build((mean - mean).equals(0).select(mean, 0))
 }
 
 fn position(call: &mut Call, extreme: Combiner) -> Result<Value> {

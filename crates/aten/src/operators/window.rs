@@ -117,13 +117,9 @@ fn max_pool(call: &mut Call, rank: usize) -> Result<Vec<Value>> {
         let (positions, dtype) = (call.graph.iota(&plane)?, call.graph.position_type(&plane));
         let positions = call.graph.cast(positions, dtype)?;
         let positions = call.graph.reshape(positions, &shape[2..])?;
-        // The first of equal numbers wins, but the last NaN.
-        let labels = call.graph.build(x.differs(x).select(!positions, positions))?;
-        let least = call.graph.max_pool_labels(x, labels, &pooling)?;
-        Ok(vec![
-            call.graph.pool(x, Combiner::Max, &pooling)?,
-            call.graph.build(least.less(0).select(!least, least).cast(DType::I64))?,
-        ])
+        let positions = call.graph.unsqueeze(positions, &[0, 1])?;
+        let positions = call.graph.max_pool_labels(x, positions, &pooling, true)?;
+        Ok(vec![call.graph.pool(x, Combiner::Max, &pooling)?, call.cast(positions, DType::I64)?])
     })
 }
 

@@ -1,11 +1,14 @@
 //! Whether a node can be computed where it is asked for, and whether that beats storing it.
 
+use std::iter::successors;
+
 use seamweld_graph::{Op, Size, Value};
 
 use super::{Grouper, Role, Site};
 use crate::domain::Domain;
 use crate::facts::{
-    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, is_widening, takes_rows,
+    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, is_widening, own_cost,
+    takes_rows,
 };
 use crate::{Affine, Variables, typical};
 
@@ -16,6 +19,8 @@ const INSTANCE_BUDGET: usize = 400;
 pub(super) const SIBLING_BUDGET: usize = 64;
 /// Work of at most this many instructions an element hides behind the memory traffic of any consumer.
 const TRIVIAL_COST: usize = 4;
+/// From this many elements on, a pass over a value takes longer than a launch.
+const LARGE: f64 = (1 << 20) as f64;
 
 type Verdict = Result<(), &'static str>;
 
@@ -50,6 +55,10 @@ impl Grouper<'_> {
                 Err("it is constant")
             }
             Op::Pad { .. } => Ok(()),
+            _ if self.is_shared_operand(value, sites) => Err("several contractions take it"),
+            _ if self.narrows_a_stored_reduction(value, sites) => {
+                Err("it is smaller than its operand")
+            }
             Op::Concat { .. } if facts.is_assembled => Err("its parts are written in place"),
             // If anything is stored, the narrow operand is.
             _ if is_widening(self.graph, node)
@@ -72,6 +81,37 @@ impl Grouper<'_> {
             }
             _ => self.is_worth_repeating(value, sites),
         }
+    }
+
+    /// Whether `value` rounds a large reduction that has no other user, and that its users cannot compute.
+    pub(super) fn narrows_a_stored_reduction(&self, value: Value, sites: &[Site]) -> bool {
+        let node = self.graph.node(value);
+        let operand = node.operands.first().copied().filter(|_| node.op == Op::Cast);
+        let chain = successors(operand, |own| self.graph.node(*own).operands.first().copied());
+        let mut chain = chain.take_while(|own| self.facts[own.index()].users == 1);
+        let source = chain.find(|own| !is_view(&self.graph.node(*own).op));
+        source.filter(|own| Some(*own) == self.facts[value.index()].reduction).is_some_and(
+            |reduction| {
+                let (length, elements) = (self.reduced_length(reduction), count(&node.shape));
+                let fits = |site: &Site| {
+                    self.result.drafts[site.draft].fits_reduction(site.instance, &length)
+                };
+                node.dtype.bytes() < self.graph.dtype(reduction).bytes()
+                    && elements == count(self.graph.shape(reduction))
+                    && self.typical(&elements) >= LARGE
+                    && !sites.iter().all(fits)
+            },
+        )
+    }
+
+    /// Whether `value` is a large operand of several products on tensor cores. Each would write it out for itself.
+    fn is_shared_operand(&self, value: Value, sites: &[Site]) -> bool {
+        let mut drafts =
+            sites.iter().filter(|site| self.role(**site) == Role::Operand).map(|site| site.draft);
+        !self.products.is_processor()
+            && self.graph.dtype(value).is_half()
+            && self.typical(&count(self.graph.shape(value))) >= LARGE
+            && drafts.next().is_some_and(|first| drafts.any(|own| own != first))
     }
 
     /// Whether the reshape `value` would have its operand stored row-major, although it could be stored itself, in any
@@ -111,11 +151,44 @@ impl Grouper<'_> {
             .sum();
         let storing = elements * cost.saturating_add(STORE_COST) as f64 + LAUNCH_COST;
         // The slack admits a gather of one element a row beside a pass over the whole row.
-        if visits <= 1.25 * elements || (cost <= STORE_COST && visits * cost as f64 <= storing) {
+        if visits <= 1.25 * elements
+            || (cost <= STORE_COST && visits * cost as f64 <= storing)
+            || (elements >= LARGE
+                && visits <= sites.len() as f64 * elements
+                && self.is_near_memory(value))
+        {
             Ok(())
         } else {
             Err("its users would repeat too much work")
         }
+    }
+
+    /// Whether a few cheap steps make `value` from no more bytes of inputs and outputs than it has itself. What it
+    /// repeats, such as a mean, is small and can be stored in its place.
+    fn is_near_memory(&self, value: Value) -> bool {
+        let elements = count(self.graph.shape(value));
+        let (mut pending, mut sources, mut steps) = (vec![value], Vec::new(), 0);
+        while let Some(own) = pending.pop() {
+            let node = self.graph.node(own);
+            let repeats = self.typical(&elements) / self.typical(&count(&node.shape));
+            if self.facts[own.index()].is_uniform
+                || repeats >= STORE_COST as f64
+                || sources.contains(&own)
+            {
+                continue;
+            }
+            if matches!(node.op, Op::Input(_)) || self.result.storage_of[own.index()].is_some() {
+                sources.push(own);
+                continue;
+            }
+            steps += own_cost(node).min(STORE_COST);
+            if !(is_elementwise(&node.op) || is_view(&node.op)) || steps > TRIVIAL_COST {
+                return false;
+            }
+            pending.extend(&node.operands);
+        }
+        let bytes = |own: &Value| self.graph.dtype(*own).bytes();
+        sources.iter().map(bytes).sum::<usize>() <= bytes(&value)
     }
 
     /// If `value` is a per-row result of a reduction that fits at `site`, gives the region those rows now,

@@ -9,6 +9,7 @@
 mod cost;
 mod draft;
 mod inline;
+mod outputs;
 mod parts;
 mod streaming;
 
@@ -16,6 +17,7 @@ use seamweld_graph::{Graph, Guards, Op, Value};
 
 use crate::facts::Facts;
 use crate::layout::row_major;
+use crate::simplify::is_in_strips;
 use crate::{Affine, Home, Products, Refusal, Storage};
 pub(crate) use draft::{Definition, Draft, Instance, Lookup, Role, Write};
 pub(crate) use parts::MOST_STACKED;
@@ -73,24 +75,8 @@ pub(crate) fn group(
 }
 
 impl Grouper<'_> {
-    /// Makes the caller's buffer the storage of `value`, or copies into it if the value has another home.
-    fn bind_output(&mut self, index: usize, value: Value) {
-        let storage = self.add_storage(value, Home::Output(index));
-        if self.graph.shape(value).iter().any(|extent| extent.is(0)) {
-            return;
-        }
-        let is_input = matches!(self.graph.node(value).op, Op::Input(_));
-        if is_input
-            || self.facts[value.index()].is_static
-            || self.result.storage_of[value.index()].is_some()
-        {
-            self.write_copy(value, storage, false);
-        } else {
-            self.result.storage_of[value.index()] = Some(storage);
-        }
-    }
-
     fn place(&mut self, value: Value) {
+        self.keep_flat_readers_apart(value);
         let sites = self.distinct_requests(value);
         let is_output = self.result.storage_of[value.index()].is_some();
         let is_read_flat = self.is_read_flat[value.index()];
@@ -171,8 +157,11 @@ impl Grouper<'_> {
                 self.write_concat(value, storage)
             }
             _ => {
-                let shared = (!self.products.fusion.is_off)
-                    .then(|| self.host(value, sites).or_else(|| self.sibling(value, sites)));
+                let shared =
+                    (!self.products.fusion.is_off).then(|| match self.takes_a_launch(value) {
+                        true => self.sibling(value, sites).or_else(|| self.host(value, sites)),
+                        false => self.host(value, sites).or_else(|| self.sibling(value, sites)),
+                    });
                 let site = shared.flatten().unwrap_or_else(|| self.open(value));
                 let draft = &mut self.result.drafts[site.draft];
                 draft.writes.push(Write::new(
@@ -183,6 +172,13 @@ impl Grouper<'_> {
                 self.inline(value, site);
             }
         }
+    }
+
+    /// Whether `value` is a reduction for which a host would need one more pass through memory, and a sibling none.
+    fn takes_a_launch(&self, value: Value) -> bool {
+        let node = self.graph.node(value);
+        !self.products.is_processor()
+            && matches!(&node.op, Op::Reduce { axes, .. } if is_in_strips(self.graph, node.operands[0], axes))
     }
 
     /// The request of the group that runs first, if that group can compute `value` for the others.
@@ -198,6 +194,7 @@ impl Grouper<'_> {
             || !is_in_body
             || draft.is_setup != self.facts[value.index()].is_static
             || self.is_read_flat[value.index()]
+            || self.narrows_a_stored_reduction(value, sites)
         {
             return None;
         }

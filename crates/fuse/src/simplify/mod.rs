@@ -27,8 +27,9 @@ use seamweld_graph::{Combiner, Error, Graph, Literal, Node, Op, Port, Size, Valu
 use smallvec::SmallVec;
 
 use crate::Products;
-use crate::facts::is_elementwise;
+use crate::facts::{count, is_elementwise};
 pub(crate) use codes::unpacks;
+pub(crate) use pixels::{innermost_axis, is_in_strips};
 pub use queries::are_few_queries;
 pub(crate) use queries::mixes_for_few;
 pub(crate) use reductions::FEW_GATHERING_ROWS;
@@ -165,6 +166,10 @@ fn reduction(
         if let Some(total) = pixels::reduce(graph, source, combiner, axes)? {
             return Ok(total);
         }
+    }
+    let is_trivial = count(&node.shape) == count(graph.shape(source));
+    if !products.is_processor() && !is_trivial && is_in_strips(graph, source, axes) {
+        return Ok(copy(graph, node));
     }
     if let (false, &[axis]) = (products.is_processor(), axes)
         && let Some(total) = pixels::folded(graph, source, combiner, axis)?

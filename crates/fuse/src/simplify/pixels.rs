@@ -72,8 +72,20 @@ pub(super) fn folded(
     total.map(Some)
 }
 
+/// Whether a reduction of `source` goes down wide columns, and is so large that a GPU's schedule cuts it into strips,
+/// but not so large that the sum of one would be inaccurate.
+pub(crate) fn is_in_strips(graph: &Graph, source: Value, axes: &[usize]) -> bool {
+    const ELEMENTS: RangeInclusive<i64> = 1 << 22..=1 << 29;
+    const FEWEST_COLUMNS: i64 = 32;
+    let shape = graph.shape(source);
+    let is_wide =
+        |axis: usize| !axes.contains(&axis) && shape[axis].as_constant() >= Some(FEWEST_COLUMNS);
+    count(shape).as_constant().is_some_and(|elements| ELEMENTS.contains(&elements))
+        && innermost_axis(graph, source).is_some_and(is_wide)
+}
+
 /// The axis of `value` that is likely to be contiguous in memory.
-pub(super) fn innermost_axis(graph: &Graph, value: Value) -> Option<usize> {
+pub(crate) fn innermost_axis(graph: &Graph, value: Value) -> Option<usize> {
     const ANCESTORS: usize = 24;
     innermost_by(graph, value, ANCESTORS)
 }

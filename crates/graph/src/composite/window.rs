@@ -165,12 +165,24 @@ impl Graph {
         Ok(count)
     }
 
-    /// For each window, the least of the integer `labels` at which `x` has its maximum.
-    pub fn max_pool_labels(&mut self, x: Value, labels: Value, pooling: &Pooling) -> Result<Value> {
+    /// For each window, the least of the non-negative `labels` at which `x` has its maximum. If it `takes_last_nan`,
+    /// that is the greatest for a window with a NaN.
+    pub fn max_pool_labels(
+        &mut self,
+        x: Value,
+        labels: Value,
+        pooling: &Pooling,
+        takes_last_nan: bool,
+    ) -> Result<Value> {
         let patches = self.patches(x, pooling, Combiner::Max.identity(self.dtype(x)))?;
         let labels = self.patches(labels, pooling, Combiner::Min.identity(self.dtype(labels)))?;
         let axes = Vec::from_iter(self.rank(x)..self.rank(patches));
-        self.label_of_extreme(patches, Combiner::Max, &axes, labels, false)
+        if !takes_last_nan {
+            return self.label_of_extreme(patches, Combiner::Max, &axes, labels, false);
+        }
+        let labels = self.build(patches.differs(patches).select(!labels, labels))?;
+        let least = self.label_of_extreme(patches, Combiner::Max, &axes, labels, false)?;
+        self.build(least.less(0).select(!least, least))
     }
 
     /// `[batch, channels, kernel.., steps..]` patches added up where their windows lie in a

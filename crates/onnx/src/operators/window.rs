@@ -205,7 +205,7 @@ fn max_pool(call: &mut Call) -> Result<Vec<Value>> {
         let offsets = call.iota(stored.iter().product::<Size>())?;
         let offsets =
             call.reshape(offsets, &stored).and_then(|offsets| call.permute(offsets, &order))?;
-        results.push(call.max_pool_labels(x, offsets, &pooling)?);
+        results.push(call.max_pool_labels(x, offsets, &pooling, false)?);
     }
     Ok(results)
 }

@@ -1,6 +1,6 @@
 //! The cases of the fusion benchmark are one kernel, or two where a reduction crosses threads.
 
-use seamweld::graph::{DType, Elementwise, Function, Graph, Result, Size, Value};
+use seamweld::graph::{Combiner, DType, Elementwise, Function, Graph, Result, Size, Value};
 
 use crate::support::{assert_kernels, floats, input, model, plan, verify};
 
@@ -171,4 +171,25 @@ fn a_value_is_stored_before_it_is_widened() {
         Ok(vec![graph.sum(wide, &[0])?, graph.sum(wide, &[1])?])
     });
     assert!(!plan(&model).contains("(16384 B)"), "{}", plan(&model));
+}
+
+#[test]
+fn a_norm_gives_its_statistics_from_the_same_kernel() {
+    check(1, |graph, shape| {
+        let x = floats(graph, &shape)?;
+        let own = graph.normalize(x, &[1], 1e-5)?;
+        let statistics = [own.mean, own.inverse_deviation].map(|own| graph.unsqueeze(own, &[1]));
+        [Ok(own.value)].into_iter().chain(statistics).collect()
+    });
+}
+
+#[test]
+fn an_output_in_another_order_is_also_read_across_its_axes() {
+    verify(&model(|graph| {
+        let x = floats(graph, &[3, 5, 16])?;
+        let x = graph.scan(x, Combiner::Sum, 0)?;
+        let (turned, flat) =
+            (graph.transpose(x, 0, 1)?, graph.reshape(x, &[10.into(), 24.into()])?);
+        Ok(vec![turned, graph.reduce(flat, Combiner::Max, &[1])?])
+    }));
 }
