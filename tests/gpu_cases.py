@@ -108,6 +108,11 @@ CASES = {
     "softmax": Case("y = Softmax(a)", {"a": (5, 768)}, ("f32", "f16", "bf16", "f64")),
     "short_rows": Case("y = Softmax(a)", {"a": (70, 10)}),
     "long_rows": Case("y = LogSoftmax(a)", {"a": (2, 9001)}),
+    "skewed_rows": Case("y = ArgMax<axis = 1>(a)", {"a": (9, 4099)}),
+    "skewed_parts": Case("y = Softmax(a)", {"a": (3, 66_001)}, ("f32",)),
+    "strips": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (29_201, 72)}, ("f32",)),
+    "odd_lines": Case("y = Gemm<transA = 1>(a, b)", {"a": (9, 257), "b": (9, 259)}, ("f16",)),
+    "odd_depth": Case("y = Gemm<transB = 1>(a, w)", {"a": (257, 67), "w": (259, 67)}, ("f16",)),
     "layer_norm": Case("y = LayerNormalization(a, w1, w2)", {"a": (9, 384), "w1": (384,), "w2": (384,)}),
     "columns": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (150, 40)}),
     "long_columns": Case(
@@ -326,6 +331,15 @@ LARGE_CASES = {
     ),
     "wide_heads": Case("y = Attention<is_causal = 1>(q, k, v)", dict.fromkeys("qkv", (1, 15, 300, 256)), ("bf16",)),
     "odd_rows": Case("y = LogSoftmax(a)", {"a": (70, 20011)}),
+    "many_odd_rows": Case("y = Softmax(a)", {"a": (520, 33_001)}, ("bf16",)),
+    "merged_strips": Case("y = Softmax<axis = 0>(a)", {"a": (70_001, 72)}),
+    "bias_gradient": Case("y = ReduceSum(a, first)", {"a": (9001, 520)}),
+    "heavy_epilogue": Case(
+        "p = MatMul(a, w)  t = Tanh(b)  e = Erf(p)  y = Mul(e, t)",
+        {"a": (2100, 64), "w": (64, 2048), "b": (2100, 2048)},
+        ("bf16",),
+    ),
+    "odd_layer": Case("y = MatMul(a, b)", {"a": (2100, 1025), "b": (1025, 2309)}, ("bf16",)),
     "long_attention": Case(SOFTMAX, {"q": (17, 1000, 16), "k": (17, 16, 300), "v": (17, 300, 16)}, ("bf16",)),
     "attention": Case(SOFTMAX, {"q": (140, 250, 64), "k": (140, 64, 72), "v": (140, 72, 64)}, ("bf16",)),
 }

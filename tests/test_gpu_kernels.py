@@ -77,6 +77,20 @@ def test_ptxas_accepts_the_module(name, target, tmp_path):
         assemble(model.emit("ptx", {name: array.shape for name, array in feeds.items()}), target, tmp_path)
 
 
+def test_rows_of_odd_length_are_moved_in_whole_pieces():
+    model, feeds = CASES["long_rows"].build("bf16")
+    ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": feeds["a"].shape})
+    assert all(f"{access}.global.v4.b32" in ptx for access in ("ld", "st"))
+
+
+def test_two_products_share_the_copy_of_an_odd_operand():
+    nodes = "p = MatMul(a, b)  q = Gemm<transA = 1>(a, p)  y = Relu(q)"
+    model, feeds = Case(nodes, {"a": (256, 1025), "b": (1025, 1024)}).build("bf16")
+    model = seamweld.compile(model, device="cuda", interpret=True)
+    plan = model.emit("plan", {name: array.shape for name, array in feeds.items()})
+    assert (plan.count("elementwise [256 x 1088]"), plan.count("fetched tiles")) == (1, 2)
+
+
 def test_aligned_accesses_are_sixteen_bytes_wide():
     model, feeds = CASES["add"].build("bf16", symbolic=True)
     ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": (5, 48), "b": feeds["b"].shape})

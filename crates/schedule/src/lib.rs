@@ -333,7 +333,8 @@ impl Schedule {
             let (reads, writes) = launch.buffers.split_at(launch.reads);
             if let [own] = *writes
                 && own == self.buffers.len()
-                && let key = (launch.kernel, reads.to_vec(), launch.arguments.clone())
+                && let key =
+                    (kernels[launch.kernel].clone(), reads.to_vec(), launch.arguments.clone())
                 && let first = *filled.entry(key).or_insert(own)
                 && first != own
             {
@@ -350,8 +351,8 @@ impl Schedule {
 }
 
 /// The buffer that a kernel has filled already from some others and some sizes. So all the layers of a model share the summary of its
-/// mask.
-type Filled = FxHashMap<(usize, Vec<usize>, Vec<Size>), usize>;
+/// mask, and two products the copy of an operand.
+type Filled = FxHashMap<(Kernel, Vec<usize>, Vec<Size>), usize>;
 
 fn named(summary: &str, origin: &str) -> String {
     if origin.is_empty() { summary.into() } else { format!("{summary} for '{origin}'") }

@@ -11,6 +11,7 @@ use seamweld_kernel::{Binary, Builder, DType, Unary};
 use super::Gpu;
 use crate::axes::Axis;
 use crate::loops::{slots_read, slots_written};
+use crate::terms::is_reduction;
 use crate::tile::Tile;
 use crate::{Context, Step};
 
@@ -226,7 +227,7 @@ fn constant_bytes(body: &Body, terms: &[TermId], slot: usize) -> Option<Range<us
     (body.fixed_slots.get(slot) == Some(&true)).then(|| hull.unwrap_or_default())
 }
 
-/// Whether all results are 16-bit floats or reductions of such, and nothing magnifies an error in the last
+/// Whether all results are 16-bit floats, reductions of such or logarithms of those, and nothing magnifies an error in the last
 /// place of an `F32` as `floor(6 / 3)` would.
 fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
     let is_sharp = |id: &TermId| {
@@ -261,7 +262,8 @@ fn is_coarse(body: &Body, terms: &[TermId]) -> bool {
         _ => false,
     };
     let is_statistic = |id: TermId| {
-        matches!(body.term(id).operation, Operation::Reduce(_))
+        let is_logarithm = body.term(id).operation == Operation::Unary(Unary::Log);
+        is_reduction(body, if is_logarithm { body.term(id).operands[0] } else { id })
             && !terms.iter().any(is_wider_source)
     };
     // Kernels that it makes no difference to stay alike, so that they can be joined.

@@ -7,6 +7,7 @@ use seamweld_kernel::DType;
 use super::facts::{Facts, MOST_LANES};
 use super::loops;
 use crate::terms::{access, push_over};
+use crate::tile::round_up;
 use crate::{Step, axes};
 
 /// A step that the host runs once. Like any work on constants alone, it needs no operand rearranged first.
@@ -63,9 +64,45 @@ pub(super) fn rearrange(
     facts: &mut Facts,
 ) -> (Step, Size) {
     let is_fixed = is_fixed(body, id);
-    let (mut packing, bytes) = split_off(body, id, &variables, dtype, is_fixed);
-    packing.nest = Nest::Rows { outer: variables, inner: Vec::new() };
-    (if is_fixed { on_host(packing, facts) } else { loops::step(&packing, facts) }, bytes)
+    let (writer, bytes) = split_off(body, id, &variables, dtype, is_fixed);
+    (write(writer, variables, is_fixed, facts), bytes)
+}
+
+/// The same for some `lines` that run `along` other variables, where each line starts a piece.
+pub(super) fn in_lines(
+    body: &mut Body,
+    id: TermId,
+    [lines, along]: [&[Variable]; 2],
+    facts: &mut Facts,
+) -> (Step, Size) {
+    /// Lines this long start a line of the cache too.
+    const LONG_LINE: i64 = 1024;
+    let (length, dtype, is_fixed) = (body.count(along), body.term(id).dtype, is_fixed(body, id));
+    let is_long = length.as_constant().is_some_and(|own| own >= LONG_LINE && own % MOST_LANES != 0);
+    let pitch = round_up(&length, if is_long { 8 * MOST_LANES } else { MOST_LANES });
+    let mut at = axes::flat(body, along);
+    at.add_scaled(&axes::flat(body, lines), &pitch);
+    let bytes = body.count(lines) * &pitch * dtype.bytes() as i64;
+    let mut writer = split_off_at(body, id, at, dtype, is_fixed);
+    if let ([variable], true) = (along, pitch != length && !is_fixed) {
+        lengthen(&mut writer, *variable, pitch);
+    }
+    (write(writer, [lines, along].concat(), is_fixed, facts), bytes)
+}
+
+fn write(mut writer: Body, variables: Vec<Variable>, is_fixed: bool, facts: &mut Facts) -> Step {
+    writer.nest = Nest::Rows { outer: variables, inner: Vec::new() };
+    if is_fixed { on_host(writer, facts) } else { loops::step(&writer, facts) }
+}
+
+/// Lets `variable` run on to `extent`, with nothing more to read, so that threads can store whole pieces.
+fn lengthen(body: &mut Body, variable: Variable, extent: Size) {
+    let length = std::mem::replace(&mut body.extents[variable.0], extent);
+    for term in body.terms.iter_mut().filter(|term| term.variables.contains(variable)) {
+        if let Operation::Load { conditions, .. } = &mut term.operation {
+            conditions.push(Affine::from(variable).distance_to(&length - 1));
+        }
+    }
 }
 
 /// Makes `body` load the term `id` from a new slot, in which it is dense over `variables`. Returns the
@@ -77,16 +114,19 @@ pub(super) fn split_off(
     dtype: DType,
     is_fixed: bool,
 ) -> (Body, Size) {
-    let slot = body.fixed_slots.len();
+    let writer = split_off_at(body, id, axes::flat(body, variables), dtype, is_fixed);
+    (writer, body.count(variables) * dtype.bytes() as i64)
+}
+
+fn split_off_at(body: &mut Body, id: TermId, at: Affine, dtype: DType, is_fixed: bool) -> Body {
+    let (slot, variables, access) = (body.fixed_slots.len(), at.variables(), access(at));
     body.fixed_slots.push(is_fixed);
-    let access = access(axes::flat(body, variables));
     let (mut writer, mut value) = (body.clone(), id);
     if dtype != body.term(id).dtype {
         value = push_over(&mut writer, Operation::Cast, &[id], dtype, body.term(id).variables);
     }
     writer.stores = vec![Store { slot, access: access.clone(), value, combiner: None }];
     let operation = Operation::Load { slot, access, conditions: Vec::new() };
-    body.terms[id.0] =
-        Term { operation, operands: <_>::default(), dtype, variables: variables.iter().collect() };
-    (writer, body.count(variables) * dtype.bytes() as i64)
+    body.terms[id.0] = Term { operation, operands: <_>::default(), dtype, variables };
+    writer
 }

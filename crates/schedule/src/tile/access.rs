@@ -39,6 +39,15 @@ impl Tile<'_> {
     /// The element of `place` at the bound variables, leaving out lookups that differ between lanes.
     pub fn address(&mut self, place: &Place, along: Variable) -> Address {
         let bytes = place.dtype.bytes() as i64;
+        if self.scope.aligned.as_deref() == Some(&place.access.at)
+            && place.access.lookups.is_empty()
+        {
+            // Clearing the bits that are zero anyway tells the emitter so.
+            let (position, whole) =
+                (self.value_of(&place.access.at), self.builder.int(-self.lanes()));
+            let position = self.builder.and(position, whole);
+            return self.advance(place.pointer, position, bytes).into();
+        }
         let mut steps = self.bound_steps(&place.access.at);
         for (lookup, step) in &place.access.lookups {
             if !self.body.term(*lookup).variables.contains(along) {

@@ -78,6 +78,8 @@ struct Scope {
     loaded: Option<Vec<(Load, Vector)>>,
     /// Conditions that are known to hold in every lane.
     holding: Rc<[Affine]>,
+    /// A position that is known to be a whole number of vectors, though its steps do not show that.
+    aligned: Option<Rc<Affine>>,
 }
 
 /// A load's type, address, step and mask.
@@ -197,6 +199,7 @@ impl<'a> Tile<'a> {
                 homes: vec![None; terms],
                 loaded: None,
                 holding: Rc::default(),
+                aligned: None,
             },
         }
     }
@@ -280,6 +283,11 @@ impl<'a> Tile<'a> {
     /// From here to the end of the scope, `term` is `vector`. For chunks of one vector.
     pub fn assume(&mut self, term: TermId, vector: Vector) {
         self.scope.values[term.0] = Some([vector][..].into());
+    }
+
+    /// From here to the end of the scope, `at` is a whole number of vectors.
+    pub fn assume_aligned(&mut self, at: &Affine) {
+        self.scope.aligned = Some(Rc::new(at.clone()));
     }
 
     /// The first vector of each term that has been evaluated in this scope.

@@ -5,10 +5,12 @@ mod latest;
 mod row;
 mod rows;
 mod scatter;
+mod skew;
 mod sliding;
 mod split;
 mod stash;
 mod streams;
+mod strips;
 mod table;
 mod team;
 mod unordered;
@@ -103,17 +105,21 @@ impl<'b> Work<'b> {
         axes::merge(self.body, variables, &self.affines)
     }
 
-    /// `axes` in vectors that make a piece of the narrowest type that is accessed along them.
+    /// `axes` in vectors with as many lanes as their length allows.
     fn vectors_along(&self, axes: Vec<Axis>, facts: &mut Facts) -> Space {
+        let width = facts.width(&axes, self.most_lanes(&axes));
+        Space::new(axes, width)
+    }
+
+    /// The lanes that make a piece of the narrowest type that is accessed along the last of `axes`.
+    fn most_lanes(&self, axes: &[Axis]) -> i64 {
         let loads = self.terms.iter().map(|id| self.body.term(*id));
         let loads = loads.filter(|term| matches!(term.operation, Operation::Load { .. }));
         let stores = self.body.stores.iter().map(|store| self.body.term(store.value));
         let varying = loads
             .chain(stores)
             .filter(|term| axes.last().is_some_and(|axis| term.variables.contains(axis.variable)));
-        let most = varying.map(|term| piece_lanes(term.dtype)).max().unwrap_or(1);
-        let width = facts.width(&axes, most);
-        Space::new(axes, width)
+        varying.map(|term| piece_lanes(term.dtype)).max().unwrap_or(1)
     }
 
     fn elementwise(&self, axes: Vec<Axis>, facts: &mut Facts) -> Step {

@@ -14,7 +14,7 @@ use crate::tile::{Chunk, Pass, Tile, round_up};
 
 /// One thread's work on its row.
 pub(super) struct Row<'s> {
-    rows: &'s Rows<'s>,
+    pub rows: &'s Rows<'s>,
     pub member: Scalar,
     pub number: Scalar,
     /// The row's own elements.
@@ -29,8 +29,18 @@ pub(super) struct Row<'s> {
     /// What is known at each of the points that the thread works on side by side.
     points: Vec<Evaluated>,
     pub stash: Option<Stash>,
-    /// Whether all the points at hand exist.
-    is_inside: bool,
+    stretch: Stretch,
+}
+
+/// What the points at hand are.
+#[derive(Clone, Copy, PartialEq)]
+enum Stretch {
+    /// Some may lie past the end.
+    Any,
+    /// All exist.
+    Inside,
+    /// The single elements around the vectors of a skewed row.
+    Ends,
 }
 
 impl<'s> Row<'s> {
@@ -50,7 +60,7 @@ impl<'s> Row<'s> {
             bounds: [tile.builder.int(0), tile.size(&rows.inner.count())],
             is_scanning: true,
             stash: None,
-            is_inside: false,
+            stretch: Stretch::Any,
             points: vec![Vec::new(); rows.together as usize],
         }
     }
@@ -94,10 +104,19 @@ impl<'s> Row<'s> {
 
     /// Binds the thread's point number `copy` from `start` on. Returns its elements, and whether it exists.
     fn bind(&self, tile: &mut Tile, start: Scalar, copy: usize) -> (Chunk, Scalar) {
-        let Rows { inner, team, .. } = self.rows;
+        let Rows { inner, team, skew, .. } = self.rows;
         let number = tile.builder.add(start, self.member);
+        match skew {
+            Some(skew) if self.stretch == Stretch::Ends => return skew.bind_single(tile, number),
+            Some(skew) => skew.bind_start(tile),
+            None => {}
+        }
         let number = tile.plus(number, copy as i64 * team.size);
-        let point = inner.point(tile, number, if self.is_inside { 1 } else { self.rows.stride() });
+        let point = inner.point(
+            tile,
+            number,
+            if self.stretch == Stretch::Inside { 1 } else { self.rows.stride() },
+        );
         let chunk = inner.bind(tile, point.number);
         (if team.is_along { chunk } else { self.chunk }, point.exists)
     }
@@ -112,6 +131,12 @@ impl<'s> Row<'s> {
     ) -> Vec<Total> {
         let (rows, stride) = (self.rows, self.rows.stride());
         tile.hoist(pass.roots(tile.body), axes::variables(&rows.inner.axes), self.chunk);
+        if rows.skew.is_some() {
+            // Only the first part of a row takes its ends, since the others start too late for any.
+            self.stretch = Stretch::Ends;
+            self.visit(tile, pass, self.bounds[0], &mut totals, None);
+            self.stretch = Stretch::Any;
+        }
         if rows.is_resident {
             self.points = self.visit(tile, pass, self.bounds[0], &mut totals, None);
             return totals;
@@ -134,8 +159,8 @@ impl<'s> Row<'s> {
         if is_backwards {
             stretches.reverse();
         }
-        for ([first, end], is_inside) in stretches {
-            self.is_inside = is_inside;
+        for ([first, end], stretch) in stretches {
+            self.stretch = stretch;
             Total::carry(tile, &mut totals, [first, end], stride, |tile, mut start, totals| {
                 if is_backwards {
                     let last = last_start(tile, [first, end], stride);
@@ -145,22 +170,22 @@ impl<'s> Row<'s> {
                 self.visit(tile, pass, start, totals, None);
             });
         }
-        self.is_inside = false;
+        self.stretch = Stretch::Any;
         totals
     }
 
-    /// `bounds` in parts, each with whether all its points exist. For single elements, asking that takes as long as
+    /// `bounds` in parts, of which all points exist or not. For single elements, asking that takes as long as
     /// the work itself, so only a last stride does.
-    fn stretches(&self, tile: &mut Tile, [first, end]: [Scalar; 2]) -> Vec<([Scalar; 2], bool)> {
+    fn stretches(&self, tile: &mut Tile, [first, end]: [Scalar; 2]) -> Vec<([Scalar; 2], Stretch)> {
         let (Rows { inner, outer, .. }, stride) = (self.rows, self.rows.stride());
         if inner.width * outer.width > 1 || inner.count().exact_div(&stride.into()).is_some() {
-            return vec![([first, end], false)];
+            return vec![([first, end], Stretch::Any)];
         }
         // A part may start past the end.
         let end = tile.builder.max(end, first);
         let past = tile.plus(end, 1);
         let rest = last_start(tile, [first, past], stride);
-        vec![([first, rest], true), ([rest, end], false)]
+        vec![([first, rest], Stretch::Inside), ([rest, end], Stretch::Any)]
     }
 
     /// Does a pass's work at the thread's points from `start` on, and returns what is then known at each.
@@ -177,9 +202,10 @@ impl<'s> Row<'s> {
         } else {
             &[]
         };
-        let points = tile.side_by_side(self.points.len(), |tile, copy| {
+        let known = if self.stretch == Stretch::Ends { &[Vec::new()] } else { &self.points[..] };
+        let points = tile.side_by_side(known.len(), |tile, copy| {
             let (chunk, exists) = self.bind(tile, start, copy);
-            tile.assume_all(&self.points[copy]);
+            tile.assume_all(&known[copy]);
             if let Some(stash) = stash {
                 let first = tile.plus(start, copy as i64 * self.rows.team.size);
                 stash.visit(tile, first, chunk);
@@ -212,7 +238,10 @@ impl<'s> Row<'s> {
             let scanned = self.rows.team.scan(tile, total, values);
             return tile.assume(id, scanned);
         }
-        let next = total.with(tile, id, chunk);
+        let mut next = total.with(tile, id, chunk);
+        if let Some(lane) = chunk.tail.filter(|_| self.stretch == Stretch::Ends) {
+            next = tile.builder.select(lane, next, total.vector);
+        }
         total.vector = tile.either(exists, next, total.vector);
     }
 }

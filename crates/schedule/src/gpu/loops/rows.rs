@@ -7,6 +7,7 @@ use seamweld_fuse::{Affine, Body, Operation, TermId, Variables, typical};
 use seamweld_graph::Size;
 
 use super::row::Row;
+use super::skew::Skew;
 use super::split::Split;
 use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
@@ -26,14 +27,16 @@ const WINDOW_POINTS: i64 = 64;
 const FEWEST_ROWS: i64 = 16;
 const FEW_ROWS: i64 = 512;
 /// Lengths are told apart up to here. Fusion has split the reductions that are much longer.
-const LONGEST: i64 = 1 << 14;
+pub(super) const LONGEST: i64 = 1 << 14;
 const LONGEST_SCAN: i64 = 1 << 20;
 
 /// The rows of a group, and the threads that work on each.
+#[derive(Clone)]
 pub(super) struct Rows<'w> {
     pub work: &'w Work<'w>,
     pub outer: Space,
     pub inner: Space,
+    pub skew: Option<Skew>,
     pub team: Team,
     /// The matrices that it streams.
     pub weights: Vec<TermId>,
@@ -42,7 +45,9 @@ pub(super) struct Rows<'w> {
     /// Whether those are all its points.
     pub is_resident: bool,
     /// How many parts each row had best be cut into.
-    parts: i64,
+    pub parts: i64,
+    /// Whether those are so many that a launch of its own combines them.
+    pub is_in_strips: bool,
 }
 
 impl<'w> Rows<'w> {
@@ -64,6 +69,8 @@ impl<'w> Rows<'w> {
             true => (Space::new(outer, 1), work.vectors_along(inner, facts)),
             false => (work.vectors_along(outer, facts), Space::new(inner, 1)),
         };
+        let skewed = is_along.then(|| Skew::new(work, &inner, facts)).flatten();
+        let (skew, inner) = skewed.map_or((None, inner), |(skew, inner)| (Some(skew), inner));
         let has_scan = axes::has_scan(work.body, &work.terms);
         let longest = if has_scan { LONGEST_SCAN } else { LONGEST };
         let length = facts.class(&inner.count(), 32, longest);
@@ -91,8 +98,9 @@ impl<'w> Rows<'w> {
         };
         let most_points = most_points(work, team, [&outer, &inner], length);
         let points = ceil_div(length, team.size);
-        let (together, is_resident) =
-            (points.min(most_points), points <= most_points && length < longest);
+        // Rounds of equal size leave the fewest points past the end.
+        let together = ceil_div(points, ceil_div(points, most_points));
+        let is_resident = points <= most_points && length < longest;
         // One more launch takes about as long as three rounds of loads.
         let room = 2 * ENOUGH_THREADS / (rows.max(1) * team.size);
         let parts = room.min(points / most_points).min(64 * team.size);
@@ -100,20 +108,34 @@ impl<'w> Rows<'w> {
             work,
             outer,
             inner,
+            skew,
             team,
             weights,
             together,
             is_resident,
             parts: if parts < 4 { 1 } else { parts },
+            is_in_strips: false,
         }
     }
 
     /// The launches, with the rows cut into parts if that pays.
     pub fn recipe(&self, facts: &mut Facts) -> Recipe {
-        match (self.parts > 1).then(|| Split::new(self, self.parts, facts)).flatten() {
+        let strips = self.in_strips(facts);
+        let rows = strips.as_ref().unwrap_or(self);
+        match (rows.parts > 1).then(|| Split::new(rows, rows.parts, facts)).flatten() {
             Some(split) => split.recipe(facts),
-            None => self.step(facts).into(),
+            None => rows.step(facts).into(),
         }
+    }
+
+    /// Whether `id` is a load of another element at each point.
+    pub fn is_streamed(&self, id: TermId) -> bool {
+        let term = self.work.body.term(id);
+        matches!(term.operation, Operation::Load { .. })
+            && term.operands.is_empty()
+            && [&self.outer, &self.inner]
+                .iter()
+                .all(|space| term.variables.meets(axes::variables(&space.axes)))
     }
 
     /// One launch, in which a team does all of a row.
@@ -153,17 +175,10 @@ impl<'w> Rows<'w> {
         const SPARE_BYTES: i64 = 32 << 10;
         let (body, blocks, length) =
             (self.work.body, self.blocks().as_constant()?, self.inner.count().as_constant()?);
-        let is_streamed = |id: &TermId| {
-            let term = body.term(*id);
-            matches!(term.operation, Operation::Load { .. })
-                && term.operands.is_empty()
-                && [&self.outer, &self.inner]
-                    .iter()
-                    .all(|space| term.variables.meets(axes::variables(&space.axes)))
-        };
         let [first, _, ..] = passes else { return None };
         let is_reread = |id: &TermId| passes[1..].iter().any(|pass| reads(body, pass).contains(id));
-        let term = reads(body, first).into_iter().filter(is_streamed).find(is_reread)?;
+        let term =
+            reads(body, first).into_iter().filter(|id| self.is_streamed(*id)).find(is_reread)?;
         let multiprocessors = gpu.multiprocessors as i64;
         let is_worthwhile = !self.is_resident
             && !axes::has_scan(body, &self.work.terms)
@@ -258,7 +273,11 @@ fn largest_load<'w>(work: &Work<'w>, symbol_count: usize) -> Option<(&'w Affine,
 }
 
 /// The place and the length of a short axis along which the largest load stays the same.
-fn sharing_axis(work: &Work, outer: &[Axis], symbol_count: usize) -> Option<(usize, i64)> {
+pub(super) fn sharing_axis(
+    work: &Work,
+    outer: &[Axis],
+    symbol_count: usize,
+) -> Option<(usize, i64)> {
     let (_, variables) = largest_load(work, symbol_count)?;
     let index = outer.iter().rposition(|axis| !variables.contains(axis.variable))?;
     Some((index, outer[index].extent.as_constant().filter(|count| *count <= 16)?))

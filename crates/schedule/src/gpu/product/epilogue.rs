@@ -64,6 +64,30 @@ fn narrow_type(body: &Body, product: TermId, terms: &[TermId]) -> Option<DType> 
     [Some(body.term(product).dtype), cast].into_iter().flatten().find(|dtype| dtype.is_half())
 }
 
+/// Whether the few warps of a tile would take so much longer over the epilogue than over the dots that a launch of its
+/// own, with all the card's threads, repays storing the product.
+pub(super) fn is_overwhelming(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> bool {
+    /// Measured on an H200, in instructions an element: the wait for a load, a store of the product, and the dots
+    /// of this much depth for each.
+    const WAITING: usize = 16;
+    const STORING: usize = 32;
+    const DEPTH_AN_INSTRUCTION: i64 = 40;
+    const FEWEST_RESULTS: i64 = 1 << 22;
+    let variables = body.term(form.term).variables;
+    let terms = stored_terms(body).into_iter().filter(|id| body.term(*id).variables == variables);
+    let cost =
+        |id: TermId| if is_load(body, id) { WAITING } else { body.term(id).operation.cost() };
+    let (loads, others): (Vec<_>, Vec<_>) = terms.partition(|id| is_load(body, *id));
+    let spare =
+        loads.into_iter().take(1).chain(others).map(cost).sum::<usize>().saturating_sub(STORING);
+    let guards = &mut facts.context.guards;
+    spare > 0
+        && unit.dtype.is_half()
+        && body.term(form.term).dtype.is_half()
+        && guards.at_most(&body.count(&form.depth), &(spare as i64 * DEPTH_AN_INSTRUCTION).into())
+        && guards.at_most(&FEWEST_RESULTS.into(), &body.count(&Vec::from_iter(variables.iter())))
+}
+
 impl Epilogue {
     /// If room `is_scarce`, sums that the graph rounds to 16 bits are rounded on their way.
     pub fn new(
@@ -154,7 +178,9 @@ impl Epilogue {
             let loaded = tile.load_ahead(&self.column_terms, |tile| bind(tile, 1, point).0);
             tile.assume_all(&loaded);
         }
-        grid.each(tile, if finishers.is_some() { 4 } else { self.together }, |tile, spots| {
+        // The finishers are few, so each needs many elements in flight.
+        let together = finishers.map_or(self.together, |_| if width == 1 { 32 } else { 4 });
+        grid.each(tile, together, |tile, spots| {
             tile.store_points(&outputs, spots.len(), |tile, index| {
                 let spot = spots[index].or_first(tile);
                 let ((_, has_row), (chunk, has_column)) =

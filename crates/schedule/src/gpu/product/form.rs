@@ -1,6 +1,7 @@
 //! A contraction seen as matrices, and the unit that multiplies them.
 
-use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable};
+use seamweld_fuse::{Affine, Body, Operation, Store, TermId, Variable, typical};
+use seamweld_graph::Size;
 use seamweld_kernel::block::{DOT_ROWS, Dot, LINE_BYTES};
 use seamweld_kernel::{Binary, DType};
 
@@ -54,11 +55,16 @@ impl Form {
         // In the gradient of filters, the columns are windows. Those are far more than the results.
         let windows =
             axes::load_addresses(body, &axes::nest_terms(body, [operands[1]]), symbol_count);
+        let length = |size: &Size| typical(size, symbol_count);
         let slides = |at: &&Affine| {
-            let is_tap =
-                |tap: &Variable| product.depth.iter().any(|own| at.step(*own) == at.step(*tap));
-            product.columns.len() > 1
-                && product.columns.iter().any(|own| !at.step(*own).is(0) && is_tap(own))
+            let is_tap = |tap: &Variable| {
+                let (step, taps) = (length(&at.step(*tap)), length(&body.extents[tap.0]));
+                product
+                    .depth
+                    .iter()
+                    .any(|own| (step..step * taps).contains(&length(&at.step(*own))))
+            };
+            product.columns.len() > 1 && product.columns.iter().any(is_tap)
         };
         let of_columns =
             Vec::from_iter(windows.into_iter().filter(slides).chain(stores.iter().copied()));

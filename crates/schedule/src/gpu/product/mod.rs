@@ -52,10 +52,23 @@ pub(super) fn schedule(body: &Body, id: TermId, facts: &mut Facts) -> Recipe {
     };
     let packing = (!form.columns.is_empty())
         .then(|| pack(&mut body, form.operands[1], variables, dtype, facts));
-    let copies = [0, 1].map(|side| plain::copy(&mut body, &form, side, unit, facts));
-    let mut recipe = in_parts(body, form, unit, facts);
+    let copies = plain::copies(&mut body, &form, unit, facts);
+    let mut recipe = match epilogue::is_overwhelming(&body, &form, unit, facts) {
+        true => before_epilogue(body, form, unit, facts),
+        false => in_parts(body, form, unit, facts),
+    };
     recipe.preparations.splice(..0, packing.into_iter().chain(copies).flatten());
     recipe
+}
+
+/// A product that is stored, and a second launch for its epilogue.
+fn before_epilogue(mut body: Body, form: Form, unit: Unit, facts: &mut Facts) -> Recipe {
+    let (outer, dtype) =
+        ([&form.batch[..], &form.rows, &form.columns].concat(), body.term(form.term).dtype);
+    let (product, bytes) = split_off(&mut body, form.term, &outer, dtype, false);
+    let product = matrix::step(&product, &form, unit, None, facts);
+    body.nest = Nest::Rows { outer, inner: Vec::new() };
+    Recipe { preparations: vec![(product, bytes)], step: loops::step(&body, facts) }
 }
 
 /// A product of matrices. If it is small and deep, one launch sums parts of its depth and a second sums those.

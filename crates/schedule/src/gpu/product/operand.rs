@@ -28,6 +28,8 @@ pub(super) struct Operand {
     spaces: [Space; 2],
     pub is_transposed: bool,
     pub is_copied: bool,
+    /// Memory runs along the rows or columns, and not along the depth.
+    pub prefers_outer: bool,
     /// Memory is closer from one line to the next than along a line.
     is_down_lines: bool,
     /// Its axes from the innermost out, if the card can fetch it.
@@ -113,9 +115,17 @@ impl Operand {
                 .is_some_and(|(at, axis)| at.step(axis.variable).is(1))
         };
         let prefers_outer = is_contiguous(OUTER) && !is_contiguous(DEPTH);
+        // Only the starts of the lines need be aligned, since a fetch knows where they end.
+        let may_fetch = |side: usize, facts: &Facts| {
+            let width = |axis| copied_width(body.term(term), unit, axis, unit.lanes(), facts);
+            sides[side].last().and_then(width) == Some(unit.lanes())
+                && (unit.has_tensor_cores() || unit.method == Method::Doubles)
+                && facts.gpu.has_fetches
+        };
         let is_transposed = prefers_outer
             && (unit.method != Method::Dots
-                || (unit.dtype.is_half() && facts.width(&sides[OUTER], unit.lanes()) > 1));
+                || (unit.dtype.is_half()
+                    && (facts.width(&sides[OUTER], unit.lanes()) > 1 || may_fetch(OUTER, facts))));
         let along = if is_transposed { OUTER } else { DEPTH };
         let widest = facts.width(&sides[along], unit.lanes());
         let copied = sides[along]
@@ -125,15 +135,22 @@ impl Operand {
         // The windows of a convolution with few channels are short runs, but neighbouring windows are close.
         let is_window = width == 1 && sides[DEPTH].len() > 1;
         let is_down_lines = (prefers_outer || is_window) && !is_transposed;
-        let may_fetch = copied == Some(unit.lanes())
-            && (unit.has_tensor_cores() || unit.method == Method::Doubles)
-            && facts.gpu.has_fetches;
-        let view = may_fetch
+        let view = may_fetch(along, facts)
             .then(|| view(body, term, [&sides[along], &sides[1 - along]], facts))
             .flatten();
         let mut spaces = sides.map(|axes| Space::new(axes, 1));
         spaces[along].width = width;
-        Self { term, factor, unit, spaces, is_transposed, is_copied, is_down_lines, view }
+        Self {
+            term,
+            factor,
+            unit,
+            spaces,
+            is_transposed,
+            is_copied,
+            prefers_outer,
+            is_down_lines,
+            view,
+        }
     }
 
     pub fn can_be_fetched(&self) -> bool {

@@ -7,7 +7,7 @@ use seamweld_graph::Size;
 use super::form::{Form, Unit};
 use super::operand::Operand;
 use crate::gpu::facts::Facts;
-use crate::gpu::preparation::rearrange;
+use crate::gpu::preparation::in_lines;
 use crate::terms::{is_load, is_lookup};
 use crate::{Step, axes};
 
@@ -16,31 +16,51 @@ const FEWEST_READERS: i64 = 256;
 /// An operand that is computed is quicker to stage than one that is gathered, and needs this size to repay a launch.
 const FEWEST_COMPUTED: i64 = 1 << 20;
 
-/// The launch that writes the operand on one `side` in whole pieces, if that pays.
-pub(super) fn copy(
+/// The launches that write operands in whole pieces, where that pays.
+pub(super) fn copies(
     body: &mut Body,
     form: &Form,
-    side: usize,
     unit: Unit,
     facts: &mut Facts,
-) -> Option<(Step, Size)> {
+) -> [Option<(Step, Size)>; 2] {
+    let sides = [&form.rows, &form.columns];
+    let operands = [0, 1].map(|side| {
+        Operand::new(body, form.operands[side], [sides[side], &form.depth], unit, facts)
+    });
+    let are_suitable =
+        [0, 1].map(|side| !operands[side].is_copied && is_suitable(body, form, side, unit, facts));
+    // Lines of any length can be fetched, if each starts a piece and the other operand is fetched too.
+    let may_pad = are_suitable != [false; 2]
+        && facts.gpu.has_fetches
+        && (0..2).all(|side| {
+            (are_suitable[side] || operands[side].can_be_fetched())
+                && facts.context.guards.at_most(&FEWEST_READERS.into(), &body.count(sides[side]))
+        });
+    [0, 1].map(|side| {
+        let is_ready = may_pad && operands[side].can_be_fetched();
+        let mut layouts = [[sides[side], &form.depth], [&form.depth, sides[side]]];
+        layouts.rotate_left(operands[side].prefers_outer.into());
+        let is_whole =
+            |line: &[Variable]| body.count(line).exact_div(&unit.lanes().into()).is_some();
+        let [across, along] = layouts.into_iter().find(|[_, line]| may_pad || is_whole(line))?;
+        let lines = [&form.batch[..], across].concat();
+        (are_suitable[side] && !is_ready)
+            .then(|| in_lines(body, form.operands[side], [&lines, along], facts))
+    })
+}
+
+fn is_suitable(body: &Body, form: &Form, side: usize, unit: Unit, facts: &mut Facts) -> bool {
     let [own, other] = [side, 1 - side].map(|side| [&form.rows, &form.columns][side]);
-    let (id, depth) = (form.operands[side], &form.depth);
-    let is_whole = |line: &[Variable]| body.count(line).exact_div(&unit.lanes().into()).is_some();
-    let [across, along] =
-        [[own, depth], [depth, own]].into_iter().find(|[_, line]| is_whole(line))?;
-    let (order, term) = ([&form.batch[..], across, along].concat(), body.term(id));
-    let fewest = if is_load(body, id) { 0 } else { FEWEST_COMPUTED };
-    let is_suitable = term.dtype.is_half()
+    let (id, variables) = (form.operands[side], [&form.batch[..], own, &form.depth].concat());
+    let (term, fewest) = (body.term(id), if is_load(body, id) { 0 } else { FEWEST_COMPUTED });
+    term.dtype.is_half()
         && term.dtype == unit.dtype
-        && term.variables == order.iter().collect()
+        && term.variables == variables.iter().collect()
         && !axes::nest_terms(body, [id])
             .iter()
             .any(|id| is_lookup(body, *id) || is_windows(body, *id))
-        && !Operand::new(body, id, [own, depth], unit, facts).is_copied
         && facts.context.guards.at_most(&FEWEST_READERS.into(), &body.count(other))
-        && facts.context.guards.at_most(&fewest.into(), &body.count(&order));
-    is_suitable.then(|| rearrange(body, id, order, unit.dtype, facts))
+        && facts.context.guards.at_most(&fewest.into(), &body.count(&variables))
 }
 
 /// Whether `id` loads the same elements at many points, so that a copy would be far larger. A part of a concatenation

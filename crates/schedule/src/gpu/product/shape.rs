@@ -111,6 +111,7 @@ impl Problem {
             true => self.square_sizes(),
             false => self.dot_sizes(operands[1].granule()),
         };
+        let must_fetch = is_fetched && operands.iter().any(|operand| !operand.is_copied);
         let shapes = sizes.into_iter().flat_map(|size| {
             let bytes = [&wide, &narrow].map(|epilogue| epilogue.bytes_for(size));
             [self.fetched(size, bytes).filter(|_| is_fetched), self.copied(size, bytes[0])]
@@ -121,7 +122,9 @@ impl Problem {
                 .map(|asked| [0, 1].map(|side| asked[side].abs_diff(shape.size[side])))
         };
         let mut ranked = Vec::from_iter(shapes.flatten());
-        ranked.sort_by_key(|shape| (distance(shape), self.cycles(shape)));
+        ranked.sort_by_key(|shape| {
+            (must_fetch && !shape.is_fetched, distance(shape), self.cycles(shape))
+        });
         let shape = self.tuning.candidate.pick(ranked).expect("the smallest tile fits any card");
         (shape, epilogue(shape.size, shape.finishers.is_some()))
     }
