@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::product::{self, WORK_FOR_A_THREAD};
-use super::{Cpu, Temporary, share_of};
+use super::triangular::largest_block;
+use super::{Cpu, Temporary, share_of, strips};
 use crate::engine::{Engine, Terms};
 use crate::kernels::reduce::Reduction;
 use crate::kernels::tiny;
@@ -82,12 +83,15 @@ impl Engine for Cpu {
     }
 
     #[inline]
-    fn is_block(self, _: bool, x: View) -> bool {
-        x.columns <= super::triangular::largest_block(x.element) || x.rows == 1
+    fn is_block(self, solves: bool, x: View) -> bool {
+        x.columns <= largest_block(x.element) || x.rows == 1 || solves && strips::are_suitable(&x)
     }
 
     #[inline(always)]
     fn triangular_block(self, solves: bool, a: &Operand, x: View) {
-        self.by_block(solves, a, x);
+        match solves && strips::are_suitable(&x) {
+            true => self.solve_in_strips(&a.t(), x.t()),
+            false => self.by_block(solves, a, x),
+        }
     }
 }

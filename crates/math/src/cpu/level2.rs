@@ -1,5 +1,7 @@
 //! A matrix and vectors: products, solves and updates, for every structure and storage.
 
+use std::ops::RangeInclusive;
+
 use super::code::target;
 use super::oriented::{MOST_SLIGHT_BYTES, Oriented};
 use super::triangular::by_elements;
@@ -13,6 +15,9 @@ use crate::{Number, Operand, View};
 /// A symmetric or triangular product is cut into one part for each this many bytes, for threads to share.
 const PART_BYTES: usize = 256 << 10;
 const MOST_PARTS: usize = 32;
+/// So is a general one of this size, whose rows would leave many threads short pieces of each column.
+const LEAST_PARTED_BYTES: usize = 16 << 20;
+const PARTED_ROWS: RangeInclusive<usize> = 256..=4096;
 /// So many rows of a column stream as fast as more.
 const LONG_COLUMN: usize = 4096;
 /// Strips take the transpose of so short columns sooner than a sweep, however many there are.
@@ -76,7 +81,10 @@ impl Cpu {
     #[inline]
     fn add_product(self, alpha: Number, a: &Oriented, x: View, y: View) {
         let (cpu, columns) = (self.streaming(a.effort()), a.stored.view.columns);
-        if a.stored.is_general() && a.stored.storage == Storage::Full {
+        let is_whole = a.stored.is_general() && a.stored.storage == Storage::Full;
+        let is_in_parts =
+            !a.is_transposed && a.bytes() >= LEAST_PARTED_BYTES && PARTED_ROWS.contains(&y.rows);
+        if is_whole && !is_in_parts {
             // Short pieces of columns stream badly, so then each thread takes only one.
             let share = y.rows.div_ceil(cpu.threads).next_multiple_of(16).min(LONG_COLUMN);
             return cpu.split(y.rows, if a.is_transposed { 8 } else { share }, |rows| {
@@ -93,7 +101,8 @@ impl Cpu {
         }
         // The parts do not depend on the threads, and a power of two most often divides among them.
         // Each has sums of its own, which must be few beside a band's diagonals.
-        let diagonals = (a.stored.band.below + a.stored.band.above) as usize;
+        let diagonals =
+            if is_whole { columns } else { (a.stored.band.below + a.stored.band.above) as usize };
         let parts = 1 << (a.bytes() / PART_BYTES).min(diagonals / 32).clamp(1, MOST_PARTS).ilog2();
         if parts < 2 {
             return a.sweep(Job::Multiply, 0..columns, alpha, [x, y]);
@@ -104,7 +113,11 @@ impl Cpu {
             Self::SERIAL.clear(sums.column(part));
             a.sweep(Job::Multiply, share_of(&a.stored, part, parts), alpha, [x, sums.column(part)]);
         });
-        (0..parts).for_each(|part| self.combine(ONE, sums.column(part), ONE, y));
+        // The sums lie in other cores' caches, and so come slowly.
+        cpu.streaming(4 * sums.len() * y.element.bytes()).split(y.rows, 64, |rows| {
+            let (sums, y) = (sums.rows(rows.clone()), y.rows(rows));
+            (0..parts).for_each(|part| Self::SERIAL.combine(ONE, sums.column(part), ONE, y));
+        });
     }
 
     /// `x = a x` for a triangular `a`.

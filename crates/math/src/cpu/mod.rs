@@ -17,7 +17,9 @@ mod pack;
 mod panels;
 mod product;
 mod reduce;
+mod rows;
 mod small;
+mod strips;
 mod temporary;
 mod tiles;
 mod triangular;
@@ -33,10 +35,12 @@ use crate::{Element, Operand, Triangle, View};
 
 #[cfg(feature = "lapack")]
 pub(crate) use panels::{Multipliers, Panels};
+pub(crate) use rows::Rows;
 pub use temporary::Temporary;
 
-/// The bytes that a thread should stream for its help to pay.
-const BYTES_FOR_A_THREAD: usize = 128 << 10;
+/// The bytes that must stream for any help to pay, and for that of each further thread.
+const FEWEST_SHARED_BYTES: usize = 256 << 10;
+const BYTES_FOR_A_THREAD: usize = 64 << 10;
 
 /// Over so many bytes, vectors that straddle two cache lines stream up to a third slower than half vectors do.
 const LEAST_FAR_BYTES: usize = 12 << 20;
@@ -86,7 +90,7 @@ impl Cpu {
     /// The same, with the threads that streaming `bytes` can use.
     #[inline]
     pub(crate) fn streaming(self, bytes: usize) -> Self {
-        self.at_most(bytes / BYTES_FOR_A_THREAD)
+        self.at_most(if bytes < FEWEST_SHARED_BYTES { 1 } else { bytes / BYTES_FOR_A_THREAD })
     }
 
     /// Calls `work` for each number below `count`.
@@ -98,6 +102,12 @@ impl Cpu {
             work(index);
             ControlFlow::Continue(())
         });
+    }
+
+    /// Calls `work` as many times as there are threads.
+    #[cfg(feature = "lapack")]
+    pub(crate) fn on_each_thread(self, work: impl Fn() + Sync) {
+        self.each(self.threads, &|_| work());
     }
 
     /// What `make` gives for each number below `count`.
@@ -128,6 +138,11 @@ pub(crate) fn pieces(
     size: usize,
 ) -> impl DoubleEndedIterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// Number `index` of `count` that come from the two ends in turn, which evens out shares of growing work.
+pub(crate) fn from_both_ends(index: usize, count: usize) -> usize {
+    if index.is_multiple_of(2) { index / 2 } else { count - 1 - index / 2 }
 }
 
 /// The size, a multiple of `unit` and at most about `most`, that cuts `length` into the fewest and most even pieces.

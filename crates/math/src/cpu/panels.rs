@@ -3,21 +3,19 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::{Mutex, OnceLock};
 
-use seamweld_device::{Pool, Topology};
+use seamweld_device::Pool;
 
-use super::pack::pack;
 use super::product::{WORK_FOR_A_THREAD, work};
-use super::tiles::{Tiles, tile_height};
-use super::{Cpu, Temporary, pieces};
+use super::tiles::tile_height;
+use super::{Cpu, Rows, pieces};
 use crate::View;
-use crate::element::ONE;
-use crate::kernels::tile::Prefetch;
+use crate::operand::Band;
 
 const FEWEST_STEPS: usize = 192;
 /// A taller matrix has most of its work in its panels, and is better halved.
 const MOST_ROWS_TO_A_COLUMN: usize = 8;
-/// Panels and strips grow by their least width for so many steps. Narrow ones keep more threads busy, and wide ones
-/// make fewer passes over the matrix.
+/// Panels grow by their least width for so many steps, and strips half as fast. Narrow ones keep more threads busy, and
+/// wide ones make fewer passes over the matrix.
 const STEPS_TO_WIDEN: usize = 1024;
 const MOST_WIDENING: usize = 6;
 /// Whole tiles of a product.
@@ -39,7 +37,11 @@ impl Panels {
         let steps = a.rows.min(a.columns);
         let widening = ((steps + STEPS_TO_WIDEN / 2) / STEPS_TO_WIDEN).clamp(1, MOST_WIDENING);
         let pays = steps >= FEWEST_STEPS && a.rows <= MOST_ROWS_TO_A_COLUMN * a.columns;
-        pays.then_some(Self { a, width: narrowest * widening, strip: NARROWEST_STRIP * widening })
+        pays.then_some(Self {
+            a,
+            width: narrowest * widening,
+            strip: NARROWEST_STRIP * widening.div_ceil(2),
+        })
     }
 
     /// Has `factor` take the columns of each panel in turn, and `apply` take what it gave to all later columns.
@@ -102,31 +104,19 @@ impl Panels {
 }
 
 /// The part of a factored panel below its diagonal, packed once for all the strips.
-pub(crate) struct Multipliers {
-    packed: Temporary,
-    shape: [usize; 2],
-}
+pub(crate) struct Multipliers(Rows);
 
 impl Multipliers {
     pub fn of(below: View) -> Self {
-        let ([rows, columns], height) = (below.shape(), tile_height(below.element));
-        let packed = Temporary::dense(below.element, [height, rows.div_ceil(height) * columns]);
-        pack(&below.into(), 0..rows, 0..columns, *packed);
-        Self { packed, shape: [rows, columns] }
+        let packed = Rows::new(below.element, below.shape());
+        packed.write(below, [0, 0]);
+        Self(packed)
     }
 
     /// Subtracts their product with `b` from `c`.
     pub fn subtract(&self, cpu: Cpu, b: View, c: View) {
-        let ([rows, depth], height) = (self.shape, tile_height(c.element));
-        assert!(c.shape() == [rows, b.columns] && b.rows == depth && c.is_plain(), "shapes differ");
-        let fitting = Topology::get().l2_bytes / 2 / (depth * c.element.bytes());
-        cpu.split(rows, height, |share| {
-            for rows in pieces(share, fitting.next_multiple_of(height)) {
-                let a = self.packed.from(0, rows.start / height * depth);
-                let tiles = Tiles::in_place(-ONE, a, b, ONE, c.rows(rows));
-                Tiles { panel_step: Some(height * depth), prefetch: Prefetch::Factors, ..tiles }
-                    .run();
-            }
+        cpu.split(c.rows, tile_height(c.element), |rows| {
+            self.0.subtract([rows.start, 0], b, Band::ALL, c.rows(rows))
         });
     }
 }

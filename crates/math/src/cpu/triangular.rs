@@ -54,15 +54,26 @@ impl Cpu {
         }
     }
 
+    /// A thread's even share of the rows of `x`. Complex sums depend on a panel's shape, so those are not cut.
+    pub(super) fn share_of_panels(self, x: &View) -> usize {
+        let unit = tile_height(x.element) / if x.element.is_complex() { 1 } else { 4 };
+        x.rows.div_ceil(self.threads).next_multiple_of(unit)
+    }
+
     /// `u` is upper, and meets the columns of `x` in reverse order if `is_reversed`.
-    fn by_panels(self, solves: bool, is_unit: bool, u: View, x: View, is_reversed: bool) {
+    pub(super) fn by_panels(
+        self,
+        solves: bool,
+        is_unit: bool,
+        u: View,
+        x: View,
+        is_reversed: bool,
+    ) {
         let (element, height, order) = (x.element, tile_height(x.element), x.columns);
         let is_far = |step: isize| step.unsigned_abs() * element.bytes() * order > 64 << 10;
         let cpu = self.at_most(work(element, x.shape(), order) / 2 / WORK_FOR_A_THREAD);
-        // A few panels go in one even share to each thread, which then meets the same rows in every call. Complex
-        // sums depend on a panel's shape, so those are not cut.
-        let unit = if element.is_complex() { height } else { height / 4 };
-        let share = x.rows.div_ceil(cpu.threads).next_multiple_of(unit);
+        // A few panels go in one even share to each thread, which then meets the same rows in every call.
+        let share = cpu.share_of_panels(&x);
         let is_few = share <= 4 * height;
         let copy_of_u = |cpu: Self| {
             (is_far(u.row_step) && x.rows > height).then(|| {

@@ -1,6 +1,6 @@
 //! Positive definite and triangular matrices.
 
-use super::{first_zero, hermitian, is_tiny, lower, run_panel, run_tiny};
+use super::{first_zero, hermitian, is_tiny, lower, run_panel, run_tiny, tiled};
 use crate::cpu::{Cpu, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
@@ -37,7 +37,7 @@ impl Cpu {
         self.cholesky_lower(stored_lower(a))
     }
 
-    fn cholesky_lower(self, a: View) -> usize {
+    pub(super) fn cholesky_lower(self, a: View) -> usize {
         if is_tiny(a) {
             return run_tiny(Job::Cholesky, a, &mut []).map_or(0, |index| index + 1);
         }
@@ -46,6 +46,9 @@ impl Cpu {
             // SAFETY: this task uses no second buffer.
             let factor = |a| unsafe { run_panel(Task::Cholesky, a, std::ptr::null_mut(), 0) };
             return self.updating_lower(a, is_spread, factor).map_or(0, |index| index + 1);
+        }
+        if tiled::ORDERS.contains(&a.rows) {
+            return tiled::cholesky(self, a);
         }
         let [first, last, below] = halves(a);
         let info = self.cholesky_lower(first);

@@ -3,7 +3,7 @@
 use super::{first_zero, is_tiny, run_panel, run_tiny, unit_lower, upper};
 use crate::View;
 use crate::cpu::code::target;
-use crate::cpu::{Cpu, Multipliers, Panels, middle};
+use crate::cpu::{Cpu, Multipliers, Panels, from_both_ends, middle};
 use crate::element::{ONE, ZERO};
 use crate::engine::Engine;
 use crate::kernels::panel::Task;
@@ -49,7 +49,7 @@ impl Cpu {
         // The first panels have the most rows to exchange, so the threads get them in turns.
         let count = pivots.len().div_ceil(width) - 1;
         self.each(count, &|index| {
-            let panel = if index % 2 == 0 { index / 2 } else { count - 1 - index / 2 };
+            let panel = from_both_ends(index, count);
             let columns = panel * width..(panel + 1) * width;
             Self::SERIAL.interchange(a.columns(columns.clone()), pivots, columns.end, false);
         });

@@ -18,6 +18,7 @@ mod merge;
 mod reflectors;
 mod secular;
 mod svd;
+mod tiled;
 mod tiny_eigen;
 mod unblocked;
 

@@ -1,5 +1,5 @@
-//! Factorisations that are large enough to go by panels. They are judged on a few vectors, which keeps the plain loops
-//! short, and must have the same bits on any number of threads.
+//! Factorisations that are large enough to go by panels or tiles. They are judged on a few vectors, which keeps the plain
+//! loops short, and must have the same bits on any number of threads.
 
 use seamweld_math::*;
 
@@ -39,6 +39,54 @@ fn qr<T: Field>([rows, columns]: [usize; 2], order: Order) {
         c.assert_is(&expected, rows);
         (written, taus.read())
     });
+}
+
+/// Also solves with the factor, on enough right-hand sides for strips.
+fn cholesky<T: Field>(triangle: Triangle, order: Order) {
+    const ORDER: usize = 331;
+    let (a, b) = (Dense::definite::<T>(ORDER), Dense::random::<T>(ORDER, 257));
+    let solution = on_any_threads(|bench| {
+        let [mut factor, mut x] = [&a, &b].map(|own| bench.matrix::<T>(own, order));
+        bench.queue.potrf(structured(factor.get_mut(), triangle, Structure::Hermitian)).unwrap();
+        bench
+            .queue
+            .potrs(structured(factor.get(), triangle, Structure::Hermitian), x.get_mut())
+            .unwrap();
+        x.read()
+    });
+    let few = Dense::random::<T>(257, 2);
+    Bench::on_threads(1).assert_close::<T>(&(&a * &(&solution * &few)), &(&b * &few), ORDER);
+}
+
+#[test]
+fn tiles_and_strips() {
+    for (triangle, order) in pairs(TRIANGLES, LAYOUTS) {
+        cholesky::<f32>(triangle, order);
+        cholesky::<Complex64>(triangle, order);
+    }
+}
+
+#[test]
+fn a_large_matrix_meets_a_vector_in_parts() {
+    let (a, x) = (Dense::random::<f64>(1031, 2039), Dense::random::<f64>(2039, 1));
+    on_any_threads(|bench| {
+        let [matrix, vector] = [&a, &x].map(|own| bench.matrix::<f64>(own, Order::ColumnMajor));
+        let mut y = bench.blank::<f64>(1031);
+        bench.queue.gemv(1.0, matrix.get(), vector.get(), 0.0, y.get_mut()).unwrap();
+        y.assert_is(&(&a * &x), 2039);
+        y.read()
+    });
+}
+
+#[test]
+fn a_tile_that_is_not_definite_stops_all_threads() {
+    let spoil = |row, column, x: Number| if (row, column) == (200, 200) { -x } else { x };
+    let a = Dense::definite::<f32>(400).map(spoil);
+    let outcome = on_any_threads(|bench| {
+        let mut a = bench.matrix::<f32>(&a, Order::ColumnMajor);
+        bench.queue.potrf(a.get_mut().symmetric(Triangle::Lower))
+    });
+    assert!(matches!(outcome, Err(Error::Indefinite { index: 200, .. })), "{outcome:?}");
 }
 
 fn check<T: Field>(shapes: &[[usize; 2]], orders: &[Order]) {
