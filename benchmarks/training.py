@@ -73,6 +73,7 @@ CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "bilinear-shrinking": (partial(nn.Upsample, scale_factor=0.6, mode="bilinear"), (2, 48, 67, 59)),
     "grid-sample": (Warp, (2, 19, 33, 47)),
     "reflection": (partial(nn.ReflectionPad2d, 1), IMAGES),
+    "dropout": (partial(nn.Dropout, 0.1), (16, 128, 384)),
     "unfold": (partial(nn.Unfold, 3, padding=1), IMAGES),
     "linear": (partial(nn.Linear, 384, 1000), (512, 384)),
     "log-softmax": (partial(nn.LogSoftmax, 1), (64, 50257)),
@@ -107,6 +108,10 @@ def contenders(name: str, is_channels_last: bool, device: str, dtype: torch.dtyp
     operands = x.requires_grad_(), torch.randn_like(module(x))
     calls = {harness.OURS: partial(gradients, compiled, *operands), "eager": partial(gradients, module, *operands)}
     exact = joined(gradients(copy.deepcopy(module).float(), *(own.float() for own in operands)))
+    if name == "dropout":
+        # Each contender drops other elements, but as many.
+        harness.check(name, [joined(calls[harness.OURS]()).abs().mean()], [exact.abs().mean()], 1e-2)
+        return dict(calls)
     rounding = 0.0 if dtype == torch.float32 else harness.relative_error(joined(calls["eager"]()), exact)
     harness.check(name, [joined(calls[harness.OURS]())], [exact], harness.TOLERANCE + 2 * rounding)
     return dict(calls)

@@ -304,6 +304,9 @@ LARGE_CASES = {
     "two_input_rows": Case("y = MatMul(a, b)", {"a": (2, 2600), "b": (2600, 4400)}),
     "two_columns": Case("y = MatMul(a, b)", {"a": (2100, 2056), "b": (2056, 2)}),
     "three_filters": Case("y = Conv<pads = [1, 1, 1, 1]>(a, w)", {"a": (1, 64, 90, 90), "w": (3, 64, 3, 3)}),
+    "planar_filters": Case(
+        "y = Conv<pads = [1, 1, 1, 1]>(a, w)", {"a": (1, 32, 512, 520), "w": (2, 32, 3, 3)}, ("f32",)
+    ),
     "long_window": Case("y = Conv<group = 96, pads = [15, 15]>(a, w)", {"a": (4, 96, 1500), "w": (96, 1, 31)}),
     "very_deep": Case("y = MatMul(a, b)", {"a": (13, 50_003), "b": (50_003, 17)}),
     "short_lines": Case("y = Gemm<transB = 1>(a, w)", {"a": (1, 64), "w": (20_011, 64)}),

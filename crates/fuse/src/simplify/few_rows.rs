@@ -14,6 +14,8 @@ use crate::{Products, typical};
 const LARGE: i64 = 1 << 20;
 /// A GPU's tile takes longer to start than to go through less depth than this.
 const DEEP: i64 = 256;
+/// Enough to fill a GPU whose threads each take several.
+const MANY_PIXELS: i64 = 1 << 18;
 /// Measured on a Zen 5: with lanes along the depth, more rows than this are sooner done in tiles.
 const MOST_ALONG_DEPTH: i64 = 4;
 /// A processor's strips of columns go down this many lines, so that the next strip finds their pages and prefetches.
@@ -29,10 +31,12 @@ pub(super) fn is_better_in_tiles(graph: &Graph, node: &Node, products: Products)
     let [rows, columns, length] = [row_axes, column_axes, &graph.shape(rhs)[..depth]]
         .map(|axes| typical(&count(axes), graph.symbol_names().len()));
     let is_along_columns = !is_weights(graph, rhs) && innermost_axis(graph, rhs) >= Some(depth);
+    // Windows that slide along the lines of planes read long runs, and share them.
+    let is_planar =
+        rows >= MANY_PIXELS && !node.dtype.is_half() && innermost_axis(graph, lhs).is_none();
     let has_short_runs = match rows > columns {
-        true => {
-            is_dense_convolution(graph, lhs, row_axes.len()) || (is_along_columns && columns > 1)
-        }
+        true if is_dense_convolution(graph, lhs, row_axes.len()) => !is_planar,
+        true => is_along_columns && columns > 1,
         false => is_along_columns && rows > 1 && node.dtype.is_half(),
     };
     !products.is_processor()

@@ -129,7 +129,12 @@ impl<'b> Work<'b> {
         const ENOUGH_LOADS: usize = 5;
         /// With fewer, most threads of a square would idle, and a warp's loads are long runs anyway.
         const FEWEST_COLUMNS: i64 = 8;
-        let space = self.vectors_along(axes, facts);
+        // A thread that stored two pieces would fill half of each sector at a time.
+        let stored =
+            self.body.stores.iter().map(|store| piece_lanes(self.body.term(store.value).dtype));
+        let most = stored.min().unwrap_or(MOST_LANES).max(4).min(self.most_lanes(&axes));
+        let width = facts.width(&axes, most);
+        let space = Space::new(axes, width);
         if let Some((column, others)) = space.axes.split_last()
             && typical(&column.extent, facts.symbol_count()) >= FEWEST_COLUMNS
             && let Some(row) = others

@@ -11,7 +11,7 @@ use super::skew::Skew;
 use super::split::Split;
 use super::stash::Stash;
 use super::team::{ENOUGH_THREADS, Team, Total};
-use super::{Work, streams};
+use super::{THREADS, Work, streams};
 use crate::axes::{self, Axis};
 use crate::gpu::Gpu;
 use crate::gpu::facts::{Facts, Threads};
@@ -243,9 +243,13 @@ fn row_class(count: &Size, length: i64, facts: &mut Facts) -> i64 {
 
 /// How many points a thread of `team` has the registers for.
 fn most_points(work: &Work, team: Team, [outer, inner]: [&Space; 2], length: i64) -> i64 {
-    // A block of 1024 threads leaves each 64 registers.
+    // A multiprocessor with 1024 threads leaves each 64 registers.
     let elements = team.size * team.rows * outer.width * inner.width;
-    let is_crowded = elements > 4096 || (elements == 4096 && work.has_lookups());
+    let is_long = team.is_along
+        && inner.width > 1
+        && length > 2 * MOST_POINTS * team.size
+        && team.size == 2 * THREADS;
+    let is_crowded = is_long || elements > 4096 || (elements == 4096 && work.has_lookups());
     let is_window = !team.is_along
         && team.size == 1
         && inner.axes.len() > 1

@@ -99,8 +99,8 @@ impl Team {
         };
         let size = match (is_along, is_scan) {
             (true, true) => length.min(WARP as i64),
-            // Such a row is read again in each pass, while which another block had best be at another pass.
-            (true, false) if length > 1024 * points && rows >= 512 => 512,
+            // Such a row is read again in each pass. Several small blocks then compute while others wait for memory.
+            (true, false) if length > 1024 * POINTS && rows >= 512 && lanes > 1 => 2 * THREADS,
             (true, false) => wanted.min(512).max(length / points).min(length).min(1024),
             (false, true) => 1,
             (false, false) => wanted.min(length / POINTS).clamp(1, 512 / neighbours),

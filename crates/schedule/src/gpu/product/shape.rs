@@ -78,7 +78,10 @@ pub(super) fn parts(body: &Body, form: &Form, unit: Unit, facts: &mut Facts) -> 
         return problem.evenest_parts(&tiles);
     }
     // With few columns a tile only streams its rows, and one block has too few in flight.
-    let blocks = facts.gpu.multiprocessors as i64 * (1 + i64::from(problem.is_thin()[1]));
+    // Over a long depth, as in the gradient of grouped filters, its few warps cannot issue the copies fast enough.
+    let is_long = unit.has_tensor_cores() && steps >= 16 * VERY_DEEP;
+    let residents = if is_long { 8 } else { 1 + i64::from(problem.is_thin()[1]) };
+    let blocks = facts.gpu.multiprocessors as i64 * residents;
     let parts = (blocks / problem.tiles(smallest).max(1)).min(steps / FEWEST_STEPS);
     if parts > 1 && steps - steps / parts >= LAUNCH_STEPS { parts } else { 1 }
 }
