@@ -78,8 +78,9 @@ pub enum BlockOp {
     Ballot,
     /// (ok, detail): reports a fault with this code if `ok` is zero. Unlike at a check, the thread may go on.
     Report(u32),
-    /// (buffer pointer, vector, expected?): updates one element by lane 0 of the vector, atomically. Every lane of
-    /// the result is what the element was.
+    /// (pointer, vector, expected?): updates one element by lane 0 of the vector, atomically. Every lane of the result
+    /// is what the element was. In scratch memory, barriers part such updates from loads and stores, and only integers
+    /// can be updated.
     Atomic(Atomic),
     /// (scratch pointer, buffer, bundle, ring?): copies lines of a [`View`], as a [`Dot`] reads them. Only
     /// in a stage that does nothing else and that only dots read, on Hopper.

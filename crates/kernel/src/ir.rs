@@ -303,6 +303,11 @@ pub enum LaneOp {
     Scale,
     /// `2^a` for `F32`, within 2 ULP, with denormal results flushed to zero. Only in a block.
     Exp2,
+    /// `Div` for `F32`, where `2^-100 <= b <= 2^100`, and either `b` is 1 or the quotient is in that range too; or where
+    /// one is NaN. It then needs no branch, so that several can overlap. Only in a block.
+    DivInRange,
+    /// How many bits of a `U32` are set. Only in a block.
+    CountOnes,
     /// For `I32`: the sum of the products of the signed halves of `a` and `b`. Not in a block.
     DotWords,
     /// For `I32`: `c` plus the products of the unsigned bytes of `a` and the signed ones of `b`. Only where
@@ -317,7 +322,7 @@ impl LaneOp {
     /// How many operands it takes.
     pub const fn arity(self) -> usize {
         match self {
-            Self::Sqrt | Self::Round(_) | Self::Exp2 => 1,
+            Self::Sqrt | Self::Round(_) | Self::Exp2 | Self::CountOnes => 1,
             Self::MulAdd | Self::MulSub | Self::NegMulAdd | Self::DotBytes | Self::DotPairs => 3,
             _ => 2,
         }

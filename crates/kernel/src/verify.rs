@@ -57,7 +57,9 @@ impl Kernel {
         };
         let is_bits = matches!(kind, Bits32 | Bits64);
         match instruction.op {
-            Op::Block(_) | Op::Lanewise(LaneOp::Exp2, _) | Op::Convert(Conversion::F32ToBF16)
+            Op::Block(_)
+            | Op::Lanewise(LaneOp::Exp2 | LaneOp::DivInRange | LaneOp::CountOnes, _)
+            | Op::Convert(Conversion::F32ToBF16)
                 if self.block.is_none() =>
             {
                 false
@@ -163,14 +165,14 @@ fn accepts(op: LaneOp, dtype: DType) -> bool {
     let integer = dtype.is_integer() && dtype.bytes() >= 4;
     match op {
         Add | Sub | Mul => float || integer,
-        MulHigh => dtype == DType::U32,
+        MulHigh | CountOnes => dtype == DType::U32,
         MulHalves => dtype == DType::U64,
         Div => float || integer && !dtype.is_signed(),
         Min | Max => float || integer && dtype != DType::U64,
         And | AndNot | Or | Xor => float || integer || dtype == DType::Bool,
         ShiftLeft | ShiftRight => integer,
         Sqrt | Round(_) | MulAdd | MulSub | NegMulAdd | Scale => float,
-        Exp2 | DotPairs => dtype == DType::F32,
+        Exp2 | DivInRange | DotPairs => dtype == DType::F32,
         DotWords | DotBytes => dtype == DType::I32,
     }
 }

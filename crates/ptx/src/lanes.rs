@@ -171,6 +171,7 @@ impl Emitter<'_> {
                     if op == LaneOp::MulSub { define!(self, class, "neg.{name}", c) } else { c };
                 return define!(self, class, "fma.rn.{name}", a, b, c);
             }
+            LaneOp::DivInRange => return self.quotient_in_range(a, b),
             LaneOp::Scale => return self.scale(dtype, a, b),
             _ => unreachable!("{op:?} does not take floats"),
         };
@@ -178,6 +179,18 @@ impl Emitter<'_> {
             1 => define!(self, class, "{opcode}.{name}", a),
             _ => define!(self, class, "{opcode}.{name}", a, b),
         }
+    }
+
+    /// One of Newton's steps mends the reciprocal, and the remainder then the quotient. The signs keep that of a zero.
+    fn quotient_in_range(&mut self, a: Register, b: Register) -> Register {
+        let rough = define!(self, Class::Word, "rcp.approx.ftz.f32", b);
+        let [minus_a, minus_b] = [a, b].map(|own| define!(self, Class::Word, "neg.f32", own));
+        let error = define!(self, Class::Word, "fma.rn.f32", minus_b, rough, "0f3f800000");
+        let reciprocal = define!(self, Class::Word, "fma.rn.f32", rough, error, rough);
+        let quotient = define!(self, Class::Word, "mul.rn.f32", a, reciprocal);
+        let excess = define!(self, Class::Word, "fma.rn.f32", b, quotient, minus_a);
+        let opposite = define!(self, Class::Word, "neg.f32", reciprocal);
+        define!(self, Class::Word, "fma.rn.f32", opposite, excess, quotient)
     }
 
     /// `min.f64` and `max.f64` would drop a NaN.
@@ -221,6 +234,7 @@ impl Emitter<'_> {
                 return define!(self, class, "mul.wide.u32", a, b);
             }
             LaneOp::Div => return self.quotient(class, Source::Register(a), Source::Register(b)),
+            LaneOp::CountOnes => return define!(self, class, "popc.b32", a),
             LaneOp::Min => "min",
             LaneOp::Max => "max",
             LaneOp::ShiftLeft => return define!(self, class, "shl.{class}", a, b),

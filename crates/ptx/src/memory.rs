@@ -256,17 +256,15 @@ impl Emitter<'_> {
             None => format!("{}.{class}", if expected.is_some() { "cas" } else { "exch" }),
         };
         let old = define!(self, class, "mov.{class}", 0);
-        let guard = Guard(self.failure.map_or(TRUE, |failure| failure.is_absent));
+        let guard = self.unless_failed(Guard(TRUE), pointer);
         if atomic.dtype == DType::F16 {
             emit!(self, "{{ .reg .b16 half; cvt.rn.f16.f32 half, {operand}");
             emit!(self, "{guard}atom.{order}.gpu.global.add.noftz.f16 half, {pointer}, half");
             emit!(self, "cvt.f32.f16 {old}, half; }} mov.b32 {old}, {old}");
         } else {
             let expected = expected.map(|own| format!("{own}, ")).unwrap_or_default();
-            emit!(
-                self,
-                "{guard}atom.{order}.gpu.global.{name} {old}, {pointer}, {expected}{operand}"
-            );
+            let space = if pointer.space() == "global" { "gpu.global" } else { "cta.shared" };
+            emit!(self, "{guard}atom.{order}.{space}.{name} {old}, {pointer}, {expected}{operand}");
         }
         vec![old; self.kernel.lanes()]
     }

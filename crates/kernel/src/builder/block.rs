@@ -141,9 +141,20 @@ impl Builder {
         Vector(self.pure(Op::Lanewise(LaneOp::Exp2, DType::F32), Kind::Bits32, &[x.0]))
     }
 
+    /// How many bits of each `U32` are set.
+    pub fn count_ones(&mut self, x: Vector) -> Vector {
+        self.lanewise(LaneOp::CountOnes, DType::U32, &[x])
+    }
+
     /// Memory that the threads share. [`lower`](crate::passes::lower) gives it a place and its barriers.
     pub fn shared(&mut self, bytes: usize) -> Pointer {
         let shared = BlockOp::Shared { bytes: bytes as u32, is_ordered: false };
+        Pointer(self.block_op(shared, Kind::Pointer, &[]))
+    }
+
+    /// The same, but the caller places the barriers. It needs none between accesses that stay with one thread.
+    pub fn shared_with_own_barriers(&mut self, bytes: usize) -> Pointer {
+        let shared = BlockOp::Shared { bytes: bytes as u32, is_ordered: true };
         Pointer(self.block_op(shared, Kind::Pointer, &[]))
     }
 

@@ -66,6 +66,12 @@ impl Builder {
         })
     }
 
+    /// `op` of each lane and `number`.
+    pub fn binary_with(&mut self, op: Binary, dtype: DType, vector: Vector, number: i64) -> Vector {
+        let number = self.integer(dtype, number);
+        self.binary(op, dtype, vector, number)
+    }
+
     /// The mask of the lanes for which the comparison holds.
     pub fn compare(
         &mut self,

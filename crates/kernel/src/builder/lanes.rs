@@ -27,6 +27,11 @@ impl Builder {
         self.bits(Kind::of(literal.dtype), bits)
     }
 
+    /// `number` as a `dtype` in every lane.
+    pub fn integer(&mut self, dtype: DType, number: i64) -> Vector {
+        self.constant(Literal::from_i64(dtype, number))
+    }
+
     /// `scalar` cast to `dtype`, an integer type or `Bool`, in every lane.
     pub fn splat(&mut self, dtype: DType, scalar: Scalar) -> Vector {
         assert!(!dtype.is_float(), "scalars are integers");

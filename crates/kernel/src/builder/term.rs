@@ -178,6 +178,11 @@ impl<'a> Term<'a> {
         self.dtype == DType::F32 && self.builder.borrow().is_coarse()
     }
 
+    /// Whether this is an `F32` in a block that divides exactly, which takes a branch unless the range is known.
+    pub fn has_slow_division(self) -> bool {
+        self.dtype == DType::F32 && self.builder.borrow().block.is_some() && !self.is_coarse()
+    }
+
     pub fn exp2(self) -> Self {
         self.lanewise(LaneOp::Exp2, &[self.vector])
     }

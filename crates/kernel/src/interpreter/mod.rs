@@ -241,6 +241,8 @@ impl Thread<'_> {
 
     /// Runs an atomic update. Tiles that have one must not run at once.
     fn update(&mut self, instruction: &Instruction, Atomic { dtype, combine, .. }: Atomic) {
+        /// Updates race with every thread's loads and stores, but not with each other, as if one more thread made them.
+        const UPDATER: usize = 1 << 15;
         // Other tiles may be interpreted at the same time.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock();
@@ -249,7 +251,7 @@ impl Thread<'_> {
         let through = |conversion, bits| {
             if dtype == DType::F16 { semantics::convert(conversion, bits) } else { bits }
         };
-        let old = through(Conversion::F16ToF32, memory.read(self.number, place, dtype.bytes()));
+        let old = through(Conversion::F16ToF32, memory.read(UPDATER, place, dtype.bytes()));
         let new = match (combine, instruction.operands[2]) {
             (Some(op), _) => semantics::lanewise(
                 op,
@@ -259,7 +261,7 @@ impl Thread<'_> {
             (None, Some(expected)) if self.values[expected.index()][0] != old => old,
             (None, _) => operand[0],
         };
-        memory.write(self.number, place, dtype.bytes(), through(Conversion::F32ToF16, new));
+        memory.write(UPDATER, place, dtype.bytes(), through(Conversion::F32ToF16, new));
         self.values[self.position] = [old; MAX_LANES];
     }
 

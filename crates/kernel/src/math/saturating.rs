@@ -3,6 +3,7 @@
 use super::exponential::{exp_m1, overflowing, signed_exp};
 use super::polynomial;
 use crate::builder::Term;
+use crate::ir::LaneOp;
 
 /// `x P(x^2) / Q(x^2)` in `F32`.
 struct OddRational {
@@ -17,7 +18,9 @@ impl OddRational {
     fn at<'a>(&self, x: Term<'a>) -> Term<'a> {
         let x = x.max(-self.limit).min(self.limit);
         let square = x * x;
-        let ratio = x * polynomial(square, self.numerator) / polynomial(square, self.denominator);
+        let division = if x.has_slow_division() { LaneOp::DivInRange } else { LaneOp::Div };
+        let ratio = (x * polynomial(square, self.numerator))
+            .apply(division, polynomial(square, self.denominator));
         if x.has_fma() {
             return ratio;
         }
@@ -81,7 +84,13 @@ pub(crate) fn sigmoid(x: Term<'_>) -> Term<'_> {
         return x.like(1.0) / ((x * -std::f64::consts::LOG2_E).exp2() + 1.0);
     }
     // Past 40 the result is 1, and going on would only make denormals.
-    x.like(1.0) / (signed_exp(-1.0, x.max(-overflowing(x)).min(40.0)) + 1.0)
+    let divisor = signed_exp(-1.0, x.max(-overflowing(x)).min(40.0)) + 1.0;
+    if !x.has_slow_division() {
+        return x.like(1.0) / divisor;
+    }
+    // This brings the divisor into range, and an infinite one still gives zero.
+    let scale = 0.5_f64.powi(64);
+    x.like(1.0).apply(LaneOp::DivInRange, (divisor * scale).min(2_f64.powi(100))) * scale
 }
 
 /// Within 6 ULP for `F32` and 3 ULP for `F64`, and never outside [-1, 1].

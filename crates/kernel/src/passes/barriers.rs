@@ -1,7 +1,8 @@
 //! Puts a barrier between any two accesses to shared memory that conflict, as late and as far out as it can.
 //!
 //! It goes into the innermost region that holds both accesses, so all threads must run that region alike.
-//! Writes to one piece do not conflict with each other: between two reads, each byte has one writer.
+//! Writes to one piece do not conflict with each other: between two reads, each byte has one writer. Nor do
+//! atomic updates.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -77,9 +78,10 @@ impl Placement<'_> {
 
     fn conflict(&self, a: &Touch, b: &Touch) -> bool {
         let [first, second] = [a, b].map(|touch| self.plan.piece(touch.allocation));
-        let reads = [a, b].iter().filter(|touch| touch.manner == Manner::Read).count();
+        let [reads, updates] = [Manner::Read, Manner::Update]
+            .map(|manner| [a, b].iter().filter(|touch| touch.manner == manner).count());
         match a.allocation == b.allocation {
-            true => reads == 1 && !first.is_ordered,
+            true => (reads == 1 || updates == 1) && !first.is_ordered,
             false => reads < 2 && overlap(&first.place, &second.place),
         }
     }

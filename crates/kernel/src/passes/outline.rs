@@ -31,6 +31,8 @@ pub(super) enum Manner {
     Write,
     /// A write that must be awaited.
     Copy,
+    /// An atomic update.
+    Update,
 }
 
 impl<'k> Outline<'k> {
@@ -49,6 +51,7 @@ impl<'k> Outline<'k> {
                 Op::End => ends[heads.pop().expect("regions nest")] = position + 1,
                 Op::Load(_) => touch(0, Manner::Read),
                 Op::Store(_) => touch(0, Manner::Write),
+                Op::Block(BlockOp::Atomic(_)) => touch(0, Manner::Update),
                 Op::Block(BlockOp::Dot(_)) => (0..2).for_each(|slot| touch(slot, Manner::Read)),
                 Op::Block(BlockOp::Copy(_) | BlockOp::Fetch(_)) => touch(0, Manner::Copy),
                 Op::Block(BlockOp::Shared { .. } | BlockOp::Stage { .. }) => {
