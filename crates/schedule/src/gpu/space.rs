@@ -2,7 +2,7 @@
 
 use seamweld_fuse::TermId;
 use seamweld_graph::Size;
-use seamweld_kernel::{Combiner, DType, Scalar, Vector};
+use seamweld_kernel::{Combiner, DType, Pointer, Scalar, Vector};
 
 use crate::axes::{self, Axis, NO_VARIABLE};
 use crate::terms::{combines, is_load};
@@ -106,6 +106,23 @@ impl Tile<'_> {
     pub(super) fn either(&mut self, condition: Scalar, a: Vector, b: Vector) -> Vector {
         let mask = self.builder.splat(DType::Bool, condition);
         self.builder.select(mask, a, b)
+    }
+
+    /// Element `index` of an array, in a kernel with one lane.
+    pub(super) fn load_element(&mut self, dtype: DType, array: Pointer, index: Scalar) -> Vector {
+        let pointer = self.advance(array, index, dtype.bytes() as i64);
+        self.builder.load(dtype, pointer.into(), None)
+    }
+
+    pub(super) fn store_element(
+        &mut self,
+        dtype: DType,
+        array: Pointer,
+        index: Scalar,
+        element: Vector,
+    ) {
+        let pointer = self.advance(array, index, dtype.bytes() as i64);
+        self.builder.store(dtype, pointer.into(), element, None);
     }
 
     pub(super) fn vector(&mut self, term: TermId, chunk: Chunk) -> Vector {

@@ -4,10 +4,10 @@
 //! applies the updates that find their own number there.
 
 use seamweld_graph::Size;
-use seamweld_kernel::DType;
-use seamweld_kernel::ir::LaneOp;
+use seamweld_kernel::{Combiner, DType};
 
 use super::table::Table;
+use super::tally::Tally;
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
 use crate::{Recipe, Step};
@@ -23,33 +23,40 @@ pub(super) fn recipe(table: &Table, facts: &mut Facts) -> Option<Recipe> {
         && guards.at_most(&table.places, &(&table.updates * 8 + SPARE_ENTRIES));
     is_suitable.then(|| {
         let bytes = &table.places * ENTRY.bytes() as i64;
-        let preparations =
-            vec![(mark(table, false, facts), bytes), (mark(table, true, facts), Size::ZERO)];
+        let preparations = vec![(clear(table, facts), bytes), (raise(table, facts), Size::ZERO)];
         Recipe { preparations, step: apply(table, facts) }
     })
 }
 
-fn mark(table: &Table, is_raising: bool, facts: &mut Facts) -> Step {
+fn clear(table: &Table, facts: &mut Facts) -> Step {
     let slot = table.scatter.slot();
     let mut visit = table.each_update(&Space::new(Vec::new(), 1), [&[], &[slot]], facts);
-    let entry = visit.entry(slot, ENTRY, &Size::ONE);
-    if !is_raising {
-        visit.clear(ENTRY, entry);
-        return table.finish(visit, "clearing the table of", facts);
-    }
-    let number = visit.tile.builder.splat(ENTRY, visit.update);
-    visit.combine(LaneOp::Max, ENTRY, entry, number);
-    table.finish(visit, "filling the table of", facts)
+    visit.clear(slot, ENTRY, &Size::ONE);
+    table.finish(visit, "clearing the table of", facts)
+}
+
+fn raise(table: &Table, facts: &mut Facts) -> Step {
+    let slot = table.scatter.slot();
+    let tally = Tally {
+        table,
+        free: &Space::new(Vec::new(), 1),
+        slots: [&[], &[slot]],
+        combiner: Combiner::Max,
+        dtype: ENTRY,
+        value: &|tile, spot| tile.builder.splat(ENTRY, spot.update),
+        entry: &|tile, spot| spot.entry(tile, slot, ENTRY, &Size::ONE),
+    };
+    tally.step("filling the table of", facts)
 }
 
 fn apply(table: &Table, facts: &mut Facts) -> Step {
     let slot = table.scatter.slot();
     let mut visit = table.each_update(&table.scatter.free, [&[slot], &[]], facts);
-    let entry = visit.entry(slot, ENTRY, &Size::ONE);
-    let tile = &mut visit.tile;
+    let (tile, spot) = (&mut visit.tile, visit.spot);
+    let entry = spot.entry(tile, slot, ENTRY, &Size::ONE);
     let (outputs, latest) = (tile.outputs(), tile.builder.load_scalar(ENTRY, entry.into()));
-    let is_latest = tile.builder.equal(latest, visit.update);
-    let is_applied = tile.builder.and(is_latest, visit.exists);
-    tile.store_if(is_applied, &outputs, visit.chunk);
+    let is_latest = tile.builder.equal(latest, spot.update);
+    let is_applied = tile.builder.and(is_latest, spot.exists);
+    tile.store_if(is_applied, &outputs, spot.chunk);
     table.finish(visit, "latest updates of", facts)
 }

@@ -12,6 +12,7 @@ mod stash;
 mod streams;
 mod strips;
 mod table;
+mod tally;
 mod team;
 mod unordered;
 mod windows;

@@ -2,9 +2,7 @@
 
 use seamweld_fuse::{Operation, TermId};
 use seamweld_graph::Size;
-use seamweld_kernel::block::Atomic;
-use seamweld_kernel::ir::LaneOp;
-use seamweld_kernel::{DType, Pointer, Scalar, Vector};
+use seamweld_kernel::{DType, Pointer, Scalar};
 
 use super::scatter::Scatter;
 use super::{THREADS, first_point};
@@ -23,17 +21,23 @@ pub(super) struct Table<'s> {
 /// A kernel with a thread for each free point of each update, or of each place.
 pub(super) struct Visit<'s> {
     pub tile: Tile<'s>,
-    /// The numbers of this thread's update, of its place and of its free point.
-    pub update: Scalar,
-    pub place: Scalar,
-    pub point: Scalar,
-    pub chunk: Chunk,
-    pub exists: Scalar,
+    pub spot: Spot,
     threads: Size,
 }
 
+/// What a thread works on.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    /// The numbers of its update, of its place and of its free point.
+    pub update: Scalar,
+    place: Scalar,
+    point: Scalar,
+    pub chunk: Chunk,
+    pub exists: Scalar,
+}
+
 /// The slots that a kernel reads and writes, besides the scatter's own.
-type Slots<'a> = [&'a [usize]; 2];
+pub(super) type Slots<'a> = [&'a [usize]; 2];
 
 impl<'s> Table<'s> {
     pub fn new(scatter: &'s Scatter<'s>) -> Self {
@@ -44,44 +48,59 @@ impl<'s> Table<'s> {
     }
 
     pub fn each_update(&self, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
+        let threads = &self.updates * free.count();
+        let mut tile = self.start(&threads, free, THREADS, slots, facts);
+        let number = first_point(&mut tile, THREADS);
+        Visit { spot: self.bind_update(&mut tile, free, number), tile, threads }
+    }
+
+    pub fn each_place(&self, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
+        let threads = &self.places * free.count();
+        let mut tile = self.start(&threads, free, THREADS, slots, facts);
+        let number = first_point(&mut tile, THREADS);
+        Visit { spot: self.bind_place(&mut tile, free, number), tile, threads }
+    }
+
+    /// Binds the one with `number` among the free points of all updates.
+    pub fn bind_update(&self, tile: &mut Tile, free: &Space, number: Scalar) -> Spot {
         let Scatter { lookups, picked, walked, .. } = self.scatter;
-        let mut visit = self.start(&self.updates, free, slots, facts);
-        let tile = &mut visit.tile;
-        let (row, step) = tile.divide(visit.update, &walked.count());
+        let spot = Spot::bind(tile, &self.updates, free, number);
+        let (row, step) = tile.divide(spot.update, &walked.count());
         picked.bind(tile, row);
         walked.bind(tile, step);
-        visit.place = lookups.iter().fold(row, |place, lookup| {
+        let place = lookups.iter().fold(row, |place, lookup| {
             let earlier = tile.times(place, extent(self.scatter, *lookup));
             let position = tile.scalar_lookup(*lookup);
             tile.builder.add(earlier, position)
         });
-        visit
+        Spot { place, ..spot }
     }
 
-    pub fn each_place(&self, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
-        let mut visit = self.start(&self.places, free, slots, facts);
-        let tile = &mut visit.tile;
-        let row = self.scatter.lookups.iter().rev().fold(visit.place, |place, lookup| {
+    /// The same among those of all places.
+    pub fn bind_place(&self, tile: &mut Tile, free: &Space, number: Scalar) -> Spot {
+        let spot = Spot::bind(tile, &self.places, free, number);
+        let row = self.scatter.lookups.iter().rev().fold(spot.place, |place, lookup| {
             let (earlier, position) = tile.divide(place, extent(self.scatter, *lookup));
             tile.assume_position(*lookup, position);
             earlier
         });
         self.scatter.picked.bind(tile, row);
-        visit
+        spot
     }
 
-    fn start(&self, count: &Size, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
+    /// Starts a kernel for so many free `points`, in blocks of `count` threads.
+    pub fn start(
+        &self,
+        points: &Size,
+        free: &Space,
+        count: i64,
+        slots: Slots,
+        facts: &mut Facts,
+    ) -> Tile<'s> {
         const WIDEST_ENTRY: i64 = 8;
-        let (work, threads) = (self.scatter.work, count * free.count());
-        let counts = [&threads * free.width, &self.places * free.count() * WIDEST_ENTRY];
-        let block = Threads { count: THREADS, lanes: free.width, residents: 1 };
-        let mut tile = facts.start_with(work.body, &work.terms, block, &counts, slots);
-        let thread = first_point(&mut tile, THREADS);
-        let (exists, last) = (tile.is_below(thread, &threads), tile.size(&(&threads - 1)));
-        let thread = tile.builder.min(thread, last);
-        let (number, point) = tile.divide(thread, &free.count());
-        let chunk = free.bind(&mut tile, point);
-        Visit { tile, update: number, place: number, point, chunk, exists, threads }
+        let counts = [points * free.width, &self.places * free.count() * WIDEST_ENTRY];
+        let (work, block) = (self.scatter.work, Threads { count, lanes: free.width, residents: 1 });
+        facts.start_with(work.body, &work.terms, block, &counts, slots)
     }
 
     pub fn finish(&self, visit: Visit, action: &str, facts: &mut Facts) -> Step {
@@ -90,24 +109,35 @@ impl<'s> Table<'s> {
     }
 }
 
-impl Visit<'_> {
-    /// This thread's entry in a slot that has `points` of them for each place.
-    pub fn entry(&mut self, slot: usize, dtype: DType, points: &Size) -> Pointer {
-        let (table, mut index) = (self.tile.slot(slot), self.tile.times(self.place, points));
+impl Spot {
+    fn bind(tile: &mut Tile, count: &Size, free: &Space, number: Scalar) -> Self {
+        let points = count * free.count();
+        let (exists, last) = (tile.is_below(number, &points), tile.size(&(&points - 1)));
+        let number = tile.builder.min(number, last);
+        let (number, point) = tile.divide(number, &free.count());
+        Self { update: number, place: number, point, chunk: free.bind(tile, point), exists }
+    }
+
+    /// Its entry in a slot that has `points` of them for each place.
+    pub fn entry(self, tile: &mut Tile, slot: usize, dtype: DType, points: &Size) -> Pointer {
+        let table = tile.slot(slot);
+        self.entry_in(tile, table, dtype, points)
+    }
+
+    pub fn entry_in(self, tile: &mut Tile, table: Pointer, dtype: DType, points: &Size) -> Pointer {
+        let mut index = tile.times(self.place, points);
         if !points.is(1) {
-            index = self.tile.builder.add(index, self.point);
+            index = tile.builder.add(index, self.point);
         }
-        self.tile.advance(table, index, dtype.bytes() as i64)
+        tile.advance(table, index, dtype.bytes() as i64)
     }
+}
 
-    /// Combines `vector` with the element at `pointer`, atomically.
-    pub fn combine(&mut self, combine: LaneOp, dtype: DType, pointer: Pointer, vector: Vector) {
-        let atomic = Atomic { dtype, combine: Some(combine), is_ordered: false };
-        self.tile.when(self.exists, |tile| _ = tile.builder.atomic(atomic, pointer, vector, None));
-    }
-
-    pub fn clear(&mut self, dtype: DType, entry: Pointer) {
-        let zero = self.tile.zero(dtype);
+impl Visit<'_> {
+    /// Sets this thread's entry to zero. The arguments are those of [`Spot::entry`].
+    pub fn clear(&mut self, slot: usize, dtype: DType, points: &Size) {
+        let (entry, zero) =
+            (self.spot.entry(&mut self.tile, slot, dtype, points), self.tile.zero(dtype));
         self.tile.builder.store(dtype, entry.into(), zero, None);
     }
 }

@@ -5,13 +5,14 @@
 
 use seamweld_graph::Size;
 use seamweld_kernel::DType::{self, F32, F64, I32, I64, U32, U64};
-use seamweld_kernel::ir::LaneOp;
-use seamweld_kernel::{Binary, Builder, Combiner, Comparison, Literal, Unary, Vector};
+use seamweld_kernel::{Binary, Builder, Combiner, Comparison, Unary, Vector};
 
-use super::table::{Table, Visit};
+use super::table::{Spot, Table};
+use super::tally::Tally;
 use crate::axes::NO_VARIABLE;
 use crate::gpu::facts::Facts;
 use crate::gpu::space::Space;
+use crate::tile::Tile;
 use crate::{Recipe, Step};
 
 /// With fewer updates that may collide, applying them in order is sooner done than filling tables.
@@ -43,17 +44,14 @@ struct Unordered<'t> {
 pub(super) fn recipe(table: &Table, combiner: Combiner, facts: &mut Facts) -> Option<Recipe> {
     let (scatter, guards) = (table.scatter, &mut facts.context.guards);
     let dtype = scatter.work.body.term(scatter.work.body.stores[0].value).dtype;
-    let operation = match combiner {
-        Combiner::Sum if !dtype.is_half() => LaneOp::Add,
-        Combiner::Min => LaneOp::Min,
-        Combiner::Max => LaneOp::Max,
-        _ => return None,
-    };
+    if combiner == Combiner::Product || (combiner == Combiner::Sum && dtype.is_half()) {
+        return None;
+    }
     let (free, ranks) = (Space::new(scatter.free.axes.clone(), 1), scatter.slot());
     let [updates, entries] = [&table.updates, &table.places].map(|count| count * free.count());
     let own = Unordered { table, combiner, free, ranks, sums: ranks + 1 };
     if dtype.is_integer() && dtype.bytes() >= 4 {
-        return Some(own.in_place(operation, facts).into());
+        return Some(own.in_place(dtype, facts).into());
     }
     let is_suitable = dtype.working() == F32
         && (guards.at_most(&own.free.count(), &WIDEST_ROW.into())
@@ -73,42 +71,59 @@ pub(super) fn recipe(table: &Table, combiner: Combiner, facts: &mut Facts) -> Op
 }
 
 impl Unordered<'_> {
-    fn in_place(&self, operation: LaneOp, facts: &mut Facts) -> Step {
-        let mut visit = self.table.each_update(&self.free, [&[], &[]], facts);
-        let (output, value) = (visit.tile.outputs().remove(0), update(&mut visit));
-        let address = visit.tile.address(&output.place, NO_VARIABLE);
-        let pointer = visit.tile.pointer_to(address, output.place.dtype);
-        visit.combine(operation, output.place.dtype, pointer, value);
-        self.table.finish(visit, "atomic updates of", facts)
+    fn in_place(&self, dtype: DType, facts: &mut Facts) -> Step {
+        let entry = &|tile: &mut Tile, _| {
+            let output = tile.outputs().remove(0);
+            let address = tile.address(&output.place, NO_VARIABLE);
+            tile.pointer_to(address, dtype)
+        };
+        let Self { table, ref free, combiner, .. } = *self;
+        let tally =
+            Tally { table, free, slots: [&[], &[]], combiner, dtype, value: &update, entry };
+        tally.step("atomic updates of", facts)
     }
 
     fn clear(&self, slot: usize, dtype: DType, facts: &mut Facts) -> Step {
         let mut visit = self.table.each_place(&self.free, [&[], &[slot]], facts);
-        let entry = visit.entry(slot, dtype, &self.free.count());
-        visit.clear(dtype, entry);
+        visit.clear(slot, dtype, &self.free.count());
         self.table.finish(visit, "clearing a table of", facts)
     }
 
     fn rank(&self, facts: &mut Facts) -> Step {
-        let mut visit = self.table.each_update(&self.free, [&[], &[self.ranks]], facts);
-        let (entry, value) = (visit.entry(self.ranks, U32, &self.free.count()), update(&mut visit));
-        let rank = Numbers(&mut visit.tile.builder).rank(self.combiner, value);
-        visit.combine(LaneOp::Max, U32, entry, rank);
-        self.table.finish(visit, "ranking the updates of", facts)
+        let tally = Tally {
+            table: self.table,
+            free: &self.free,
+            slots: [&[], &[self.ranks]],
+            combiner: Combiner::Max,
+            dtype: U32,
+            value: &|tile, spot| {
+                let value = update(tile, spot);
+                Numbers(&mut tile.builder).rank(self.combiner, value)
+            },
+            entry: &|tile, spot| spot.entry(tile, self.ranks, U32, &self.free.count()),
+        };
+        tally.step("ranking the updates of", facts)
     }
 
     fn add(&self, facts: &mut Facts) -> Step {
-        let mut visit = self.table.each_update(&self.free, [&[self.ranks], &[self.sums]], facts);
-        let (rank, value) = (self.load(&mut visit, self.ranks, U32), update(&mut visit));
-        let term = Numbers(&mut visit.tile.builder).fixed(value, rank);
-        let entry = visit.entry(self.sums, I64, &self.free.count());
-        visit.combine(LaneOp::Add, I64, entry, term);
-        self.table.finish(visit, "adding in fixed point for", facts)
+        let tally = Tally {
+            table: self.table,
+            free: &self.free,
+            slots: [&[self.ranks], &[self.sums]],
+            combiner: Combiner::Sum,
+            dtype: I64,
+            value: &|tile, spot| {
+                let (rank, value) = (self.load(tile, spot, self.ranks, U32), update(tile, spot));
+                Numbers(&mut tile.builder).fixed(value, rank)
+            },
+            entry: &|tile, spot| spot.entry(tile, self.sums, I64, &self.free.count()),
+        };
+        tally.step("adding in fixed point for", facts)
     }
 
     fn apply(&self, facts: &mut Facts) -> Step {
         let mut visit = self.table.each_place(&self.free, [&self.tables(), &[]], facts);
-        let rank = self.load(&mut visit, self.ranks, U32);
+        let rank = self.load(&mut visit.tile, visit.spot, self.ranks, U32);
         let number = visit.tile.builder.first_lane(U32, rank);
         let zero = visit.tile.builder.int(0);
         let has_updates = visit.tile.builder.less(zero, number);
@@ -118,15 +133,15 @@ impl Unordered<'_> {
             outputs[0].combiner = None;
             let address = visit.tile.address(&outputs[0].place, NO_VARIABLE);
             let earlier = visit.tile.builder.load(F32, address, None);
-            let sum = self.load(&mut visit, self.sums, I64);
+            let sum = self.load(&mut visit.tile, visit.spot, self.sums, I64);
             Numbers(&mut visit.tile.builder).add_fixed(earlier, sum, rank)
         } else {
             Numbers(&mut visit.tile.builder).ranked(self.combiner, rank)
         };
         let tile = &mut visit.tile;
-        let is_applied = tile.builder.and(has_updates, visit.exists);
+        let is_applied = tile.builder.and(has_updates, visit.spot.exists);
         tile.assume(outputs[0].value, total);
-        tile.store_if(is_applied, &outputs, visit.chunk);
+        tile.store_if(is_applied, &outputs, visit.spot.chunk);
         self.table.finish(visit, "applying the totals of", facts)
     }
 
@@ -137,14 +152,14 @@ impl Unordered<'_> {
             .collect()
     }
 
-    fn load(&self, visit: &mut Visit, slot: usize, dtype: DType) -> Vector {
-        let entry = visit.entry(slot, dtype, &self.free.count());
-        visit.tile.builder.load(dtype, entry.into(), None)
+    fn load(&self, tile: &mut Tile, spot: Spot, slot: usize, dtype: DType) -> Vector {
+        let entry = spot.entry(tile, slot, dtype, &self.free.count());
+        tile.builder.load(dtype, entry.into(), None)
     }
 }
 
-fn update(visit: &mut Visit) -> Vector {
-    visit.tile.vector(visit.tile.body.stores[0].value, visit.chunk)
+fn update(tile: &mut Tile, spot: Spot) -> Vector {
+    tile.vector(tile.body.stores[0].value, spot.chunk)
 }
 
 /// Floats as integers, and back.
@@ -155,28 +170,29 @@ impl Numbers<'_> {
     fn rank(&mut self, combiner: Combiner, value: Vector) -> Vector {
         if combiner == Combiner::Sum {
             // Only -0 changes no sum.
-            let (turned, one) = (self.with(Binary::Xor, U32, value, SIGN), self.int(U32, 1));
+            let (turned, one) =
+                (self.0.binary_with(Binary::Xor, U32, value, SIGN), self.0.integer(U32, 1));
             let counts = self.0.binary(Binary::Min, U32, turned, one);
-            let magnitude = self.with(Binary::And, U32, value, SIGN - 1);
+            let magnitude = self.0.binary_with(Binary::And, U32, value, SIGN - 1);
             return self.0.binary(Binary::Max, U32, magnitude, counts);
         }
         let ascending = self.ascending(value);
-        let rank = self.with(Binary::Xor, U32, ascending, turn(combiner));
+        let rank = self.0.binary_with(Binary::Xor, U32, ascending, turn(combiner));
         let (is_nan, highest) =
-            (self.0.compare(Comparison::NotEqual, F32, value, value), self.int(U32, -1));
+            (self.0.compare(Comparison::NotEqual, F32, value, value), self.0.integer(U32, -1));
         self.0.select(is_nan, highest, rank)
     }
 
     /// The float that has `rank` in a maximum or a minimum.
     fn ranked(&mut self, combiner: Combiner, rank: Vector) -> Vector {
-        let ascending = self.with(Binary::Xor, U32, rank, turn(combiner));
+        let ascending = self.0.binary_with(Binary::Xor, U32, rank, turn(combiner));
         self.ascending(ascending)
     }
 
     /// Maps the bits of floats to signed integers of the same order, and back.
     fn ascending(&mut self, bits: Vector) -> Vector {
-        let signs = self.with(Binary::ShiftRight, I32, bits, 31);
-        let low = self.with(Binary::And, U32, signs, SIGN - 1);
+        let signs = self.0.binary_with(Binary::ShiftRight, I32, bits, 31);
+        let low = self.0.binary_with(Binary::And, U32, signs, SIGN - 1);
         self.0.binary(Binary::Xor, U32, bits, low)
     }
 
@@ -185,10 +201,10 @@ impl Numbers<'_> {
         let (wide, scale) = (self.0.cast(F32, F64, value), self.scale(rank, 1));
         let scaled = self.0.binary(Binary::Mul, F64, wide, scale);
         let whole = self.0.unary(Unary::Round, F64, scaled);
-        let (term, zero) = (self.0.cast(F64, I64, whole), self.int(I64, 0));
+        let (term, zero) = (self.0.cast(F64, I64, whole), self.0.integer(I64, 0));
         let negated = self.0.unary(Unary::Neg, F32, value);
         let [low, high] = [(value, 1), (negated, 1 << 32)].map(|(value, count)| {
-            let (infinity, count) = (self.int(U32, INFINITY), self.int(I64, count));
+            let (infinity, count) = (self.0.integer(U32, INFINITY), self.0.integer(I64, count));
             let is_less = self.0.compare(Comparison::Less, F32, value, infinity);
             self.0.select(is_less, zero, count)
         });
@@ -200,10 +216,12 @@ impl Numbers<'_> {
     fn add_fixed(&mut self, earlier: Vector, sum: Vector, rank: Vector) -> Vector {
         let (wide, scale) = (self.0.cast(I64, F64, sum), self.scale(rank, -1));
         let scaled = self.0.binary(Binary::Mul, F64, wide, scale);
-        let zero = self.int(U32, 0);
+        let zero = self.0.integer(U32, 0);
         let [positive, negative] = [(0, INFINITY), (32, INFINITY | SIGN)].map(|(shift, bits)| {
-            let (half, infinity) =
-                (self.with(Binary::ShiftRight, U64, sum, shift), self.int(U32, bits));
+            let (half, infinity) = (
+                self.0.binary_with(Binary::ShiftRight, U64, sum, shift),
+                self.0.integer(U32, bits),
+            );
             let count = self.0.cast(U64, U32, half);
             let is_absent = self.0.compare(Comparison::Equal, U32, count, zero);
             self.0.select(is_absent, zero, infinity)
@@ -218,25 +236,16 @@ impl Numbers<'_> {
 
     /// The `F64` that brings a magnitude of `rank` just below `2^TERM_BITS`, to the `power` 1 or -1.
     fn scale(&mut self, rank: Vector, power: i64) -> Vector {
-        let exponent = self.with(Binary::ShiftRight, U32, rank, 23);
+        let exponent = self.0.binary_with(Binary::ShiftRight, U32, rank, 23);
         let exponent = self.0.cast(U32, I64, exponent);
-        let turned = self.with(Binary::Mul, I64, exponent, -power);
-        let biased = self.with(Binary::Add, I64, turned, 1023 + power * (126 + TERM_BITS));
-        self.with(Binary::ShiftLeft, I64, biased, 52)
+        let turned = self.0.binary_with(Binary::Mul, I64, exponent, -power);
+        let biased = self.0.binary_with(Binary::Add, I64, turned, 1023 + power * (126 + TERM_BITS));
+        self.0.binary_with(Binary::ShiftLeft, I64, biased, 52)
     }
 
     fn is_finite(&mut self, rank: Vector) -> Vector {
-        let infinity = self.int(U32, INFINITY);
+        let infinity = self.0.integer(U32, INFINITY);
         self.0.compare(Comparison::Less, U32, rank, infinity)
-    }
-
-    fn with(&mut self, binary: Binary, dtype: DType, vector: Vector, number: i64) -> Vector {
-        let number = self.int(dtype, number);
-        self.0.binary(binary, dtype, vector, number)
-    }
-
-    fn int(&mut self, dtype: DType, number: i64) -> Vector {
-        self.0.constant(Literal::from_i64(dtype, number))
     }
 }
 
