@@ -79,7 +79,9 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
     let is_unpacked = crate::simplify::unpacks(graph, node)
         || ((is_elementwise(&node.op) || is_view(&node.op))
             && operands().any(|(_, operand)| operand.is_unpacked));
+    // The processor computes what is static, and has no schedule for a sort.
     let is_static = has_constant_sizes(node)
+        && !matches!(node.op, Op::Sort { .. })
         && !is_unpacked
         && operands().all(|(_, operand)| operand.is_static);
     let mut own = Facts { is_static, is_unpacked, cost: own_cost(node), ..Facts::default() };
@@ -98,9 +100,7 @@ fn derive(graph: &Graph, value: Value, facts: &[Facts]) -> Facts {
                 if operand.is_uniform {
                     continue;
                 }
-                let is_in_order =
-                    matches!(graph.node(source).op, Op::Scan { .. } | Op::Scatter { .. });
-                if is_in_order
+                if is_in_order(&graph.node(source).op)
                     || is_total(graph, source)
                     || operand.is_divided
                     || operand.is_assembled
@@ -170,7 +170,8 @@ pub(crate) fn is_attention(
 pub(crate) fn own_cost(node: &Node) -> usize {
     match &node.op {
         Op::Literal(_) | Op::Size(_) | Op::Reshape | Op::View(_) => 0,
-        Op::Reduce { .. } | Op::Scan { .. } | Op::Scatter { .. } | Op::Contract { .. } => UNBOUNDED,
+        Op::Reduce { .. } | Op::Contract { .. } => UNBOUNDED,
+        op if is_in_order(op) => UNBOUNDED,
         Op::Unary(unary) => unary_cost(*unary),
         Op::Binary(binary) => binary_cost(*binary),
         // Whole rows are plain loads.
@@ -205,6 +206,11 @@ pub(crate) fn binary_cost(binary: Binary) -> usize {
 
 pub(crate) fn count(shape: &[Size]) -> Size {
     shape.iter().product()
+}
+
+/// Whether `op` needs a group of its own, which takes in only elementwise work on its operands.
+pub(crate) fn is_in_order(op: &Op) -> bool {
+    matches!(op, Op::Scan { .. } | Op::Scatter { .. } | Op::Sort { .. })
 }
 
 pub(crate) fn is_view(op: &Op) -> bool {

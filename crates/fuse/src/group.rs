@@ -55,7 +55,7 @@ pub enum Nest {
     Rows {
         /// The variables of the points.
         outer: Vec<Variable>,
-        /// The variables of every `Reduce` and `Scan`; empty for elementwise work.
+        /// The variables of every `Reduce`, `Scan` and `Sort`; empty for elementwise work.
         inner: Vec<Variable>,
     },
     /// The stores are elementwise in this `Product` term, and range over its batch, rows and columns.
@@ -126,6 +126,10 @@ pub enum Operation {
     Reduce(Combiner),
     /// The running combination of the operand along the one inner variable.
     Scan(Combiner),
+    /// The position along the inner variables of the operand's element that has some rank, from the least on and among
+    /// equals by position. The rank is the term's variable that is not an outer one. Only a GPU gets this, with signed
+    /// integers, and as the one result of its group.
+    Sort,
     /// The sum over the depth of the first operand times the second. The first may itself reduce over
     /// that depth and contain a product whose columns are that depth: this is attention.
     Product(Box<Product>),

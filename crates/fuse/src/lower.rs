@@ -219,6 +219,11 @@ impl Lowering<'_> {
                     variables,
                 });
             }
+            Op::Sort { .. } => {
+                let variables = self.draft.domain.loops_in(&instance.at);
+                let (operation, dtype) = (Operation::Sort, node.dtype);
+                return self.intern(Term { operation, operands, dtype, variables });
+            }
             _ => unreachable!("other operations have their own definitions"),
         };
         self.add(operation, &operands, node.dtype)

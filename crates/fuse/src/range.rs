@@ -57,6 +57,9 @@ impl Proof<'_> {
             (Op::Literal(own), _) => between(own.to_i64().into(), own.to_i64().into()),
             (Op::Size(size), _) => between(size.clone(), size.clone()),
             (Op::Iota, _) => between(Size::ZERO, &node.shape[0] - 1),
+            (Op::Sort { axis, .. }, [keys]) => {
+                between(Size::ZERO, &self.graph.shape(*keys)[*axis] - 1)
+            }
             (Op::Constant(tensor), _) if tensor.len() <= MOST_ELEMENTS => range_of(tensor),
             (Op::View(_) | Op::Reshape | Op::Gather(_), [source, ..]) => self.range(*source),
             (Op::Select, [_, parts @ ..]) | (Op::Concat { .. }, parts) => self.hull(parts),

@@ -34,7 +34,7 @@ pub(crate) fn is_reduction(body: &Body, id: TermId) -> bool {
 pub(crate) fn combines(body: &Body, id: TermId) -> bool {
     matches!(
         body.term(id).operation,
-        Operation::Reduce(_) | Operation::Scan(_) | Operation::Product(_)
+        Operation::Reduce(_) | Operation::Scan(_) | Operation::Sort | Operation::Product(_)
     )
 }
 

@@ -65,7 +65,7 @@ pub struct Launch {
     pub stage: usize,
     /// Its kernel.
     pub kernel: usize,
-    /// `product`, `attention`, `reduction`, `elementwise`, `scatter`, `check` or `kernel`.
+    /// `product`, `attention`, `reduction`, `elementwise`, `scatter`, `sort`, `check` or `kernel`.
     pub kind: &'static str,
     /// The source node that it ends in.
     pub name: String,

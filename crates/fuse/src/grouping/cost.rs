@@ -7,8 +7,8 @@ use seamweld_graph::{Op, Size, Value};
 use super::{Grouper, Role, Site};
 use crate::domain::Domain;
 use crate::facts::{
-    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_view, is_widening, own_cost,
-    takes_rows,
+    LAUNCH_COST, STORE_COST, UNBOUNDED, count, is_elementwise, is_in_order, is_view, is_widening,
+    own_cost, takes_rows,
 };
 use crate::{Affine, Variables, typical};
 
@@ -225,7 +225,7 @@ impl Grouper<'_> {
             return Err("64-bit work would halve the speed of a contraction");
         }
         match &node.op {
-            Op::Scan { .. } | Op::Scatter { .. } => Err("it is computed in order"),
+            op if is_in_order(op) => Err("it is computed in order"),
             Op::Pad { .. } | Op::Concat { .. }
                 if draft.domain.has_lookups(&self.instance(site).at) =>
             {

@@ -40,7 +40,7 @@ pub(crate) struct Region {
 pub(crate) enum Role {
     /// Holds the stores, and either reductions or a product.
     Body,
-    /// The body of a scan or a scatter, which takes elementwise work only.
+    /// The body of a scan, a sort or a scatter, which takes elementwise work only.
     Ordered,
     /// An operand of a product, which may be evaluated once for each tile.
     Operand,

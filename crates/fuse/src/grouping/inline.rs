@@ -58,6 +58,7 @@ impl Grouper<'_> {
                     [self.request(site, node.operands[0], at)].into_iter().collect(),
                 )
             }
+            Op::Sort { axis, .. } => self.inline_sort(node.operands[0], *axis, at, site),
             Op::Contract { batch, depth } => self.inline_contract(value, *batch, *depth, &at, site),
             _ => Definition::Computed(
                 node.operands
@@ -212,6 +213,23 @@ impl Grouper<'_> {
     fn reduced_extents(&self, value: Value, axes: &[usize]) -> Vec<Size> {
         let shape = self.graph.shape(self.graph.node(value).operands[0]);
         axes.iter().map(|axis| shape[*axis].clone()).collect()
+    }
+
+    /// The result may be shorter than `keys` along `axis`, so those get a variable of their own there.
+    fn inline_sort(
+        &mut self,
+        keys: Value,
+        axis: usize,
+        mut at: Vec<Affine>,
+        site: Site,
+    ) -> Definition {
+        let domain = &mut self.result.drafts[site.draft].domain;
+        let (inner, mut position) = domain.axes(&self.graph.shape(keys)[axis..=axis]);
+        let rank = std::mem::replace(&mut at[axis], position.remove(0));
+        let body = self.body(site);
+        body.outer.retain(|variable| !rank.variables().contains(*variable));
+        body.inner = Some(inner);
+        Definition::Computed([self.request(site, keys, at)].into_iter().collect())
     }
 
     fn inline_contract(

@@ -15,7 +15,7 @@ mod streaming;
 
 use seamweld_graph::{Graph, Guards, Op, Value};
 
-use crate::facts::Facts;
+use crate::facts::{Facts, is_in_order};
 use crate::layout::row_major;
 use crate::simplify::is_in_strips;
 use crate::{Affine, Home, Products, Refusal, Storage};
@@ -259,11 +259,7 @@ impl Grouper<'_> {
     }
 
     fn open(&mut self, value: Value) -> Site {
-        let role = if matches!(self.graph.node(value).op, Op::Scan { .. }) {
-            Role::Ordered
-        } else {
-            Role::Body
-        };
+        let role = if is_in_order(&self.graph.node(value).op) { Role::Ordered } else { Role::Body };
         let (draft, at) = self.add_draft(value, role, self.facts[value.index()].is_static);
         self.add_instance(draft, 0, value, at, Vec::new())
     }

@@ -11,7 +11,7 @@ use super::sort::{padded, positions, precedes};
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// The steps that one kernel takes in registers. Measured on an H100: a fourth costs more than the launches that it saves.
+/// The steps that one kernel takes in registers.
 const STEPS_A_PASS: u32 = 3;
 
 /// A key and a position: both in one word if the key has 32 bits, so that an exchange is a minimum and a maximum.

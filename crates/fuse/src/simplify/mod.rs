@@ -241,6 +241,16 @@ fn without_empty_operands(graph: &mut Graph, node: &Node) -> Result<Value, Error
     }
 }
 
+/// For each value, whether it depends on the contents of an input.
+fn follows_from_inputs(graph: &Graph) -> Vec<bool> {
+    let mut varies = vec![false; graph.len()];
+    for (value, node) in graph.values().map(|value| (value, graph.node(value))) {
+        varies[value.index()] = matches!(node.op, Op::Input(_))
+            || node.operands.iter().any(|operand| varies[operand.index()]);
+    }
+    varies
+}
+
 fn is_zero(graph: &mut Graph, extent: &Size) -> bool {
     graph.guards.at_most(extent, &Size::ZERO)
 }

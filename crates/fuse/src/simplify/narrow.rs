@@ -57,11 +57,7 @@ fn used_parts(graph: &Graph) -> Vec<Option<Part>> {
         parts[output.value.index()] = Some(vec![None; graph.rank(output.value)])
     });
     // What follows from constants alone is computed once, whole, and a slice of it might be symbolic.
-    let mut varies = vec![false; graph.len()];
-    for (value, node) in graph.values().map(|value| (value, graph.node(value))) {
-        varies[value.index()] = matches!(node.op, Op::Input(_))
-            || node.operands.iter().any(|operand| varies[operand.index()]);
-    }
+    let varies = super::follows_from_inputs(graph);
     for value in graph.values().rev() {
         let (node, Some(mut part)) = (graph.node(value), parts[value.index()].take()) else {
             continue;

@@ -1,21 +1,23 @@
-//! Writes a sort as reductions and elementwise work, which every device runs in parallel.
+//! Brings a sort into a form that its device runs in parallel. Each orders pairs of an integer key and a position, so
+//! the result is stable.
 //!
-//! Short rows count each element's rank. A few of many are found among the best groups. Whatever is left goes
-//! through a bitonic network. All of them order pairs of an integer key and a position, so the result is stable.
+//! A few of many are found among the best groups. A GPU has a schedule for whatever is left. For a processor that
+//! becomes reductions and elementwise work: short rows count each element's rank, and others go through a bitonic
+//! network.
 
 use seamweld_graph::{
     Combiner, DType, Elementwise, Error, Formula, Graph, Literal, Op, Pick, Size, Value, ensure,
 };
 
-use super::{bitonic, copy, filled, is_zero, with_operands};
+use super::{bitonic, copy, filled, follows_from_inputs, is_zero, with_operands};
 use crate::Products;
 
 type Result<T> = std::result::Result<T, Error>;
 
 /// Up to this length, comparing all pairs in one kernel beats the many kernels of a network.
 const LONGEST_COUNTED: i64 = 256;
-/// A GPU compares about this many pairs on each multiprocessor while it would start the launches of a network.
-const PAIRS_A_MULTIPROCESSOR: i64 = 1 << 17;
+/// Measured on an H200: from about this many keys for each multiprocessor on, dropping most groups repays its launches.
+const MANY_KEYS: i64 = 1 << 15;
 
 /// `source` for sizes like `hints` with its sorts written out, if it has any.
 pub(super) fn expand(source: &Graph, hints: &[i64], products: Products) -> Result<Option<Graph>> {
@@ -23,6 +25,7 @@ pub(super) fn expand(source: &Graph, hints: &[i64], products: Products) -> Resul
         return Ok(None);
     }
     let (mut graph, mut rebuilt) = (source.with_hints(hints), Vec::new());
+    let varies = follows_from_inputs(source);
     for value in source.values() {
         let node = with_operands(source.node(value), &rebuilt);
         graph.set_origin(node.origin.clone());
@@ -31,7 +34,10 @@ pub(super) fn expand(source: &Graph, hints: &[i64], products: Products) -> Resul
                 filled(&mut graph, Literal::from_i64(DType::I64, 0), &node.shape)?
             }
             Op::Sort { axis, is_descending } => {
-                sort(&mut graph, node.operands[0], axis, is_descending, &node.shape, products)?
+                // The processor sorts weights, once.
+                let gpu = (!products.is_processor() && varies[value.index()]).then_some(products);
+                let (x, count) = (node.operands[0], &node.shape[axis]);
+                sort(&mut graph, x, axis, is_descending, count, gpu)?
             }
             _ => copy(&mut graph, &node),
         }));
@@ -47,70 +53,132 @@ fn sort(
     x: Value,
     axis: usize,
     is_descending: bool,
-    shape: &[Size],
-    products: Products,
+    count: &Size,
+    gpu: Option<Products>,
 ) -> Result<Value> {
-    let (last, length) = (shape.len() - 1, graph.length(x, axis)?);
+    let length = graph.length(x, axis)?;
     ensure!(
         graph.guards.at_most(&length, &(1 << 30).into()),
         "at most 2^30 elements can be sorted"
     );
     let keys = keys(graph, x, is_descending)?;
-    let rows = graph.transpose(keys, axis, last).and_then(|keys| graph.flatten(keys, 0..last))?;
-    let positions = first(graph, rows, &shape[axis], products)?;
-    let mut turned = shape.to_vec();
-    turned.swap(axis, last);
-    let positions = graph.reshape(positions, &turned)?;
+    if let Some(gpu) = gpu.filter(|_| !count.is(1)) {
+        let narrow = graph.cast(keys, signed_like(graph.dtype(x)))?;
+        return on_gpu(graph, narrow, axis, count, gpu);
+    }
+    in_rows(graph, keys, axis, count, first)
+}
+
+/// The `i64` positions along `axis` that `find` gives for a matrix of such rows.
+fn in_rows(
+    graph: &mut Graph,
+    keys: Value,
+    axis: usize,
+    count: &Size,
+    find: impl FnOnce(&mut Graph, Value, &Size) -> Result<Value>,
+) -> Result<Value> {
+    let (last, length) = (graph.rank(keys) - 1, graph.length(keys, axis)?);
+    let turned = graph.transpose(keys, axis, last)?;
+    let shape = [&graph.shape(turned)[..last], std::slice::from_ref(count)].concat();
+    let positions = graph.flatten(turned, 0..last).and_then(|rows| find(graph, rows, count))?;
+    let positions =
+        in_range(graph, positions, length).and_then(|own| graph.reshape(own, &shape))?;
     graph.transpose(positions, axis, last).and_then(|positions| graph.cast(positions, DType::I64))
 }
 
-/// Signed integers that ascend in the wanted order.
+/// This changes nothing, but shows whoever gathers with `positions` that they need no check.
+fn in_range(graph: &mut Graph, positions: Value, length: Size) -> Result<Value> {
+    graph.build(positions.maximum(0).minimum(length - 1))
+}
+
+fn signed_like(dtype: DType) -> DType {
+    match dtype.bytes() {
+        1 => DType::I8,
+        2 => DType::I16,
+        4 => DType::I32,
+        _ => DType::I64,
+    }
+}
+
+/// Signed integers that ascend in the wanted order. They have 32 or 64 bits, but would fit the size of `x`'s elements.
 fn keys(graph: &mut Graph, x: Value, is_descending: bool) -> Result<Value> {
     let dtype = graph.dtype(x);
-    let signed = if dtype.bytes() == 8 { DType::I64 } else { DType::I32 };
-    let highest = graph.literal(Combiner::Min.identity(signed))?;
+    let (narrow, wide) =
+        (signed_like(dtype), if dtype.bytes() == 8 { DType::I64 } else { DType::I32 });
+    let highest =
+        graph.literal(Literal::from_i64(wide, Combiner::Min.identity(narrow).to_i64()))?;
     let keys = match dtype {
         _ if dtype.is_float() => {
-            // The cast rounds a 16-bit float as a store would, and the sum leaves only one zero.
+            // The cast rounds a 16-bit float as a store would.
             let exact = graph.push(Op::Cast, &[x], dtype, graph.node(x).shape.clone());
-            let wide = graph.widen(exact).and_then(|wide| graph.build(wide + 0))?;
-            let bits = graph.bitcast(wide, signed)?;
-            wide.differs(wide).select(highest, bits.less(0).select(bits ^ highest, bits))
+            let bits = graph.bitcast(exact, narrow).and_then(|bits| graph.cast(bits, wide))?;
+            // Both zeros become one.
+            let number = bits.less(0).select(!highest - bits, bits);
+            exact.differs(exact).select(highest, number)
         }
-        DType::U32 | DType::U64 => graph.bitcast(x, signed)? ^ !highest,
-        _ => x.cast(signed),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => {
+            graph.bitcast(x, narrow)?.cast(wide) ^ !highest
+        }
+        _ => x.cast(wide),
     };
     graph.build(if is_descending { !keys } else { keys })
 }
 
+/// The positions along `axis` of the `count` least `keys`, by sorts that are left to the schedule.
+fn on_gpu(
+    graph: &mut Graph,
+    keys: Value,
+    axis: usize,
+    count: &Size,
+    gpu: Products,
+) -> Result<Value> {
+    let (length, all) = (graph.length(keys, axis)?, crate::facts::count(graph.shape(keys)));
+    let many = MANY_KEYS * gpu.multiprocessors;
+    if graph.guards.at_most(&(count * 32), &length) && graph.guards.at_most(&many.into(), &all) {
+        return in_rows(graph, keys, axis, count, |graph, rows, count| {
+            by_groups_on_gpu(graph, rows, count, gpu)
+        });
+    }
+    graph.sort(keys, axis, false, count.clone())
+}
+
+fn by_groups_on_gpu(graph: &mut Graph, keys: Value, count: &Size, gpu: Products) -> Result<Value> {
+    let groups = Groups::new(graph, keys, count)?;
+    let chosen =
+        on_gpu(graph, groups.least, 1, count, gpu).and_then(|own| graph.cast(own, DType::I32))?;
+    // Equal keys must stay in the order of their positions.
+    let order = graph.sort(chosen, 1, false, count.clone())?;
+    let chosen = graph.take_along(chosen, 1, order)?;
+    let [candidates, _] = groups.members(graph, chosen)?;
+    let best = on_gpu(graph, candidates, 1, count, gpu)?;
+    let [group, member] =
+        [best / groups.width, best & (groups.width - 1)].map(|own| graph.build(own));
+    let group =
+        in_range(graph, group?, count.clone()).and_then(|own| graph.take_along(chosen, 1, own))?;
+    graph.build(group.cast(DType::I64) * groups.width + member?)
+}
+
 /// The `i32` positions of the `count` least of each row of `keys`, in order.
-fn first(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Result<Value> {
+fn first(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
     let length = graph.length(keys, 1)?;
-    let positions = if count.is(1) {
+    if count.is(1) {
         let position = graph.arg_extreme(keys, Combiner::Min, 1, false)?;
         graph.unsqueeze(position, &[1]).and_then(|position| graph.cast(position, DType::I32))
-    } else if is_better_by_groups(graph, keys, count, products)? {
-        by_groups(graph, keys, count, products)
+    } else if is_better_by_groups(graph, keys, count)? {
+        by_groups(graph, keys, count)
     } else {
         let positions = positions(graph, &length, 1, 2)?;
-        by_comparing(graph, [keys, positions], count, products)
-    }?;
-    // This changes nothing, but shows whoever gathers with them that they need no check.
-    graph.build(positions.maximum(0).minimum(length - 1))
+        by_comparing(graph, [keys, positions], count)
+    }
 }
 
 /// Whether the `count` least of each row are few enough to be sought among the best groups.
-fn is_better_by_groups(
-    graph: &mut Graph,
-    keys: Value,
-    count: &Size,
-    products: Products,
-) -> Result<bool> {
-    // Counting so many pairs takes far longer than the kernels of another level do.
-    let many_pairs = if products.is_processor() { 1 << 21 } else { 1 << 26 };
+fn is_better_by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<bool> {
+    /// Counting so many pairs takes far longer than the kernels of another level do.
+    const MANY_PAIRS: i64 = 1 << 21;
     let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
     let pairs = (rows * &length * &length).as_constant();
-    let is_costly = pairs >= Some(many_pairs) && is_short(graph, &length);
+    let is_costly = pairs >= Some(MANY_PAIRS) && is_short(graph, &length);
     Ok(if is_costly {
         graph.guards.at_most(&(count * 4), &length) && length.as_constant() > Some(32)
     } else {
@@ -123,17 +191,13 @@ fn is_short(graph: &mut Graph, length: &Size) -> bool {
 }
 
 /// The positions of the `count` least `pairs` of each row.
-fn by_comparing(
-    graph: &mut Graph,
-    pairs: [Value; 2],
-    count: &Size,
-    products: Products,
-) -> Result<Value> {
-    let [rows, length] = [graph.length(pairs[0], 0)?, graph.length(pairs[0], 1)?];
-    let most = Size::from(products.multiprocessors * PAIRS_A_MULTIPROCESSOR);
-    let is_counted = is_short(graph, &length)
-        || (!products.is_processor() && graph.guards.at_most(&(rows * &length * &length), &most));
-    if is_counted { by_counting(graph, pairs, count) } else { bitonic::least(graph, pairs, count) }
+fn by_comparing(graph: &mut Graph, pairs: [Value; 2], count: &Size) -> Result<Value> {
+    let length = graph.length(pairs[0], 1)?;
+    if is_short(graph, &length) {
+        by_counting(graph, pairs, count)
+    } else {
+        bitonic::least(graph, pairs, count)
+    }
 }
 
 pub(super) fn precedes(
@@ -160,24 +224,43 @@ fn by_counting(graph: &mut Graph, [keys, places]: [Value; 2], count: &Size) -> R
     graph.sum(is_here.select(down[1], 0), &[1])
 }
 
-/// The `count` least lie in the `count` groups whose least are least.
-fn by_groups(graph: &mut Graph, keys: Value, count: &Size, products: Products) -> Result<Value> {
-    let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
-    let width = 1_i64 << ((graph.guards.hint(&length) / graph.guards.hint(count)).ilog2() / 2);
-    let groups = length.ceil_div(width);
-    let grouped = padded(graph, keys, &groups * width)?;
-    let grouped = graph.reshape(grouped, &[rows.clone(), groups.clone(), width.into()])?;
-    let least = graph.reduce(grouped, Combiner::Min, &[2])?;
-    graph.guards.at_most(count, &groups);
-    let chosen = first(graph, least, count, products)?;
-    let (picks, index) =
-        ([Pick::Axis(0), Pick::Index(0), Pick::Axis(2)], graph.unsqueeze(chosen, &[2])?);
-    let candidates =
-        graph.gather(grouped, &picks, &[index], &[rows, count.clone(), width.into()])?;
-    let places = index * width + positions(graph, &width.into(), 2, 3)?;
-    let places = graph.build(places)?;
-    let pairs = [graph.flatten(candidates, 1..3)?, graph.flatten(places, 1..3)?];
-    by_comparing(graph, pairs, count, products)
+fn by_groups(graph: &mut Graph, keys: Value, count: &Size) -> Result<Value> {
+    let groups = Groups::new(graph, keys, count)?;
+    let (chosen, length) = (first(graph, groups.least, count)?, graph.length(groups.least, 1)?);
+    let pairs = in_range(graph, chosen, length).and_then(|chosen| groups.members(graph, chosen))?;
+    by_comparing(graph, pairs, count)
+}
+
+/// Rows cut into runs. The `count` least of a row lie in the `count` groups whose least are least.
+struct Groups {
+    /// `[rows, groups, width]`.
+    keys: Value,
+    least: Value,
+    /// A power of two.
+    width: i64,
+}
+
+impl Groups {
+    fn new(graph: &mut Graph, keys: Value, count: &Size) -> Result<Self> {
+        let [rows, length] = [graph.length(keys, 0)?, graph.length(keys, 1)?];
+        let width = 1_i64 << ((graph.guards.hint(&length) / graph.guards.hint(count)).ilog2() / 2);
+        let groups = length.ceil_div(width);
+        graph.guards.at_most(count, &groups);
+        let keys = padded(graph, keys, &groups * width)?;
+        let keys = graph.reshape(keys, &[rows, groups, width.into()])?;
+        Ok(Self { keys, least: graph.reduce(keys, Combiner::Min, &[2])?, width })
+    }
+
+    /// Rows of the keys in the `chosen` groups, and of their positions.
+    fn members(&self, graph: &mut Graph, chosen: Value) -> Result<[Value; 2]> {
+        let shape = [graph.shape(chosen), &[self.width.into()]].concat();
+        let (picks, index) =
+            ([Pick::Axis(0), Pick::Index(0), Pick::Axis(2)], graph.unsqueeze(chosen, &[2])?);
+        let candidates = graph.gather(self.keys, &picks, &[index], &shape)?;
+        let places = index * self.width + positions(graph, &self.width.into(), 2, 3)?;
+        let places = graph.build(places)?;
+        Ok([graph.flatten(candidates, 1..3)?, graph.flatten(places, 1..3)?])
+    }
 }
 
 /// Rows of `length`, whose new elements come after all the others.

@@ -11,6 +11,7 @@ mod inputs;
 mod loops;
 mod preparation;
 mod product;
+mod sort;
 mod space;
 
 use seamweld_fuse::{Body, Nest};
@@ -50,6 +51,6 @@ pub(crate) fn schedule(body: &Body, gpu: Gpu, context: &mut Context) -> Recipe {
     let facts = &mut Facts::new(gpu, context);
     match body.nest {
         Nest::Product(id) => product::schedule(body, id, facts),
-        _ => loops::schedule(body, facts),
+        _ => sort::schedule(body, facts).unwrap_or_else(|| loops::schedule(body, facts)),
     }
 }

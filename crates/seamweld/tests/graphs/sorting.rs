@@ -76,7 +76,18 @@ fn sorts_on_a_card() {
 
 fn sort_on_gpu(interpret: bool) {
     let options = Options { device: Device::Cuda(0), interpret, ..Options::default() };
-    // With few pairs to compare, a GPU takes no network.
-    let ways = WAYS.into_iter().chain([(&[5, 2000][..], 1, 130)]);
-    ways.for_each(|(shape, axis, count)| check(DType::BF16, shape, axis, count, &options));
+    // Entries of 32, 64 and 96 bits.
+    for dtype in [DType::BF16, DType::F32, DType::I64] {
+        WAYS.into_iter()
+            .for_each(|(shape, axis, count)| check(dtype, shape, axis, count, &options));
+    }
+    // The best of parts, and radix passes.
+    check(DType::F64, &[2, 4200], 1, 3, &options);
+    check(DType::F16, &[8200], 0, 4100, &options);
+    if !interpret {
+        // Through groups, and with several trips to sum the counts.
+        check(DType::BF16, &[20, 128_256], 1, 50, &options);
+        check(DType::F32, &[2_200_003], 0, 2_200_003, &options);
+        check(DType::I64, &[30_011, 3], 0, 30_011, &options);
+    }
 }
