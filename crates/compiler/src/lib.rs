@@ -228,17 +228,14 @@ impl Compiler {
         }
         let (graph, symbols) = self.find_graph(&mut lock(&self.caches), shapes, None)?;
         let all = |graph: &Graph| Vec::from_iter(0..graph.outputs().len());
-        let graphs = match graph.has_stages() {
-            true => course(&graph, &all(&graph))?
-                .units(0)
-                .iter()
-                .map(|unit| unit.graph.clone())
-                .collect(),
-            false => vec![graph],
+        let schedules = match graph.has_stages() {
+            true => {
+                let course = course(&graph, &all(&graph))?;
+                course.units(0).iter().map(|unit| unit.schedule(&symbols, self.machine())).collect()
+            }
+            false => schedule(&graph, &symbols, &all(&graph), self.machine()).map(|own| vec![own]),
         };
-        let schedules =
-            graphs.iter().map(|graph| schedule(graph, &symbols, &all(graph), self.machine()));
-        emit::text(&schedules.collect::<Result<Vec<_>, _>>()?, &symbols, &self.workshop, stage)
+        emit::text(&schedules?, &symbols, &self.workshop, stage)
     }
 
     fn prepare_known_course(&self, request: Request) -> Result<Option<Arc<Prepared>>> {

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use seamweld_graph::Graph;
+use seamweld_graph::{Graph, Recurrence};
 use seamweld_runtime::{Plan, Weaving, WeightCache};
-use seamweld_schedule::{Machine, Schedule, schedule};
+use seamweld_schedule::{Machine, Schedule, schedule, schedule_loop};
 
 use crate::code::CodeCache;
 use crate::hardware::Hardware;
@@ -57,6 +57,23 @@ impl Workshop {
             }
             None => schedule(graph, symbols, outputs, &self.machine)?,
         })
+    }
+
+    /// The same for all the outputs of a loop's body. The plan may make all the trips.
+    pub fn plan_loop(
+        &self,
+        graph: &Arc<Graph>,
+        symbols: &[i64],
+        recurrence: &Recurrence,
+        interrupt: Option<Interrupt>,
+    ) -> Result<Arc<Plan>> {
+        let outputs = Vec::from_iter(0..graph.outputs().len());
+        prepared::output_layouts(graph, symbols, &outputs)?;
+        let schedule = schedule_loop(graph, symbols, recurrence, &self.machine)?;
+        if schedule.trips.is_none() && self.winners.is_some() {
+            return self.plan(graph, symbols, &outputs, interrupt);
+        }
+        self.build(schedule)
     }
 
     pub fn build(&self, schedule: Schedule) -> Result<Arc<Plan>> {

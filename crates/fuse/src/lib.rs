@@ -86,6 +86,8 @@ pub struct Products {
     pub stream_few_rows: bool,
     /// How many tiles of a product it takes to keep a GPU busy. It is zero for a processor.
     pub multiprocessors: i64,
+    /// It keeps a loop's weights in registers from trip to trip, so a product by them is a reduction for any number of rows.
+    pub keeps_weights: bool,
     /// It takes `bf16` two to a word.
     pub pack_bf16: bool,
     /// The operands of `f32` products may be rounded to `bf16`.

@@ -57,7 +57,7 @@ pub use mapping::{MappedFile, refuse_lfs_pointer};
 pub use measure::{Measurement, Oracle, Reading};
 pub use node::{Coordinate, Node, Op, Pick, Shape, Value};
 pub use questions::{Question, Questions};
-pub use repeat::{Loop, Repetition};
+pub use repeat::{Loop, Recurrence, Repetition};
 pub use seamweld_kernel::{Binary, Combiner, Comparison, DType, Literal, Unary};
 pub use size::Size;
 pub use stages::{Origin, Stage, Stages, Step};

@@ -1,6 +1,6 @@
 //! Loops. A loop's body lies in the graph itself: it is whatever depends on the loop's carries and slices.
 
-use crate::{Error, Graph, Node, Op, Result, Size, Value, ensure};
+use crate::{Error, Graph, Literal, Node, Op, Result, Size, Value, ensure};
 
 /// What all the results of one loop share.
 ///
@@ -30,6 +30,18 @@ pub struct Loop<'a> {
     pub nexts: &'a [Value],
     /// The values of which every trip's is kept, along a new first axis.
     pub stacked: &'a [Value],
+}
+
+/// How a graph is the body of a loop that has no condition. Its first outputs are the next carries, and its others are
+/// stacked.
+#[derive(Clone, Debug)]
+pub struct Recurrence {
+    /// The number of trips.
+    pub trips: Size,
+    /// The input that is each carry, if the body reads that.
+    pub carries: Vec<Option<usize>>,
+    /// The inputs that are slices.
+    pub slices: Vec<usize>,
 }
 
 impl Repetition {
@@ -142,6 +154,45 @@ impl Graph {
             self.push_checked(op, &operands, dtype, shape.into())
         };
         (0..carries + body.stacked.len()).map(result).collect()
+    }
+
+    /// The loop of which this graph is the body, for at least one trip. Its inputs and outputs are in the same order.
+    pub fn repeated(&self, Recurrence { trips, carries, slices }: &Recurrence) -> Result<Graph> {
+        let (mut graph, mut moved) =
+            (self.with_symbols(self.guards.hints()), hashbrown::HashMap::new());
+        for (position, port) in self.inputs().iter().enumerate() {
+            let (node, leading) =
+                (self.node(port.value), slices.contains(&position).then_some(trips));
+            let shape = leading.into_iter().chain(&node.shape).cloned().collect();
+            moved.insert(port.value, graph.push_input(port.name.clone(), node.dtype, shape));
+        }
+        let mut own = Vec::new();
+        for (input, next) in carries.iter().zip(self.outputs()) {
+            let (input, next) = (input.map(|own| self.inputs()[own].value), self.node(next.value));
+            let first = match input {
+                Some(input) => moved[&input],
+                None => graph.full(&next.shape, Literal::from_i64(next.dtype, 0))?,
+            };
+            own.push(graph.carry(first)?);
+            moved.extend(input.zip(own.last().copied()));
+        }
+        for input in slices.iter().map(|own| self.inputs()[*own].value) {
+            own.push(graph.slice_of(moved[&input])?);
+            moved.extend(own.last().map(|slice| (input, *slice)));
+        }
+        let given = self.copy_into(
+            &mut graph,
+            &Vec::from_iter(self.outputs().iter().map(|own| own.value)),
+            moved,
+        );
+        let ((carries, slices), (nexts, stacked)) =
+            (own.split_at(carries.len()), given.split_at(carries.len()));
+        let results = graph.repeat(trips.clone(), Loop { carries, slices, nexts, stacked })?;
+        self.outputs()
+            .iter()
+            .zip(results)
+            .for_each(|(port, result)| graph.output(&port.name, result));
+        Ok(graph)
     }
 
     /// Whether `value` can differ from trip to trip of a loop that has not been closed.

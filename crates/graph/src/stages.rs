@@ -115,16 +115,26 @@ impl Graph {
             moved
                 .insert(value, graph.push_input(value.to_string(), node.dtype, node.shape.clone()));
         }
-        for value in self.ancestors(writes, |value| moved.contains_key(&value)) {
+        for (value, copy) in writes.iter().zip(self.copy_into(&mut graph, writes, moved)) {
+            graph.output(self.node(*value).origin.to_string(), copy);
+        }
+        graph
+    }
+
+    /// The copies of `values` in `graph`, which has those that are `moved` already.
+    pub(crate) fn copy_into(
+        &self,
+        graph: &mut Graph,
+        values: &[Value],
+        mut moved: HashMap<Value, Value>,
+    ) -> Vec<Value> {
+        for value in self.ancestors(values, |value| moved.contains_key(&value)) {
             if !moved.contains_key(&value) {
                 let copy = graph.push_copy(self.node(value), |operand| moved[&operand]);
                 moved.insert(value, copy);
             }
         }
-        writes
-            .iter()
-            .for_each(|value| graph.output(self.node(*value).origin.to_string(), moved[value]));
-        graph
+        values.iter().map(|value| moved[value]).collect()
     }
 }
 

@@ -12,6 +12,7 @@ mod gpu;
 mod loops;
 mod precision;
 mod product;
+mod repeated;
 mod terms;
 mod tile;
 mod tuning;
@@ -25,6 +26,7 @@ use seamweld_kernel::{Dots, Kernel, Target};
 
 pub use gpu::Gpu;
 pub use precision::Precision;
+pub use repeated::schedule_loop;
 pub use seamweld_fuse::{Body, Fusion, Group, Home};
 pub use tuning::{Candidate, Tuning};
 
@@ -60,6 +62,7 @@ impl Machine {
             are_cheap: !is_processor || (pack_bf16 && round_to_bf16),
             stream_few_rows: !is_processor,
             multiprocessors: self.gpu.map_or(0, |gpu| gpu.multiprocessors as i64),
+            keeps_weights: false,
             pack_bf16,
             round_to_bf16,
             fusion: Fusion {
@@ -88,6 +91,9 @@ pub struct Schedule {
     pub groups: Vec<(Group, Candidate)>,
     /// The value that each buffer holds. Later buffers pass between the launches of one group.
     pub values: Vec<Value>,
+    /// How often the graph runs, if it is the body of a loop and the launches make all the trips. Inputs that are slices,
+    /// and outputs that are stacked, are then whole.
+    pub trips: Option<Size>,
 }
 
 /// A piece of memory. Inputs and outputs are dense and row-major.
@@ -156,8 +162,19 @@ pub fn schedule_with(
     machine: &Machine,
     choose: &mut dyn FnMut(&Body) -> Candidate,
 ) -> Result<Schedule, Error> {
-    let Fused { graph, groups, storage, refusals } =
-        seamweld_fuse::fuse(graph, hints, outputs, machine.products())?;
+    let fused = seamweld_fuse::fuse(graph, hints, outputs, machine.products())?;
+    let context = Context::new(machine, &fused);
+    assemble(fused, context, None, choose)
+}
+
+/// The launches of all groups. If calls run just one, its recipe may be `given`.
+fn assemble(
+    Fused { graph, groups, storage, refusals }: Fused,
+    mut context: Context,
+    mut given: Option<Recipe>,
+    choose: &mut dyn FnMut(&Body) -> Candidate,
+) -> Result<Schedule, Error> {
+    let machine = context.machine;
     let buffer = |storage: &Storage| {
         let held = graph
             .shape(storage.value)
@@ -170,8 +187,6 @@ pub fn schedule_with(
     };
     let buffers = storage.iter().map(buffer).collect();
 
-    let mut context =
-        Context { machine: *machine, guards: graph.guards.clone(), kernels: Vec::new() };
     let mut schedule = Schedule {
         graph,
         kernels: Vec::new(),
@@ -181,6 +196,7 @@ pub fn schedule_with(
         refusals,
         groups: Vec::new(),
         values: storage.iter().map(|storage| storage.value).collect(),
+        trips: None,
     };
 
     let mut last_writer = vec![0; storage.len()];
@@ -193,7 +209,8 @@ pub fn schedule_with(
         let gpu = machine.gpu.filter(|_| !group.is_setup);
         let (recipe, candidate) = recipes.entry((&group.body, gpu)).or_insert_with(|| {
             let candidate = if group.is_setup { Candidate::Best } else { choose(&group.body) };
-            (context.recipe(&group.body, gpu, candidate), candidate)
+            let given = given.take_if(|_| !group.is_setup);
+            (given.unwrap_or_else(|| context.recipe(&group.body, gpu, candidate)), candidate)
         });
         candidates.push(*candidate);
         let completed =
@@ -236,6 +253,10 @@ struct Context {
 }
 
 impl Context {
+    fn new(machine: &Machine, fused: &Fused) -> Self {
+        Self { machine: *machine, guards: fused.graph.guards.clone(), kernels: Vec::new() }
+    }
+
     fn recipe(&mut self, body: &Body, gpu: Option<Gpu>, candidate: Candidate) -> Recipe {
         let whole = self.machine;
         self.machine.tuning.candidate = candidate;

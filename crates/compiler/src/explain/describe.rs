@@ -55,8 +55,9 @@ impl<'a> Describer<'a> {
     pub fn add(mut self, role: Option<&Role>, wiring: &mut Wiring) -> Vec<Demand> {
         let (schedule, first) = (self.schedule, self.explanation.launches.len());
         let on_gpu = self.hardware.accelerator.map(|accelerator| accelerator.gpu.precision);
+        let trips = schedule.trips.as_ref().map_or(1, |trips| trips.evaluate(self.symbols));
         let works = Vec::from_iter(
-            schedule.groups.iter().map(|(group, _)| Work::of(group, self.symbols, on_gpu)),
+            schedule.groups.iter().map(|(group, _)| Work::of(group, self.symbols, trips, on_gpu)),
         );
         let mut doers = vec![Vec::new(); works.len()];
         for (index, launch) in schedule.launches.iter().enumerate() {

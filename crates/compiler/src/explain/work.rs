@@ -20,11 +20,12 @@ pub(super) struct Work {
 }
 
 impl Work {
-    /// A GPU rounds the operands of `f32` products to `on_gpu`.
-    pub fn of(group: &Group, symbols: &[i64], on_gpu: Option<Precision>) -> Self {
+    /// The work of so many `trips`. A GPU rounds the operands of `f32` products to `on_gpu`.
+    pub fn of(group: &Group, symbols: &[i64], trips: i64, on_gpu: Option<Precision>) -> Self {
         let body = &group.body;
         let count = |variables: Variables| -> f64 {
-            variables.iter().map(|own| body.extents[own.0].evaluate(symbols) as f64).product()
+            let extents = variables.iter().map(|own| body.extents[own.0].evaluate(symbols));
+            extents.chain([trips]).map(|extent| extent as f64).product()
         };
         let (mut operations, mut reached) = (Vec::new(), HashMap::new());
         let mut reach = |slot: usize, variables, dtype: DType| {
@@ -40,7 +41,7 @@ impl Work {
                     let points = count(term.variables | product.depth.iter().collect());
                     operations.push((unit, 2.0 * steps * points));
                 }
-                Operation::Reduce(_) => {
+                Operation::Reduce(_) | Operation::Sort => {
                     operations.push((plain, count(body.term(term.operands[0]).variables)))
                 }
                 Operation::Unary(_)
@@ -88,6 +89,9 @@ fn kind(body: &Body) -> &'static str {
     match &body.nest {
         Nest::Product(_) if products.count() > 1 => "attention",
         Nest::Product(_) => "product",
+        Nest::Rows { .. } if body.terms.iter().any(|term| term.operation == Operation::Sort) => {
+            "sort"
+        }
         Nest::Rows { inner, .. } if inner.is_empty() => "elementwise",
         Nest::Rows { .. } => "reduction",
         Nest::Serial(_) => "scatter",

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use seamweld_graph::{Graph, Measurement, Origin, Repetition, Stage, Value};
+use seamweld_graph::{Graph, Measurement, Origin, Recurrence, Repetition, Stage, Value};
 use seamweld_runtime::Plan;
+use seamweld_schedule::{Machine, Schedule, schedule, schedule_loop};
 
 use crate::recent::Recent;
 use crate::workshop::Workshop;
@@ -33,6 +34,8 @@ pub(crate) struct Linked<T> {
 /// A graph without stages.
 pub(crate) struct Unit {
     pub graph: Arc<Graph>,
+    /// If it is all of a loop's body: how, and the graph of the whole loop, which one plan may then run.
+    looped: Option<(Recurrence, Arc<Graph>)>,
     plans: Mutex<Recent<Arc<Plan>, 16>>,
     prepared: Mutex<Recent<Arc<Prepared>, 32>>,
 }
@@ -41,6 +44,7 @@ pub(crate) struct Unit {
 pub(crate) type Wire = Option<usize>;
 
 /// Why a graph is a stage, and how it is joined to the others.
+#[derive(Clone)]
 pub(crate) struct Role {
     pub graph: Arc<Graph>,
     pub text: String,
@@ -53,8 +57,12 @@ impl Course {
     pub fn new(graph: Arc<Graph>, wanted: &[Value], is_measuring: bool) -> Result<Self> {
         let stages = graph.stages(wanted, is_measuring)?;
         let unit = |Stage { graph, reads, writes }| {
-            let work =
-                Unit { graph: graph.into(), plans: <_>::default(), prepared: <_>::default() };
+            let work = Unit {
+                graph: graph.into(),
+                looped: None,
+                plans: <_>::default(),
+                prepared: <_>::default(),
+            };
             Linked { work, reads, writes }
         };
         let step = |step| {
@@ -65,7 +73,10 @@ impl Course {
                 }
                 seamweld_graph::Step::Repeat(Stage { graph, reads, writes }, repetition) => {
                     let wanted = Vec::from_iter(graph.outputs().iter().map(|output| output.value));
-                    let work = Box::new(Self::new(graph.into(), &wanted, false)?);
+                    let mut work = Box::new(Self::new(graph.into(), &wanted, false)?);
+                    if work.steps.is_empty() && !repetition.is_conditional {
+                        work.last.make_body_of(&repetition)?;
+                    }
                     Step::Repeat(Linked { work, reads, writes }, repetition)
                 }
             })
@@ -113,6 +124,13 @@ impl Course {
                 (Step::Compute(stage), _) => roles.push(role(stage, "before a loop")),
                 (Step::Repeat(body, _), _) => {
                     let inner = body.work.roles(&read(&body.reads), &written(&body.writes), free);
+                    if let (Some((_, whole)), [own]) = (&body.work.last.work.looped, &inner[..]) {
+                        roles.push(Role {
+                            graph: whole.clone(),
+                            text: "a whole loop".into(),
+                            ..own.clone()
+                        });
+                    }
                     roles.extend(
                         inner.into_iter().map(|own| Role { text: "in a loop".into(), ..own }),
                     );
@@ -133,7 +151,41 @@ impl Course {
     }
 }
 
+impl Linked<Unit> {
+    fn make_body_of(
+        &mut self,
+        Repetition { trips, carries, slices, .. }: &Repetition,
+    ) -> Result<()> {
+        let input = |source: usize| {
+            self.reads
+                .iter()
+                .position(|origin| matches!(origin, Origin::Input(own) if *own == source))
+        };
+        let recurrence = Recurrence {
+            trips: trips.clone(),
+            carries: (0..*carries).map(input).collect(),
+            slices: (*carries..carries + slices).filter_map(input).collect(),
+        };
+        let whole = self.work.graph.repeated(&recurrence)?;
+        self.work.looped = Some((recurrence, whole.into()));
+        Ok(())
+    }
+}
+
 impl Unit {
+    /// What its plan for sizes like `symbols` runs, unless that is tuned.
+    pub fn schedule(&self, symbols: &[i64], machine: &Machine) -> seamweld_graph::Result<Schedule> {
+        match &self.looped {
+            Some((recurrence, _)) => schedule_loop(&self.graph, symbols, recurrence, machine),
+            None => schedule(
+                &self.graph,
+                symbols,
+                &Vec::from_iter(0..self.graph.outputs().len()),
+                machine,
+            ),
+        }
+    }
+
     pub fn prepare(
         &self,
         workshop: &Workshop,
@@ -154,13 +206,19 @@ impl Unit {
         {
             Some(plan) => plan,
             None => {
-                let plan = workshop.plan(&self.graph, symbols, &outputs, interrupt)?;
+                let plan = match &self.looped {
+                    Some((recurrence, _)) => {
+                        workshop.plan_loop(&self.graph, symbols, recurrence, interrupt)
+                    }
+                    None => workshop.plan(&self.graph, symbols, &outputs, interrupt),
+                }?;
                 plans.insert(plan.clone());
                 plan
             }
         };
+        let whole = self.looped.as_ref().filter(|_| plan.schedule().trips.is_some());
         let prepared = Arc::new(Prepared::planned(
-            self.graph.clone(),
+            whole.map_or(&self.graph, |(_, graph)| graph).clone(),
             symbols.to_vec(),
             plan,
             &outputs,

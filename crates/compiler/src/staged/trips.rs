@@ -27,10 +27,17 @@ impl Walk<'_> {
     ) -> Result<Few<Extent>> {
         let (course, carries) = (&body.work, repetition.carries);
         let trips = repetition.trips.evaluate(&progress.symbols).max(0) as usize;
-        let Results { turns, stacks } = self.allocate_results(course, carries, trips, progress)?;
         let sources = self.find(&body.reads, progress)?;
         let mut trip = Progress::new(course, &sources, progress.symbols.clone(), progress.number);
         let only_plan = self.only_plan(course, &progress.symbols)?;
+        if let Some(whole) =
+            only_plan.as_ref().filter(|own| own.binding().plan().schedule().trips.is_some())
+        {
+            let inputs = self.find(&course.last.reads, &mut trip)?;
+            let outputs = self.allocate(whole.outputs().iter().map(|own| own.bytes), progress)?;
+            return self.contents.launch(whole, &inputs, &outputs, self.on_host).map(|()| outputs);
+        }
+        let Results { turns, stacks } = self.allocate_results(course, carries, trips, progress)?;
         let (mut inputs, mut outputs) = (Few::new(), Few::new());
         let (is_in_series, mut series) =
             (self.contents.card.is_some() && !repetition.is_conditional, Vec::new());

@@ -194,6 +194,7 @@ pub(super) fn thin_contraction(
         && is_within(&rows, MOST_BRIEF_ROWS)
         && is_within(&(&count(&node.shape) * &depth_shape[0]), MOST_BRIEF_PRODUCTS);
     let is_thin = count(&depth_shape).is(1)
+        || (products.keeps_weights && batch == 0)
         || (products.stream_few_rows && is_wide_linear && is_brief)
         || (products.stream_few_rows
             && batch > 0

@@ -53,6 +53,7 @@ fn chain(homes: Vec<Home>, bytes: Size, addends: &[i64], setup: usize) -> Schedu
     let buffers = homes.into_iter().map(|home| Buffer { home, bytes: bytes.clone() }).collect();
     let kernels = vec![Builder::new(8).finish()];
     Schedule {
+        trips: None,
         graph,
         kernels,
         buffers,

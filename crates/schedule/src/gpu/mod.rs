@@ -22,6 +22,7 @@ pub(crate) use abreast::join_independent;
 pub(crate) use checks::{drop_repeated_checks, early_checks};
 use facts::Facts;
 pub(crate) use inputs::settle_inputs;
+pub(crate) use loops::{has_a_part_for_each_trip, whole_loop};
 
 /// The limits of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

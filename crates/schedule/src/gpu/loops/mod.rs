@@ -2,6 +2,7 @@
 //! `scatter`.
 
 mod latest;
+mod recurrence;
 mod row;
 mod rows;
 mod scatter;
@@ -27,6 +28,7 @@ use crate::loops::slots_read;
 use crate::terms::{combines, is_load, is_lookup, stored_terms};
 use crate::tile::{Tile, is_transposed};
 use crate::{Recipe, Step};
+pub(crate) use recurrence::{has_a_part_for_each_trip, whole_loop};
 use rows::Rows;
 
 /// The threads of a block that needs no more.
