@@ -32,6 +32,17 @@ class Tagger(nn.Module):
         return self.tags(self.layers(self.table(tokens))[0])
 
 
+class Recurrent(nn.Module):
+    """One small layer, which gives all its states."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Any:
+        return self.layer(x)[0]
+
+
 class Recommender(nn.Module):
     """Embeddings of categories and of dense features, their pairwise products, and a perceptron, as in DLRM."""
 
@@ -143,6 +154,9 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     ),
     "t5": lambda: public("t5", {"input_ids": tokens(3, 61), "decoder_input_ids": tokens(3, 13)}),
     "lstm": lambda: (Tagger(), {"tokens": tokens(3, 53)}),
+    "lstm-32": lambda: (Recurrent(nn.LSTM(17, 32)), {"x": torch.randn(201, 1, 17)}),
+    "lstm-128": lambda: (Recurrent(nn.LSTM(61, 128)), {"x": torch.randn(101, 13, 61)}),
+    "gru-64": lambda: (Recurrent(nn.GRU(40, 64)), {"x": torch.randn(301, 3, 40)}),
     "dlrm": lambda: (Recommender(), {"dense": torch.randn(251, 13), "categories": tokens(251, 26)}),
     "u-net": lambda: (UNet(3, [32, 64, 128, 256]), image(200, 248)),
     "deeplab": lambda: (Pyramid(), {"x": torch.randn(1, 960, 23, 31)}),

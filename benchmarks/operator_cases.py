@@ -175,14 +175,6 @@ def indexing() -> None:
         i=Indices((200_003,), 300_007),
         c=(300_007,),
     )
-    for count, shape in [
-        (5, (61, 30_011)),
-        (10, (1, 1000)),
-        (300, (1, 25_013)),
-        (1000, (3, 100_003)),
-        (1009, (101, 1009)),
-    ]:
-        add(f"top {count},", f"y, j = TopK(a, $[{count}])", partial(largest, count), a=shape)
     add("nonzero", "p = Relu(a)  y = NonZero(p)", lambda a: a.relu().nonzero().t(), a=(509, 503))
 
 
@@ -190,8 +182,52 @@ def replace_some(x: Tensor, indices: Tensor, source: Tensor) -> Tensor:
     return x.scatter(0, indices, source[indices])
 
 
+def sorts() -> None:
+    for count, shape, types in [
+        (5, (61, 30_011), "f32"),
+        (10, (1, 1000), "f32"),
+        (300, (1, 25_013), "f32"),
+        (1000, (3, 100_003), "f32"),
+        (1009, (101, 1009), "f32"),
+        (8, (16_381, 64), "bf16"),
+        (50, (127, 128_256), "f32 bf16"),
+        (100, (1, 10_000_019), "f32"),
+        (20_000, (1, 1_000_003), "f32"),
+    ]:
+        add(f"top {count},", f"y, j = TopK(a, $[{count}])", partial(largest, count), types, a=shape)
+    for shape, axis, types in [
+        ((100_003, 7), 1, "f32"),
+        ((16_381, 128), 1, "f32"),
+        ((4093, 1000), 1, "f32 bf16 i64"),
+        ((1000, 1021), 0, "f32"),
+        ((509, 2100), 1, "f32"),
+        ((1, 4096), 1, "f32"),
+        ((251, 8000), 1, "f32"),
+        ((31, 50_257), 1, "f32 f16"),
+        ((1, 100_003), 1, "f32"),
+        ((1, 1_000_003), 1, "f32 bf16 i64"),
+        ((1, 10_000_019), 1, "f32 f16 i64"),
+    ]:
+        nodes = f"y, j = TopK<axis = {axis}, largest = 0>(a, $[{shape[axis]}])"
+        add(f"sort over {axis},", nodes, partial(ascending, axis), types, a=shape)
+
+
 def largest(count: int, x: Tensor) -> Tensor:
     return x.topk(count).values
+
+
+def ascending(axis: int, x: Tensor) -> Tensor:
+    return x.sort(axis).values
+
+
+def histograms() -> None:
+    for count, bins in [(1_000_003, 10), (1_000_003, 256), (10_000_019, 1000), (1_000_003, 50_021)]:
+        add_up = 'y = ScatterElements<reduction = "add">(zeros, i, b)'
+        zeros, indices = f"zeros = Expand($0, $[{bins}])", Indices((count,), bins)
+        nodes = f"{zeros}  b = Expand($1, $[{count}])  {add_up}"
+        add(f"histogram of {bins},", nodes, partial(torch.bincount, minlength=bins), "i64", i=indices)
+        nodes, function = f"{zeros.replace('$0', '$0.0')}  {add_up}", partial(torch.bincount, minlength=bins)
+        add(f"histogram of {bins}, weighted,", nodes, function, i=indices, b=(count,))
 
 
 def products() -> None:
@@ -292,5 +328,5 @@ def thin_and_wide() -> None:
         add("scatter", nodes, lambda a, i, b: a.index_add(0, i[:, 0], b), "f32", **operands)
 
 
-for family in (elementwise, reductions, movement, indexing, products, windows, thin_and_wide):
+for family in (elementwise, reductions, movement, indexing, sorts, histograms, products, windows, thin_and_wide):
     family()

@@ -67,7 +67,7 @@ def race(name: str, calls: Calls, settings: argparse.Namespace) -> dict[str, flo
     if settings.device == "cpu":
         return harness.race(calls, settings.rounds)
     # A size that depends on data cannot be captured.
-    if "NonZero" not in CASES[name].nodes:
+    if not name.startswith(("nonzero", "histogram")):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             calls["eager"]()

@@ -170,6 +170,15 @@ CASES = {
     "ranked_scatter": Case(
         'y = ScatterElements<reduction = "min">(a, i, u)', {"a": (900,), "i": indices(900, 2100), "u": (2100,)}
     ),
+    "histogram": Case(
+        'y = ScatterND<reduction = "add">(a, i, u)',
+        {"a": (5, 2), "i": indices(5, 2100, 1), "u": (2100, 2)},
+        ("f32", "bf16", "i64"),
+    ),
+    "sort": Case("k = Constant<value_ints = [37]>()  v, y = TopK(a, k)", {"a": (9, 37)}, ("f32", "bf16", "i64")),
+    "best_of_parts": Case("k = Constant<value_ints = [5]>()  v, y = TopK(a, k)", {"a": (4200,)}, ("f32",)),
+    "long_sort": Case("k = Constant<value_ints = [8200]>()  v, y = TopK(a, k)", {"a": (8200,)}, ("u8",)),
+    "recurrence": Case("y = LSTM<hidden_size = 9>(a, w, wr)", {"a": (3, 2, 5), "w": (1, 36, 5), "wr": (1, 36, 9)}),
     "few_tiles": Case(SOFTMAX, {"q": (2, 9, 16), "k": (2, 16, 2050), "v": (2, 2050, 40)}, ("bf16",)),
     "many_keys": Case(SOFTMAX, {"q": (2, 9, 16), "k": (2, 16, 530), "v": (2, 530, 40)}, ("f32",)),
     "long_scatter_rows": Case(

@@ -250,7 +250,7 @@ def test_a_call_refuses_to_be_captured(torch, arithmetic):
 @needs_card
 @pytest.mark.parametrize("cell", ["RNN", "GRU", "LSTM"])
 def test_a_long_loop_follows_its_inputs(torch, cell):
-    """Its trips are replayed as graphs, and the longest has more of those than are kept."""
+    """The GRU's trips are replayed as graphs, and the longest loop has more of those than are kept."""
     width = 16 * {"RNN": 1, "GRU": 3, "LSTM": 4}[cell]
     inputs = f"float[trips, 3, 8] x, float[1, {width}, 8] w, float[1, {width}, 16] r"
     text = f"({inputs}) => (float[trips, 1, 3, 16] y) {{ y = {cell}<hidden_size = 16>(x, w, r) }}"

@@ -1,6 +1,7 @@
 """The GPU's kernels against the reference evaluator: in the interpreter everywhere, and on a card if there is one."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -173,6 +174,80 @@ def test_only_a_convolution_of_halves_turns_its_input_first():
     assert ["1 launches a call" in plan_of(case, dtype) for dtype in ("f32", "f16")] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "schedule", "launches"),
+    [
+        ("histogram", "i64", "copies", 1),
+        ("sort", "f32", "network", 1),
+        ("best_of_parts", "f32", "network", 2),
+        ("long_sort", "u8", "byte 0", 3),
+        ("recurrence", "f32", "3 trips", 1),
+    ],
+)
+def test_a_case_reaches_its_schedule(name, dtype, schedule, launches):
+    assert plan_of(CASES[name], dtype).count(schedule) == launches
+
+
+@everywhere
+def test_the_best_groups_keep_equal_keys_in_order(options):
+    """With one multiprocessor, so few keys count as many."""
+    keys = np.random.default_rng(0).integers(3000, size=(2, 17_001)).astype(np.float16)
+    model, feeds = Case("k = Constant<value_ints = [20]>()  v, y = TopK(a, k)", {"a": keys}).build("f16")
+    ours = seamweld.compile(model, device="cuda", block_dim=1, **options)
+    assert "for [20] of [20]" in ours.emit("plan", {"a": keys.shape})
+    np.testing.assert_array_equal(ours.run(None, feeds)[0], np.argsort(-keys, kind="stable")[:, :20])
+
+
+def test_weights_are_sorted_only_once():
+    case = Case("k = Constant<value_ints = [300]>()  v, i = TopK(w, k)  y = Add(a, v)", {"a": (300,), "w": (300,)})
+    assert "1 launches a call" in plan_of(case, "f32")
+    verify(case, "f32", {"interpret": True})
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("step", "strands"),
+    [
+        ("p = MatMul(h, w)  q = Add(p, x)  n = Tanh(q)", "[12]"),
+        ("p = MatMul(w, h)  q = Add(p, x)  n = Tanh(q)", "[]"),
+        ("p = Transpose(h)  q = Mul(p, w)  n = Sub(x, q)", "[]"),
+        ("p = Mul(x, w)  n = Max(h, p)", "[]"),
+        ("p = Softmax(h)  q = MatMul(p, w)  n = Add(q, x)", None),
+    ],
+)
+def test_a_small_loop_is_one_launch_with_a_block_for_what_is_independent(step, strands, options):
+    body = f"step (float[12, 12] h, float[12, 12] x) => (float[12, 12] n, float[12, 12] o) {{ {step}  o = Neg(n) }}"
+    nodes = f"last, all = Scan<num_scan_inputs = 1, body = {body}>(a, b)  y = Add(all, last)"
+    case = Case(nodes, {"a": (12, 12), "b": (5, 12, 12), "w": (12, 12)})
+    assert re.findall(r"trips of (.*) strands", plan_of(case, "f32")) == [strands] * bool(strands)
+    verify(case, "f32", options)
+
+
+@everywhere
+@pytest.mark.parametrize("hidden", [7, 128], ids=["in registers", "in shared memory too"])
+def test_a_loop_keeps_its_weights_for_any_number_of_trips_and_rows(hidden, options):
+    random = np.random.default_rng(0)
+    weights = {"w": (1, 4 * hidden, 5), "wr": random.standard_normal((1, 4 * hidden, hidden), np.float32) / 8}
+    model, _ = Case(f"y = LSTM<hidden_size = {hidden}>(a, w, wr)", {"a": (3, 2, 5)} | weights).build("f32", True)
+    ours, reference = seamweld.compile(model, device="cuda", **options), seamweld.compile(model)
+    assert "strands" in ours.emit("plan", {"a": (3, 2, 5)})
+    for trips, rows in [(3, 2), (0, 2), (2, 1), (1, 3)]:
+        feeds = {"a": random.standard_normal((trips, rows, 5), np.float32)}
+        np.testing.assert_allclose(ours.run(None, feeds)[0], reference.run(None, feeds)[0], atol=1e-5)
+
+
+@needs_card
+@pytest.mark.parametrize("function", ["Sigmoid", "Tanh", "Erf"])
+def test_a_division_in_range_is_exact(function):
+    numbers = np.append(np.arange(0, 2**32, 40_009).astype(np.uint32).view(np.float32), np.float32([-0.0, -np.inf]))
+    model, feeds = Case(f"y = {function}(a)", {"a": numbers}).build("f32")
+    actual, expected = (
+        seamweld.compile(model, device="cuda", interpret=own).run(None, feeds)[0] for own in (False, True)
+    )
+    np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+
+
 def test_a_sorting_network_checks_no_index():
     model, feeds = Case("k = Constant<value_ints = [1009]>()  y, i = TopK(a, k)", {"a": (101, 1009)}).build("f32")
     ptx = seamweld.compile(model, device="cuda", interpret=True).emit("ptx", {"a": feeds["a"].shape})
@@ -219,10 +294,11 @@ def test_a_long_scatter_keeps_special_values_and_the_scale_of_each_place(reducti
 @everywhere
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
 @pytest.mark.parametrize("reduction", ["add", "max", "min"])
-def test_a_long_scatter_of_integers_uses_their_whole_range(reduction, dtype, options):
+@pytest.mark.parametrize("places", [90, 2], ids=["directly", "in copies"])
+def test_a_long_scatter_of_integers_uses_their_whole_range(places, reduction, dtype, options):
     random, limits = np.random.default_rng(0), np.iinfo(dtype)
-    base, updates = (random.integers(limits.min, limits.max, size, dtype) for size in (90, 300))
-    operands = {"a": base, "i": random.integers(90, size=300), "u": updates}
+    base, updates = (random.integers(limits.min, limits.max, size, dtype) for size in (places, 300))
+    operands = {"a": base, "i": random.integers(places, size=300), "u": updates}
     verify(Case(f'y = ScatterElements<reduction = "{reduction}">(a, i, u)', operands), "f32", options)
 
 
