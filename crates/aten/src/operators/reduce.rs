@@ -114,7 +114,7 @@ fn rough_mean(graph: &mut Graph, x: Value, axes: &[usize], count: &Size) -> Resu
         false => x,
     };
     let mean = graph.mean(sample, axes)?;
-    graph.build((mean - mean).equals(0).select(mean, 0))
+    graph.build(mean.abs().less(f64::INFINITY).select(mean, 0))
 }
 
 fn position(call: &mut Call, extreme: Combiner) -> Result<Value> {

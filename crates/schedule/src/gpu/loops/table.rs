@@ -5,7 +5,7 @@ use seamweld_graph::Size;
 use seamweld_kernel::{DType, Pointer, Scalar};
 
 use super::scatter::Scatter;
-use super::{THREADS, first_point};
+use super::{MANY_THREADS, THREADS, first_point};
 use crate::Step;
 use crate::gpu::facts::{Facts, Threads};
 use crate::gpu::space::Space;
@@ -22,7 +22,7 @@ pub(super) struct Table<'s> {
 pub(super) struct Visit<'s> {
     pub tile: Tile<'s>,
     pub spot: Spot,
-    threads: Size,
+    blocks: Size,
 }
 
 /// What a thread works on.
@@ -48,17 +48,28 @@ impl<'s> Table<'s> {
     }
 
     pub fn each_update(&self, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
-        let threads = &self.updates * free.count();
-        let mut tile = self.start(&threads, free, THREADS, slots, facts);
-        let number = first_point(&mut tile, THREADS);
-        Visit { spot: self.bind_update(&mut tile, free, number), tile, threads }
+        self.visit(&self.updates, Self::bind_update, free, slots, facts)
     }
 
     pub fn each_place(&self, free: &Space, slots: Slots, facts: &mut Facts) -> Visit<'s> {
-        let threads = &self.places * free.count();
-        let mut tile = self.start(&threads, free, THREADS, slots, facts);
-        let number = first_point(&mut tile, THREADS);
-        Visit { spot: self.bind_place(&mut tile, free, number), tile, threads }
+        self.visit(&self.places, Self::bind_place, free, slots, facts)
+    }
+
+    fn visit(
+        &self,
+        count: &Size,
+        bind: fn(&Self, &mut Tile, &Space, Scalar) -> Spot,
+        free: &Space,
+        slots: Slots,
+        facts: &mut Facts,
+    ) -> Visit<'s> {
+        let threads = count * free.count();
+        // Results have the same bits either way, so the hint needs no guard.
+        let block =
+            if facts.context.guards.hint(&threads) >= MANY_THREADS { 4 * THREADS } else { THREADS };
+        let mut tile = self.start(&threads, free, block, slots, facts);
+        let number = first_point(&mut tile, block);
+        Visit { spot: bind(self, &mut tile, free, number), tile, blocks: threads.ceil_div(block) }
     }
 
     /// Binds the one with `number` among the free points of all updates.
@@ -105,7 +116,7 @@ impl<'s> Table<'s> {
 
     pub fn finish(&self, visit: Visit, action: &str, facts: &mut Facts) -> Step {
         let summary = format!("{action} a {}", self.scatter.describe());
-        facts.finish(visit.tile, visit.threads.ceil_div(THREADS), summary)
+        facts.finish(visit.tile, visit.blocks, summary)
     }
 }
 
