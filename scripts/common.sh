@@ -26,7 +26,7 @@ use_python() { # GROUP
     [ -x .venv/bin/pip ] || python3 -m venv .venv
     export VIRTUAL_ENV="$PWD/.venv" PATH="$PWD/.venv/bin:$PATH"
     pip install --quiet 'pip>=25.1'
-    step pip install --quiet --group "$1"
+    step pip install --quiet --no-compile --group "$1"
 }
 
 need build-essential command -v cc
