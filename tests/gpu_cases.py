@@ -109,6 +109,7 @@ CASES = {
     "short_rows": Case("y = Softmax(a)", {"a": (70, 10)}),
     "long_rows": Case("y = LogSoftmax(a)", {"a": (2, 9001)}),
     "skewed_rows": Case("y = ArgMax<axis = 1>(a)", {"a": (9, 4099)}),
+    "skewed_loss": Case("y = SoftmaxCrossEntropyLoss(a, i)", {"a": (3, 4099), "i": indices(4099, 3) % 4099}),
     "skewed_parts": Case("y = Softmax(a)", {"a": (3, 66_001)}, ("f32",)),
     "strips": Case("m = ReduceMean(a, first)  y = Sub(a, m)", {"a": (29_201, 72)}, ("f32",)),
     "odd_lines": Case("y = Gemm<transA = 1>(a, b)", {"a": (9, 257), "b": (9, 259)}, ("f16",)),

@@ -433,7 +433,10 @@ def saved_by(function, x):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: F.cross_entropy(x.float(), torch.arange(8) * 500), lambda x: (x * x.float().tanh()).sum()],
+    [
+        lambda x: F.cross_entropy(x.float(), torch.arange(8, device=x.device) * 500),
+        lambda x: (x * x.float().tanh()).sum(),
+    ],
     ids=["loss", "activation"],
 )
 def test_only_the_narrow_input_is_saved(function):
@@ -441,6 +444,22 @@ def test_only_the_narrow_input_is_saved(function):
     result, saved = saved_by(compiled(function), x)
     assert [own.dtype for own in saved if own.shape == x.shape] == [x.dtype]
     assert_same(*([y, *torch.autograd.grad(y, x)] for y in (result, function(x))))
+
+
+@pytest.mark.parametrize("label", [9, -1, 2**32 + 1])
+def test_the_backward_pass_reports_a_bad_label(label, monkeypatch):
+    """That is for a GPU, which a check in the forward pass would leave idle."""
+    monkeypatch.setattr("seamweld.torch._decompositions._checks_labels_late", lambda _: True)
+    x, fast = torch.randn(3, 9, requires_grad=True), compiled(F.cross_entropy)
+    good, bad = torch.tensor([8, -100, 0]), torch.tensor([8, -100, label])
+    loss = fast(x, bad)
+    assert loss.isnan()
+    with pytest.raises(seamweld.OutOfRangeError):
+        loss.backward()
+    assert x.grad is None
+    with pytest.raises(seamweld.OutOfRangeError):
+        fast(x.detach(), bad)
+    assert_same(*([y, *torch.autograd.grad(y, x)] for y in (fast(x, good), F.cross_entropy(x, good))))
 
 
 def test_the_backward_pass_makes_its_own_fixed_indices():

@@ -48,7 +48,13 @@ impl Proof<'_> {
 
     fn range(&mut self, value: Value) -> Range {
         let node = self.graph.node(value);
-        if self.nodes_left == 0 || !node.dtype.is_signed() || node.dtype.is_float() {
+        // Indices that may not count from the end are made unsigned, and then only rearranged.
+        let is_unsigned_index =
+            node.dtype == DType::U64 && matches!(node.op, Op::Cast | Op::View(_) | Op::Reshape);
+        if self.nodes_left == 0
+            || !(node.dtype.is_signed() || is_unsigned_index)
+            || node.dtype.is_float()
+        {
             return [None, None];
         }
         self.nodes_left -= 1;
@@ -107,8 +113,9 @@ impl Proof<'_> {
 
     /// `range`, if `dtype` holds it with room to spare: the arithmetic of sizes saturates.
     fn unless_wrapped(&mut self, range: Range, dtype: DType) -> Range {
-        let most = Combiner::Min.identity(dtype).to_i64().min(1 << 62);
-        if self.is_between(&range, [&(-most).into(), &most.into()]) { range } else { [None, None] }
+        let most = (Combiner::Min.identity(dtype).to_i64() as u64).min(1 << 62) as i64;
+        let least = if dtype.is_signed() { -most } else { 0 };
+        if self.is_between(&range, [&least.into(), &most.into()]) { range } else { [None, None] }
     }
 }
 

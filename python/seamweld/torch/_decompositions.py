@@ -118,8 +118,15 @@ def _likelihood_backward(general: Callable[..., Any], *arguments: Any) -> Any:
     chosen = torch.where(is_counted, target, 0).long()
     each = gradient / total if reduction == _reduction.get_enum("mean") else gradient
     each = torch.where(is_counted, -(each if weight is None else each * weight[chosen]), 0)
-    classes = torch.arange(x.shape[1], dtype=torch.int32, device=x.device)
-    return torch.where(classes == chosen.int()[:, None], each[:, None], 0)
+    each, chosen = each[:, None], chosen[:, None]
+    if _checks_labels_late(x):
+        each = each.expand(x.shape).gather(1, chosen)
+    return torch.where(torch.arange(x.shape[1], dtype=torch.int32, device=x.device) == chosen.int(), each, 0)
+
+
+def _checks_labels_late(x: Any) -> bool:
+    """Whether the backward pass of a loss looks its labels up, so that the forward pass need not check them."""
+    return bool(x.is_cuda)
 
 
 def _embedding_backward(general: Callable[..., Any], gradient: Any, indices: Any, rows: Any, *others: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from functorch.compile import min_cut_rematerialization_partition
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from seamweld.torch._program import is_random
@@ -17,6 +17,7 @@ _PUTS = (aten._unsafe_index_put.default, aten.index_put.default)
 def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     """As PyTorch does, but for what is saved and how."""
     _recompute_fixed_indices(joint)
+    _check_labels_in_backward(joint)
     # The partitioner knows an alias for a view, and would save whatever autograd has detached.
     for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.target = aten.alias.default
@@ -36,6 +37,38 @@ def _recompute_fixed_indices(joint: GraphModule) -> None:
         # All of them, since the partitioner merges equal nodes and keeps the first.
         for node in fixed:
             node.meta = {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0} | node.meta
+
+
+def _check_labels_in_backward(joint: GraphModule) -> None:
+    """A check waits for the card, which would then idle until the backward pass starts. If that pass checks the labels
+    too, the forward pass only gives NaN for a bad one."""
+    gathers = joint.graph.find_nodes(op="call_function", target=aten.gather.default)
+    forward, backward = (
+        [node for node in gathers if node.meta.get("original_aten") is loss]
+        for loss in (aten.nll_loss_forward.default, aten.nll_loss_backward.default)
+    )
+    for node in forward if len(forward) == len(backward) else ():
+        x, axis, labels = node.args
+        classes = value(x).shape[axis]
+        if not isinstance(classes, int):
+            continue
+        users = list(node.users)
+        with joint.graph.inserting_before(node):
+            safe = _call(aten.clamp.default, labels, 0, classes - 1)
+            is_bad = _call(aten.ne.Tensor, safe, labels)
+            nan = _call(aten.full_like.default, is_bad, torch.nan, dtype=value(node).dtype)
+        node.update_arg(2, safe)
+        with joint.graph.inserting_after(node):
+            marked = _call(aten.where.self, is_bad, nan, node)
+        for user in users:
+            user.replace_input_with(node, marked)
+
+
+def _call(target: Any, *arguments: Any, **keywords: Any) -> Node:
+    node = arguments[0].graph.call_function(target, arguments, keywords)
+    with value(arguments[0]).fake_mode:
+        node.meta = arguments[0].meta | {"val": target(*map_arg(arguments, value), **keywords)}
+    return node
 
 
 def _save_channels_last(forward: GraphModule, backward: GraphModule, results: int) -> None:

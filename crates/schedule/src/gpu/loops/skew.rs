@@ -2,7 +2,7 @@
 //!
 //! Each row's vectors start at the first whole piece in it. The few elements before and after them go one to a thread.
 
-use seamweld_fuse::{Affine, Operation, Variable};
+use seamweld_fuse::{Access, Affine, Operation, Variable};
 use seamweld_graph::Size;
 use seamweld_kernel::Scalar;
 
@@ -29,16 +29,23 @@ impl Skew {
     /// The skew of rows that are `inner`, with the space of their vectors, if that has more lanes.
     pub fn new(work: &Work, inner: &Space, facts: &mut Facts) -> Option<(Self, Space)> {
         let ([axis], width) = (&inner.axes[..], work.most_lanes(&inner.axes)) else { return None };
-        let loads = work.terms.iter().filter_map(|id| match &work.body.term(*id).operation {
-            Operation::Load { access, .. } => Some(&access.at),
+        let terms = || work.terms.iter().map(|id| work.body.term(*id));
+        let loads = terms().filter_map(|term| match &term.operation {
+            Operation::Load { access, .. } => Some(access),
             _ => None,
         });
-        let stores = work.body.stores.iter().map(|store| &store.access.at);
-        let mut along = loads.chain(stores).filter(|at| !at.step(axis.variable).is(0));
-        let at = along.next().filter(|at| at.step(axis.variable).is(1))?;
+        let stores = work.body.stores.iter().map(|store| &store.access);
+        let mut along = loads.chain(stores).filter(|own| !own.at.step(axis.variable).is(0));
+        let access @ Access { at, lookups } = along.next()?;
+        let picks_along = terms().any(|term| {
+            matches!(term.operation, Operation::Lookup { .. })
+                && term.variables.contains(axis.variable)
+        });
         let is_suitable = 2 * inner.width < width
-            && along.all(|own| own == at)
-            && !work.has_lookups()
+            && at.step(axis.variable).is(1)
+            && along.all(|own| own == access)
+            && lookups.is_empty()
+            && !picks_along
             && !axes::has_scan(work.body, &work.terms)
             && facts.context.guards.at_most(&SHORTEST.into(), &axis.extent);
         let whole = (&axis.extent - (width - 1)).floor_div(width) * width;
