@@ -462,6 +462,21 @@ def test_the_backward_pass_reports_a_bad_label(label, monkeypatch):
     assert_same(*([y, *torch.autograd.grad(y, x)] for y in (fast(x, good), F.cross_entropy(x, good))))
 
 
+def test_the_backward_pass_of_an_embedding_checks_nothing_again(monkeypatch):
+    kernels, compile_region = [], seamweld.torch._backend.compile_region
+
+    def spy(program, settings):
+        model = _native.compile_aten(program.describe(), "cpu", "f32", 1)
+        kernels.append(model.emit("kernel", {f"in{index}": own for index, own in enumerate(program.shapes())}))
+        return compile_region(program, settings)
+
+    monkeypatch.setattr("seamweld.torch._backend.compile_region", spy)
+    tokens, table = torch.tensor([[0, 3], [3, 1]]), torch.randn(4, 20, requires_grad=True)
+    compiled(lambda tokens: F.embedding(tokens.view(-1), table))(tokens).sum().backward()
+    assert_same(table.grad.sum(1), torch.tensor([20.0, 20, 0, 40]))
+    assert ["check" in own for own in kernels] == [True, False]
+
+
 def test_the_backward_pass_makes_its_own_fixed_indices():
     x = torch.randn(2, 8, 9, 9, requires_grad=True)
     result, saved = saved_by(compiled(lambda x: F.interpolate(x, scale_factor=2)), x)

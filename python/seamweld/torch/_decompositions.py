@@ -57,8 +57,6 @@ def decompositions(*, is_training: bool = False, keeps_long_attention: bool = Fa
     table[aten.nll_loss_backward.default] = functools.partial(
         _likelihood_backward, table[aten.nll_loss_backward.default]
     )
-    target = aten.embedding_dense_backward.default
-    table[target] = functools.partial(_embedding_backward, table[target])
     for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
         target = getattr(aten.linspace, overload)
         table[target] = functools.partial(_evenly_spaced, table[target])
@@ -127,11 +125,6 @@ def _likelihood_backward(general: Callable[..., Any], *arguments: Any) -> Any:
 def _checks_labels_late(x: Any) -> bool:
     """Whether the backward pass of a loss looks its labels up, so that the forward pass need not check them."""
     return bool(x.is_cuda)
-
-
-def _embedding_backward(general: Callable[..., Any], gradient: Any, indices: Any, rows: Any, *others: Any) -> Any:
-    """The forward pass has checked the indices. The clamp shows that, so a step on a GPU ends without waiting."""
-    return general(gradient, indices.clamp(0, rows - 1), rows, *others)
 
 
 def _overwritten(flat: Any, source: Any, shape: Any, strides: Any, offset: Any = None) -> Any:

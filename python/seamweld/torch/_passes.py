@@ -22,6 +22,7 @@ def split_passes(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
     for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.target = aten.alias.default
     forward, backward = min_cut_rematerialization_partition(joint, *arguments, **keywords)
+    _trust_checked_tokens(backward)
     _save_channels_last(forward, backward, keywords["num_fwd_outputs"])
     return forward, backward
 
@@ -32,8 +33,9 @@ def _recompute_fixed_indices(joint: GraphModule) -> None:
     for node in joint.graph.nodes:
         if node.op == "call_function" and not is_random(node) and fixed.issuperset(node.all_input_nodes):
             fixed.add(node)
-    puts = (node for node in joint.graph.nodes if node.target in _PUTS)
-    if any(fixed.intersection(put.args[1]) for put in puts):
+    indices = [own for node in joint.graph.nodes if node.target in _PUTS for own in node.args[1]]
+    indices += [node.args[2] for node in _parts_of(joint, aten.nll_loss_backward, aten.gather.default)]
+    if fixed.intersection(indices):
         # All of them, since the partitioner merges equal nodes and keeps the first.
         for node in fixed:
             node.meta = {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0} | node.meta
@@ -42,10 +44,8 @@ def _recompute_fixed_indices(joint: GraphModule) -> None:
 def _check_labels_in_backward(joint: GraphModule) -> None:
     """A check waits for the card, which would then idle until the backward pass starts. If that pass checks the labels
     too, the forward pass only gives NaN for a bad one."""
-    gathers = joint.graph.find_nodes(op="call_function", target=aten.gather.default)
     forward, backward = (
-        [node for node in gathers if node.meta.get("original_aten") is loss]
-        for loss in (aten.nll_loss_forward.default, aten.nll_loss_backward.default)
+        _parts_of(joint, loss, aten.gather.default) for loss in (aten.nll_loss_forward, aten.nll_loss_backward)
     )
     for node in forward if len(forward) == len(backward) else ():
         x, axis, labels = node.args
@@ -62,6 +62,21 @@ def _check_labels_in_backward(joint: GraphModule) -> None:
             marked = _call(aten.where.self, is_bad, nan, node)
         for user in users:
             user.replace_input_with(node, marked)
+
+
+def _trust_checked_tokens(backward: GraphModule) -> None:
+    """The forward pass has checked an embedding's indices. A clamp shows that, so a step ends without waiting."""
+    for node in _parts_of(backward, aten.embedding_dense_backward, aten._unsafe_index_put.default):
+        table, (tokens,), *_ = node.args
+        if isinstance(rows := value(table).shape[0], int):
+            with backward.graph.inserting_before(node):
+                node.update_arg(1, [_call(aten.clamp.default, tokens, 0, rows - 1)])
+
+
+def _parts_of(module: GraphModule, whole: Any, part: Any) -> list[Node]:
+    """The calls of `part` that `whole` was decomposed into. PyTorch 2.11 has several objects for one operator."""
+    nodes = module.graph.find_nodes(op="call_function", target=part)
+    return [node for node in nodes if str(node.meta.get("original_aten")) == str(whole.default)]
 
 
 def _call(target: Any, *arguments: Any, **keywords: Any) -> Node:
