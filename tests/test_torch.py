@@ -318,6 +318,14 @@ def test_the_statistics_of_a_batch_do_not_depend_on_its_first_rows():
     assert_same([variance, mean], [x.double().var(0).float(), x.double().mean(0).float()], rtol=2e-5, atol=0)
 
 
+@pytest.mark.parametrize("rows", [4095, 300_007])
+def test_the_variance_of_a_batch_is_accurate_beside_a_large_mean(rows):
+    x = torch.linspace(500, 1000, 16) + 1e-3 * torch.randn(rows, 16)
+    x[:, 0] = 1e30
+    variance, _ = compiled(lambda x: torch.var_mean(x, 0))(x)
+    assert_same(variance, (x - x[0]).double().var(0).float(), rtol=1e-4, atol=0)
+
+
 def test_the_precision_can_be_lowered():
     x = torch.randn(64, 256)
     exact = x.double() @ x.double().T

@@ -98,23 +98,36 @@ fn variance(call: &mut Call, dtype: DType) -> Result<Vec<Value>> {
     let centre = graph.spread_like(rough, &axes, x)?;
     let (squares, drift) =
         (graph.sum((x - centre) * (x - centre), &axes)?, graph.mean(x - centre, &axes)?);
-    let squares = squares - drift * drift * count.clone();
+    let has_overflowed = squares.equals(f64::INFINITY) & drift.abs().less(f64::INFINITY);
+    let squares = has_overflowed.select(squares, squares - drift * drift * count.clone());
     let variance = graph.build(squares.maximum(0) / (count - correction).maximum(0))?;
     let mean = graph.build(rough + drift)?;
     [variance, mean].into_iter().map(|reduced| keeping(call, 3, reduced, &axes)).collect()
 }
 
-/// A finite number near the mean of `count` elements. Over a large batch it is that of the first sixteenth, which saves
-/// a pass. That lies within four deviations of the true one whatever the data, and so costs the variance four bits at most.
+/// A finite number near the mean of `count` elements.
 fn rough_mean(graph: &mut Graph, x: Value, axes: &[usize], count: &Size) -> Result<Value> {
-    const FEWEST_SAMPLED: i64 = 4096;
-    let is_batch = axes.first() == Some(&0) && graph.guards.at_most(&FEWEST_SAMPLED.into(), count);
-    let sample = match is_batch {
-        true => graph.slice_axis(x, 0, Size::ZERO, graph.shape(x)[0].ceil_div(16), 1)?,
-        false => x,
-    };
-    let mean = graph.mean(sample, axes)?;
+    /// In a shorter batch, rounding leaves the mean of the elements themselves near enough.
+    const FEWEST_SHIFTED: i64 = 64;
+    let is_batch = axes.first() == Some(&0)
+        && !graph.shape(x)[0].is(1)
+        && graph.guards.at_most(&FEWEST_SHIFTED.into(), count);
+    let mean = if is_batch { mean_of_batch(graph, x, axes, count) } else { graph.mean(x, axes) }?;
     graph.build(mean.abs().less(f64::INFINITY).select(mean, 0))
+}
+
+/// Measured from the first element, so that a long running sum errs by a part of the spread and not of the mean.
+///
+/// Of a large batch only the first sixteenth counts, which saves a pass. Its mean lies within four deviations of the
+/// true one whatever the data, and so costs the variance four bits at most.
+fn mean_of_batch(graph: &mut Graph, x: Value, axes: &[usize], count: &Size) -> Result<Value> {
+    const FEWEST_SAMPLED: i64 = 4096;
+    let share = if graph.guards.at_most(&FEWEST_SAMPLED.into(), count) { 16 } else { 1 };
+    let sample = graph.slice_axis(x, 0, Size::ZERO, graph.shape(x)[0].ceil_div(share), 1)?;
+    let first = axes.iter().rev().try_fold(x, |x, axis| graph.at(x, *axis, 0))?;
+    let origin = graph.spread_like(first, axes, sample)?;
+    let distance = graph.mean(sample - origin, axes)?;
+    graph.build(first + distance)
 }
 
 fn position(call: &mut Call, extreme: Combiner) -> Result<Value> {
