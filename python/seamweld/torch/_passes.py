@@ -33,9 +33,8 @@ def _recompute_fixed_indices(joint: GraphModule) -> None:
     for node in joint.graph.nodes:
         if node.op == "call_function" and not is_random(node) and fixed.issuperset(node.all_input_nodes):
             fixed.add(node)
-    indices = [own for node in joint.graph.nodes if node.target in _PUTS for own in node.args[1]]
-    indices += [node.args[2] for node in _parts_of(joint, aten.nll_loss_backward, aten.gather.default)]
-    if fixed.intersection(indices):
+    puts = (node for node in joint.graph.nodes if node.target in _PUTS)
+    if any(fixed.intersection(put.args[1]) for put in puts):
         # All of them, since the partitioner merges equal nodes and keeps the first.
         for node in fixed:
             node.meta = {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0} | node.meta
